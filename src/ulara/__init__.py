@@ -1,0 +1,26 @@
+"""Streaming rank aggregation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ulara.schemas.errors import InvalidMessageError, UlaraError
+    from ulara.schemas.messages import Fused, Ranking
+
+# Loaded on first use, so that a service that only publishes never imports Numba.
+_HOMES = {
+    "Aggregator": "ulara.aggregator",
+    "Fused": "ulara.schemas.messages",
+    "InvalidMessageError": "ulara.schemas.errors",
+    "Producer": "ulara.producer",
+    "Ranking": "ulara.schemas.messages",
+    "UlaraError": "ulara.schemas.errors",
+}
+
+__all__ = ["Fused", "InvalidMessageError", "Ranking", "UlaraError"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ulara' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,144 @@
+"""Messages to bytes and back.
+
+Decoding checks everything but the inside of the lists. The kernel that numbers the ids checks
+those, for every encoding, so that no Python object is ever made for an id from the wire.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw
+from msgspec.structs import replace
+
+from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.limits import Limits
+from ulara.schemas.messages import FORMAT_VERSION, Grade, ItemId, Message, Name, Ranking
+
+JSON_CONTENT_TYPE = "application/json"
+_LISTS = ("items", "scores", "ranks")
+_LONGEST_CAUSE = 300
+
+
+def _as_builtin(value: Any) -> Any:
+    """Vector stores answer with NumPy arrays and scalars."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} is not a type that a message can hold")
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_as_builtin).encode
+encode_json = msgspec.json.Encoder(enc_hook=_as_builtin).encode
+
+
+def encode(value: Any) -> bytes:
+    """MessagePack for any message."""
+    try:
+        return _encode(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidMessageError(f"cannot be encoded: {error}") from None
+
+
+def packed(ranking: Ranking) -> Ranking:
+    """The ranking with each list wrapped in a byte string, which a decoder steps over at once."""
+    lists = {name: getattr(ranking, name) for name in _LISTS}
+    return replace(
+        ranking,
+        **{
+            name: Raw(encode(encode(values)))
+            for name, values in lists.items()
+            if values is not None and not isinstance(values, Raw)
+        },
+    )
+
+
+def unpacked(ranking: Ranking) -> Ranking:
+    """A ranking that the kernel has accepted, with Python lists and its ids as text."""
+    items, scores, ranks = (_as_list(getattr(ranking, name)) for name in _LISTS)
+    return replace(ranking, items=items and list(map(str, items)), scores=scores, ranks=ranks)
+
+
+def _as_list(values: Any) -> Any:
+    if isinstance(values, Raw):
+        values = msgspec.msgpack.decode(values)
+    if isinstance(values, bytes):
+        values = msgspec.msgpack.decode(values)
+    return values if values is None else list(values)
+
+
+def message_type(limits: Limits, *, raw_lists: bool = False) -> type[Message]:
+    """`Message` with the limits built into its types, so that they hold while it is decoded."""
+
+    def at_most(kind: Any, length: int) -> Any:
+        return Annotated[kind, Meta(max_length=length)]
+
+    ids = at_most(list[ItemId], limits.max_items) | None
+    numbers = at_most(list[float], limits.max_items) | None
+    kinds = (Raw, Raw, Raw) if raw_lists else (ids, numbers, numbers)
+    ranking: Any = msgspec.defstruct(
+        "Ranking",
+        [(name, kind, None) for name, kind in zip(_LISTS, kinds, strict=True)],
+        bases=(Ranking,),
+        namespace={"__doc__": "One ranker's answer to one request, best item first."},
+    )
+    request_id: Any = Annotated[str, Meta(min_length=1, max_length=limits.max_id_bytes)]
+    judged: Any = Mapping[ItemId, Grade] if raw_lists else Mapping[str, Grade]
+    fields = [
+        ("request_id", request_id | int),
+        ("rankings", at_most(Sequence[ranking], limits.max_rankers), ()),
+        ("expected", at_most(list[Name], limits.max_rankers) | None, None),
+        ("judgments", at_most(judged, limits.max_items) | None, None),
+        ("shown", ids, None),
+        ("clicks", ids, None),
+    ]
+    namespace = {"__doc__": Message.__doc__}
+    return msgspec.defstruct("Message", fields, bases=(Message,), namespace=namespace)  # type: ignore[return-value]
+
+
+class Decoder:
+    """Reads messages within one set of limits."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._max_bytes = limits.max_message_bytes
+        self._max_id_bytes = limits.max_id_bytes
+        self._msgpack = msgspec.msgpack.Decoder(message_type(limits, raw_lists=True)).decode
+        self._json = msgspec.json.Decoder(message_type(limits)).decode
+
+    def decode(self, value: bytes, *, json: bool = False) -> Message:
+        """One message, or `InvalidMessageError` with the cause and the field."""
+        if len(value) > self._max_bytes:
+            raise InvalidMessageError(
+                f"the message has {len(value)} bytes, and max_message_bytes is {self._max_bytes}"
+            )
+        try:
+            message = self._json(value) if json else self._msgpack(value)
+        except RecursionError:
+            raise InvalidMessageError("the message is nested too deeply") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InvalidMessageError(str(error)[:_LONGEST_CAUSE]) from None
+        message.request_id = str(message.request_id)
+        if message.format_version != FORMAT_VERSION:
+            raise InvalidMessageError(
+                f"format_version is {message.format_version}; this release reads {FORMAT_VERSION}"
+            )
+        if message.clicks is not None or message.is_feedback:
+            self._check_feedback(message)
+        elif not message.rankings:
+            raise InvalidMessageError("the message has no rankings, judgments or clicks")
+        return message
+
+    def _check_feedback(self, message: Message) -> None:
+        if message.judgments is not None:
+            if message.shown is not None or message.clicks is not None:
+                raise InvalidMessageError("send judgments or clicks, not both in one message")
+            message.judgments = {str(item): grade for item, grade in message.judgments.items()}
+            labelled = list(message.judgments)
+        elif message.shown is None:
+            raise InvalidMessageError("clicks need `shown`, the items in the order they were seen")
+        else:
+            message.shown = labelled = list(map(str, message.shown))
+            message.clicks = list(map(str, message.clicks or ()))
+            if unseen := set(message.clicks) - set(labelled):
+                raise InvalidMessageError(f"{min(unseen)[:80]!r} was clicked, but is not in `shown`")
+        if any(len(item.encode()) > self._max_id_bytes for item in labelled):
+            raise InvalidMessageError(f"an id in the feedback is over {self._max_id_bytes} bytes")

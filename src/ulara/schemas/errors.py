@@ -1,0 +1,25 @@
+"""Errors that a user can mend. Each one's text is a single line that names the cause."""
+
+
+class UlaraError(Exception):
+    """The base of every error that ulara raises on purpose."""
+
+
+class InvalidMessageError(UlaraError, ValueError):
+    """A message is malformed or past a limit."""
+
+
+class InputError(UlaraError, ValueError):
+    """A file is missing or cannot be understood."""
+
+
+class SettingsError(UlaraError, ValueError):
+    """An option, a variable or the settings file holds something unusable."""
+
+
+class StateError(UlaraError):
+    """Stored state is corrupt, or comes from a newer release."""
+
+
+class UnavailableError(UlaraError, ConnectionError):
+    """Kafka or Redis cannot be reached, or refuses us."""

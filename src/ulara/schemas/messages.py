@@ -1,0 +1,103 @@
+"""What travels on the topics and in log files."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+
+FORMAT_VERSION = 1
+DEFAULT_STREAM = "default"
+LARGEST_RANK = 1e9
+
+ItemId = str | int
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+# The bounds also keep out NaN and the infinities.
+Rank = Annotated[float, Meta(ge=1, le=LARGEST_RANK)]
+Measure = Annotated[float, Meta(ge=0, le=1e15)]
+Grade = Annotated[float, Meta(ge=-1e6, le=1e6)]
+
+
+class Ranking(Struct, omit_defaults=True, gc=False):
+    """One ranker's answer to one request, best item first.
+
+    A list that came as MessagePack stays encoded, as `Raw`, because the kernels read it in that
+    form. `codec.unpacked` gives Python lists.
+    """
+
+    ranker: Name
+    items: Sequence[ItemId] | Raw | None = None
+    scores: Sequence[float] | Raw | None = None
+    lower_is_better: bool = False
+    ranks: Sequence[float] | Raw | None = None
+    depth: Rank | None = None
+    failed: bool = False
+    latency_ms: Measure | None = None
+
+
+class Message(Struct, omit_defaults=True, gc=False):
+    """A request, some of its lists, or feedback on it."""
+
+    request_id: str
+    rankings: Sequence[Ranking] = ()
+    stream: Name = DEFAULT_STREAM
+    time: Measure | None = None
+    query: str | None = None
+    expected: Sequence[Name] | None = None
+    top: Annotated[int, Meta(ge=1, le=2**31)] | None = None
+    explain: bool = False
+    judgments: Mapping[str, Grade] | None = None
+    shown: Sequence[ItemId] | None = None
+    clicks: Sequence[ItemId] | None = None
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def is_feedback(self) -> bool:
+        """Whether the message carries judgments or clicks."""
+        return self.judgments is not None or self.shown is not None
+
+
+class Contribution(Struct, gc=False):
+    """What one ranker did for one item. The rank is null where it left the item out."""
+
+    rank: float | None
+    contribution: float
+
+
+class Fused(Struct, omit_defaults=True, gc=False):
+    """One request's fused ranking, best first; higher scores are better."""
+
+    request_id: str
+    stream: str
+    items: list[str]
+    scores: list[float]
+    method: str
+    weights_version: int
+    missing: list[str]
+    explanations: list[dict[str, Contribution]] | None = None
+    format_version: int = FORMAT_VERSION
+
+
+class Alert(Struct):
+    """A finding about a ranker. One about a pair names the `other` ranker in its evidence."""
+
+    stream: str
+    ranker: str
+    kind: str
+    request_id: str
+    time: float | None
+    evidence: dict[str, Any]
+    format_version: int = FORMAT_VERSION
+
+
+class DeadLetter(Struct):
+    """A record that could not be used, with why and where it came from."""
+
+    cause: str
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes
+    content_type: str | None = None
+    cut: bool = False
+    format_version: int = FORMAT_VERSION

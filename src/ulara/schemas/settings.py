@@ -1,0 +1,64 @@
+"""Settings of the core: how streams are joined, learned and fused."""
+
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, model_validator
+
+from ulara.schemas.errors import SettingsError
+from ulara.schemas.limits import Limits
+from ulara.schemas.messages import LARGEST_RANK
+
+DEFAULT_METHOD = "ulara-robust"
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class StreamSettings(BaseModel):
+    """What may differ from one stream to another."""
+
+    model_config = Limits.model_config
+
+    method: str = Field(DEFAULT_METHOD, description="A fusion method, such as rrf or rrf:k=20.")
+    top: int | None = Field(None, ge=1, le=2**31, description="Items to emit; all if unset.")
+    explain: bool = Field(False, description="Add each ranker's rank and contribution.")
+    fixed_weights: dict[str, NonNegativeFloat] = Field(
+        {}, description="Weights by ranker, for methods that take them; others get 1."
+    )
+    identity: Literal["exact", "url"] = Field("exact", description="When two ids are one item.")
+    theta: int | None = Field(
+        None, ge=1, description="The paper's θ; half the rankers, and at least 2, if unset."
+    )
+    learning_rate: float = Field(0.01, gt=0, description="The paper's λ, times κ².")
+    kappa: float | None = Field(
+        None, ge=1, le=LARGEST_RANK, description="The paper's κ, for lists that give no depth."
+    )
+    kappas: dict[str, float] = Field({}, description="κ by ranker, ahead of `kappa`.")
+
+    @model_validator(mode="after")
+    def _kappas_are_ranks(self) -> Self:
+        if not all(1 <= kappa <= LARGEST_RANK for kappa in self.kappas.values()):
+            raise ValueError(f"each of kappas must be from 1 to {LARGEST_RANK:.0f}")
+        return self
+
+
+class Settings(StreamSettings, Limits):
+    """Limits, the settings that all streams share, and each stream's departures from them."""
+
+    join_deadline_ms: float = Field(500, gt=0, description="How long a join waits for its lists.")
+    streams: dict[str, StreamSettings] = Field({}, description="Settings of single streams.")
+
+    def of(self, stream: str) -> StreamSettings:
+        """The settings in force for one stream."""
+        own = self.streams.get(stream)
+        return self if own is None else self.model_copy(update=own.model_dump(exclude_unset=True))
+
+
+def checked(model: type[_Model], **values: Any) -> _Model:
+    """Build settings, or say in one line what is wrong. Values may be secret, so none is shown."""
+    try:
+        return model(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "settings"
+        cause = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        raise SettingsError(f"{place}: {cause.removeprefix('Value error, ')}") from None
