@@ -1,0 +1,40 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.services.pair import fresh_services, started_services
+
+# The same examples on every run, and no verdict that depends on the machine's load.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Keep a developer's own settings, and so their servers, out of every test."""
+    for name in list(os.environ):
+        if name.upper().startswith("ULARA_"):
+            del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def services():
+    """The session's real servers: `services.kafka` is host:port, and `services.redis` a URL."""
+    if started := started_services():
+        yield started
+    else:
+        with fresh_services() as fresh:
+            yield fresh
+
+
+@pytest.fixture
+def prefix():
+    """A name that no other test uses for its topics, groups and keys."""
+    return f"test-{uuid.uuid4().hex[:12]}"

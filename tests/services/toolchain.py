@@ -1,0 +1,131 @@
+"""Finds the programs that the tests need, and installs those that are missing."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+POM = Path(__file__).with_name("pom.xml")
+COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+OLDEST_JAVA = 17
+
+
+class SetupError(RuntimeError):
+    """A program could not be installed, or a server could not be started."""
+
+
+def cache():
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = root.absolute() / "ulara-tests"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def install_lock():
+    """Make concurrent first runs take turns. Not reentrant."""
+    with (cache() / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def run_installer(command, environment=None):
+    """Return whether the command succeeded. Its output goes to a log, never to our stdout."""
+    with (cache() / "install.log").open("ab") as log:
+        finished = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env={**os.environ, **(environment or {})},
+            check=False,
+        )
+    return finished.returncode == 0
+
+
+def cannot_install(what):
+    return SetupError(f"{what} is needed and could not be installed (see {cache()}/install.log)")
+
+
+def java():
+    return _program("java", f"openjdk>={OLDEST_JAVA}", "default-jre-headless", _is_recent_java)
+
+
+def redis_server():
+    return _program("redis-server", "redis-server", "redis-server")
+
+
+def chromium():
+    return _program("chromium", None, "chromium")
+
+
+def kafka_jars():
+    """Return the folder of the broker's jars, which appears only once it is complete."""
+    jars = cache() / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    if jars.exists():
+        return jars
+    search_path = f"{Path(java()).parent}{os.pathsep}{os.environ['PATH']}"
+    maven = _program("mvn", "maven", "maven")
+    with install_lock():
+        if not jars.exists():
+            print("Fetching Apache Kafka (first run only)", file=sys.stderr)
+            partial = jars.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            options = ["-DincludeScope=runtime", f"-DoutputDirectory={partial}"]
+            command = [maven, "--batch-mode", "--quiet", "--file", POM, COPY_JARS, *options]
+            if not run_installer(command, {"PATH": search_path}):
+                raise cannot_install("Apache Kafka")
+            partial.rename(jars)
+    return jars
+
+
+def _program(name, conda_package, debian_package, usable=lambda path: True):
+    prefix = cache() / name
+
+    def find():
+        found = (shutil.which(name), shutil.which(name, path=str(prefix / "bin")))
+        return next((path for path in found if path and usable(path)), None)
+
+    # Looking under the lock keeps a half-installed program from being found.
+    with install_lock():
+        if path := find():
+            return path
+        print(f"Installing {name} (first run only)", file=sys.stderr)
+        if conda_package:
+            _install_from_conda(conda_package, prefix)
+        if not find():
+            _install_from_debian(debian_package)
+        if path := find():
+            return path
+    raise cannot_install(f"Java {OLDEST_JAVA} or newer" if name == "java" else name)
+
+
+def _install_from_conda(package, prefix):
+    conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+    if conda:
+        shutil.rmtree(prefix, ignore_errors=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run_installer([conda, "create", "--yes", "--quiet", "--prefix", prefix, *channel, package])
+
+
+def _install_from_debian(package):
+    # Only as root: a test run never asks for more rights than it was given.
+    if os.geteuid() == 0 and shutil.which("apt-get"):
+        run_installer(["apt-get", "update"])
+        run_installer(
+            ["apt-get", "install", "--yes", "--no-install-recommends", package],
+            {"DEBIAN_FRONTEND": "noninteractive"},
+        )
+
+
+def _is_recent_java(path):
+    banner = subprocess.run([path, "-version"], capture_output=True, text=True, check=False).stderr
+    version = re.search(r'version "(\d+)', banner)
+    return bool(version) and int(version[1]) >= OLDEST_JAVA
