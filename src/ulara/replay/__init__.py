@@ -1,0 +1,1 @@
+"""Working from files: reading logs and runs, evaluating, breaking rankers, writing results."""

@@ -1,0 +1,7 @@
+"""Reading logs, runs, tables and judgments as users have them."""
+
+from ulara.replay.inputs.entries import BadLine, Entry, Place
+from ulara.replay.inputs.messages import read_messages
+from ulara.replay.inputs.qrels import read_qrels
+
+__all__ = ["BadLine", "Entry", "Place", "read_messages", "read_qrels"]

@@ -1,0 +1,38 @@
+"""JSON Lines logs, a line at a time."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from ulara.replay.inputs.entries import BadLine, Entry, Place
+from ulara.replay.inputs.source import Source
+from ulara.schemas.codec import Decoder
+from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.limits import Limits
+
+_SKIPPED_AT_ONCE = 2**16
+
+
+def read_log(source: Source, limits: Limits) -> Iterator[Entry | BadLine]:
+    """Each line's message, or why it is not one. Blank lines are passed over."""
+    decoder = Decoder(limits)
+    most = limits.max_message_bytes
+    for number in count(1):
+        line = source.readline(most + 1)
+        if not line:
+            return
+        place = Place(source.name, number)
+        if len(line) > most and not line.endswith("\n"):
+            while line and not line.endswith("\n"):
+                line = source.readline(_SKIPPED_AT_ONCE)
+            yield BadLine(f"the line is longer than max_message_bytes, which is {most}", place)
+        elif line := line.strip():
+            yield _decoded(line, decoder, place)
+
+
+def _decoded(line: str, decoder: Decoder, place: Place) -> Entry | BadLine:
+    try:
+        return Entry(decoder.decode(line.encode(), json=True), place)
+    except UnicodeEncodeError:
+        return BadLine("the text is not UTF-8", place)
+    except InvalidMessageError as error:
+        return BadLine(str(error), place)

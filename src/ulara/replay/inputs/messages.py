@@ -1,0 +1,146 @@
+"""Everything that users give as INPUT…, as one sequence of messages."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from ulara.replay.inputs.entries import BadLine, Entry
+from ulara.replay.inputs.formats import Format, Layout, UnknownFormatError, detect
+from ulara.replay.inputs.json_run import read_json_run
+from ulara.replay.inputs.log import read_log
+from ulara.replay.inputs.paths import find_files, natural, ranker_names
+from ulara.replay.inputs.requests import Answer, gather
+from ulara.replay.inputs.source import STANDARD_INPUT, Source, opened, reading
+from ulara.schemas.errors import InputError
+from ulara.schemas.limits import Limits
+
+OnProgress = Callable[[int, int | None], None]
+
+_JUDGMENTS_NAME = re.compile(r"qrel|judge?ments", re.IGNORECASE)
+_RUN_NAME = re.compile(r"\.(run|trec|res)(\.gz)?$", re.IGNORECASE)
+_LINES_BETWEEN_REPORTS = 64
+
+_log = logging.getLogger(__name__)
+
+
+class _JudgmentsError(UnknownFormatError):
+    def __init__(self) -> None:
+        super().__init__("these are judgments, not rankings; give them with --qrels")
+
+
+def read_messages(
+    paths: Iterable[str | os.PathLike[str]], limits: Limits, on_progress: OnProgress | None = None
+) -> Iterator[Entry | BadLine]:
+    """The requests of all runs and tables, then the lines of each log in the order given.
+
+    Runs and tables are checked before anything is yielded, and a fault in one raises `InputError`.
+    `on_progress(done, total)` counts bytes as stored; the total is None if an input is a pipe.
+    """
+    paths = list(paths)
+    files = find_files(paths)
+    progress = _Progress(files, on_progress)
+    with ExitStack() as pipes:
+        logs: dict[Path, Source | None] = {}
+        answers: dict[Path, list[Answer]] = {}
+        for path, named in files.items():
+            with ExitStack() as stack:
+                source = stack.enter_context(opened(path))
+                found = _examine(source, limits, named=named)
+                if found is Format.LOG:
+                    logs[path] = None
+                    if path not in progress.sizes:
+                        # A pipe cannot be opened twice, and a folder of logs cannot all stay open.
+                        logs[path] = source
+                        pipes.push(stack.pop_all())
+                    continue
+            if isinstance(found, list) and found:
+                answers[path] = found
+            progress.advance(progress.sizes.get(path, 0) / (2 if path in answers else 1))
+        if not answers and not logs and not any(files.values()):
+            raise InputError(f"no runs, tables or logs in {', '.join(map(str, paths))}")
+        entries = _requests(answers, limits)
+        # The other half of the runs' bytes is counted as their requests are taken.
+        share = sum(progress.sizes.get(path, 0) for path in answers) / 2 / max(len(entries), 1)
+        answers.clear()
+        entries.reverse()
+        while entries:
+            yield entries.pop()
+            progress.advance(share)
+        for path, pipe in logs.items():
+            with ExitStack() as stack, reading(path):
+                yield from progress.follow(pipe or stack.enter_context(opened(path)), limits)
+
+
+def _examine(source: Source, limits: Limits, *, named: bool) -> Format | list[Answer]:
+    """A file's lists, or its format if it is a log. A folder's other files count as empty."""
+    try:
+        layout = detect(source, named=named)
+        if layout is Format.LOG or layout is Format.EMPTY:
+            return layout
+        is_trec_run = isinstance(layout, Layout) and "tag" in layout.columns
+        if not named and not is_trec_run and _JUDGMENTS_NAME.search("/".join(_tail(source.path))):
+            raise _JudgmentsError
+        return _answers(source, layout, limits)
+    except UnknownFormatError as error:
+        if named or _RUN_NAME.search(source.name):
+            raise source.error(0, str(error)) from None
+        if not isinstance(error, _JudgmentsError):
+            _log.warning("%s is left out: %s", source.name, error)
+        return Format.EMPTY
+
+
+def _tail(path: Path) -> list[str]:
+    """The file's name, and its folder's if that is how BEIR marks its judgments."""
+    return [path.name, "qrels"] if path.parent.name.lower() == "qrels" else [path.name]
+
+
+def _answers(source: Source, layout: Format | Layout, limits: Limits) -> list[Answer]:
+    if layout is Format.JSON_RUN:
+        return list(read_json_run(source, limits))
+    if isinstance(layout, Layout) and layout.like_judgments:
+        raise _JudgmentsError
+    # Arrow is imported only here, so that a log starts without it.
+    from ulara.replay.inputs.columns import read_rows
+    from ulara.replay.inputs.ranked import read_ranked
+
+    rows = read_rows(source, layout)
+    if "grade" in rows.columns and not rows.columns.keys() & {"rank", "score", "distance"}:
+        raise _JudgmentsError
+    is_run = isinstance(layout, Layout) and not layout.header_line
+    return list(read_ranked(rows, limits, is_run=is_run))
+
+
+def _requests(answers: dict[Path, list[Answer]], limits: Limits) -> list[Entry]:
+    names = ranker_names(path for path, found in answers.items() if not found[0].ranking.ranker)
+    for path, name in names.items():
+        for answer in answers[path]:
+            answer.ranking.ranker = name
+    files = sorted(answers, key=lambda path: natural(str(path)))
+    return gather((each for path in files for each in answers[path]), limits, own_order=not names)
+
+
+class _Progress:
+    def __init__(self, files: dict[Path, bool], report: OnProgress | None) -> None:
+        self.sizes = {
+            path: path.stat().st_size for path in files if path != STANDARD_INPUT and path.is_file()
+        }
+        self._total = sum(self.sizes.values()) if len(self.sizes) == len(files) else None
+        self._done = 0.0
+        self._report = report
+
+    def advance(self, amount: float) -> None:
+        self._done += amount
+        if self._report:
+            self._report(round(self._done), self._total)
+
+    def follow(self, log: Source, limits: Limits) -> Iterator[Entry | BadLine]:
+        counted = 0
+        for number, entry in enumerate(read_log(log, limits), 1):
+            yield entry
+            if number % _LINES_BETWEEN_REPORTS == 0:
+                self.advance((position := log.position()) - counted)
+                counted = position
+        self.advance(log.position() - counted)

@@ -1,0 +1,91 @@
+"""A file's columns as Arrow text, with the line that each row came from.
+
+Arrow imports pandas, which takes longer than reading most inputs, whenever it converts a Python
+value or a NumPy array. So the two libraries meet only in `to_arrow` and `to_numpy`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ulara.replay.inputs.source import Source
+from ulara.schemas.errors import InputError
+
+Numbers = NDArray[Any]
+
+
+def to_arrow(values: Numbers) -> Any:
+    """An Arrow array on the same memory."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def to_numpy(array: Any) -> Numbers:
+    """A NumPy array on the same memory. Booleans come as 0 and 1."""
+    return np.from_dlpack(array.cast(pa.uint8()) if pa.types.is_boolean(array.type) else array)
+
+
+def lengths(texts: Any) -> Numbers:
+    """Each text's bytes."""
+    return to_numpy(pc.binary_length(texts))
+
+
+@dataclass
+class Rows:
+    """Columns by role. An empty cell is empty text."""
+
+    source: Source
+    columns: dict[str, Any]
+    lines: Numbers
+
+    def error(self, row: int, cause: str) -> InputError:
+        """An error that names a row's file and line."""
+        return self.source.error(self.lines[row], cause)
+
+    def refuse(self, wrong: Numbers, role: str, fault: str) -> None:
+        """Raise for the first row that is `wrong`, quoting its cell."""
+        if wrong.any():
+            row = int(wrong.argmax())
+            cell = self.columns[role][row].as_py()
+            raise self.error(
+                row, f"the {role} " + (f"{cell[:60]!r} {fault}" if cell else "is empty")
+            )
+
+    def require(self, role: str, most_bytes: int, limit: str) -> None:
+        """Raise unless every cell of a column has text, and no more than a limit allows."""
+        sizes = lengths(self.columns[role])
+        self.refuse((sizes == 0) | (sizes > most_bytes), role, f"is over {limit}")
+
+    def distinct(self, role: str) -> tuple[Numbers, list[str]]:
+        """A number for each row's cell, and the text that each number stands for."""
+        encoded = self.columns[role].dictionary_encode()
+        return to_numpy(encoded.indices), encoded.dictionary.to_pylist()
+
+    def numbers(self, role: str) -> Numbers:
+        """A column of finite numbers, with NaN for an empty cell."""
+        cells = self.columns[role]
+        filled = lengths(cells) > 0
+        try:
+            values = to_numpy(cells.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            values = np.full(len(cells), np.nan)
+            cells = _with_decimal_points(cells)
+            plain = pc.match_substring_regex(cells, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+            values[to_numpy(plain) == 1] = to_numpy(cells.filter(plain).cast(pa.float64()))
+        self.refuse(filled & ~np.isfinite(values), role, "is not a finite number such as 1234.5")
+        return values
+
+
+def _with_decimal_points(cells: Any) -> Any:
+    """Commas are decimal if no cell has a point and some comma cannot be marking thousands."""
+
+    def found(pattern: str) -> bool:
+        return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+
+    if found(r"(^-?0|\d{4}),|,(\d{1,2}|\d{4,})($|[eE])") and not found(r"\."):
+        return pc.replace_substring(cells, ",", ".")
+    return cells
