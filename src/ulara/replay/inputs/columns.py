@@ -39,8 +39,11 @@ def _spaced(source: Source, layout: Layout) -> Iterator[_Piece]:
         text = pc.ascii_trim_whitespace(text)
         words = pc.ascii_split_whitespace(text)
         lines = first_line + np.arange(len(text))
-        used = (lengths(text) > 0) & (lines > layout.header_line) & (data[bounds[:-1]] != ord("#"))
         offsets = to_numpy(words.offsets)
+        used = (lengths(text) > 0) & (lines > layout.header_line)
+        for row in np.flatnonzero(data[bounds[:-1]] == ord("#")):
+            # A topic may be a hashtag.
+            used[row] &= text[row].as_py()[1:2] not in "# \t" and len(words[row]) >= needed
         starts, counts, lines = offsets[:-1][used], np.diff(offsets)[used], lines[used]
         if (wrong := (counts < needed) | (counts > most)).any():
             row = wrong.argmax()

@@ -25,10 +25,11 @@ _NAMES = {
     "grade": "relevance rel grade label judgment judgement relevant rating",
 }
 _SEPARATORS = ("\t", ",", ";", "|", None)
-_PREVIEW_LINES = 50
+_PREVIEW_LINES = 20
 _MESSAGE = re.compile(r'\s*\{.*"(request_id|rankings)"\s*:')
 _JSON_RUN = re.compile(r'\s*\{\s*("(\\.|[^"\\])*"\s*:\s*\{\s*(\}|"(\\.|[^"\\])*"\s*:\s*[-\d])|\})')
 _LOG_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+_NOT_IN_NAMES = re.compile(r"[\W_]")
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
 _NUMBER = re.compile(r"[-+]?([\d.,]*\d[.]?(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 
@@ -98,7 +99,9 @@ def detect(source: Source, *, named: bool = True) -> Format | Layout:
 
 def roles(header: Sequence[str]) -> dict[str, int]:
     """The position of each column that is understood; none unless it has queries and items."""
-    names = [re.sub(r"[\W_]", "", name.lower()) for name in header]
+    names = [_NOT_IN_NAMES.sub("", name.lower()) for name in header]
+    if set(names).isdisjoint(_NAMES["topic"].split()):
+        return {}
     found: dict[str, int] = {}
     for role, known in _NAMES.items():
         for name in known.split():
