@@ -53,7 +53,10 @@ def _container(image, port, ready_text):
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
     ready = LogMessageWaitStrategy(ready_text).with_startup_timeout(PATIENCE_SECONDS)
-    return DockerContainer(image).with_bind_ports(port, (HOST, port)).waiting_for(ready)
+    container = DockerContainer(image).waiting_for(ready)
+    # with_bind_ports takes no address, and would publish on every interface.
+    container.ports[str(port)] = (HOST, port)
+    return container
 
 
 def _ask_docker(*arguments):

@@ -104,7 +104,11 @@ def _program(name, conda_package, debian_package, usable=lambda path: True):
             _install_from_debian(debian_package)
         if path := find():
             return path
-    raise cannot_install(f"Java {OLDEST_JAVA} or newer" if name == "java" else name)
+    what = f"Java {OLDEST_JAVA} or newer" if name == "java" else name
+    raise SetupError(
+        f"{what} is needed on PATH and could not be installed: "
+        f"on Debian, run `sudo apt-get install {debian_package}`"
+    )
 
 
 def _install_from_conda(package, prefix):
