@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ulara.aggregator import Aggregator
     from ulara.schemas.errors import InvalidMessageError, UlaraError
     from ulara.schemas.messages import Fused, Ranking
 
@@ -17,7 +18,7 @@ _HOMES = {
     "UlaraError": "ulara.schemas.errors",
 }
 
-__all__ = ["Fused", "InvalidMessageError", "Ranking", "UlaraError"]
+__all__ = ["Aggregator", "Fused", "InvalidMessageError", "Ranking", "UlaraError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -54,16 +54,27 @@ def packed(ranking: Ranking) -> Ranking:
 
 def unpacked(ranking: Ranking) -> Ranking:
     """A ranking that the kernel has accepted, with Python lists and its ids as text."""
-    items, scores, ranks = (_as_list(getattr(ranking, name)) for name in _LISTS)
+    items, scores, ranks = (as_list(getattr(ranking, name)) for name in _LISTS)
     return replace(ranking, items=items and list(map(str, items)), scores=scores, ranks=ranks)
 
 
-def _as_list(values: Any) -> Any:
+def as_list(values: Any) -> Any:
+    """A plain, packed or Python list as a Python list; None stays None."""
     if isinstance(values, Raw):
         values = msgspec.msgpack.decode(values)
     if isinstance(values, bytes):
         values = msgspec.msgpack.decode(values)
+    if isinstance(values, str | bytes | dict):
+        raise TypeError("expected a list")
     return values if values is None else list(values)
+
+
+class RawRanking(Ranking):
+    """A ranking whose lists stay as they were encoded."""
+
+    items: Raw = None  # type: ignore[assignment]
+    scores: Raw = None  # type: ignore[assignment]
+    ranks: Raw = None  # type: ignore[assignment]
 
 
 def message_type(limits: Limits, *, raw_lists: bool = False) -> type[Message]:
@@ -74,16 +85,16 @@ def message_type(limits: Limits, *, raw_lists: bool = False) -> type[Message]:
 
     ids = at_most(list[ItemId], limits.max_items) | None
     numbers = at_most(list[float], limits.max_items) | None
-    kinds = (Raw, Raw, Raw) if raw_lists else (ids, numbers, numbers)
-    ranking: Any = msgspec.defstruct(
+    plain_ranking = msgspec.defstruct(
         "Ranking",
-        [(name, kind, None) for name, kind in zip(_LISTS, kinds, strict=True)],
+        [("items", ids, None), ("scores", numbers, None), ("ranks", numbers, None)],
         bases=(Ranking,),
         namespace={"__doc__": "One ranker's answer to one request, best item first."},
     )
+    ranking: Any = RawRanking if raw_lists else plain_ranking
     request_id: Any = Annotated[str, Meta(min_length=1, max_length=limits.max_id_bytes)]
     judged: Any = Mapping[ItemId, Grade] if raw_lists else Mapping[str, Grade]
-    fields = [
+    fields: list[Any] = [
         ("request_id", request_id | int),
         ("rankings", at_most(Sequence[ranking], limits.max_rankers), ()),
         ("expected", at_most(list[Name], limits.max_rankers) | None, None),
@@ -138,7 +149,9 @@ class Decoder:
         else:
             message.shown = labelled = list(map(str, message.shown))
             message.clicks = list(map(str, message.clicks or ()))
-            if unseen := set(message.clicks) - set(labelled):
-                raise InvalidMessageError(f"{min(unseen)[:80]!r} was clicked, but is not in `shown`")
+            if unseen := set(map(str, message.clicks)) - set(labelled):
+                raise InvalidMessageError(
+                    f"{min(unseen)[:80]!r} was clicked, but is not in `shown`"
+                )
         if any(len(item.encode()) > self._max_id_bytes for item in labelled):
             raise InvalidMessageError(f"an id in the feedback is over {self._max_id_bytes} bytes")

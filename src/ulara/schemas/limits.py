@@ -20,5 +20,5 @@ class Limits(BaseModel):
         32 * 2**20, ge=1, description="Bytes of unfinished joins held for one partition."
     )
     remembered_requests: int = Field(
-        20_000, ge=1, description="Recent requests by which a partition recognises repeats."
+        50_000, ge=1, description="Recent requests by which a partition recognises repeats."
     )

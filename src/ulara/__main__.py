@@ -1,0 +1,5 @@
+"""`python -m ulara`."""
+
+from ulara.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Joining, learning and fusing as plain objects. Workers, replay and `Aggregator` drive them."""

@@ -1,0 +1,98 @@
+"""The latest weights of every stream, from the partitions' evidence and the operator's word."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ulara.engine.evidence import Evidence, merged
+from ulara.engine.overrides import overridden
+from ulara.fusion import methods, paper, robust
+from ulara.fusion.fuser import Fuser
+from ulara.fusion.kernels.ranking import MUTED
+from ulara.fusion.method import Method
+from ulara.fusion.weights import Weights
+from ulara.schemas.controls import Control
+from ulara.schemas.settings import Settings, StreamSettings
+
+_NO_CONTROL = Control()
+
+
+class Plan(NamedTuple):
+    """How a stream is fused just now. It never changes, so threads may share it."""
+
+    fuser: Fuser
+    version: int
+    """0 before anything is learned; it rises as requests, labels and overrides come."""
+    top: int | None
+    explain: bool
+
+
+@lru_cache(256)
+def _method(spec: str, has_fixed_weights: bool) -> Method:
+    return methods.build(spec, has_fixed_weights=has_fixed_weights)
+
+
+class Book:
+    """Works out a stream's plan when it is asked for, and keeps it until told that it is stale."""
+
+    def __init__(self, settings: Settings, parts_of: Callable[[str], Sequence[Evidence]]) -> None:
+        self._settings, self._parts_of = settings, parts_of
+        self._by_stream = {stream: settings.of(stream) for stream in settings.streams}
+        self.controls: dict[str, Control] = {}
+        self._plans: dict[str, Plan] = {}
+        for own in (settings, *self._by_stream.values()):
+            _method(own.method, bool(own.fixed_weights))
+
+    def stale(self, stream: str) -> None:
+        """Note that the stream's evidence or control has changed."""
+        self._plans.pop(stream, None)
+
+    def plan(self, stream: str) -> Plan:
+        """The stream's method with its latest weights, which are equal if nothing is learned."""
+        if (plan := self._plans.get(stream)) is None:
+            if len(self._plans) >= 2 * self._settings.max_streams:
+                self._plans.clear()
+            plan = self._plans[stream] = self.plan_for(stream)
+        return plan
+
+    def evidence(self, stream: str) -> Evidence:
+        """What all the partitions know of the stream."""
+        return merged(self._parts_of(stream))
+
+    def plan_for(self, stream: str, method: str | None = None) -> Plan:
+        """A fresh plan, for another method if one is given."""
+        own = self._by_stream.get(stream, self._settings)
+        control, evidence = self.controls.get(stream, _NO_CONTROL), self.evidence(stream)
+        spec = method or control.method or own.method
+        # Fixed weights go with the method they were set for, and with any other that asks for them.
+        is_fixed = bool(own.fixed_weights) and (spec == own.method or "weights=fixed" in spec)
+        chosen = _method(spec, is_fixed)
+        weights = overridden(_weights(chosen, own, evidence), control)
+        fuser = Fuser(chosen, weights, self._settings.max_rankers)
+        return Plan(fuser, evidence.queries + control.revision, own.top, own.explain)
+
+    def report(self, streams: Iterable[str], method: str | None = None) -> dict[str, Any]:
+        """`{stream: {"queries": count, "weights": {ranker: share}}}`"""
+        return {
+            stream: {
+                "queries": self.evidence(stream).queries,
+                "weights": self.plan_for(stream, method).fuser.weights.shares(),
+            }
+            for stream in sorted(streams)
+        }
+
+
+def _weights(method: Method, settings: StreamSettings, evidence: Evidence) -> Weights:
+    rankers, sums = evidence.rankers, evidence.sums
+    match method.weighting:
+        case "robust":
+            return robust.weights(rankers, sums["robust"])
+        case "additive":
+            return paper.additive(rankers, sums["paper"])
+        case "exponentiated":
+            return paper.exponentiated(rankers, sums["paper"], settings.learning_rate)
+        case "fixed":
+            fixed = {ranker: weight or MUTED for ranker, weight in settings.fixed_weights.items()}
+            return Weights(dict.fromkeys(rankers, 1.0) | fixed)
+        case "equal":
+            return Weights(dict.fromkeys(rankers, 1.0))

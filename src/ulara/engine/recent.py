@@ -1,0 +1,73 @@
+"""A bounded memory of the requests that a partition has seen."""
+
+from collections import deque
+
+from xxhash import xxh3_64_intdigest
+
+from ulara.engine.stored import Changes, Fields, seal, unseal
+
+_FIELD = "recent:"
+# A checkpoint rewrites only the open segment, so its size does not depend on the bound.
+_SEGMENT = 512
+_MOST_MARK_BYTES = 2**12
+
+_Segment = dict[int, bytes]
+
+
+def name_of(stream: str, request_id: str) -> int:
+    """A hash that stands for a request's stream and id."""
+    return xxh3_64_intdigest(request_id.encode(), xxh3_64_intdigest(stream.encode()))
+
+
+class Recent:
+    """For each request's name, marks of the content that came under it.
+
+    A mark is a hash of eight bytes or more, so the marks are kept end to end and found with `in`.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._most_segments = capacity // _SEGMENT + 2
+        self._marks: _Segment = {}
+        self._open: _Segment = {}
+        self._segments = deque([(0, self._open)])
+        self._stored = range(0)
+        self._changed = False
+        self.marks = self._marks.get
+
+    def add(self, name: int, marks: bytes) -> None:
+        """Remember more content under a name, and forget the oldest names if there are too many."""
+        if name in self._marks:
+            marks = (self._marks[name] + marks)[-max(_MOST_MARK_BYTES, len(marks)) :]
+        self._marks[name] = self._open[name] = marks
+        self._changed = True
+        if len(self._open) >= _SEGMENT:
+            self._open = {}
+            self._segments.append((self._segments[-1][0] + 1, self._open))
+            while len(self._segments) > self._most_segments:
+                for old, old_marks in self._segments.popleft()[1].items():
+                    if self._marks.get(old) is old_marks:
+                        del self._marks[old]
+
+    def changes(self) -> Changes:
+        """The segments that were added to or dropped since the last call."""
+        if not self._changed:
+            return {}
+        held = range(self._segments[0][0], self._segments[-1][0] + 1)
+        changes: Changes = {f"{_FIELD}{n}": None for n in self._stored if n not in held}
+        for number, segment in self._segments:
+            if number >= self._stored.stop - 1:
+                changes[f"{_FIELD}{number}"] = seal(segment)
+        self._stored, self._changed = held, False
+        return changes
+
+    def restore(self, fields: Fields) -> None:
+        """Continue from a checkpoint."""
+        numbers = sorted(int(name[len(_FIELD) :]) for name in fields if name.startswith(_FIELD))
+        if not numbers:
+            return
+        self._segments.clear()
+        for number in numbers:
+            self._open = unseal(fields[f"{_FIELD}{number}"], _Segment, f"{_FIELD}{number}")
+            self._segments.append((number, self._open))
+            self._marks.update(self._open)
+        self._stored = range(numbers[0], numbers[-1] + 1)

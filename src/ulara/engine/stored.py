@@ -1,0 +1,44 @@
+"""The envelope of everything stored: a mark, a format version and a checksum."""
+
+import struct
+from typing import Any, TypeVar
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from ulara.schemas.errors import StateError
+
+STATE_VERSION = 1
+_MARK = b"ULARA"
+_HEADER = struct.Struct("<5sHQ")
+_Value = TypeVar("_Value")
+
+Fields = dict[str, bytes]
+"""A checkpoint: sealed values by name."""
+Changes = dict[str, bytes | None]
+"""The fields that differ from the last checkpoint. None deletes one."""
+
+
+def seal(value: Any) -> bytes:
+    """Bytes that `unseal` can vouch for."""
+    body = msgspec.msgpack.encode(value)
+    return _HEADER.pack(_MARK, STATE_VERSION, xxh3_64_intdigest(body)) + body
+
+
+def unseal(stored: bytes, kind: type[_Value], place: str) -> _Value:
+    """The value, or a `StateError` that names the place."""
+    if len(stored) < _HEADER.size or not stored.startswith(_MARK):
+        raise StateError(f"{place} is not ulara's state")
+    _, version, checksum = _HEADER.unpack_from(stored)
+    if version != STATE_VERSION:
+        raise StateError(
+            f"{place} has state format {version}, and this release reads {STATE_VERSION}: "
+            "upgrade ulara"
+        )
+    body = memoryview(stored)[_HEADER.size :]
+    if xxh3_64_intdigest(body) != checksum:
+        raise StateError(f"{place} is corrupt: its checksum does not match")
+    try:
+        return msgspec.msgpack.decode(body, type=kind)
+    except msgspec.DecodeError as error:
+        raise StateError(f"{place} is corrupt: {error}") from None

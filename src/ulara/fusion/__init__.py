@@ -1,0 +1,1 @@
+"""Batches of lists, the ways to fuse them, and what is learned from them. No I/O."""

@@ -1,0 +1,83 @@
+"""Fusing a batch with one method and one set of weights."""
+
+from itertools import pairwise, repeat
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from ulara.fusion.batch import Requests
+from ulara.fusion.kernels.ranking import MUTED, rank
+from ulara.fusion.method import Method
+from ulara.fusion.weights import Weights
+from ulara.schemas.errors import SettingsError
+from ulara.schemas.messages import Contribution
+
+_EVERYTHING = 2**31
+_decode = msgspec.msgpack.Decoder().decode
+
+
+class Fuser:
+    """A method with its weights. It holds no state, so threads may share it."""
+
+    __slots__ = ("_by_hits", "method", "weights")
+
+    def __init__(self, method: Method, weights: Weights, max_rankers: int) -> None:
+        self.method, self.weights = method, weights
+        self._by_hits = method.combine.factors(max_rankers)
+
+    def encoded(self, requests: Requests, top: int | None) -> list[Raw]:
+        """Each request's items and then its scores, as MessagePack arrays."""
+        size = self._rank(requests, top)
+        output = memoryview(requests.space.output[:size].tobytes())
+        ends = requests.space.output_ends[: 2 * len(requests)].tolist()
+        return [Raw(output[start:end]) for start, end in pairwise([0, *ends])]
+
+    def decoded(self, request: Requests, top: int | None) -> tuple[list[str], list[float]]:
+        """A single request's items and scores."""
+        size = self._rank(request, top)
+        output, middle = request.space.output.data, request.space.output_ends[0]
+        return _decode(output[:middle]), _decode(output[middle:size])
+
+    def explanations(self, request: Requests, count: int) -> list[dict[str, Contribution]]:
+        """Each ranker's part in the first items of the single request that was just fused."""
+        space, lists = request.space, request.lists
+        voting = lists["weight"] != MUTED
+        place = np.full(space.requests[request.first]["end_item"], count)
+        place[space.indexes[:count]] = np.arange(count)
+        cells = place[space.item[request.entries]], request.spread(np.arange(len(lists)))
+        # The spare last row takes the items that did not make the cut.
+        ranks, worths = np.zeros((count + 1, len(lists))), np.tile(lists["gap"], (count + 1, 1))
+        ranks[cells], worths[cells] = request.ranks, space.worth[request.entries]
+        ranks, worths, weights = ranks[:-1, voting], worths[:-1, voting], lists["weight"][voting]
+        parts = worths * weights * self._by_hits[((ranks > 0) & (weights > 0)).sum(1), None]
+        if self.method.combine.averaged:
+            parts /= weights.sum()
+        rankers = [ranker for ranker, votes in zip(request.rankers, voting, strict=True) if votes]
+        return [
+            {
+                ranker: Contribution(rank or None, part)
+                for ranker, rank, part in zip(rankers, *row, strict=True)
+            }
+            for row in zip(ranks.tolist(), parts.tolist(), strict=True)
+        ]
+
+    def _rank(self, requests: Requests, top: int | None) -> int:
+        method, space, rankers = self.method, requests.space, requests.rankers
+        if (worth := method.worth(requests)) is not None:
+            space.worth[requests.entries] = worth
+            requests.lists["gap"] = gap = 0 if method.gap is None else method.gap(requests)
+            if not (np.isfinite(worth).all() and np.isfinite(gap).all()):
+                raise SettingsError(f"method {method.name} gave a worth that is not finite")
+        by_ranker, newcomer = self.weights
+        weights = np.fromiter(map(by_ranker.get, rankers, repeat(newcomer)), float, len(rankers))
+        return rank.run(
+            space,
+            requests.first,
+            requests.end,
+            weights,
+            self._by_hits,
+            method.combine.take_max,
+            method.combine.averaged,
+            top or _EVERYTHING,
+        )

@@ -1,0 +1,86 @@
+"""The flat arrays that hold a batch.
+
+A request owns a range of `lists` and a range of `items`, its distinct ids. A list owns a range of
+entries, and each entry has one element in `item`, `rank`, `score` and `worth`.
+"""
+
+from typing import Annotated, Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ulara.fusion.kernels.compiled import Bytes, Floats, Indexes
+
+
+def _record(**fields: str) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+REQUEST = _record(
+    first_list="i8",
+    end_list="i8",
+    first_item="i8",
+    end_item="i8",
+    digest="i8",
+    fault="i8",
+    fault_list="i8",
+    fault_place="i8",
+)
+LIST = _record(
+    start="i8",
+    end="i8",
+    pool_size="i8",  # distinct items in the list's request
+    digest="i8",
+    depth="f8",  # the paper's κ
+    latency="f8",  # NaN if not given
+    weight="f8",  # as last fused
+    gap="f8",  # the worth of an item that the list left out
+    failed="?",
+    scored="?",  # the ranker sent scores, and they fall along the list
+)
+ITEM = _record(
+    at="i8",  # where its id starts in `text`
+    digest="i8",
+    total="f8",  # these three are scratch, for whichever kernel is running
+    residue="f8",
+    hits="i4",
+    size="i4",
+)
+
+_Records = NDArray[Any]
+
+
+class Space(NamedTuple):
+    """Room for a batch. It is reused, so that a small request allocates nothing."""
+
+    requests: Annotated[_Records, numba.from_dtype(REQUEST)[::1]]
+    lists: Annotated[_Records, numba.from_dtype(LIST)[::1]]
+    items: Annotated[_Records, numba.from_dtype(ITEM)[::1]]
+    item: Indexes
+    rank: Floats
+    score: Floats  # higher is better; in a list that is not `scored`, it counts down to 1
+    worth: Floats
+    text: Bytes  # each distinct id in UTF-8, padded with zeros to whole words
+    indexes: Indexes  # scratch, four for each entry
+    keys: Floats  # scratch, two for each entry
+    output: Bytes
+    output_ends: Indexes  # where each request's items, then its scores, end in `output`
+
+
+def allocate(requests: int, lists: int, entries: int, text: int) -> Space:
+    """Room of the given sizes; `entries` is a power of two. Untouched pages cost no memory."""
+    return Space(
+        requests=np.empty(requests, REQUEST),
+        lists=np.empty(lists, LIST),
+        items=np.empty(entries, ITEM),
+        item=np.empty(entries, np.int32),
+        rank=np.empty(entries),
+        score=np.empty(entries),
+        worth=np.empty(entries),
+        text=np.empty(text, np.uint8),
+        indexes=np.empty(4 * entries, np.int32),
+        keys=np.empty(2 * entries),
+        output=np.empty(text + 14 * entries + 16 * requests, np.uint8),
+        output_ends=np.empty(2 * requests, np.int32),
+    )

@@ -1,0 +1,94 @@
+"""Operations on 64-bit words, for which Python has no spelling."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ulara.fusion.kernels.compiled import inlined
+
+_WORD = ir.IntType(64)
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
+_PI = 0x243F6A8885A308D3
+
+
+def _primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+    return cast("Callable[..., Any]", intrinsic(typer))
+
+
+def _word_pointer(context: Any, builder: Any, kind: Any, buffer: Any, at: Any) -> Any:
+    array = context.make_array(kind)(context, builder, buffer)
+    if context.enable_boundscheck:
+        for byte in (at, builder.add(at, _WORD(7))):
+            cgutils.do_boundscheck(context, builder, byte, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), _WORD.as_pointer())
+
+
+@_primitive
+def load(_typing: Any, buffer: Any, _at: Any) -> Any:
+    """The eight bytes at any offset, the first of them lowest."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(_word_pointer(context, builder, buffer, *args), align=1)
+
+    return types.int64(buffer, types.int64), emit
+
+
+@_primitive
+def store(_typing: Any, buffer: Any, _at: Any, _word: Any) -> Any:
+    """The reverse of `load`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        builder.store(args[2], _word_pointer(context, builder, buffer, *args[:2]), align=1)
+        return context.get_dummy_value()
+
+    return types.none(buffer, types.int64, types.int64), emit
+
+
+def _unary(signature: Any, operation: Callable[[Any, Any], Any]) -> Any:
+    return signature, lambda _context, builder, _signature, args: operation(builder, args[0])
+
+
+@_primitive
+def swapped(_typing: Any, _word: Any) -> Any:
+    """The word with its bytes in the other order."""
+    return _unary(types.int64(types.int64), ir.IRBuilder.bswap)
+
+
+@_primitive
+def bits_of(_typing: Any, _number: Any) -> Any:
+    """A double's bits."""
+    return _unary(types.int64(types.float64), lambda builder, x: builder.bitcast(x, _WORD))
+
+
+@_primitive
+def as_double(_typing: Any, _word: Any) -> Any:
+    """The double with these bits."""
+    return _unary(
+        types.float64(types.int64), lambda builder, x: builder.bitcast(x, ir.DoubleType())
+    )
+
+
+@_primitive
+def as_single(_typing: Any, _word: Any) -> Any:
+    """The single-precision number with these 32 bits."""
+    return _unary(types.float32(types.int32), lambda builder, x: builder.bitcast(x, ir.FloatType()))
+
+
+@_primitive
+def _folded_product(_typing: Any, _a: Any, _b: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
+        return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), _WORD)
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@inlined
+def mixed(digest: int, word: int) -> int:
+    """A hash, extended by one word. Checkpoints store its results, so it must not change."""
+    return _folded_product(digest ^ word ^ _PI, _GOLDEN_RATIO)  # type: ignore[no-any-return]

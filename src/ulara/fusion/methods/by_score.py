@@ -1,0 +1,70 @@
+"""The Comb family (Fox and Shaw, 1994), over scores normalised within each list."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ulara.fusion.batch import Requests
+from ulara.fusion.kernels.compiled import Floats
+from ulara.fusion.method import ANZ, MAX, MNZ, SUM, Combine, Method, register
+
+# Two steps of a 32-bit float. Scores that differ by less, relative to their size, are one score.
+SCORE_NOISE = 2.0**-22
+
+
+def min_max(lists: Requests) -> Floats:
+    """From 1 down to 0, and all 1 where the scores are equal."""
+    low, high = (lists.over_list(extreme, lists.scores) for extreme in (np.minimum, np.maximum))
+    varied = high - low > SCORE_NOISE * np.maximum(abs(high), abs(low))
+    return _ratio(lists.scores - low, high - low, varied)
+
+
+def by_max(lists: Requests) -> Floats:
+    """A share of the best score. With none above 0 that means nothing, and min-max stands in."""
+    high = lists.over_list(np.maximum, lists.scores)
+    usable = high > SCORE_NOISE * abs(lists.scores)
+    return np.where(usable, _ratio(lists.scores, high, usable), min_max(lists))
+
+
+def by_sum(lists: Requests) -> Floats:
+    """The lowest is 0, and the list adds up to 1."""
+    scaled = min_max(lists)
+    return scaled / lists.over_list(np.add, scaled)
+
+
+def z_score(lists: Requests) -> Floats:
+    """Standard deviations above the list's mean, and all 1 where the scores are equal."""
+    scaled, lengths = min_max(lists), lists.spread(lists.lengths)
+    centred = scaled - lists.over_list(np.add, scaled) / lengths
+    deviation = np.sqrt(lists.over_list(np.add, centred**2) / lengths)
+    return _ratio(centred, deviation, deviation > 0)
+
+
+def by_distribution(lists: Requests) -> Floats:
+    """Three standard deviations each side of the mean span 0 to 1."""
+    return np.clip(0.5 + z_score(lists) / 6, 0, 1)
+
+
+def _ratio(top: Floats, bottom: Floats, defined: np.ndarray) -> Floats:
+    quotient: Floats = np.divide(top, bottom, out=np.ones_like(top), where=defined)
+    return quotient
+
+
+NORMALISATIONS: dict[str, Callable[[Requests], Floats]] = {
+    "min-max": min_max,
+    "max": by_max,
+    "sum": by_sum,
+    "z-score": z_score,
+    "distribution": by_distribution,
+}
+
+
+def _comb(combine: Combine, norm: str = "min-max") -> Method:
+    if norm not in NORMALISATIONS:
+        raise ValueError(f"norm must be one of {', '.join(NORMALISATIONS)}")
+    return Method(NORMALISATIONS[norm], combine)
+
+
+for _name, _combine in {"combsum": SUM, "combmnz": MNZ, "combmax": MAX, "combanz": ANZ}.items():
+    register(_name)(partial(_comb, _combine))

@@ -1,0 +1,26 @@
+"""Weights by ranker."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ulara.fusion.kernels.compiled import Floats
+
+
+class Weights(NamedTuple):
+    """Only their ratios matter to an order. A ranker that is not listed gets `newcomer`."""
+
+    by_ranker: dict[str, float]
+    newcomer: float = 1.0
+
+    @classmethod
+    def relative(cls, rankers: Sequence[str], values: Floats, newcomer: float) -> "Weights":
+        """Scaled so that the largest is 1: equal weights then round nothing, and ties stay ties."""
+        largest = float(values.max(initial=0)) or 1.0
+        by_ranker = dict(zip(rankers, (values / largest).tolist(), strict=True))
+        return cls(by_ranker, newcomer / largest)
+
+    def shares(self) -> dict[str, float]:
+        """The weights as users see them, adding up to 1."""
+        ordered = sorted((ranker, max(weight, 0.0)) for ranker, weight in self.by_ranker.items())
+        total = sum(weight for _, weight in ordered) or 1.0
+        return {ranker: weight / total for ranker, weight in ordered}
