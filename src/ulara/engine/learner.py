@@ -8,6 +8,7 @@ from ulara.engine.standing import Standing
 from ulara.engine.stored import Changes, Fields, seal, unseal
 from ulara.engine.stream import StreamLearner
 from ulara.engine.tally import Tally
+from ulara.schemas.messages import Alert
 from ulara.schemas.settings import Settings
 
 SUMMARY = "summary:"
@@ -26,20 +27,20 @@ class Learner:
         self._pairs = 0
         self._changed: set[str] = set()
 
-    def learn(self, group: Group, times: Sequence[float]) -> None:
+    def learn(self, group: Group, times: Sequence[float]) -> list[Alert]:
         """Learn from requests, each with the time at which it arrived."""
         stream = self.streams.get(group.stream) or self._add_stream(group.stream)
         newcomers = [r for r in dict.fromkeys(group.requests.rankers) if r not in stream.slots]
         if newcomers and not self._fits(stream, len(newcomers)) and len(times) > 1:
             # Evictions must not depend on how the requests happened to be batched.
-            for single, time in zip(group.singly(), times, strict=True):
-                self.learn(single, [time])
-            return
+            singles = zip(group.singly(), times, strict=True)
+            return [alert for single, time in singles for alert in self.learn(single, [time])]
         if newcomers:
             self._seat(group.stream, newcomers, frozenset(group.requests.rankers))
         stream.learn(group.requests, times)
         self._standing.use(group.stream, len(times))
         self._changed.add(group.stream)
+        return []
 
     def drop(self, name: str) -> None:
         """Forget a stream."""

@@ -22,9 +22,10 @@ class Partition:
 
     def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Alert]:
         """Learn from what the intake admitted. `times` is by position."""
+        alerts = []
         for group in admitted.groups:
-            self.learner.learn(group, [times[position] for position in group.positions])
-        return []
+            alerts += self.learner.learn(group, [times[position] for position in group.positions])
+        return alerts
 
     def changes(self) -> Changes:
         """What a checkpoint must write, given that it wrote what the last call returned."""
