@@ -17,14 +17,17 @@ _Piece = tuple[dict[str, Any], Numbers]
 def read_rows(source: Source, layout: Format | Layout) -> Rows:
     """The rows that hold anything, of text in columns or else of Parquet."""
     if not isinstance(layout, Layout):
-        pieces = _parquet(source)
-    elif layout.separator is None:
-        pieces = _spaced(source, layout)
-    else:
-        pieces = _separated(source, layout)
-    parts = list(pieces)
-    columns = {role: pa.concat_arrays([part[role] for part, _ in parts]) for role in parts[0][0]}
-    return Rows(source, columns, np.concatenate([lines for _, lines in parts]))
+        return _parquet(source)
+    columns, lines = (_separated if layout.separator else _joined)(source, layout)
+    return Rows(source, columns, lines, layout.width > len(columns))
+
+
+def _joined(source: Source, layout: Layout) -> _Piece:
+    blocks, lines = zip(*_spaced(source, layout), strict=True)
+    columns = {
+        role: pa.concat_arrays([each.pop(role) for each in blocks]) for role in layout.columns
+    }
+    return columns, np.concatenate(lines)
 
 
 def _spaced(source: Source, layout: Layout) -> Iterator[_Piece]:
@@ -52,7 +55,36 @@ def _spaced(source: Source, layout: Layout) -> Iterator[_Piece]:
         yield {role: words.values.take(to_arrow(starts + at)) for role, at in places}, lines
 
 
-def _separated(source: Source, layout: Layout) -> Iterator[_Piece]:
+def _separated(source: Source, layout: Layout) -> _Piece:
+    cells, ragged, is_closed = _cells(source, layout)
+
+    def per_row(count: Any, pattern: str) -> Any:
+        return sum(to_numpy(count(column, pattern).combine_chunks()) for column in cells)
+
+    # Arrow numbers rows, and a quoted cell may take several lines.
+    breaks = np.zeros(len(cells[0]) + len(ragged), np.int32)
+    whole = np.ones(len(breaks), bool)
+    whole[[row.number - 1 for row in ragged]] = False
+    breaks[whole] = per_row(pc.count_substring, "\n")
+    lines = layout.header_line + np.cumsum(breaks + 1) - breaks
+    if layout.separator == "\t" and breaks.any():
+        # TSV is often written with no quoting, and then a lone quote would swallow whole rows.
+        merged = per_row(pc.match_substring_regex, r"\t.*\n.*\t")
+        if merged.any():
+            raise source.error(lines[whole][merged.argmax()], "a quote is never closed")
+    for row in ragged:
+        if row.text.strip(" \t,;|") and not row.text.startswith("# "):
+            cause = f"expected {layout.width} columns, found {row.actual_columns}"
+            raise source.error(lines[row.number - 1], cause)
+    if breaks[-1] and not is_closed:
+        raise source.error(lines[-1], "a quote is never closed")
+    columns = {role: cells[at] for role, at in layout.columns.items()}
+    cells.clear()
+    return _filled(columns, lines[whole])
+
+
+def _cells(source: Source, layout: Layout) -> tuple[list[Any], list[Any], bool]:
+    """The columns under the header, rows of another width, and whether a quote ends the text."""
     from pyarrow import csv
 
     text = bytearray()
@@ -61,7 +93,8 @@ def _separated(source: Source, layout: Layout) -> Iterator[_Piece]:
     start = 0
     for _ in range(layout.header_line):
         start = text.find(b"\n", start) + 1 or len(text)
-    text += b"\n"
+    if start == len(text) or not text.endswith(b"\n"):
+        text += b"\n"
     names = [str(at) for at in range(layout.width)]
     ragged: list[Any] = []
 
@@ -83,23 +116,10 @@ def _separated(source: Source, layout: Layout) -> Iterator[_Piece]:
         )
     except pa.ArrowInvalid as error:
         raise source.error(0, f"a quote is never closed, or a row is too long: {error}") from None
-    cells = [column.combine_chunks() for column in table.columns]
-    # Arrow numbers rows, and a quoted cell may take several lines.
-    breaks = np.zeros(len(table) + len(ragged), np.int64)
-    whole = np.delete(np.arange(len(breaks)), [row.number - 1 for row in ragged])
-    if b'"' in text:
-        breaks[whole] = sum(to_numpy(pc.count_substring(column, "\n")) for column in cells)
-    lines = layout.header_line + 1 + np.arange(len(breaks)) + np.cumsum(breaks) - breaks
-    for row in ragged:
-        if row.text.strip(" \t,;|") and not row.text.startswith("#"):
-            cause = f"expected {layout.width} columns, found {row.actual_columns}"
-            raise source.error(lines[row.number - 1], cause)
-    if breaks[-1] and not text[-64:].rstrip().endswith(b'"'):
-        raise source.error(lines[-1], "a quote is never closed")
-    yield _filled({role: cells[at] for role, at in layout.columns.items()}, lines[whole])
+    return table.columns, ragged, text[-64:].rstrip().endswith(b'"')
 
 
-def _parquet(source: Source) -> Iterator[_Piece]:
+def _parquet(source: Source) -> Rows:
     from pyarrow import parquet
 
     try:
@@ -109,20 +129,29 @@ def _parquet(source: Source) -> Iterator[_Piece]:
             raise UnknownFormatError(
                 f"expected a query and an item column, such as query_id and doc_id, in {names[:20]}"
             )
-        table = file.read([names[at] for at in places.values()], use_threads=False)
         empty = pa.Array.from_buffers(pa.large_string(), 1, [None, *[pa.py_buffer(bytes(16))] * 2])
         columns = {
-            role: pc.coalesce(table[names[at]].cast(pa.large_string()), empty[0]).combine_chunks()
+            role: pc.coalesce(file.read([names[at]])[0].cast(pa.large_string()), empty[0])
             for role, at in places.items()
         }
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:
         raise source.error(
             0, f"cannot be read as a Parquet table of plain values: {error}"
         ) from None
-    yield _filled(columns, np.arange(1, len(table) + 1))
+    return Rows(
+        source,
+        *_filled(columns, np.arange(1, file.metadata.num_rows + 1)),
+        len(names) > len(places),
+    )
 
 
 def _filled(columns: dict[str, Any], lines: Numbers) -> _Piece:
-    columns = {role: pc.utf8_trim_whitespace(cells) for role, cells in columns.items()}
+    """Trim the cells and drop empty rows, in place so that only one column is ever held twice."""
+    for role in list(columns):
+        columns[role] = pc.utf8_trim_whitespace(columns[role])
+        columns[role] = columns[role].combine_chunks()
     kept = np.flatnonzero(sum(map(lengths, columns.values())))
-    return {role: cells.take(to_arrow(kept)) for role, cells in columns.items()}, lines[kept]
+    if len(kept) < len(lines):
+        for role in list(columns):
+            columns[role] = columns[role].take(to_arrow(kept))
+    return columns, lines[kept]

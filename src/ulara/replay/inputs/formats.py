@@ -18,7 +18,7 @@ _NAMES = {
     "score": "score similarity sim relevancescore",
     "distance": "distance dist",
     "ranker": "ranker rankerid rankername system systemid systemname run runid runname runtag"
-    " retriever engine tag model method source name",
+    " retriever engine tag model method",
     "stream": "stream",
     "time": "time timestamp eventtime datetime ts date",
     "query": "querytext query question",
@@ -27,7 +27,14 @@ _NAMES = {
 _SEPARATORS = ("\t", ",", ";", "|", None)
 _PREVIEW_LINES = 20
 _MESSAGE = re.compile(r'\s*\{.*"(request_id|rankings)"\s*:')
-_JSON_RUN = re.compile(r'\s*\{\s*("(\\.|[^"\\])*"\s*:\s*\{\s*(\}|"(\\.|[^"\\])*"\s*:\s*[-\d])|\})')
+_JSON_ARRAY = re.compile(r"\s*\[\s*(\{|$)")
+_KEY = r'\s*"(\\.|[^"\\])*"\s*:\s*'
+_NESTED_JSON = re.compile(rf"\{{({_KEY}\{{|\s*\}})")
+# In a folder this keeps out settings, and the weights that replay itself writes.
+_JSON_RUN = re.compile(rf'\{{{_KEY}\{{(\s*\}}|(?!\s*"queries"){_KEY}[-\d])')
+_JSON_FORMS = (
+    'JSON must be one message on each line, or {"query": {"item": number}} as ranx saves it'
+)
 _LOG_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _NOT_IN_NAMES = re.compile(r"[\W_]")
 _WHOLE = re.compile(r"[-+]?\d+(\.0*)?")
@@ -66,14 +73,16 @@ def detect(source: Source, *, named: bool = True) -> Format | Layout:
     """The input's format. A file's extension counts only if the user `named` the file."""
     if source.is_parquet:
         return Format.PARQUET
-    if named and _LOG_NAME.search(source.name):
-        return Format.LOG
+    is_log = named and _LOG_NAME.search(source.name)
     lines: dict[int, str] = {}
     for number, line in enumerate(source.preview(), 1):
-        if "\0" in line and not lines:
+        if not lines and _JSON_ARRAY.match(line):
+            raise UnknownFormatError(f"{_JSON_FORMS}; `jq -c '.[]'` turns an array into lines")
+        # A crash can leave NULs at the start of a log, and its other lines are still good.
+        if not lines and "\0" in line and (not is_log or "{\0" in line):
             raise UnknownFormatError("it is not UTF-8 text, gzip or Parquet; save it as UTF-8")
         # A live pipe must not wait for more lines than it takes to tell.
-        if _MESSAGE.match(line):
+        if is_log or _MESSAGE.match(line):
             return Format.LOG
         if line.strip(" \t\n,;"):
             lines[number] = line.rstrip("\n")
@@ -81,15 +90,13 @@ def detect(source: Source, *, named: bool = True) -> Format | Layout:
             break
     text = "".join(lines.values()).lstrip()
     if not text:
-        return Format.EMPTY
-    if _JSON_RUN.match(text):
+        return Format.LOG if is_log else Format.EMPTY
+    if (_NESTED_JSON if named else _JSON_RUN).match(text):
         return Format.JSON_RUN
     if layout := _with_header(lines) or _without_header(list(lines.values())):
         return layout
     if text.startswith(("{", "[")):
-        raise UnknownFormatError(
-            'JSON must be one message on each line, or {"query": {"item": number}} as ranx saves it'
-        )
+        raise UnknownFormatError(_JSON_FORMS)
     raise UnknownFormatError(
         "expected a TREC run (topic Q0 item rank score tag), an MS MARCO run (topic item rank), "
         "TREC qrels (topic 0 item grade), JSON, or a header that names a query and an item column, "
@@ -123,7 +130,8 @@ def _with_header(lines: dict[int, str]) -> Layout | None:
     for separator in _SEPARATORS:
         for number, line in lines.items():
             header = _split(line, separator)
-            if not (columns := roles(header)):
+            columns = roles(header)
+            if not columns or (_shape(header) and any(map(_NUMBER.fullmatch, header))):
                 continue
             rows = [_split(row, separator) for later, row in lines.items() if later > number]
             if separator is None and not (rows and len(rows[0]) == len(header)):

@@ -19,8 +19,11 @@ def read_numbers(source: Source) -> Iterator[tuple[str, dict[str, float]]]:
         queries = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
         byte = str(error).rpartition("(byte ")[2].rstrip(")")
-        line = text.count(b"\n", 0, int(byte)) + 1 if byte.isdigit() else 0
-        raise source.error(line, str(error)) from None
+        if not byte.isdigit():
+            raise source.error(0, str(error)) from None
+        at = int(byte)
+        near = text[max(0, at - 20) : at + 20].decode(errors="replace")
+        raise source.error(text.count(b"\n", 0, at) + 1, f"{error}, near {near!r}") from None
     for topic, items in queries.items():
         try:
             yield topic, msgspec.json.decode(items, type=dict[str, float])

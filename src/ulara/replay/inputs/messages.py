@@ -49,18 +49,18 @@ def read_messages(
             with ExitStack() as stack:
                 source = stack.enter_context(opened(path))
                 found = _examine(source, limits, named=named)
-                if found is Format.LOG:
+                if found is None:
                     logs[path] = None
                     if path not in progress.sizes:
                         # A pipe cannot be opened twice, and a folder of logs cannot all stay open.
                         logs[path] = source
                         pipes.push(stack.pop_all())
                     continue
-            if isinstance(found, list) and found:
+            if found:
                 answers[path] = found
             progress.advance(progress.sizes.get(path, 0) / (2 if path in answers else 1))
-        if not answers and not logs and not any(files.values()):
-            raise InputError(f"no runs, tables or logs in {', '.join(map(str, paths))}")
+        if not answers and not logs:
+            raise InputError(f"there are no rankings in {', '.join(map(str, paths))}")
         entries = _requests(answers, limits)
         # The other half of the runs' bytes is counted as their requests are taken.
         share = sum(progress.sizes.get(path, 0) for path in answers) / 2 / max(len(entries), 1)
@@ -74,42 +74,52 @@ def read_messages(
                 yield from progress.follow(pipe or stack.enter_context(opened(path)), limits)
 
 
-def _examine(source: Source, limits: Limits, *, named: bool) -> Format | list[Answer]:
-    """A file's lists, or its format if it is a log. A folder's other files count as empty."""
+def _examine(source: Source, limits: Limits, *, named: bool) -> list[Answer] | None:
+    """A file's lists, or None for a log. What else a folder holds has no lists."""
     try:
         layout = detect(source, named=named)
-        if layout is Format.LOG or layout is Format.EMPTY:
-            return layout
-        is_trec_run = isinstance(layout, Layout) and "tag" in layout.columns
-        if not named and not is_trec_run and _JUDGMENTS_NAME.search("/".join(_tail(source.path))):
-            raise _JudgmentsError
-        return _answers(source, layout, limits)
+        if layout is Format.LOG:
+            return None
+        if not named and _named_like_judgments(source.path, layout):
+            return []
+        if found := [] if layout is Format.EMPTY else _answers(source, layout, limits, named):
+            return found
+        _log.warning("%s has no rankings in it", source.name)
     except UnknownFormatError as error:
         if named or _RUN_NAME.search(source.name):
             raise source.error(0, str(error)) from None
         if not isinstance(error, _JudgmentsError):
             _log.warning("%s is left out: %s", source.name, error)
-        return Format.EMPTY
+    return []
 
 
-def _tail(path: Path) -> list[str]:
-    """The file's name, and its folder's if that is how BEIR marks its judgments."""
-    return [path.name, "qrels"] if path.parent.name.lower() == "qrels" else [path.name]
+def _named_like_judgments(path: Path, layout: Format | Layout) -> bool:
+    """Only a name tells judgments from a run in JSON or in three columns, but not in six."""
+    is_trec_run = isinstance(layout, Layout) and "tag" in layout.columns
+    marked = _JUDGMENTS_NAME.search(path.name) or path.parent.name.lower() == "qrels"
+    return bool(marked) and not is_trec_run
 
 
-def _answers(source: Source, layout: Format | Layout, limits: Limits) -> list[Answer]:
+def _answers(source: Source, layout: Format | Layout, limits: Limits, named: bool) -> list[Answer]:
     if layout is Format.JSON_RUN:
         return list(read_json_run(source, limits))
     if isinstance(layout, Layout) and layout.like_judgments:
         raise _JudgmentsError
+    is_run = isinstance(layout, Layout) and not layout.header_line
+    # Lists of queries and trec_eval's results would otherwise pass for rankers.
+    unsure = UnknownFormatError("it has no rank column; name the file itself if it holds rankings")
+    if not named and isinstance(layout, Layout) and is_run and "rank" not in layout.columns:
+        raise unsure
     # Arrow is imported only here, so that a log starts without it.
     from ulara.replay.inputs.columns import read_rows
     from ulara.replay.inputs.ranked import read_ranked
 
     rows = read_rows(source, layout)
-    if "grade" in rows.columns and not rows.columns.keys() & {"rank", "score", "distance"}:
-        raise _JudgmentsError
-    is_run = isinstance(layout, Layout) and not layout.header_line
+    if not rows.columns.keys() & {"rank", "score", "distance"}:
+        if "grade" in rows.columns:
+            raise _JudgmentsError
+        if not named and "ranker" not in rows.columns:
+            raise unsure
     return list(read_ranked(rows, limits, is_run=is_run))
 
 
@@ -119,7 +129,9 @@ def _requests(answers: dict[Path, list[Answer]], limits: Limits) -> list[Entry]:
         for answer in answers[path]:
             answer.ranking.ranker = name
     files = sorted(answers, key=lambda path: natural(str(path)))
-    return gather((each for path in files for each in answers[path]), limits, own_order=not names)
+    # Tables that each hold one ranker are runs in another format.
+    own_order = len(names) < 2 and all(found[0].in_table for found in answers.values())
+    return gather((each for path in files for each in answers[path]), limits, own_order=own_order)
 
 
 class _Progress:

@@ -28,7 +28,7 @@ def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]
         rows.columns["ranker"] = rows.columns["tag"]
     if "ranker" in rows.columns:
         rows.require("ranker", _LONGEST_NAME, f"{_LONGEST_NAME} bytes")
-    numbers = {
+    numbers: dict[str, Numbers] = {
         role: rows.numbers(role) for role in ("rank", "score", "distance") if role in rows.columns
     }
     if is_run:
@@ -52,11 +52,10 @@ def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]
         own = _own_numbers(rows, members, numbers)
         ids = items[start:end].to_pylist()
         time = float(own["time"].min()) if "time" in own else None
-        if time is not None and own["time"].max() > time and len(set(ids)) < len(ids):
-            cause = f"{topic[:60]!r} is asked at several times; add a request_id column"
-            raise rows.error(first, cause)
+        if not is_run and (cause := _mixed_up(rows, ids, own)):
+            raise rows.error(first, f"{topic[:60]!r} {cause}")
         ranking = packed(_ranking(ranker, ids, own))
-        yield Answer(topic, ranking, place, stream or DEFAULT_STREAM, time, query or None)
+        yield Answer(topic, ranking, place, stream or DEFAULT_STREAM, time, query, not is_run)
 
 
 def _grouped(rows: Rows, *roles: str) -> Numbers:
@@ -70,12 +69,22 @@ def _grouped(rows: Rows, *roles: str) -> Numbers:
 
 
 def _holds_several_runs(rows: Rows) -> bool:
-    """Runs joined by `cat` show as one topic's item under two tags. Other tags mean nothing."""
-    if len(rows.columns["tag"].unique()) == 1:
-        return False
-    return bool(
-        _grouped(rows, "topic", "item", "tag").max() > _grouped(rows, "topic", "item").max()
+    """Runs joined by `cat` repeat an item or a rank under two tags. Other tags mean nothing."""
+    return len(rows.columns["tag"].unique()) > 1 and any(
+        _grouped(rows, "topic", role, "tag").max() > _grouped(rows, "topic", role).max()
+        for role in ("item", "rank")
     )
+
+
+def _mixed_up(rows: Rows, items: list[str], own: dict[str, Numbers]) -> str | None:
+    """Why a table's list seems to be several lists in one, if it does."""
+    if len(set(items)) == len(items) or ("rank" in own and np.diff(own["rank"]).all()):
+        return None
+    if "time" in own and np.ptp(own["time"]):
+        return "is asked at several times; add a request_id column"
+    if rows.has_other_columns and "ranker" not in rows.columns:
+        return "repeats items; call the column that tells its lists apart `ranker`, or drop repeats"
+    return None
 
 
 def _settle_run(rows: Rows, numbers: dict[str, Numbers]) -> None:

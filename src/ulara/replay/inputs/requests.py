@@ -19,7 +19,8 @@ class Answer:
     place: Place
     stream: str = DEFAULT_STREAM
     time: float | None = None
-    query: str | None = None
+    query: str = ""
+    in_table: bool = False
 
 
 def check_length(length: int, topic: str, place: Place, limits: Limits) -> None:

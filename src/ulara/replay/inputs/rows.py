@@ -41,6 +41,7 @@ class Rows:
     source: Source
     columns: dict[str, Any]
     lines: Numbers
+    has_other_columns: bool
 
     def error(self, row: int, cause: str) -> InputError:
         """An error that names a row's file and line."""
@@ -73,19 +74,27 @@ class Rows:
             values = to_numpy(cells.cast(pa.float64()))
         except pa.ArrowInvalid:
             values = np.full(len(cells), np.nan)
-            cells = _with_decimal_points(cells)
+            cells = _plainly_written(cells)
             plain = pc.match_substring_regex(cells, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
             values[to_numpy(plain) == 1] = to_numpy(cells.filter(plain).cast(pa.float64()))
-        self.refuse(filled & ~np.isfinite(values), role, "is not a finite number such as 1234.5")
+        self.refuse(filled & ~np.isfinite(values), role, "is not a finite number in plain digits")
         return values
 
 
-def _with_decimal_points(cells: Any) -> Any:
-    """Commas are decimal if no cell has a point and some comma cannot be marking thousands."""
+def _plainly_written(cells: Any) -> Any:
+    """Numbers as spreadsheets show them. A column whose commas could mean either is left alone."""
 
     def found(pattern: str) -> bool:
         return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
-    if found(r"(^-?0|\d{4}),|,(\d{1,2}|\d{4,})($|[eE])") and not found(r"\."):
-        return pc.replace_substring(cells, ",", ".")
-    return cells
+    def without(mark: str) -> Any:
+        return pc.replace_substring_regex(cells, mark + r"(\d{3}\b)", r"\1")
+
+    cells = pc.replace_substring(without("[\u00a0\u202f]"), "\u2212", "-")
+    if found(r",\d{3}\."):
+        return without(",")
+    if found(r"\.\d{3},"):
+        cells = without(r"\.")
+    elif found(r"\.") or not found(r"(^-?0|\d{4}),|,(\d{1,2}|\d{4,})($|[eE])"):
+        return cells
+    return pc.replace_substring(cells, ",", ".")

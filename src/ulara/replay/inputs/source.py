@@ -67,7 +67,7 @@ class Source:
 
     def error(self, line: int, cause: str) -> InputError:
         """An error that names this input and a line of it."""
-        return InputError(f"{Place(self.name, int(line))}: {cause}")
+        return InputError(f"{Place(self.name, int(line))}: {' '.join(cause.splitlines())}")
 
     def release(self) -> None:
         """Let go of the bytes without closing them, since standard input is not ours."""
@@ -79,7 +79,7 @@ def opened(path: Path) -> Iterator[Source]:
     """The input at `path`, with any failure to read it turned into an `InputError`."""
     with reading(path), ExitStack() as stack:
         raw = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
-        source = Source(path, raw if hasattr(raw, "peek") else io.BufferedReader(raw))  # type: ignore[type-var]
+        source = Source(path, raw if hasattr(raw, "peek") else io.BufferedReader(raw))
         stack.callback(source.release)
         yield source
 

@@ -11,6 +11,7 @@ from ulara.replay.inputs.rows import Numbers, Rows
 
 # As seconds this is the year 5138, so a greater number counts thousandths or less.
 _LATEST = 1e11
+_SPREADSHEET_DAYS = range(36_526, 55_153)  # The years 2000 to 2050.
 _DATE_THEN_CLOCK = re.compile(r"(.*?),?(?:[ T](\d{1,2}:\d\d.*?))? ?([AP]M)?", re.IGNORECASE)
 _DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 
@@ -38,10 +39,14 @@ def seconds(rows: Rows) -> Numbers:
     rows.refuse(unclear[codes], "time", f"may have the day or the month first; {advice}")
     times: Numbers = readings[0][codes]
     rows.refuse(times < 0, "time", "is before 1970")
+    if not ((times < _SPREADSHEET_DAYS.start) | (times > _SPREADSHEET_DAYS.stop)).any():
+        rows.refuse(times > 0, "time", f"looks like a spreadsheet's day number; {advice}")
     return times
 
 
 def _standard(text: str) -> float:
+    if compact := re.fullmatch(r"(20\d\d[01]\d[0-3]\d)(\d{6})?", text):
+        text = f"{compact[1]}T{compact[2] or '00'}"
     if not re.fullmatch(r"\d{1,19}([.,]\d*)?([eE]\+?\d\d?)?", text):
         return _timestamp(datetime.fromisoformat(text.removesuffix(" UTC")))
     value = float(text.replace(",", "."))
