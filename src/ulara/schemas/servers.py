@@ -1,15 +1,139 @@
 """Where Kafka and Redis are, and how to talk to them."""
 
-from pydantic import BaseModel, Field
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
+from pydantic import AfterValidator, BaseModel, Field, FilePath, SecretStr, model_validator
+
+from ulara.schemas.errors import SettingsError
 from ulara.schemas.limits import Limits
+
+Topic = Literal["requests", "fused", "alerts", "dead", "checkpoints"]
+
+_ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):(\d{1,5})", re.ASCII)
+# A broker closes the connection on a request past socket.request.max.bytes, 100 MiB by default.
+_MOST_OUTPUT_BYTES = 90 * 2**20
+
+
+def _addresses(text: str) -> str:
+    addresses = [address.strip() for address in text.split(",")]
+    for match in map(_ADDRESS.fullmatch, addresses):
+        if not match or not 0 < int(match[1]) < 2**16:
+            raise ValueError("expected host:port, or several with commas between")
+    return ",".join(addresses)
+
+
+def _prefix(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
+        raise ValueError("expected up to 100 letters, digits, . _ or -, a letter or digit first")
+    return text
+
+
+def _redis_url(secret: SecretStr) -> SecretStr:
+    """A password with a bare / ? or # spills into other parts, which errors would then show."""
+    try:
+        url = urlsplit(secret.get_secret_value())
+        if url.scheme == "unix":
+            usable = url.path and not url.hostname
+        else:
+            usable = url.scheme in ("redis", "rediss") and url.hostname and url.port != 0
+            usable = usable and re.fullmatch(r"/?\d*", url.path) is not None
+    except ValueError:
+        usable = False
+    if not usable or url.fragment or "@" in url.query:
+        raise ValueError(
+            "expected redis://[user:password@]host[:port][/db], rediss://… or unix://…, "
+            "with any / ? or # in the password percent-encoded"
+        )
+    return secret
+
+
+Addresses = Annotated[str, AfterValidator(_addresses)]
 
 
 class ServerSettings(BaseModel):
-    """Settings of everything that touches a server."""
+    """Settings of everything that touches a server. No address is assumed."""
 
-    model_config = Limits.model_config
+    model_config = Limits.model_config | {"hide_input_in_errors": True}
 
-    kafka: str | None = Field(None, description="Bootstrap servers, as host:port,host:port.")
-    redis: str | None = Field(None, description="A Redis URL.")
-    prefix: str = Field("ulara", description="Begins the name of every topic, group and key.")
+    prefix: Annotated[str, AfterValidator(_prefix)] = Field(
+        "ulara", description="Begins the name of every topic, group and key."
+    )
+
+    kafka: Addresses | None = Field(None, description="Bootstrap servers, as host:port,host:port.")
+    kafka_tls: bool = Field(False, description="Use TLS. Giving a certificate file implies it.")
+    kafka_ca_file: FilePath | None = Field(None, description="Authorities to trust, as PEM.")
+    kafka_cert_file: FilePath | None = Field(None, description="Our certificate, as PEM.")
+    kafka_key_file: FilePath | None = Field(None, description="Our certificate's key, as PEM.")
+    kafka_username: str | None = Field(None, description="Turns SASL on.")
+    kafka_password: SecretStr | None = Field(None, description="The SASL password.")
+    kafka_sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = Field(
+        "SCRAM-SHA-512", description="PLAIN sends the password itself, so use it with TLS."
+    )
+
+    redis: Annotated[SecretStr, AfterValidator(_redis_url)] | None = Field(
+        None, description="A Redis URL; rediss:// for TLS."
+    )
+    redis_password: SecretStr | None = Field(None, description="Unless the URL holds one.")
+    redis_ca_file: FilePath | None = Field(None, description="Authorities to trust, as PEM.")
+    redis_cert_file: FilePath | None = Field(None, description="Our certificate, as PEM.")
+    redis_key_file: FilePath | None = Field(None, description="Our certificate's key, as PEM.")
+    redis_sentinels: Addresses | None = Field(
+        None, description="Sentinels, as host:port,host:port. The URL's host names the master."
+    )
+    redis_sentinel_password: SecretStr | None = Field(None, description="The Sentinels' own.")
+
+    @model_validator(mode="after")
+    def _credentials_are_whole(self) -> Self:
+        for one, other in (
+            ("kafka_username", "kafka_password"),
+            ("kafka_cert_file", "kafka_key_file"),
+            ("redis_cert_file", "redis_key_file"),
+        ):
+            if bool(getattr(self, one)) != bool(getattr(self, other)):
+                raise ValueError(f"{one} and {other} go together")
+        if self.redis:
+            scheme = urlsplit(self.redis.get_secret_value()).scheme
+            if (self.redis_ca_file or self.redis_cert_file) and scheme != "rediss":
+                raise ValueError("Redis's certificate files need a rediss:// URL")
+            if self.redis_sentinels and scheme == "unix":
+                raise ValueError("with redis_sentinels, the URL is redis://<master's name>")
+        return self
+
+    def topic(self, kind: Topic) -> str:
+        """The full name of one of the deployment's topics."""
+        return f"{self.prefix}.{kind}"
+
+    @property
+    def kafka_servers(self) -> str:
+        """`kafka`, for what cannot do without it."""
+        if self.kafka is None:
+            raise SettingsError("no Kafka is set: give --kafka HOST:PORT, or set ULARA_KAFKA")
+        return self.kafka
+
+    @property
+    def redis_url(self) -> SecretStr:
+        """`redis`, for what cannot do without it."""
+        if self.redis is None:
+            raise SettingsError("no Redis is set: give --redis URL, or set ULARA_REDIS")
+        return self.redis
+
+    @property
+    def kafka_protocol(self) -> str:
+        """Kafka's name for this mix of TLS and SASL."""
+        tls = self.kafka_tls or self.kafka_ca_file or self.kafka_cert_file
+        return ("SASL_" if self.kafka_username else "") + ("SSL" if tls else "PLAINTEXT")
+
+
+def record_bytes(limits: Limits, kind: Topic) -> int:
+    """The largest record batch that a topic and its producers allow.
+
+    Requests get room for a key, framing and compression that fails to shrink. The other topics
+    get more, since a fused message adds a score to each id and a dead letter wraps a request.
+    """
+    size = limits.max_message_bytes
+    request = size + size // 64 + 4 * limits.max_id_bytes + 2**20
+    return (
+        request if kind == "requests" else max(request + 2**20, min(4 * size, _MOST_OUTPUT_BYTES))
+    )
