@@ -7,6 +7,7 @@ from importlib import import_module
 import typer
 
 from ulara.cli import commands
+from ulara.cli.terminal import note
 from ulara.schemas.errors import UlaraError
 
 app = typer.Typer(
@@ -29,9 +30,7 @@ def _root(
 
 
 def _fail(cause: object, status: int) -> None:
-    # A name from a file or a message must not be able to move the cursor or add a line.
-    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cause))
-    print(f"ulara: {line}", file=sys.stderr)
+    note(cause)
     sys.exit(status)
 
 

@@ -1,0 +1,110 @@
+"""`ulara replay`"""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ulara.cli import options, sources
+from ulara.cli.app import app
+from ulara.cli.terminal import note, progress_bar
+from ulara.schemas.errors import SettingsError
+
+_STANDARD_OUTPUT = Path("-")
+
+
+@app.command()
+def replay(
+    inputs: sources.Inputs = None,
+    method: options.Method = None,
+    top: options.Top = None,
+    output: Annotated[
+        Path, Option("--output", "-o", help="A .jsonl file, or .run for TREC; - is stdout.")
+    ] = _STANDARD_OUTPUT,
+    learn_first: sources.LearnFirst = False,
+    weights: Annotated[Path | None, Option(help="Write the final weights here, as JSON.")] = None,
+    alerts: Annotated[Path | None, Option(help="Write alerts here, as JSON Lines.")] = None,
+    qrels: Annotated[
+        Path | None, Option(help="Judgments, given as feedback after each request.")
+    ] = None,
+    save_state: Annotated[
+        Path | None, Option(help="Save all state here at the end, with open joins left open.")
+    ] = None,
+    resume: Annotated[Path | None, Option(help="Go on from a saved state.")] = None,
+    explain: options.Explain = None,
+    identity: options.Identity = None,
+    fixed_weight: sources.FixedWeights = None,
+    theta: options.Theta = None,
+    learning_rate: options.LearningRate = None,
+    kappa: options.Kappa = None,
+    join_deadline_ms: Annotated[
+        float | None, Option(help="How long a split request waits, by the log's times.")
+    ] = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Fuse each request of a log or of runs, and then learn from it."""
+    from ulara.engine.local import LocalEngine
+    from ulara.replay.files import check_outputs
+    from ulara.replay.inputs import read_messages, read_qrels
+    from ulara.replay.inputs.source import opened
+    from ulara.replay.outputs import atomic_file, open_output
+    from ulara.replay.replayer import Replayer
+    from ulara.schemas.codec import encode_json
+    from ulara.schemas.config import load_config
+
+    if not inputs:
+        raise SettingsError("give a log, runs or a folder as INPUT, or - for standard input")
+    settings = load_config(
+        config,
+        method=method,
+        top=top,
+        explain=explain,
+        identity=identity,
+        fixed_weights=sources.parse_weights(fixed_weight),
+        theta=theta,
+        learning_rate=learning_rate,
+        kappa=kappa,
+        join_deadline_ms=join_deadline_ms,
+    )
+    results = {"--output": output, "--weights": weights, "--alerts": alerts}
+    check_outputs(results | {"--save-state": save_state}, [*inputs, qrels, config])
+    check_outputs(results, [resume])
+    saved = None
+    if resume:
+        with opened(resume) as source:
+            saved = source.binary.read()
+    engine = LocalEngine(settings, saved, str(resume))
+    intake, bad_lines = engine.partition.intake, sources.BadLines()
+    earlier = intake.counts.copy()
+
+    with ExitStack() as stack:
+        # The state is replaced last, so a failure never leaves it ahead of the output.
+        write_state, write_weights, write_alert = (
+            stack.enter_context(atomic_file(path)) if path else lambda _: None
+            for path in (save_state, weights, alerts)
+        )
+        write = stack.enter_context(open_output(output))
+        shares_terminal = output == _STANDARD_OUTPUT and sys.stdout.isatty()
+        on_progress = stack.enter_context(progress_bar("Replaying", shown=not shares_terminal))
+        replayer = Replayer(
+            settings,
+            engine,
+            qrels=read_qrels(qrels) if qrels else None,
+            on_alert=lambda alert: write_alert(encode_json(alert) + b"\n"),
+            on_bad_line=bad_lines,
+        )
+        entries = read_messages(inputs, settings, on_progress)
+        for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
+            write(fused)
+        write_weights(encode_json(engine.weights()) + b"\n")
+        if save_state:
+            write_state(engine.save())
+
+    sources.note_outcomes(intake.counts - earlier)
+    if intake.open_joins:
+        note(f"split requests left open in {save_state}: {intake.open_joins}")
+    if qrels and not replayer.judged_requests:
+        note(f"no request's id is a topic of {qrels}, so no judgment was used")
+    bad_lines.fail_if_any()

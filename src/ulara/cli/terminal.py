@@ -1,0 +1,45 @@
+"""What commands say on the terminal. Notes and progress go to stderr, results to stdout."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+
+def plain(text: object) -> str:
+    """A name from a file or a message must not be able to move the cursor or add a line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def note(text: object) -> None:
+    """One line on stderr."""
+    print(f"ulara: {plain(text)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(label: str, *, shown: bool = True) -> Iterator[Callable[[int, int | None], None]]:
+    """A function of the work done and its total, if known. It draws only on a terminal."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda _done, _total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table with names in its first column. No cell is read as markup, and none is cut short."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for place, name in enumerate(header):
+        table.add_column(Text(plain(name)), justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 1000)
+    console.print(Text(plain(title), "bold"), table, "", sep="\n")

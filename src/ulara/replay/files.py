@@ -1,0 +1,33 @@
+"""Keeping a command's outputs off its inputs, and off each other."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ulara.replay.inputs.paths import find_files
+from ulara.schemas.errors import SettingsError
+
+_DASH = Path("-")
+
+
+def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse an output, given by its option, that is one of the inputs or another output."""
+    taken = {_identity(path): "an input" for path in find_files(filter(None, inputs))}
+    for option, path in outputs.items():
+        if path is None or (path != _DASH and path.exists() and not path.is_file()):
+            continue
+        identity = _DASH if path == _DASH else _identity(path)
+        if identity in taken:
+            name = "standard output" if path == _DASH else path
+            raise SettingsError(f"{option}: {name} is {taken[identity]}; choose another file")
+        taken[identity] = f"already used for {option}"
+
+
+def _identity(path: Path) -> object:
+    """The same for every spelling of a file, for links to it, and for a shell's `< file`."""
+    with suppress(OSError):
+        status = os.fstat(sys.stdin.fileno()) if path == _DASH else path.stat()
+        return status.st_dev, status.st_ino
+    return path.resolve()

@@ -1,0 +1,111 @@
+"""Messages go through the intake in chunks, and come out as steps in the order of the log."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from msgspec import Raw
+
+from ulara.engine.intake import Admitted, Group, Intake
+from ulara.fusion.batch import Requests
+from ulara.replay.inputs import BadLine, Entry, Place
+from ulara.schemas.messages import Message
+
+_CHUNK_BYTES = 2**19
+_BYTES_PER_ITEM = 24
+_BYTES_PER_OBJECT = 128
+
+
+class Arrival(NamedTuple):
+    """An entry that a broker has timed. Its joins follow that time, as the live workers' do."""
+
+    message: Message
+    place: Place
+    time: float | None
+
+
+Entries = Iterable[Entry | Arrival | BadLine]
+OnBadLine = Callable[[BadLine], None]
+
+
+class Step(NamedTuple):
+    """Requests of one stream with nothing between them in the log, or one piece of feedback.
+
+    Its arrays live until the next step is taken.
+    """
+
+    group: Group
+    times: list[float]
+    """By position in the group; 0 where the log gives none."""
+
+    @property
+    def is_feedback(self) -> bool:
+        """Whether the step is feedback rather than requests."""
+        return self.group.messages[0].is_feedback
+
+    def singly(self) -> Iterator["Step"]:
+        """One step for each request."""
+        for group, time in zip(self.group.singly(), self.times, strict=True):
+            yield Step(group._replace(positions=(0,)), [time])
+
+
+def steps(
+    entries: Entries, intake: Intake, on_bad_line: OnBadLine, *, close_joins: bool = True
+) -> Iterator[Step]:
+    """Whole requests and feedback. A split request stands where it was completed or gave up."""
+    for chunk in _chunks(entries, on_bad_line):
+        times = [each.time if isinstance(each, Arrival) else each.message.time for each in chunk]
+        admitted = intake.admit([each.message for each in chunk], times)
+        for position, cause in sorted(admitted.rejections):
+            on_bad_line(BadLine(cause, chunk[position].place))
+        yield from _in_order(admitted, [getattr(each, "time", None) for each in chunk])
+    if close_joins:
+        admitted = intake.expire(None)
+        for _, cause in admitted.rejections:
+            on_bad_line(BadLine(cause, Place("a request still open at the end")))
+        yield from _in_order(admitted, [None])
+
+
+def _chunks(entries: Entries, on_bad_line: OnBadLine) -> Iterator[list[Entry | Arrival]]:
+    chunk: list[Entry | Arrival] = []
+    size = 0
+    for entry in entries:
+        if isinstance(entry, BadLine):
+            on_bad_line(entry)
+            continue
+        chunk.append(entry)
+        size += _rough_size(entry.message)
+        if size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _rough_size(message: Message) -> int:
+    size = _BYTES_PER_OBJECT * (1 + len(message.rankings)) + len(message.query or "")
+    size += _BYTES_PER_OBJECT * len(message.judgments or message.shown or ())
+    for ranking in message.rankings:
+        if isinstance(items := ranking.items, Raw):
+            size += len(items)
+        elif items:
+            size += len(items) * (_BYTES_PER_ITEM + len(str(items[0])))
+    return size
+
+
+def _in_order(admitted: Admitted, arrivals: Sequence[float | None]) -> Iterator[Step]:
+    """The intake sorts by stream, and this undoes it. Feedback follows a join that it closed."""
+    groups = admitted.groups + admitted.feedback
+    members = sorted(
+        (position, number, index)
+        for number, group in enumerate(groups)
+        for index, position in enumerate(group.positions)
+    )
+    for number, run in groupby(members, itemgetter(1)):
+        stream, requests, messages, positions = groups[number]
+        indexes = [index for _, _, index in run]
+        first, end = indexes[0], indexes[-1] + 1
+        part = Requests(requests.batch, requests.first + first, requests.first + end)
+        times = [messages[i].time or arrivals[positions[i]] or 0.0 for i in indexes]
+        yield Step(Group(stream, part, messages[first:end], range(end - first)), times)
