@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ulara.aggregator import Aggregator
+    from ulara.producer import Producer
     from ulara.schemas.errors import InvalidMessageError, UlaraError
     from ulara.schemas.messages import Fused, Ranking
 
@@ -18,7 +19,7 @@ _HOMES = {
     "UlaraError": "ulara.schemas.errors",
 }
 
-__all__ = ["Aggregator", "Fused", "InvalidMessageError", "Ranking", "UlaraError"]
+__all__ = ["Aggregator", "Fused", "InvalidMessageError", "Producer", "Ranking", "UlaraError"]
 
 
 def __getattr__(name: str) -> Any:

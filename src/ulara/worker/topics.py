@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from typing import NamedTuple, get_args
 
 from confluent_kafka import KafkaError, KafkaException
@@ -30,10 +31,12 @@ class TopicState(NamedTuple):
     differences: list[str]
 
 
-def ensure_topics(config: Config, partitions: int | None = None) -> dict[Topic, TopicState]:
+def ensure_topics(
+    config: Config, partitions: int | None = None, *, report: Callable[[str], object] = log.warning
+) -> dict[Topic, TopicState]:
     """Create the missing topics, and wait until all have leaders. Processes may race to do it.
 
-    An existing topic is never altered. How it differs is returned, and logged as a warning.
+    An existing topic is never altered. How it differs is returned, and reported a line at a time.
     """
     admin = check_kafka(config)
     states = {}
@@ -43,7 +46,7 @@ def ensure_topics(config: Config, partitions: int | None = None) -> dict[Topic, 
             asked = partitions if kind in _PARTITIONED else None
             states[kind] = state = _describe(admin, config, kind, asked, kind in created)
             for difference in state.differences:
-                log.warning("%s %s", state.name, difference)
+                report(f"{state.name} {difference}")
     except KafkaException as error:
         cause = error.args[0].str()
         raise UnavailableError(f"cannot set up the topics {config.prefix}.*: {cause}") from None

@@ -1,0 +1,98 @@
+"""kafka-python's producer, set up for ulara. All use of its private parts is in this file."""
+
+import logging
+import threading
+from contextlib import suppress
+from typing import Any
+
+from kafka import KafkaProducer
+from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.net.compat import KafkaNetClient
+
+from ulara.schemas.config import Config
+from ulara.schemas.errors import UnavailableError
+from ulara.schemas.servers import record_bytes
+
+THREAD_NAME = "ulara-producer"
+CODEC = "zstd"
+BATCH_BYTES = 2**18
+_CONNECT_MS = 5000
+
+
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
+    """At DEBUG, kafka-python logs each request's bytes, and so the SASL password."""
+    ours = threading.current_thread().name.startswith(THREAD_NAME)
+    return record.levelno > logging.DEBUG or not ours
+
+
+for _name in ("kafka.net.connection", "kafka.protocol.parser"):
+    logging.getLogger(_name).addFilter(_is_safe_to_log)
+
+
+class Client(KafkaProducer):  # type: ignore[misc]
+    """A connected producer that knows the requests topic. Making one blocks."""
+
+    def __init__(self, config: Config, delivery_timeout: float) -> None:
+        topic, timeout_ms = config.topic("requests"), round(delivery_timeout * 1000)
+        connect_ms = min(_CONNECT_MS, timeout_ms)
+        networks = []
+
+        def network(**options: Any) -> Any:
+            networks.append(KafkaNetClient(**options))
+            return networks[0]
+
+        try:
+            super().__init__(
+                **_security(config),
+                bootstrap_servers=config.kafka_servers.split(","),
+                client_id=THREAD_NAME,
+                kafka_client=network,
+                enable_idempotence=True,
+                allow_auto_create_topics=False,
+                compression_type=CODEC,
+                batch_size=BATCH_BYTES,
+                max_request_size=record_bytes(config, "requests"),
+                delivery_timeout_ms=timeout_ms,
+                request_timeout_ms=timeout_ms // 2,
+                bootstrap_timeout_ms=connect_ms,
+                max_block_ms=connect_ms,
+                reconnect_backoff_max_ms=1000,
+                metrics_enabled=False,
+            )
+        except KafkaError as error:
+            # A constructor that fails leaves its sockets open.
+            for each in networks:
+                each.close()
+            raise UnavailableError(f"cannot reach Kafka at {config.kafka}: {error}") from None
+        # Its own exit hook would close it before the outbox is empty, and also in a forked child.
+        self._unregister_cleanup()
+        try:
+            self.partitions_for(topic)
+        except KafkaError as error:
+            self.abandon()
+            absent = isinstance(error, KafkaTimeoutError)
+            cause = "was not found; `ulara init` creates it" if absent else f"gives {error}"
+            raise UnavailableError(f"the topic {topic} {cause}") from None
+
+    def abandon(self) -> None:
+        """Close at once, and fail what is pending. `close` raises instead if anything is."""
+        with suppress(RuntimeError, OSError):
+            self._sender.force_close()
+
+    def __del__(self) -> None:
+        """The inherited one flushes, which in a forked child would touch the parent's sockets."""
+
+
+def _security(config: Config) -> dict[str, Any]:
+    password = config.kafka_password
+    return {
+        "security_protocol": config.kafka_protocol,
+        "ssl_cafile": config.kafka_ca_file,
+        "ssl_certfile": config.kafka_cert_file,
+        "ssl_keyfile": config.kafka_key_file,
+        # Without one, OpenSSL would ask on the terminal for an encrypted key's passphrase.
+        "ssl_password": "",
+        "sasl_mechanism": config.kafka_username and config.kafka_sasl_mechanism,
+        "sasl_plain_username": config.kafka_username,
+        "sasl_plain_password": password and password.get_secret_value(),
+    }

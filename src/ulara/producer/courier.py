@@ -1,0 +1,124 @@
+"""The thread that takes parcels from the outbox to Kafka.
+
+kafka-python blocks while it connects and while it fetches metadata, and buffers without limit.
+So only this thread calls it, and the outbox does the bounding.
+"""
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from contextlib import suppress
+from functools import partial
+
+from kafka import errors
+
+from ulara.producer.client import THREAD_NAME, Client
+from ulara.producer.outbox import Outbox, Parcel
+from ulara.schemas.config import Config
+
+EXIT_TIMEOUT = 5.0
+_TICK = 0.25
+# After a failed batch or a lost log, the broker turns down a sound batch for its sequence number.
+_NOT_WRITTEN = (errors.OutOfOrderSequenceNumberError, errors.UnknownProducerIdError)
+
+_couriers: "weakref.WeakSet[Courier]" = weakref.WeakSet()
+
+
+class Courier:
+    """Delivers one process's outbox. It connects when there is first something to send."""
+
+    def __init__(self, config: Config, outbox: Outbox, delivery_timeout: float) -> None:
+        self.outbox, self.pid = outbox, os.getpid()
+        self.retiring = False
+        """Set to have the thread end once nothing is pending."""
+        self._config, self._timeout = config, delivery_timeout
+        self._client: Client | None = None
+        self._trouble = f"no answer from Kafka at {config.kafka}"
+        self._thread: threading.Thread | None = None
+        self._starting = threading.Lock()
+
+    def put(self, parcel: Parcel, wait: float | None) -> bool:
+        """Whether the outbox took the parcel."""
+        if self._thread is None and not self.retiring:
+            with self._starting:
+                if self._thread is None:
+                    thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
+                    thread.start()
+                    self._thread = thread
+                    _couriers.add(self)
+        return self.outbox.put(parcel, wait)
+
+    def finish(self, timeout: float | None) -> None:
+        """Wait so long for what is pending, and report the rest."""
+        for parcel in self.outbox.flush(timeout):
+            self.outbox.fail(parcel, f"still pending at shutdown: {self._trouble}")
+
+    def _run(self) -> None:
+        while not self.retiring or self.outbox.oldest():
+            self.outbox.wait_for_unsent(_TICK)
+            try:
+                self._step()
+            except Exception as error:
+                self._trouble = str(error)
+                self._expire_unsent()
+                time.sleep(_TICK)
+        self._disconnect()
+
+    def _step(self) -> None:
+        outbox, topic = self.outbox, self._config.topic("requests")
+        if self._client is None:
+            if not outbox.unsent:
+                return
+            self._client = Client(self._config, self._timeout)
+            self._trouble = f"no confirmation from Kafka at {self._config.kafka}"
+        for _ in range(len(outbox.unsent)):
+            # It leaves the queue only once the client has it, since `send` may raise.
+            parcel = outbox.unsent[0]
+            if not parcel.settled:
+                future = self._client.send(topic, parcel.value, parcel.key)
+                future.add_callback(partial(outbox.confirm, parcel))
+                future.add_errback(partial(self._failed, parcel))
+            outbox.unsent.popleft()
+        # A client that has yet to get its producer id never lets a batch expire.
+        oldest = outbox.oldest()
+        if oldest and time.monotonic() - oldest.published > 3 * self._timeout:
+            self._disconnect()
+            for parcel in outbox.flush(0):
+                outbox.fail(parcel, self._trouble)
+
+    def _disconnect(self) -> None:
+        if self._client:
+            self._client.abandon()
+        self._client = None
+
+    def _failed(self, parcel: Parcel, error: Exception) -> None:
+        if isinstance(error, _NOT_WRITTEN) and not self._is_overdue(parcel):
+            self.outbox.send(parcel)
+        elif isinstance(error, errors.RetriableError | errors.IllegalStateError):
+            self.outbox.fail(parcel, f"{self._trouble}: {error}")
+        else:
+            self.outbox.fail(parcel, f"Kafka refused it: {error}", refused=True)
+
+    def _is_overdue(self, parcel: Parcel) -> bool:
+        return time.monotonic() - parcel.published > self._timeout
+
+    def _expire_unsent(self) -> None:
+        unsent = self.outbox.unsent
+        while unsent and (unsent[0].settled or self._is_overdue(unsent[0])):
+            self.outbox.fail(unsent.popleft(), self._trouble)
+
+
+def _finish_all() -> None:
+    deadline = time.monotonic() + EXIT_TIMEOUT
+    for courier in list(_couriers):
+        if courier.pid == os.getpid():
+            courier.finish(max(0, deadline - time.monotonic()))
+
+
+# The first hook runs while threads can still start, and in multiprocessing's children, which skip
+# atexit. The second is for what other threads publish after the main one has ended.
+with suppress(RuntimeError):
+    threading._register_atexit(_finish_all)  # type: ignore[attr-defined]
+atexit.register(_finish_all)
