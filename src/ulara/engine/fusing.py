@@ -1,12 +1,18 @@
 """From admitted requests to fused messages."""
 
+from itertools import count, repeat
+from operator import attrgetter
 from typing import Any
+
+from msgspec import msgpack
 
 from ulara.engine.book import Plan
 from ulara.engine.intake import Group
 from ulara.fusion.batch import Requests
-from ulara.schemas.codec import encode
 from ulara.schemas.messages import Fused, Message
+
+_explain_of = attrgetter("explain")
+_encode = msgpack.Encoder().encode
 
 
 def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
@@ -20,7 +26,7 @@ def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
         scores,
         fuser.method.name,
         plan.version,
-        request.failed().get(0, []),
+        sorted([each.ranker for each in message.rankings if each.failed]),
         fuser.explanations(request, len(items)) if message.explain or plan.explain else None,
     )
 
@@ -29,13 +35,11 @@ def fuse_encoded(group: Group, plan: Plan) -> list[bytes]:
     """Each request's fused message in MessagePack, with no Python object made for an item."""
     stream, requests, messages, _ = group
     tops = {message.top for message in messages}
-    if plan.explain or len(tops) > 1 or any(message.explain for message in messages):
-        return [encode(fuse_one(requests[i], message, plan)) for i, message in enumerate(messages)]
+    if plan.explain or len(tops) > 1 or any(map(_explain_of, messages)):
+        return [_encode(fuse_one(requests[i], message, plan)) for i, message in enumerate(messages)]
     lists: list[Any] = plan.fuser.encoded(requests, tops.pop() or plan.top)
-    method, version, failed = plan.fuser.method.name, plan.version, requests.failed()
-    return [
-        encode(Fused(message.request_id, stream, items, scores, method, version, failed.get(i, [])))
-        for i, (message, items, scores) in enumerate(
-            zip(messages, lists[::2], lists[1::2], strict=True)
-        )
-    ]
+    missing = map(requests.failed().get, count(), repeat([]))
+    ids = [message.request_id for message in messages]
+    method, version = repeat(plan.fuser.method.name), repeat(plan.version)
+    fused = map(Fused, ids, repeat(stream), lists[::2], lists[1::2], method, version, missing)
+    return list(map(_encode, fused))

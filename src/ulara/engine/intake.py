@@ -1,24 +1,29 @@
 """From one partition's messages to whole, checked requests that have not been seen before."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
 
+from msgspec import msgpack
 from xxhash import xxh3_64_digest
 
 from ulara.engine.join import Joiner
 from ulara.engine.preparation import preparer
-from ulara.engine.recent import Recent, name_of
+from ulara.engine.recent import Recent, names_of
 from ulara.engine.stored import Changes, Fields, seal, unseal
 from ulara.engine.tally import Tally
 from ulara.fusion.batch import Batch, Requests
-from ulara.schemas.codec import encode
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 
 _COUNTS = "counts"
+_encode = msgpack.Encoder().encode
+_expected_of = attrgetter("expected")
+_other_content_of = attrgetter("time", "query", "top", "explain")
 
 
 class Group(NamedTuple):
@@ -52,8 +57,11 @@ class Admitted:
     rejections: list[Rejection] = field(default_factory=list)
 
 
-_Whole = tuple[int, Message, bool]
-"""A position, a whole request or feedback, and whether the joiner put it together."""
+class _Whole(NamedTuple):
+    """Whole requests and feedback, each with its position."""
+
+    messages: Sequence[Message]
+    positions: Sequence[int]
 
 
 class Intake:
@@ -75,92 +83,100 @@ class Intake:
     def admit(self, messages: Sequence[Message], times: Sequence[float | None]) -> Admitted:
         """Take decoded messages in their order, each with the time at which it arrived."""
         admitted = Admitted()
-        parts = [i for i, m in enumerate(messages) if m.expected and not m.is_feedback]
-        if parts or self._joiner.pending:
-            whole = self._join(messages, times, parts, admitted)
-        else:
-            whole = [(position, message, False) for position, message in enumerate(messages)]
-        return self._read(whole, admitted)
+        if self._joiner.pending or any(map(_expected_of, messages)):
+            return self._read(self._join(messages, times, admitted), admitted)
+        return self._read(_Whole(messages, range(len(messages))), admitted)
 
     def expire(self, now: float | None) -> Admitted:
         """Close the joins that are due by now though no message came; with None, all of them."""
         closed = self._joiner.close_all() if now is None else self._joiner.expire(now)
-        return self._read([(0, message, True) for message in closed], Admitted())
+        return self._read(_Whole(closed, [0] * len(closed)), Admitted())
 
     def _join(
-        self,
-        messages: Sequence[Message],
-        times: Sequence[float | None],
-        parts: list[int],
-        admitted: Admitted,
-    ) -> list[_Whole]:
+        self, messages: Sequence[Message], times: Sequence[float | None], admitted: Admitted
+    ) -> _Whole:
         batch, joiner = self._batch, self._joiner
+        parts = [i for i, each in enumerate(messages) if each.expected and not each.is_feedback]
         faults = batch.load([messages[position].rankings for position in parts])
         digests = batch.space.lists["digest"][: len(batch.rankers)].tolist()
         part_at = {position: index for index, position in enumerate(parts)}
-        whole = []
+        whole: list[Message] = []
+        positions: list[int] = []
         for position, (message, now) in enumerate(zip(messages, times, strict=True)):
-            whole += [(position, closed, True) for closed in joiner.expire(now, messages=1)]
+            whole += joiner.expire(now, messages=1)
             if (index := part_at.get(position)) is None:
-                whole.append((position, message, False))
+                whole.append(message)
             elif index in faults:
                 admitted.rejections.append(Rejection(position, faults[index]))
             else:
                 own = digests[batch.first_lists[index] : batch.first_lists[index + 1]]
                 try:
-                    whole += [(position, closed, True) for closed in joiner.add(message, own, now)]
+                    whole += joiner.add(message, own, now)
                 except InvalidMessageError as error:
                     admitted.rejections.append(Rejection(position, str(error)))
-        return whole
+            positions += [position] * (len(whole) - len(positions))
+        return _Whole(whole, positions)
 
-    def _read(self, whole: list[_Whole], admitted: Admitted) -> Admitted:
-        if not whole:
+    def _read(self, whole: _Whole, admitted: Admitted) -> Admitted:
+        messages, positions = whole
+        if not messages:
             return admitted
-        whole.sort(key=lambda each: each[1].stream)
-        positions, messages, joined = zip(*whole, strict=True)
+        streams = [message.stream for message in messages]
+        if streams.count(streams[0]) < len(streams):
+            order = sorted(range(len(streams)), key=streams.__getitem__)
+            messages, positions = [messages[i] for i in order], [positions[i] for i in order]
+            streams.sort()
         batch, prepare = self._batch, self._prepare
         faults = batch.load(
             [prepare(m.stream, m.rankings) if prepare else m.rankings for m in messages]
         )
         admitted.rejections += [Rejection(positions[i], cause) for i, cause in faults.items()]
+        digests = batch.space.requests["digest"][: len(messages)].tolist()
 
         def group(first: int, end: int) -> Group:
             requests = Requests(batch, first, end)
-            return Group(
-                messages[first].stream, requests, messages[first:end], positions[first:end]
-            )
+            return Group(streams[first], requests, messages[first:end], positions[first:end])
 
-        streams: list[str | None] = []
-        digests = batch.space.requests["digest"][: len(messages)].tolist()
-        for index, message in enumerate(messages):
-            if index in faults:
-                streams.append(None)
-            elif message.is_feedback:
-                admitted.feedback.append(group(index, index + 1))
-                streams.append(None)
-            else:
-                is_new = joined[index] or self._is_new(message, digests[index])
-                streams.append(message.stream if is_new else None)
-        end = 0
-        for stream, run in groupby(streams):
-            first, end = end, end + len(list(run))
-            if stream is not None:
-                admitted.groups.append(group(first, end))
-                self.counts["requests"] += end - first
+        first = 0
+        while first < len(streams):
+            end = bisect_right(streams, streams[first], first)
+            for stop in [*self._sift(messages, digests, first, end, faults), end]:
+                if first < stop:
+                    admitted.groups.append(group(first, stop))
+                    self.counts["requests"] += stop - first
+                if stop < end and stop not in faults and messages[stop].is_feedback:
+                    admitted.feedback.append(group(stop, stop + 1))
+                first = stop + 1
+            first = end
         return admitted
 
-    def _is_new(self, message: Message, digest: int) -> bool:
-        name = name_of(message.stream, message.request_id)
-        mark = xxh3_64_digest(
-            encode((digest, message.time, message.query, message.top, message.explain))
-        )
-        if (marks := self._recent.marks(name)) is not None:
-            if mark in marks:
+    def _sift(
+        self,
+        messages: Sequence[Message],
+        digests: list[int],
+        first: int,
+        end: int,
+        faults: Container[int],
+    ) -> Iterator[int]:
+        """Remember one stream's messages, and yield those that are not new, sound requests."""
+        own = messages[first:end]
+        names = names_of(own[0].stream, [message.request_id for message in own])
+        contents = map(_encode, map(_other_content_of, own))
+        marks = map(xxh3_64_digest, contents, digests[first:end])
+        known, remember = self._recent.marks, self._recent.add
+        for index, message, name, mark in zip(count(first), own, names, marks):
+            if index in faults or message.judgments is not None or message.shown is not None:
+                yield index
+            elif message.expected:
+                continue  # The joiner has put it together, and remembers it by its parts.
+            elif (earlier := known(name)) is None:
+                remember(name, mark)
+            elif mark in earlier:
                 self.counts["repeated_requests"] += 1
-                return False
-            self.counts.name_reused(message)
-        self._recent.add(name, mark)
-        return True
+                yield index
+            else:
+                self.counts.name_reused(message)
+                remember(name, mark)
 
     def changes(self) -> Changes:
         """What a checkpoint must write, given that it wrote what the last call returned."""

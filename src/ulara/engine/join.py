@@ -169,7 +169,9 @@ class Joiner:
         missing = [Ranking(ranker, failed=True) for ranker in join.expected - join.parts.keys()]
         self._counts["joins_timed_out" if missing else "joins_completed"] += 1
         answers = [_decode_ranking(part.ranking) for part in join.parts.values()]
-        return Message(rankings=answers + missing, **msgpack.decode(join.head))
+        return Message(
+            rankings=answers + missing, expected=sorted(join.expected), **msgpack.decode(join.head)
+        )
 
     def changes(self) -> Changes:
         """The open joins, if they differ from the last call's."""

@@ -1,6 +1,8 @@
 """A bounded memory of the requests that a partition has seen."""
 
 from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 
 from xxhash import xxh3_64_intdigest
 
@@ -14,9 +16,15 @@ _MOST_MARK_BYTES = 2**12
 _Segment = dict[int, bytes]
 
 
+def names_of(stream: str, request_ids: Iterable[str]) -> Iterator[int]:
+    """Hashes that stand for a stream with each of these ids."""
+    seed = xxh3_64_intdigest(stream.encode())
+    return map(xxh3_64_intdigest, map(str.encode, request_ids), repeat(seed))
+
+
 def name_of(stream: str, request_id: str) -> int:
-    """A hash that stands for a request's stream and id."""
-    return xxh3_64_intdigest(request_id.encode(), xxh3_64_intdigest(stream.encode()))
+    """`names_of` for one request."""
+    return next(names_of(stream, [request_id]))
 
 
 class Recent:

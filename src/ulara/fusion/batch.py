@@ -2,40 +2,24 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from operator import attrgetter, itemgetter
+from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ulara.fusion.kernels import reading, wire
+from ulara.fusion.kernels import faults, reading, wire
 from ulara.fusion.kernels.compiled import Floats
-from ulara.fusion.kernels.space import Space, allocate
-from ulara.schemas.codec import encode
+from ulara.fusion.kernels.space import Room, allocate
+from ulara.schemas.codec import encode, encode_into
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
 from ulara.schemas.messages import Ranking
 
-_row_of = attrgetter(*reading.ROW)
-_ranker_of = itemgetter(0)
-_STARTING_ROOM = (64, 512, 2**12, 2**16)
+_ranker_of = attrgetter("ranker")
+_PADDING = bytes(wire.LOOKAHEAD)
 _MOST_IDLE_ENTRIES = 2**19
-
-_CAUSES = {
-    reading.BAD_NAME: "a ranker's name must be text, and not empty",
-    reading.NAME_TWICE: "it has two lists in one request",
-    reading.BAD_FIELD: "one of failed, lower_is_better, depth and latency_ms has an unusable value",
-    reading.NO_ITEMS: "it has no `items`; send an empty list, or set `failed`",
-    reading.FAILED_WITH_ITEMS: "it is marked as failed, and yet has items",
-    reading.BAD_ITEMS: "`items` is neither a list nor a whole packed list",
-    reading.TOO_MANY_ITEMS: "its list is longer than max_items, which is {limits.max_items}",
-    reading.BAD_ID: "items{place} is neither text nor an integer, or is cut short",
-    reading.LONG_ID: "items{place} is longer than max_id_bytes, which is {limits.max_id_bytes}",
-    reading.NOT_UTF8: "items{place} is not valid UTF-8",
-    reading.BAD_SCORE: "scores{place} is unusable; scores are a list of finite numbers",
-    reading.BAD_RANK: "ranks{place} is unusable; ranks are numbers from 1 that never fall",
-    reading.UNEVEN: "`scores` and `ranks` must be as long as `items`",
-}
 
 
 class Batch:
@@ -44,63 +28,81 @@ class Batch:
     Within a request the lists are sorted by ranker: nothing depends on the order they came in.
     """
 
-    __slots__ = ("_bounds", "first_lists", "limits", "rankers", "space")
+    __slots__ = ("_bounds", "_room", "first_lists", "limits", "rankers", "space")
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._bounds = (limits.max_rankers, limits.max_items, limits.max_id_bytes)
-        self.space = allocate(*_STARTING_ROOM)
+        self._room = Room()
+        self.space = allocate(self._room, bytearray())
         self.rankers: list[str] = []
         self.first_lists = [0]
 
     def load(self, requests: Sequence[Sequence[Ranking]]) -> dict[int, str]:
         """Read the requests. Returns the cause for each one that is unusable, by its position."""
-        rankers: list[str] = []
-        first_lists, encoded = [0], []
-        for rankings in requests:
-            try:
-                rows = sorted(map(_row_of, rankings), key=_ranker_of)
-            except TypeError:
-                raise InvalidMessageError(_CAUSES[reading.BAD_NAME]) from None
-            rankers += map(_ranker_of, rows)
-            first_lists.append(len(rankers))
-            encoded.append(encode(rows))
-        self.rankers, self.first_lists = rankers, first_lists
-        data = encode((encoded, wire.PADDING))
-
-        space = self.space
-        if len(space.item) > _MOST_IDLE_ENTRIES:
-            space = self.space = allocate(*_STARTING_ROOM)
-        if len(requests) > len(space.requests) or len(rankers) > len(space.lists):
-            space = self._grow(1, 1)
-        while (faulty := reading.read.run(data, space, *self._bounds)) < 0:
-            space = self._grow(4, 1) if faulty == reading.NEEDS_ENTRIES else self._grow(1, 4)
-        if not faulty:
-            return {}
-        positions = np.flatnonzero(space.requests["fault"][: len(requests)]).tolist()
-        return {position: self._cause(space.requests[position]) for position in positions}
+        ordered = list(map(_by_ranker, requests))
+        self.rankers = [ranking.ranker for rankings in ordered for ranking in rankings]
+        self.first_lists = [0, *accumulate(map(len, ordered))]
+        return self._read(ordered)
 
     def one(self, rankings: Sequence[Ranking]) -> "Requests":
         """Read a single request, or raise `InvalidMessageError`."""
-        if faults := self.load((rankings,)):
-            raise InvalidMessageError(faults[0])
+        ordered = _by_ranker(rankings)
+        self.rankers = [ranking.ranker for ranking in ordered]
+        self.first_lists = [0, len(ordered)]
+        if causes := self._read([ordered]):
+            raise InvalidMessageError(causes[0])
         return Requests(self, 0, 1)
 
-    def _grow(self, entries_factor: int, text_factor: int) -> Space:
-        self.space = allocate(
-            max(len(self.space.requests), len(self.first_lists)),
-            max(len(self.space.lists), len(self.rankers)),
-            len(self.space.item) * entries_factor,
-            len(self.space.text) * text_factor,
+    def _read(self, requests: list[list[Ranking]]) -> dict[int, str]:
+        text, room = self.space.text, self._room
+        encode_into(requests, text)
+        end = len(text)
+        text += _PADDING
+        if (
+            len(requests) > room.requests
+            or len(self.rankers) > room.lists
+            or len(text) > room.text
+            or room.entries > _MOST_IDLE_ENTRIES
+        ):
+            self._allocate(room.entries if room.entries <= _MOST_IDLE_ENTRIES else Room().entries)
+        causes: dict[int, str] = {}
+        first = at = 0
+        while (stop := reading.read.run(self.space, first, at, end, *self._bounds)) != faults.DONE:
+            if stop >= 0:
+                causes[stop] = self._cause(self.space.requests[stop])
+                first, at = stop + 1, self.space.requests[stop]["at"] + len(encode(requests[stop]))
+                continue
+            if stop == faults.NEEDS_TEXT:
+                text += bytes(4 * len(text))
+            if stop == faults.NEEDS_ENTRIES or len(text) > self._room.text:
+                self._allocate(self._room.entries * (4 if stop == faults.NEEDS_ENTRIES else 1))
+            first = at = 0
+        return causes
+
+    def _allocate(self, entries: int) -> None:
+        text, room = self.space.text, self._room
+        self._room = Room(
+            max(room.requests, 2 * len(self.first_lists)),
+            max(room.lists, 2 * len(self.rankers)),
+            entries,
+            max(room.text, 2 * len(text)),
         )
-        return self.space
+        self.space = allocate(self._room, text)
 
     def _cause(self, request: Any) -> str:
-        if request["fault"] == reading.TOO_MANY_RANKERS:
-            return f"the request has more lists than max_rankers, which is {self._bounds[0]}"
-        place = f"[{request['fault_place']}]" if request["fault_place"] >= 0 else ""
-        cause = _CAUSES[request["fault"]].format(place=place, limits=self.limits)
-        return f"ranker {self.rankers[request['fault_list']]!r}: {cause}"
+        return faults.CAUSES[int(request["fault"])].format(
+            ranker=f"ranker {self.rankers[request['fault_list']]!r}",
+            place=f"[{request['fault_place']}]" if request["fault_place"] >= 0 else "",
+            limits=self.limits,
+        )
+
+
+def _by_ranker(rankings: Sequence[Ranking]) -> list[Ranking]:
+    try:
+        return sorted(rankings, key=_ranker_of)
+    except TypeError:
+        raise InvalidMessageError(faults.CAUSES[faults.BAD_NAME]) from None
 
 
 class Requests:
@@ -166,7 +168,12 @@ class Requests:
     @property
     def pool_sizes(self) -> NDArray[np.int64]:
         """By list: how many distinct items its request has."""
-        return self.lists["pool_size"]
+        requests = self.space.requests[self.first : self.end]
+        held = np.zeros(requests["end_item"][-1] - (base := requests["first_item"][0]) + 1, int)
+        held[self.space.item[self.entries] - base + 1] = 1
+        before = held.cumsum()
+        sizes = before[requests["end_item"] - base] - before[requests["first_item"] - base]
+        return np.repeat(sizes, requests["end_list"] - requests["first_list"])
 
     def spread(self, by_list: NDArray[Any]) -> NDArray[Any]:
         """Each list's value at each of its entries."""
@@ -179,9 +186,9 @@ class Requests:
 
     def ids(self, items: NDArray[Any]) -> list[str]:
         """The ids of items, given by their numbers in `space.item`."""
-        text, chosen = self.space.text.data, self.space.items[items]
+        text, chosen = self.space.text, self.space.items[items]
         spans = zip(chosen["at"].tolist(), chosen["size"].tolist(), strict=True)
-        return [str(text[at : at + size], "utf-8") for at, size in spans]
+        return [text[at : at + size].decode() for at, size in spans]
 
     def failed(self) -> dict[int, list[str]]:
         """The rankers that gave no answer, by the position of their request."""

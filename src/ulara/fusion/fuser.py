@@ -29,14 +29,14 @@ class Fuser:
     def encoded(self, requests: Requests, top: int | None) -> list[Raw]:
         """Each request's items and then its scores, as MessagePack arrays."""
         size = self._rank(requests, top)
-        output = memoryview(requests.space.output[:size].tobytes())
+        output = requests.space.output[:size].tobytes()
         ends = requests.space.output_ends[: 2 * len(requests)].tolist()
         return [Raw(output[start:end]) for start, end in pairwise([0, *ends])]
 
     def decoded(self, request: Requests, top: int | None) -> tuple[list[str], list[float]]:
         """A single request's items and scores."""
         size = self._rank(request, top)
-        output, middle = request.space.output.data, request.space.output_ends[0]
+        output, middle = request.space.output.data, request.space.output_ends.item(0)
         return _decode(output[:middle]), _decode(output[middle:size])
 
     def explanations(self, request: Requests, count: int) -> list[dict[str, Contribution]]:

@@ -112,4 +112,6 @@ def _weighting(method: Method, choice: str | None, has_fixed_weights: bool) -> W
         return method.weighting
     if choice == "fixed" and not has_fixed_weights:
         raise ValueError("fixed_weights is not set")
+    if choice != "fixed" and has_fixed_weights:
+        raise ValueError("fixed_weights is set, and would be ignored")
     return _CHOICES[choice]

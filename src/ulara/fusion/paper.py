@@ -36,7 +36,7 @@ def _add_losses(space: Space, first: int, end: int, slots: Indexes, theta: int, 
         needed, counted = theta or max(2, (answered + 1) // 2), 0
         for index in range(request.first_item, request.end_item):
             item = items[unsigned(index)]
-            item.total /= item.hits
+            item.total /= max(item.hits, 1)
             item.hits = item.hits >= needed
             counted += item.hits
         if counted == 0:

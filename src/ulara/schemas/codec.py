@@ -27,15 +27,24 @@ def _as_builtin(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a type that a message can hold")
 
 
-_encode = msgspec.msgpack.Encoder(enc_hook=_as_builtin).encode
+_encoder = msgspec.msgpack.Encoder(enc_hook=_as_builtin)
+_UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError)
 encode_json = msgspec.json.Encoder(enc_hook=_as_builtin).encode
 
 
 def encode(value: Any) -> bytes:
     """MessagePack for any message."""
     try:
-        return _encode(value)
-    except (TypeError, ValueError, OverflowError) as error:
+        return _encoder.encode(value)
+    except _UNENCODABLE as error:
+        raise InvalidMessageError(f"cannot be encoded: {error}") from None
+
+
+def encode_into(value: Any, buffer: bytearray) -> None:
+    """As `encode`, but over what the buffer held."""
+    try:
+        _encoder.encode_into(value, buffer)
+    except _UNENCODABLE as error:
         raise InvalidMessageError(f"cannot be encoded: {error}") from None
 
 
@@ -106,6 +115,11 @@ def message_type(limits: Limits, *, raw_lists: bool = False) -> type[Message]:
     return msgspec.defstruct("Message", fields, bases=(Message,), namespace=namespace)  # type: ignore[return-value]
 
 
+def _cause(error: Exception) -> str:
+    cause = str(error)[:_LONGEST_CAUSE]
+    return f"{cause}, which is in Unix seconds" if cause.endswith("`$.time`") else cause
+
+
 class Decoder:
     """Reads messages within one set of limits."""
 
@@ -126,13 +140,14 @@ class Decoder:
         except RecursionError:
             raise InvalidMessageError("the message is nested too deeply") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise InvalidMessageError(str(error)[:_LONGEST_CAUSE]) from None
-        message.request_id = str(message.request_id)
+            raise InvalidMessageError(_cause(error)) from None
+        if type(message.request_id) is not str:
+            message.request_id = str(message.request_id)
         if message.format_version != FORMAT_VERSION:
             raise InvalidMessageError(
                 f"format_version is {message.format_version}; this release reads {FORMAT_VERSION}"
             )
-        if message.clicks is not None or message.is_feedback:
+        if message.judgments is not None or message.shown is not None or message.clicks is not None:
             self._check_feedback(message)
         elif not message.rankings:
             raise InvalidMessageError("the message has no rankings, judgments or clicks")

@@ -16,8 +16,13 @@ def as_rankings(lists: Lists) -> list[Ranking]:
 
     An answer is a list of ids, a list of (id, score), `{id: score}`, or None for a failure.
     """
-    if isinstance(lists, dict | Mapping):
-        return [_from_answer(ranker, answer) for ranker, answer in lists.items()]
+    if type(lists) is dict or isinstance(lists, Mapping):
+        return [
+            Ranking(ranker, answer)
+            if type(answer) is list and answer and type(answer[0]) is str
+            else _from_answer(ranker, answer)
+            for ranker, answer in lists.items()
+        ]
     try:
         return [each if isinstance(each, Ranking) else Ranking(**each) for each in lists]
     except TypeError as error:

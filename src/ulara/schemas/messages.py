@@ -8,12 +8,14 @@ from msgspec import Meta, Raw, Struct
 FORMAT_VERSION = 1
 DEFAULT_STREAM = "default"
 LARGEST_RANK = 1e9
+LONGEST_NAME = 256
 
 ItemId = str | int
-Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 # The bounds also keep out NaN and the infinities.
 Rank = Annotated[float, Meta(ge=1, le=LARGEST_RANK)]
 Measure = Annotated[float, Meta(ge=0, le=1e15)]
+Time = Annotated[float, Meta(ge=0, le=1e11)]  # Seconds; a time in milliseconds is past this.
 Grade = Annotated[float, Meta(ge=-1e6, le=1e6)]
 
 
@@ -40,7 +42,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     request_id: str
     rankings: Sequence[Ranking] = ()
     stream: Name = DEFAULT_STREAM
-    time: Measure | None = None
+    time: Time | None = None
     query: str | None = None
     expected: Sequence[Name] | None = None
     top: Annotated[int, Meta(ge=1, le=2**31)] | None = None

@@ -26,7 +26,7 @@ _Result = TypeVar("_Result")
 
 # Kernels never allocate. Without Numba's runtime, passing an array costs no reference counting.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_PLAIN_TYPES = {bool: False, int: 0, float: 0.0, bytes: b""}
+_PLAIN_TYPES = {bool: False, int: 0, float: 0.0, bytearray: bytearray()}
 
 
 def _numba_type(annotation: Any) -> Any:

@@ -1,58 +1,69 @@
-"""Ids as padded words of UTF-8: copying, checking, numbering and ordering them."""
+"""Ids as spans of UTF-8, read a word at a time: checking, numbering and ordering them."""
 
 from typing import Any
 
-from ulara.fusion.kernels.compiled import Bytes, Indexes, inlined, signed, unsigned
-from ulara.fusion.kernels.words import load, mixed, store, swapped
+from ulara.fusion.kernels.compiled import Indexes, inlined, signed, unsigned
+from ulara.fusion.kernels.words import load, mixed, swapped
 
-LONGEST_DECIMAL = 24
+DECIMAL_ROOM = 21
 _HIGH_BITS = 0x8080808080808080 - 2**64
 _FREE = -1
 
 
 @inlined
-def padded(size: int) -> int:
-    """The bytes that an id of this size takes in the text."""
-    return (size + 7) & -8
+def _last_word(text: bytearray, at: int, size: int) -> int:
+    """Up to eight bytes, with zeros in place of whatever follows them."""
+    return load(text, at) & ((1 << 4 * size << 4 * size) - 1)  # type: ignore[no-any-return]
 
 
 @inlined
-def copy_text(data: bytes, start: int, size: int, text: Bytes, at: int) -> bool:
-    """Copy an id, and say whether it is all ASCII."""
-    seen = done = 0
-    while done < size:
-        word = load(data, start + done)
-        if size - done < 8:
-            word &= (1 << 8 * (size - done)) - 1
-        store(text, at + done, word)
-        seen |= word
-        done += 8
-    return seen & _HIGH_BITS == 0
+def digest_of(text: bytearray, at: int, size: int) -> tuple[int, bool]:
+    """A hash of an id, and whether it is all ASCII."""
+    digest, seen = size << 56, 0
+    while size > 8:
+        word = load(text, at)
+        digest, seen, at, size = mixed(digest, word), seen | word, at + 8, size - 8
+    word = _last_word(text, at, size)
+    return mixed(digest, word), (seen | word) & _HIGH_BITS == 0
 
 
 @inlined
-def write_decimal(magnitude: int, negative: bool, text: Bytes, at: int) -> int:
-    """Write an integer as an id, and return its size."""
-    ten = unsigned(10)
-    size, rest = 2 if negative else 1, magnitude
-    while rest >= ten:
-        size, rest = size + 1, rest // ten
-    store(text, at + padded(size) - 8, 0)
-    place = at + size
-    while place > at:
-        place -= 1
-        text[place] = unsigned(48) + magnitude % ten
-        magnitude //= ten
-    if negative:
-        text[at] = 45
-    return size
+def same(text: bytearray, a: int, b: int, size: int) -> bool:
+    """Whether two spans hold the same bytes."""
+    difference = 0
+    while size > 8:
+        difference |= load(text, a) ^ load(text, b)
+        a, b, size = a + 8, b + 8, size - 8
+    return difference | (_last_word(text, a, size) ^ _last_word(text, b, size)) == 0
 
 
 @inlined
-def is_utf8(data: bytes, at: int, end: int) -> bool:
+def greater(text: bytearray, first: Any, second: Any) -> bool:
+    """Whether one item's id comes after another's, as strcmp has it."""
+    a, b, size = signed(first.at), signed(second.at), signed(min(first.size, second.size))
+    while size > 8 and load(text, a) == load(text, b):
+        a, b, size = a + 8, b + 8, size - 8
+    x, y = _last_word(text, a, min(size, 8)), _last_word(text, b, min(size, 8))
+    return unsigned(swapped(x)) > unsigned(swapped(y)) if x != y else first.size > second.size
+
+
+@inlined
+def write_decimal(magnitude: int, negative: bool, text: bytearray, end: int) -> int:
+    """Write an integer's text so that it stops at `end`, and return where it starts."""
+    while True:
+        end -= 1
+        text[unsigned(end)] = unsigned(48) + magnitude % unsigned(10)
+        magnitude //= unsigned(10)
+        if not magnitude:
+            text[unsigned(end - 1)] = 45
+            return end - negative
+
+
+@inlined
+def is_utf8(text: bytearray, at: int, end: int) -> bool:
     """Whether Python would decode these bytes: no overlong form, no surrogate, none cut short."""
     while at < end:
-        lead = data[at]
+        lead = text[unsigned(at)]
         at += 1
         if lead < 0x80:
             continue
@@ -62,64 +73,35 @@ def is_utf8(data: bytes, at: int, end: int) -> bool:
         low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
         high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
         while at < stop:
-            if data[at] < low or data[at] > high:
+            if not low <= text[unsigned(at)] <= high:
                 return False
             at, low, high = at + 1, 0x80, 0xBF
     return True
 
 
 @inlined
-def digest_of(text: Bytes, at: int, size: int) -> int:
-    """A hash of an id."""
-    digest, done = size << 56, 0
-    while done < size:
-        digest = mixed(digest, load(text, at + done))
-        done += 8
-    return digest
-
-
-@inlined
-def compare(text: Bytes, a: int, a_size: int, b: int, b_size: int) -> int:
-    """Positive if the id at `a` is the greater, as strcmp has it; zero if they are the same."""
-    done = 0
-    while done < a_size and done < b_size:
-        x, y = load(text, a + done), load(text, b + done)
-        if x != y:
-            return 1 if unsigned(swapped(x)) > unsigned(swapped(y)) else -1
-        done += 8
-    return a_size - b_size
-
-
-@inlined
-def refill(table: Indexes, size: int, items: Any, first: int, end: int) -> None:
-    """Make a hash table of `size` slots that holds the items from `first` to `end`."""
-    slot = 0
-    while slot < size:
+def refill(table: Indexes, slots: int, items: Any, text: bytearray, first: int, end: int) -> None:
+    """Make a hash table of so many slots that holds the items from `first` to `end`."""
+    for slot in range(slots):
         table[unsigned(slot)] = _FREE
-        slot += 1
-    while first < end:
-        slot = items[first].digest & (size - 1)
-        while table[slot] != _FREE:
-            slot = (slot + 1) & (size - 1)
-        table[slot] = first
-        first += 1
+    for index in range(first, end):
+        item = items[unsigned(index)]
+        slot = digest_of(text, signed(item.at), signed(item.size))[0]
+        while table[unsigned(slot & (slots - 1))] != _FREE:
+            slot += 1
+        table[unsigned(slot & (slots - 1))] = index
 
 
 @inlined
-def number(table: Indexes, slots: int, items: Any, text: Bytes, new: int) -> int:
+def number(table: Indexes, slots: int, items: Any, text: bytearray, new: int, digest: int) -> int:
     """The earlier item with the same id as item `new`; or else `new`, which joins the table."""
-    wanted = items[unsigned(new)]
-    slot = wanted.digest
+    at, size = signed(items[unsigned(new)].at), signed(items[unsigned(new)].size)
     while True:
-        slot &= slots - 1
-        found = table[unsigned(slot)]
-        if found == _FREE:
-            table[unsigned(slot)] = new
-            return new
+        slot = unsigned(digest & (slots - 1))
+        # A new item is compared with itself. That is cheaper than a branch that is a coin's toss.
+        found = signed(min(unsigned(signed(table[slot])), unsigned(new)))
         known = items[unsigned(found)]
-        if (
-            known.digest == wanted.digest
-            and compare(text, known.at, known.size, wanted.at, wanted.size) == 0
-        ):
-            return signed(found)
-        slot += 1
+        if known.size == size and same(text, signed(known.at), at, size):
+            table[slot] = found
+            return found
+        digest += 1

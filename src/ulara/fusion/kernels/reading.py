@@ -1,246 +1,155 @@
-"""Turns encoded lists into flat arrays: checks them, numbers their ids and drops repeats.
+"""Turns encoded requests into flat arrays, and finds those that are unusable.
 
-The data is an array with one byte string for each request. That holds an array of rows, sorted by
-ranker, each with the fields of `ROW`. A faulty request keeps its lists, but they are all empty.
+The text is an array of requests, each an array of `Ranking`s sorted by ranker. Our own encoder
+wrote it, so the fields come in their declared order, and there are no others.
 """
 
 from math import inf, nan
+from typing import Any
 
-from ulara.fusion.kernels import ids, wire
-from ulara.fusion.kernels.compiled import Floats, Kernel, inlined, signed, unsigned
+from ulara.fusion.kernels import faults, ids, lists, wire
+from ulara.fusion.kernels.compiled import Kernel, inlined, signed, unsigned
 from ulara.fusion.kernels.space import Space
-from ulara.fusion.kernels.words import bits_of, mixed
-from ulara.schemas.messages import LARGEST_RANK
+from ulara.fusion.kernels.words import bits_of, load, mixed
+from ulara.schemas.codec import encode
+from ulara.schemas.messages import LARGEST_RANK, LONGEST_NAME
 
-ROW = ("ranker", "failed", "lower_is_better", "depth", "latency_ms", "scores", "ranks", "items")
-
-(
-    SOUND,
-    BAD_NAME,
-    NAME_TWICE,
-    BAD_FIELD,
-    NO_ITEMS,
-    FAILED_WITH_ITEMS,
-    BAD_ITEMS,
-    TOO_MANY_ITEMS,
-    BAD_ID,
-    LONG_ID,
-    NOT_UTF8,
-    BAD_SCORE,
-    BAD_RANK,
-    UNEVEN,
-    TOO_MANY_RANKERS,
-) = range(15)
-NEEDS_ENTRIES, NEEDS_TEXT = -1, -2
-
-_ABSENT = -1
-# Squares and differences of scores stay finite below this. Only sentinels lie beyond it.
-_LARGEST_SCORE = 1e150
+_BEFORE_NAME = 1 + len(encode("ranker"))
+# A field is known by the first four bytes of its encoded name.
+_ITEMS, _SCORES, _RANKS, _DEPTH, _LATENCY, _FAILED, _FLIPPED = (
+    int.from_bytes(encode(name)[:4], "little")
+    for name in ("items", "scores", "ranks", "depth", "latency_ms", "failed", "lower_is_better")
+)
 
 
 @inlined
-def _open_list(data: bytes, at: int, end: int) -> tuple[int, int, int]:
-    """A plain or packed list's length, its first element, and its end if it is packed."""
-    if at >= end:
-        return 0, wire.WRONG, 0
-    if data[at] == wire.NIL:
-        return _ABSENT, at + 1, 0
-    size, inside = wire.read_header(data, at, wire.BINARY)
-    packed_end = 0
-    if inside != wire.WRONG:
-        at, packed_end = inside, inside + size
-        if packed_end > end:
-            return 0, wire.WRONG, 0
-    count, at = wire.read_header(data, at, wire.ARRAY)
-    return count, at if at + count <= (packed_end or end) else wire.WRONG, packed_end
-
-
-@inlined
-def _read_numbers(
-    data: bytes, at: int, end: int, into: Floats, start: int, most: int
-) -> tuple[int, int, int]:
-    """Read scores or ranks. Returns how many were read, the next position, and any fault."""
-    count, at, packed_end = _open_list(data, at, end)
+def _read_list(
+    space: Space, at: int, end: int, request: Any, row: Any, key: int, limits: tuple[int, int]
+) -> tuple[int, int]:
+    """Read `items`, `scores` or `ranks`."""
+    max_items, max_id_bytes = limits
+    unusable = faults.BAD_SCORE if key == _SCORES else faults.BAD_RANK
+    unusable = faults.BAD_ITEMS if key == _ITEMS else unusable
+    count, at, packed_end = lists.open_list(space.text, at, end)
     if at == wire.WRONG:
-        return _ABSENT, at, BAD_SCORE
-    if count > most:
-        return _ABSENT, at, TOO_MANY_ITEMS
-    if start + count >= into.size:
-        return 0, at, NEEDS_ENTRIES
-    end, place = packed_end or end, 0
-    while place < count:
-        number, at = wire.read_number(data, at)
-        if at > end or not abs(number) < inf:
-            return place, at, BAD_SCORE
-        into[unsigned(start + place)] = number
-        place += 1
-    return count, at, BAD_SCORE if packed_end and at != packed_end else SOUND
+        return at, unusable
+    if count > max_items:
+        return at, faults.TOO_LONG
+    if key == _ITEMS:
+        row.end = row.start + count
+        if row.end >= space.item.size:
+            return at, faults.NEEDS_ENTRIES
+        at, fault = lists.read_ids(space, at, packed_end or end, request, row, max_id_bytes)
+    elif count != row.end - row.start:
+        fault = faults.UNEVEN
+    else:
+        into = space.score if key == _SCORES else space.rank
+        at, sound = lists.read_numbers(space.text, at, packed_end or end, request, row, into)
+        if sound and key == _RANKS:
+            request.fault_place = lists.first_bad_rank(space, row)
+        fault = faults.SOUND if request.fault_place < 0 else unusable
+    return at, unusable if fault == faults.SOUND and packed_end and at != packed_end else fault
 
 
 @inlined
-def _read_optional(data: bytes, at: int, end: int) -> tuple[float, int]:
-    if at >= end:
-        return nan, wire.WRONG
-    if data[at] == wire.NIL:
-        return nan, at + 1
-    number, at = wire.read_number(data, at)
-    return number, at if 0 <= number < inf else wire.WRONG
+def _read_ranking(
+    space: Space, at: int, end: int, request: Any, row: Any, limits: tuple[int, int]
+) -> tuple[int, int]:
+    """Read one ranking into its row. Returns the next position and a fault."""
+    text = space.text
+    fields = signed(text[unsigned(at)]) & 15
+    size, at = wire.read_header(text, at + _BEFORE_NAME, wire.TEXT)
+    if not 0 < size <= 4 * LONGEST_NAME:
+        return at, faults.BAD_NAME
+    if size == request.name_size and ids.same(text, at, request.name_at, size):
+        return at, faults.NAME_TWICE
+    request.name_at, request.name_size = at, size
+    row.digest, at = ids.digest_of(text, at, size)[0], at + size
+    row.depth, row.latency, row.gap, row.failed, row.scored = nan, nan, 0.0, False, False
+    has_items, has_ranks, sign = False, False, 1.0
+    for _ in range(fields - 1):
+        key = load(text, at) & 0xFFFFFFFF
+        at += 1 + (key & 31)
+        fault = faults.SOUND
+        if text[unsigned(at)] == wire.NIL:
+            at += 1
+            continue
+        if key == _DEPTH or key == _LATENCY:
+            number, at = wire.read_number(text, at)
+            if key == _DEPTH and 1 <= number <= LARGEST_RANK:
+                row.depth = number
+            elif key == _LATENCY and 0 <= number < inf and at <= end:
+                row.latency = number
+            else:
+                fault = faults.BAD_FIELD
+        elif key == _FAILED or key == _FLIPPED:
+            is_set = text[unsigned(at)] == wire.TRUE
+            row.failed |= is_set and key == _FAILED
+            sign = -1.0 if is_set and key == _FLIPPED else sign
+            fault = faults.SOUND if is_set or text[unsigned(at)] == wire.FALSE else faults.BAD_FIELD
+            at += 1
+        else:
+            at, fault = _read_list(space, at, end, request, row, key, limits)
+            has_items, has_ranks = has_items or key == _ITEMS, has_ranks or key == _RANKS
+            row.scored |= key == _SCORES
+        if fault != faults.SOUND:
+            return at, fault
+    if row.end > row.start if row.failed else not has_items:
+        return at, faults.FAILED_WITH_ITEMS if row.failed else faults.NO_ITEMS
+    row.digest = mixed(row.digest, bits_of(sign * row.depth) + bits_of(sign) + row.failed)
+    lists.settle(space, row, has_ranks, sign)
+    return at, faults.SOUND
 
 
 @inlined
-def _settle_scores(score: Floats, start: int, end: int, given: bool, sign: float) -> bool:
-    """Make higher better. The order is the ranking, so scores that contradict it are set aside."""
-    entry, previous = start, inf
-    while given and entry < end:
-        value = sign * score[unsigned(entry)]
-        if abs(value) > _LARGEST_SCORE:
-            value = _LARGEST_SCORE if value > 0 else -_LARGEST_SCORE
-        given = value <= previous
-        score[unsigned(entry)] = previous = value
-        entry += 1
-    entry = start
-    while not given and entry < end:
-        score[unsigned(entry)] = end - entry
-        entry += 1
-    return given
+def _read_request(
+    space: Space, at: int, end: int, request: Any, limits: tuple[int, int]
+) -> tuple[int, int]:
+    """Read a request's rankings, then fill in what depends on all of them."""
+    largest_rank = 1.0
+    for index in range(request.first_list, request.end_list):
+        request.fault_list, row = index, space.lists[unsigned(index)]
+        row.start = row.end = request.end_entry
+        at, fault = _read_ranking(space, at, end, request, row, limits)
+        if fault != faults.SOUND:
+            return at, fault
+        request.digest, request.end_entry = mixed(request.digest, row.digest), row.end
+        if row.end > row.start and space.rank[unsigned(row.end - 1)] > largest_rank:
+            largest_rank = space.rank[unsigned(row.end - 1)]
+    for index in range(request.first_list, request.end_list):
+        row = space.lists[unsigned(index)]
+        row.depth = row.depth if row.depth >= 1 else largest_rank
+    return at, faults.SOUND
 
 
 @Kernel
-def read(data: bytes, space: Space, max_lists: int, max_items: int, max_id_bytes: int) -> int:
-    """Fill the space. Returns the number of faulty requests, or what room is lacking."""
-    items, text, table = space.items, space.text, space.indexes
-    faulty = list_count = entry = item_count = text_at = 0
-    request_count, end = wire.read_header(data, 1, wire.ARRAY)
-    for request_index in range(request_count):
-        request = space.requests[request_index]
-        size, at = wire.read_header(data, end, wire.BINARY)
-        end = at + size
-        rows, at = wire.read_header(data, at, wire.ARRAY)
-        request.first_list, request.end_list = list_count, list_count + rows
-        request.first_item, first_entry = item_count, entry
-        fault = TOO_MANY_RANKERS if rows > max_lists else SOUND
-        slots = previous_name = previous_size = 0
-        place, largest_rank = _ABSENT, 1.0
-        while fault == SOUND and list_count < request.end_list:
-            request.fault_list, place = list_count, _ABSENT
-            row = space.lists[list_count]
-            size, at = wire.read_header(data, at + 1, wire.TEXT)
-            if size == 0:
-                fault = BAD_NAME
-                break
-            if text_at + size + 8 > text.size:
-                return NEEDS_TEXT
-            ids.copy_text(data, at, size, text, text_at)
-            if ids.compare(text, text_at, size, previous_name, previous_size) == 0:
-                fault = NAME_TWICE
-                break
-            digest = ids.digest_of(text, text_at, size)
-            previous_name, previous_size = text_at, size
-            text_at, at = text_at + ids.padded(size), at + size
-            failed, flipped = data[at], data[at + 1]
-            depth, at = _read_optional(data, at + 2, end)
-            row.latency, at = _read_optional(data, at, end)
-            flags_sound = failed | 1 == wire.TRUE and flipped | 1 == wire.TRUE
-            if at > end or not flags_sound or depth < 1 or depth > LARGEST_RANK:
-                fault = BAD_FIELD
-                break
-            scores, at, fault = _read_numbers(data, at, end, space.score, entry, max_items)
-            if fault != SOUND:
-                place = scores
-                break
-            ranks, at, fault = _read_numbers(data, at, end, space.rank, entry, max_items)
-            if fault != SOUND:
-                place, fault = ranks, BAD_RANK if fault == BAD_SCORE else fault
-                break
-            count, at, packed_end = _open_list(data, at, end)
-            row.failed = failed == wire.TRUE
-            if at == wire.WRONG:
-                fault = BAD_ITEMS
-            elif count > max_items:
-                fault = TOO_MANY_ITEMS
-            elif row.failed:
-                fault = FAILED_WITH_ITEMS if count > 0 else SOUND
-            elif count == _ABSENT:
-                fault = NO_ITEMS
-            elif (scores != _ABSENT and scores != count) or (ranks != _ABSENT and ranks != count):
-                fault = UNEVEN
-            if fault != SOUND:
-                break
-            if entry + count >= space.item.size:
-                return NEEDS_ENTRIES
-            needed = 2 * (item_count - request.first_item + count)
-            if slots < needed:
-                # A sparse table rarely makes the processor guess wrong, and rarely has to grow.
-                slots = 64
-                while slots < 4 * needed and slots < table.size:
-                    slots *= 2
-                ids.refill(table, slots, items, request.first_item, item_count)
+def read(
+    space: Space, first: int, at: int, end: int, max_lists: int, max_items: int, max_id_bytes: int
+) -> int:
+    """Read from request `first`, which starts at `at`, until `end` or an unusable request.
 
-            row.start, list_end, rank = entry, packed_end or end, 1.0
-            for place in range(count):
-                size, after = wire.read_header(data, at, wire.TEXT)
-                if size > max_id_bytes:
-                    fault = LONG_ID
-                    break
-                if text_at + size + ids.LONGEST_DECIMAL > text.size:
-                    return NEEDS_TEXT
-                if after + size <= list_end:
-                    at = after + size
-                    plain = ids.copy_text(data, after, size, text, text_at)
-                    if not plain and not ids.is_utf8(data, after, at):
-                        fault = NOT_UTF8
-                        break
-                else:
-                    magnitude, negative, at = wire.read_integer(data, at)
-                    if at > list_end:
-                        fault = BAD_ID
-                        break
-                    size = ids.write_decimal(magnitude, negative, text, text_at)
-                if ranks == _ABSENT:
-                    rank = entry - row.start + 1.0
-                elif rank <= space.rank[row.start + place] <= LARGEST_RANK:
-                    rank = space.rank[row.start + place]
-                else:
-                    fault = BAD_RANK
-                    break
-                if rank > depth:
-                    continue
-                new = items[unsigned(item_count)]
-                new.at, new.size, new.hits = text_at, size, _ABSENT
-                new.digest = ids.digest_of(text, text_at, size)
-                item = ids.number(table, slots, items, text, item_count)
-                is_new = signed(item == item_count)
-                item_count, text_at = item_count + is_new, text_at + is_new * ids.padded(size)
-                if items[unsigned(item)].hits == list_count:
-                    continue
-                items[unsigned(item)].hits = list_count
-                score = 0.0 if scores == _ABSENT else space.score[unsigned(row.start + place)]
-                kept = unsigned(entry)
-                space.item[kept], space.rank[kept], space.score[kept] = item, rank, score
-                digest = mixed(digest, new.digest + bits_of(score) + 3 * bits_of(rank))
-                entry += 1
-            if fault == SOUND and packed_end and at != packed_end:
-                place, fault = _ABSENT, BAD_ITEMS
-            if entry > row.start and space.rank[entry - 1] > largest_rank:
-                largest_rank = space.rank[entry - 1]
-            sign = -1.0 if flipped == wire.TRUE else 1.0
-            row.scored = _settle_scores(space.score, row.start, entry, scores != _ABSENT, sign)
-            row.end, row.depth = entry, depth
-            row.digest = mixed(digest, bits_of(depth) + failed + 2 * flipped)
-            list_count += 1
-
-        if fault < 0:
-            return fault
-        if fault != SOUND:
-            faulty, entry, item_count = faulty + 1, first_entry, request.first_item
-        request.fault, request.fault_place = fault, place
-        request.end_item, request.digest, list_count = item_count, 0, request.end_list
-        for list_index in range(request.first_list, request.end_list):
-            row = space.lists[list_index]
-            row.pool_size, row.gap = item_count - request.first_item, 0.0
-            request.digest = mixed(request.digest, row.digest)
-            if fault != SOUND:
-                row.start, row.end, row.failed = entry, entry, True
-            if not row.depth >= 1:
-                row.depth = largest_rank
-    return faulty
+    Returns `DONE`, what room is lacking, or that request's position. It is left with no entries.
+    """
+    list_count, item_count, entry, text_end = 0, 0, 0, end + wire.LOOKAHEAD
+    if first:
+        before = space.requests[unsigned(first - 1)]
+        list_count, item_count = before.end_list, before.end_item
+        entry, text_end = before.end_entry, before.text_end
+    else:
+        at = wire.read_header(space.text, at, wire.ARRAY)[1]
+    while at < end:
+        request = space.requests[unsigned(first)]
+        request.at = at
+        count, at = wire.read_header(space.text, at, wire.ARRAY)
+        request.first_list, request.end_list = list_count, list_count + count
+        request.first_item, request.end_item, request.end_entry = item_count, item_count, entry
+        request.slots, request.name_size, request.text_end, request.digest = 0, 0, text_end, 0
+        request.fault, request.fault_list, request.fault_place = faults.TOO_MANY_LISTS, 0, -1
+        if count <= max_lists:
+            at, request.fault = _read_request(space, at, end, request, (max_items, max_id_bytes))
+        if request.fault != faults.SOUND:
+            request.end_item, request.end_entry = item_count, entry
+            return signed(request.fault) if request.fault < 0 else first
+        list_count, item_count = request.end_list, request.end_item
+        entry, text_end, first = request.end_entry, request.text_end, first + 1
+    return faults.DONE

@@ -1,7 +1,8 @@
 """The flat arrays that hold a batch.
 
 A request owns a range of `lists` and a range of `items`, its distinct ids. A list owns a range of
-entries, and each entry has one element in `item`, `rank`, `score` and `worth`.
+entries, and each entry has one element in `item`, `rank`, `score` and `worth`. An item that lay
+only past its lists' depths has a number, but no entry.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -26,11 +27,16 @@ REQUEST = _record(
     fault="i8",
     fault_list="i8",
     fault_place="i8",
+    at="i8",  # where it starts in `text`
+    end_entry="i8",
+    slots="i8",  # the rest is the reading kernel's own
+    text_end="i8",
+    name_at="i8",
+    name_size="i8",
 )
 LIST = _record(
     start="i8",
     end="i8",
-    pool_size="i8",  # distinct items in the list's request
     digest="i8",
     depth="f8",  # the paper's κ
     latency="f8",  # NaN if not given
@@ -40,12 +46,11 @@ LIST = _record(
     scored="?",  # the ranker sent scores, and they fall along the list
 )
 ITEM = _record(
-    at="i8",  # where its id starts in `text`
-    digest="i8",
+    at="i4",  # where its id starts in `text`
+    size="i4",
     total="f8",  # these three are scratch, for whichever kernel is running
     residue="f8",
     hits="i4",
-    size="i4",
 )
 
 _Records = NDArray[Any]
@@ -61,15 +66,25 @@ class Space(NamedTuple):
     rank: Floats
     score: Floats  # higher is better; in a list that is not `scored`, it counts down to 1
     worth: Floats
-    text: Bytes  # each distinct id in UTF-8, padded with zeros to whole words
+    text: bytearray  # the encoded requests, then the decimal text of integer ids
     indexes: Indexes  # scratch, four for each entry
     keys: Floats  # scratch, two for each entry
     output: Bytes
     output_ends: Indexes  # where each request's items, then its scores, end in `output`
 
 
-def allocate(requests: int, lists: int, entries: int, text: int) -> Space:
-    """Room of the given sizes; `entries` is a power of two. Untouched pages cost no memory."""
+class Room(NamedTuple):
+    """How much a space can hold. `entries` is a power of two."""
+
+    requests: int = 64
+    lists: int = 512
+    entries: int = 2**12
+    text: int = 2**16
+
+
+def allocate(room: Room, text: bytearray) -> Space:
+    """An empty space. Pages that are never touched cost no memory."""
+    requests, lists, entries, text_bytes = room
     return Space(
         requests=np.empty(requests, REQUEST),
         lists=np.empty(lists, LIST),
@@ -78,9 +93,10 @@ def allocate(requests: int, lists: int, entries: int, text: int) -> Space:
         rank=np.empty(entries),
         score=np.empty(entries),
         worth=np.empty(entries),
-        text=np.empty(text, np.uint8),
+        text=text,
         indexes=np.empty(4 * entries, np.int32),
         keys=np.empty(2 * entries),
-        output=np.empty(text + 14 * entries + 16 * requests, np.uint8),
+        # An item adds at most 14 bytes to its id, and a request two headers.
+        output=np.empty(text_bytes + 14 * entries + 16 * requests, np.uint8),
         output_ends=np.empty(2 * requests, np.int32),
     )

@@ -1,7 +1,7 @@
 """The few MessagePack values that lists are made of.
 
 A reader returns its value and the next position, which is `WRONG` if the type is another one. It
-may look 9 bytes ahead, so the data is padded and the caller compares positions with the true end.
+may look ahead, so the text is padded, and the caller compares positions with the true end.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ulara.fusion.kernels.compiled import Bytes, inlined, signed, unsigned
 from ulara.fusion.kernels.words import as_double, as_single, load, store, swapped
 
-PADDING = bytes(16)
+LOOKAHEAD = 16
 WRONG = 2**62
 NIL, FALSE, TRUE = 0xC0, 0xC2, 0xC3
 FLOAT64 = 0xCB
@@ -18,20 +18,20 @@ _FIXARRAY, _FIXSTR, _NEGATIVE_FIXINT = 0x90, 0xA0, 0xE0
 
 
 @inlined
-def _length(data: bytes, at: int, width: int) -> tuple[int, int]:
+def _length(text: bytearray, at: int, width: int) -> tuple[int, int]:
     bits = 8 * width
-    return (swapped(load(data, at + 1)) >> (64 - bits)) & ((1 << bits) - 1), at + 1 + width
+    return (swapped(load(text, at + 1)) >> (64 - bits)) & ((1 << bits) - 1), at + 1 + width
 
 
 @inlined
-def read_header(data: bytes, at: int, tags: tuple[int, int, int, int]) -> tuple[int, int]:
+def read_header(text: bytearray, at: int, tags: tuple[int, int, int, int]) -> tuple[int, int]:
     """The length of an `ARRAY`, a `TEXT` or a `BINARY`."""
     fixed, fixed_count, sized, narrowest = tags
-    tag = signed(data[at])
+    tag = signed(text[unsigned(at)])
     if 0 <= tag - fixed < fixed_count:
         return tag - fixed, at + 1
     if 0 <= tag - sized <= 2 - narrowest:
-        return _length(data, at, 1 << (tag - sized + narrowest))
+        return _length(text, at, 1 << (tag - sized + narrowest))
     return 0, WRONG
 
 
@@ -41,9 +41,9 @@ BINARY = (0, 0, _BIN8, 0)
 
 
 @inlined
-def read_integer(data: bytes, at: int) -> tuple[int, bool, int]:
+def read_integer(text: bytearray, at: int) -> tuple[int, bool, int]:
     """An integer's magnitude, and whether it is negative."""
-    tag = signed(data[at])
+    tag = signed(text[unsigned(at)])
     if tag < 0x80:
         return unsigned(tag), False, at + 1
     if tag >= _NEGATIVE_FIXINT:
@@ -51,20 +51,20 @@ def read_integer(data: bytes, at: int) -> tuple[int, bool, int]:
     if not _UINT8 <= tag < _INT8 + 4:
         return unsigned(0), False, WRONG
     width = 1 << (tag & 3)
-    word, unused = swapped(load(data, at + 1)), 64 - 8 * width
+    word, unused = swapped(load(text, at + 1)), 64 - 8 * width
     if tag >= _INT8 and word < 0:
         return unsigned(-(word >> unused)), True, at + 1 + width
     return unsigned(word) >> unsigned(unused), False, at + 1 + width
 
 
 @inlined
-def read_number(data: bytes, at: int) -> tuple[float, int]:
+def read_number(text: bytearray, at: int) -> tuple[float, int]:
     """A float or an integer."""
-    if data[at] == FLOAT64:
-        return as_double(swapped(load(data, at + 1))), at + 9
-    if data[at] == _FLOAT32:
-        return np.float64(as_single(swapped(load(data, at + 1)) >> 32)), at + 5
-    magnitude, negative, after = read_integer(data, at)
+    if text[unsigned(at)] == FLOAT64:
+        return as_double(swapped(load(text, at + 1))), at + 9
+    if text[unsigned(at)] == _FLOAT32:
+        return np.float64(as_single(swapped(load(text, at + 1)) >> 32)), at + 5
+    magnitude, negative, after = read_integer(text, at)
     return -np.float64(magnitude) if negative else np.float64(magnitude), after
 
 
@@ -73,9 +73,9 @@ def write_header(output: Bytes, at: int, length: int, tags: tuple[int, int, int,
     """Begin an `ARRAY` or a `TEXT`. Up to 9 bytes are overwritten."""
     fixed, fixed_count, sized, narrowest = tags
     if length < fixed_count:
-        output[at] = fixed + length
+        output[unsigned(at)] = fixed + length
         return at + 1
     log_width = 2 if length >= 2**16 else 1 if length >= 2**8 else narrowest
-    output[at] = sized + log_width - narrowest
+    output[unsigned(at)] = sized + log_width - narrowest
     store(output, at + 1, swapped(length << (64 - (8 << log_width))))
     return at + 1 + (1 << log_width)

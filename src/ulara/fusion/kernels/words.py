@@ -92,3 +92,9 @@ def _folded_product(_typing: Any, _a: Any, _b: Any) -> Any:
 def mixed(digest: int, word: int) -> int:
     """A hash, extended by one word. Checkpoints store its results, so it must not change."""
     return _folded_product(digest ^ word ^ _PI, _GOLDEN_RATIO)  # type: ignore[no-any-return]
+
+
+@inlined
+def extended(digest: int, word: int) -> int:
+    """As `mixed`, for a long run of words: the slow step does not wait for the one before."""
+    return digest * _GOLDEN_RATIO + mixed(0, word)

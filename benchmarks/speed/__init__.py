@@ -1,0 +1,1 @@
+"""Ulara and its peers side by side: `python -m benchmarks.speed`."""

@@ -1,0 +1,89 @@
+"""The core from wire bytes to wire bytes, and `Aggregator.fuse` on Python lists."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import msgpack
+from msgspec.structs import replace
+
+from benchmarks.speed import peers
+from benchmarks.speed.timing import Row, cpu_seconds
+from ulara import Aggregator
+from ulara.engine.fusing import fuse_encoded
+from ulara.engine.intake import Intake
+from ulara.engine.local import LocalEngine
+from ulara.schemas.codec import Decoder, encode, packed
+from ulara.schemas.messages import Message
+from ulara.schemas.settings import Settings
+
+_BATCH_BYTES = 2**19
+
+
+def wire_to_wire(engine: LocalEngine, records: list[bytes], *, learn: bool) -> list[bytes]:
+    """What the workers do with a backlog, less Kafka and Redis."""
+    decode = Decoder(engine.batch.limits).decode
+    intake = Intake(Settings(), engine.batch)  # A new one, or every round would be repeats.
+    size, output = max(1, _BATCH_BYTES // len(records[0])), []
+    for start in range(0, len(records), size):
+        messages = [decode(record) for record in records[start : start + size]]
+        times = [0.0] * len(messages)
+        admitted = intake.admit(messages, times)
+        for group in admitted.groups:
+            output += fuse_encoded(group, engine.book.plan(group.stream))
+        if learn:
+            engine.learn(admitted, times)
+    return output
+
+
+def _plain(records: list[bytes], top: int | None) -> list[bytes]:
+    return [peers.plain_loop(record, top) for record in records]
+
+
+def _lengths(output: list[bytes]) -> list[int]:
+    return [len(set(msgpack.unpackb(fused)["items"])) for fused in output]
+
+
+def core_rows(case: str, messages: list[Message], top: int | None) -> Iterator[Row]:
+    plain = [encode(message) for message in messages]
+    pack = [encode(replace(m, rankings=list(map(packed, m.rankings)))) for m in messages]
+    engine = LocalEngine(Settings(top=top))
+    is_small = sum(len(ranking.items) for ranking in messages[0].rankings) < 800
+    rivals = {
+        ("Core, fusing, packed", 4): partial(wire_to_wire, engine, pack, learn=False),
+        ("Core, fusing, plain", None if is_small else 2): partial(
+            wire_to_wire, engine, plain, learn=False
+        ),
+        ("Core, learning and fusing", 2): partial(wire_to_wire, engine, pack, learn=True),
+    }
+    expected = _lengths(_plain(plain, top))
+    for name, rival in rivals.items():
+        if _lengths(rival()) != expected:
+            raise AssertionError(f"{name} on {case}: the output is incomplete")
+    peer, *ours = cpu_seconds(partial(_plain, plain, top), *rivals.values())
+    each = 1e6 / len(messages)
+    for (interface, target), seconds in zip(rivals, ours, strict=True):
+        yield Row(interface, case, seconds * each, peer * each, "µs", target)
+
+
+def aggregator_rows(case: str, messages: list[Message], top: int | None) -> Iterator[Row]:
+    # Decoded afresh for each round, as ids from a ranker are: Python has not yet hashed them.
+    stored = msgpack.packb([{r.ranker: r.items for r in m.rankings} for m in messages])
+    rounds = [msgpack.unpackb(stored) for _ in range(14)]
+    aggregator = Aggregator(top=top)
+    for lists in msgpack.unpackb(stored)[:50]:
+        aggregator.learn(lists)
+        if len(aggregator.fuse(lists).items) != len(peers.dict_rrf(lists.values(), top)):
+            raise AssertionError(f"Aggregator.fuse on {case}: the output is incomplete")
+    fresh = iter(rounds)
+
+    def ours() -> None:
+        for lists in next(fresh):
+            aggregator.fuse(lists)
+
+    def peer() -> None:
+        for lists in next(fresh):
+            peers.dict_rrf(lists.values(), top)
+
+    target = 2 if sum(map(len, rounds[0][0].values())) >= 700 else 1
+    costs = [seconds * 1e6 / len(messages) for seconds in cpu_seconds(ours, peer)]
+    yield Row("Aggregator.fuse", case, *costs, "µs", target)

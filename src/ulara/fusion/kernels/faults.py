@@ -1,0 +1,28 @@
+"""Why the reading kernel may refuse a request."""
+
+SOUND = 0
+DONE, NEEDS_ENTRIES, NEEDS_TEXT = -1, -2, -3
+"""Not faults of a request: all are read, or the space is too small."""
+
+CAUSES = [""]
+
+
+def _fault(cause: str) -> int:
+    CAUSES.append(cause)
+    return len(CAUSES) - 1
+
+
+TOO_MANY_LISTS = _fault("the request has more lists than max_rankers, {limits.max_rankers}")
+BAD_NAME = _fault("a ranker's name must be text of 1 to 256 characters")
+NAME_TWICE = _fault("{ranker} has two lists in one request")
+BAD_FIELD = _fault("{ranker}: failed, lower_is_better, depth or latency_ms has an unusable value")
+NO_ITEMS = _fault("{ranker} has no `items`; send an empty list, or set `failed`")
+FAILED_WITH_ITEMS = _fault("{ranker} is marked as failed, and yet has items")
+BAD_ITEMS = _fault("{ranker}: `items` is neither a list nor a whole packed list")
+TOO_LONG = _fault("{ranker}: the list is longer than max_items, {limits.max_items}")
+BAD_ID = _fault("{ranker}: items{place} is neither text nor an integer, or is cut short")
+LONG_ID = _fault("{ranker}: items{place} is longer than max_id_bytes, {limits.max_id_bytes}")
+NOT_UTF8 = _fault("{ranker}: items{place} is not valid UTF-8")
+BAD_SCORE = _fault("{ranker}: scores{place} is unusable; scores are a list of finite numbers")
+BAD_RANK = _fault("{ranker}: ranks{place} is unusable; ranks are numbers from 1 that never fall")
+UNEVEN = _fault("{ranker}: `scores` and `ranks` must be as long as `items`")

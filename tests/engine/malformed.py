@@ -1,0 +1,127 @@
+"""Seeded malformed messages among good ones. `test_malformed` runs it with bounds checking on."""
+
+import math
+import random
+
+import msgpack
+
+from tests.engine.drive import Pipeline
+
+WRONG = [1.5, True, {"a": 1}, [[]], b"\xc1", msgpack.ExtType(1, b"x")]
+
+
+def good(rng, name):
+    pool = [*(f"doc-{n}" for n in range(8)), "é" * 20, 7, -300, 2**40]
+    rankings = []
+    for ranker in "ABC":
+        items = rng.sample(pool, rng.randint(2, 8))
+        scores = sorted((rng.random() for _ in items), reverse=True)
+        encoded = msgpack.packb if rng.random() < 0.5 else list
+        rankings.append({"ranker": ranker, "items": encoded(items), "scores": encoded(scores)})
+    return {"request_id": name, "rankings": rankings}
+
+
+def _cut_short(rng, message):
+    whole = msgpack.packb(message)
+    return whole[: rng.randrange(len(whole))]
+
+
+def _wrong_type(rng, message):
+    ranking = rng.choice(message["rankings"])
+    holder, field = rng.choice(
+        [(message, name) for name in ("request_id", "rankings", "stream", "expected")]
+        + [(ranking, name) for name in ("ranker", "items", "scores", "ranks")]
+    )
+    holder[field] = rng.choice(WRONG)
+    return msgpack.packb(message)
+
+
+def _in_place_of(field, make):
+    def spoil(rng, message):
+        rng.choice(message["rankings"])[field] = "@hole@"
+        return msgpack.packb(message).replace(msgpack.packb("@hole@"), make(rng))
+
+    return spoil
+
+
+def _false_length(rng):
+    inside = rng.choice(
+        [
+            b"\xdd" + rng.randrange(3, 2**32).to_bytes(4) + b"\xa1a\xa1b",
+            b"\x92\xa1a\xdb" + rng.randrange(2, 2**32).to_bytes(4) + b"b",
+            b"\x92\xa1a" + bytes([rng.choice([0xBF, 0xD9, 0xDA, 0xCF, 0xD3, 0xCB])]),
+            b"\x91\xa1a\xa1b",
+            b"",
+        ]
+    )
+    return msgpack.packb(inside)
+
+
+def _not_finite(rng, message):
+    ranking = rng.choice(message["rankings"])
+    number = rng.choice([math.nan, math.inf, -math.inf])
+    field = rng.choice(["scores", "ranks", "depth", "latency_ms"])
+    ranking.update(items=["a", "b"], scores=None)
+    ranking[field] = [1, number] if field.endswith("s") and field != "latency_ms" else number
+    return msgpack.packb(message)
+
+
+SPOILERS = [
+    _cut_short,
+    _wrong_type,
+    _not_finite,
+    _in_place_of("items", _false_length),
+    _in_place_of("scores", _false_length),
+    _in_place_of("items", lambda rng: b"\x91" * rng.choice([2, 50, 5000]) + b"\x01"),
+    _in_place_of("items", lambda rng: b"\x91\xa2" + rng.choice([b"\xff!", b"a\xc3", b"\xc0\x80"])),
+    _in_place_of("ranker", lambda rng: b"\xa2\xff\xfe"),
+]
+
+
+def malformed_change_nothing(count):
+    rng, disturbed, clean = random.Random(0), Pipeline(), Pipeline()
+    for start in range(0, count, 200):
+        sound = [good(rng, f"good-{start}-{n}") for n in range(10)]
+        records = [rng.choice(SPOILERS)(rng, good(rng, "bad")) for _ in range(200)]
+        for message in sound:
+            records.insert(rng.randrange(len(records) + 1), message)
+        sound = [record for record in records if isinstance(record, dict)]
+        assert disturbed.send(*records) == clean.send(*sound)
+    assert len(disturbed.causes) == count
+    assert disturbed.engine.save() == clean.engine.save()
+
+
+def flipped_bytes_stay_in_bounds(count):
+    """Some of these are still valid, so all that is asked is that each is fused or refused."""
+    rng, pipeline = random.Random(1), Pipeline(method="ulara-robust", remembered_requests=count)
+    for start in range(0, count, 50):
+        messages = [good(rng, str(start + n)) for n in range(50)]
+        for message in messages:
+            ranking, field = rng.choice(message["rankings"]), rng.choice(["items", "scores"])
+            inside = ranking[field]
+            inside = bytearray(inside if isinstance(inside, bytes) else msgpack.packb(inside))
+            for _ in range(rng.randint(1, 3)):
+                inside[rng.randrange(len(inside))] = rng.randrange(256)
+            ranking[field] = bytes(inside)
+        for fused in pipeline.send(*messages):
+            assert all(map(math.isfinite, fused["scores"]))
+    assert 0 < len(pipeline.causes) < count
+    assert pipeline.counts["requests"] + len(pipeline.causes) == count
+
+
+def bounds_are_checked():
+    from ulara.fusion.kernels.reading import read
+
+    space = Pipeline().engine.batch.space
+    space.text[:] = b"\x91\x91\x82\xa6ranker\xa1A"
+    try:
+        read.run(space, 0, 0, len(space.text), 9, 9, 9)
+    except IndexError:
+        return
+    raise AssertionError("reading past the text went unnoticed")
+
+
+if __name__ == "__main__":
+    bounds_are_checked()
+    malformed_change_nothing(100_000)
+    flipped_bytes_stay_in_bounds(30_000)

@@ -1,0 +1,70 @@
+import msgpack
+
+from tests.engine.drive import Pipeline, request
+from ulara.engine.recent import Recent
+
+
+def test_only_identical_content_is_a_repeat(caplog):
+    pipeline, first = Pipeline(), request(A="ab")
+    others = [request(B="ab"), request(A="ba"), first | {"query": "q"}, first | {"stream": "s"}]
+    assert len(pipeline.send(first, *others, first, *others)) == 5
+    assert pipeline.counts == {"requests": 5, "repeated_requests": 5, "reused_names": 3}
+    assert "name them all in `expected`" in caplog.text
+
+
+def test_a_repeat_is_known_in_any_encoding_and_order_and_after_a_restart():
+    pipeline = Pipeline()
+    pipeline.send(request(7, A=[1, 2], B="b"))
+    pipeline.restart()
+    again = request("7", B="b", A=["1", "2"])
+    again["rankings"][1]["items"] = msgpack.packb(["1", "2"])
+    assert pipeline.send(again) == []
+
+
+def test_streams_in_one_batch_keep_their_own_settings_and_order():
+    pipeline = Pipeline(streams={"b": {"top": 1}})
+    records = [request(str(n), A="xy") | {"stream": "ab"[n % 2]} for n in range(4)]
+    fused = [
+        (each["stream"], each["request_id"], each["items"]) for each in pipeline.send(*records)
+    ]
+    assert fused == [
+        ("a", "0", ["x", "y"]),
+        ("a", "2", ["x", "y"]),
+        ("b", "1", ["x"]),
+        ("b", "3", ["x"]),
+    ]
+
+
+def test_a_fused_message_is_plain_messagepack():
+    assert Pipeline().send(request("ok", A="a"), request(A="a", B=None))[1] == {
+        "request_id": "r",
+        "stream": "default",
+        "items": ["a"],
+        "scores": [1 / 61],
+        "method": "rrf",
+        "weights_version": 0,
+        "missing": ["B"],
+    }
+
+
+def test_feedback_is_not_a_request():
+    pipeline = Pipeline()
+    assert pipeline.send(request(A="ab") | {"judgments": {"a": 1}}) == []
+    assert len(pipeline.send(request(A="ab"))) == 1
+
+
+def test_the_memory_of_requests_is_bounded_and_checkpointed_in_small_pieces():
+    recent, stored = Recent(2000), {}
+    for name in range(20_000):
+        recent.add(name, b"12345678")
+        if name % 100 == 99:
+            changes = recent.changes()
+            assert sum(len(value or b"") for value in changes.values()) < 10_000
+            stored = {field: value for field, value in (stored | changes).items() if value}
+    restored = Recent(2000)
+    restored.restore(stored)
+
+    known = [name for name in range(20_000) if recent.marks(name)]
+    assert 2000 <= len(known) <= 2600
+    assert known[-1] == 19_999
+    assert [name for name in range(20_000) if restored.marks(name)] == known

@@ -1,0 +1,126 @@
+import math
+
+import msgpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import Raw
+
+from ulara import InvalidMessageError, Ranking
+from ulara.fusion.batch import Batch, Requests
+from ulara.schemas.codec import packed
+from ulara.schemas.limits import Limits
+
+LIMITS = Limits(max_rankers=3, max_items=5, max_id_bytes=30)
+
+
+def read(*rankings):
+    request = Batch(Limits()).one(rankings)
+    return request, request.ids(request.space.item[request.entries])
+
+
+def raw(value):
+    return Raw(msgpack.packb(value))
+
+
+@given(
+    lists=st.lists(
+        st.lists(st.text(max_size=20) | st.integers(-(2**63), 2**64 - 1) | st.integers(-3, 3)),
+        max_size=4,
+    ),
+    pack=st.booleans(),
+)
+def test_ids_are_numbered_exactly_as_python_would(lists, pack):
+    rankings = [Ranking(f"r{index}", items) for index, items in enumerate(lists)]
+    request, ids = read(*(map(packed, rankings) if pack else rankings))
+    expected = [item for items in lists for item in dict.fromkeys(map(str, items))]
+    assert ids == expected
+    assert len(set(request.space.item[request.entries])) == len(set(expected))
+
+
+@given(
+    st.lists(
+        st.sampled_from(b"a\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xef\xf0\xf4\xf5"), max_size=5
+    )
+)
+def test_utf8_is_judged_as_python_judges_it(values):
+    text = bytes(values)
+    items = Raw(bytes([0x91, 0xA0 + len(text)]) + text)
+    causes = Batch(LIMITS).load([[Ranking("A", items)]])
+    assert bool(causes) == (text.decode(errors="ignore").encode() != text)
+
+
+@given(
+    st.lists(st.integers(-(2**53), 2**53) | st.floats(-(2.0**99), 2.0**99, width=32)), st.booleans()
+)
+def test_numbers_of_every_width_are_read(numbers, single):
+    numbers.sort(reverse=True)
+    scores = Raw(msgpack.packb(numbers, use_single_float=single))
+    request, _ = read(Ranking("A", list(range(len(numbers))), scores))
+    assert request.scores.tolist() == numbers
+
+
+def test_a_repeated_id_counts_once_at_its_best_place():
+    request, ids = read(Ranking("A", ["a", 1, "a", "1", "b"], [5, 4, 3, 2, 1]))
+    assert (ids, request.ranks.tolist()) == (["a", "1", "b"], [1, 2, 3])
+    assert request.scores.tolist() == [5, 4, 1]
+
+
+def test_items_past_the_depth_are_left_out():
+    request, ids = read(
+        Ranking("A", ["a", "b", "c"], ranks=[1, 2.5, 4], depth=3), Ranking("B", ["b"], ranks=[7])
+    )
+    assert (ids, request.depths.tolist()) == (["a", "b", "b"], [3, 7])
+    assert request.pool_sizes.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("ranking", "cause"),
+    [
+        (Ranking("", ["a"]), "name must be text"),
+        (Ranking("ok", ["a"]), "'ok' has two lists"),
+        (Ranking("B"), "'B' has no `items`"),
+        (Ranking("B", ["a"], failed=True), "failed, and yet has items"),
+        (Ranking("B", "abc"), "`items` is neither a list"),
+        (Ranking("B", raw(b"\x92\xa1a")), r"items\[1\] .* cut short"),
+        (Ranking("B", raw(b"\x91\xa1a!")), "nor a whole packed list"),
+        (Ranking("B", raw(b"\xdd\xff\xff\xff\xff")), "nor a whole packed list"),
+        (Ranking("B", list("abcdef")), "longer than max_items, 5"),
+        (Ranking("B", ["a", None]), r"items\[1\] is neither text nor an integer"),
+        (Ranking("B", [1.5]), r"items\[0\] is neither"),
+        (Ranking("B", [True]), r"items\[0\] is neither"),
+        (Ranking("B", ["a", "é" * 16]), r"items\[1\] is longer than max_id_bytes, 30"),
+        (Ranking("B", ["a", "b"], [1, math.nan]), r"scores\[1\] is unusable"),
+        (Ranking("B", ["a"], [math.inf]), r"scores\[0\] is unusable"),
+        (Ranking("B", ["a"], ["1"]), r"scores\[0\] is unusable"),
+        (Ranking("B", ["a"], [1, 2]), "as long as `items`"),
+        (Ranking("B", ["a"], ranks=[0]), r"ranks\[0\] is unusable"),
+        (Ranking("B", ["a", "b"], ranks=[2, 1]), r"ranks\[1\] is unusable"),
+        (Ranking("B", ["a"], depth=0), "unusable value"),
+        (Ranking("B", ["a"], latency_ms=math.nan), "unusable value"),
+        (Ranking("B", ["a"], lower_is_better="yes"), "unusable value"),
+    ],
+)
+def test_a_fault_names_its_place_and_spares_its_neighbours(ranking, cause):
+    batch, good = Batch(LIMITS), Ranking("ok", ["x", 7])
+    with pytest.raises(InvalidMessageError, match=cause):
+        batch.one([good, ranking])
+
+    assert list(batch.load([[good], [good, ranking], [ranking, good], [good]])) == [1, 2]
+    for position in (0, 3):
+        request = Requests(batch, position, position + 1)
+        assert request.ids(request.space.item[request.entries]) == ["x", "7"]
+
+
+def test_too_many_lists_are_refused():
+    with pytest.raises(InvalidMessageError, match="more lists than max_rankers, 3"):
+        Batch(LIMITS).one([Ranking(name, []) for name in "ABCD"])
+
+
+def test_the_space_grows_and_then_gives_back_a_giant_room():
+    batch = Batch(Limits())
+    giant = [Ranking(f"r{i}", list(range(i * 5000, i * 5000 + 10_000))) for i in range(60)]
+    assert batch.one(giant).pool_sizes[0] == 305_000
+    grown = len(batch.space.item)
+    assert batch.one([Ranking("A", ["a"])]).ranks.tolist() == [1]
+    assert len(batch.space.item) < grown

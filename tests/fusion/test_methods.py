@@ -1,0 +1,121 @@
+import random
+
+import pytest
+
+from tests.fusion.strategies import METHODS
+from ulara import Aggregator, Ranking, UlaraError
+from ulara.fusion.method import MNZ, REGISTRY, Method, register
+
+RIVALS = {"A": ["a", "x"], "B": ["b", "x"]}
+UNWEIGHTED = [spec for spec in METHODS if "ulara" not in spec and "weights" not in spec]
+
+
+def scores_of(method, lists, **settings):
+    fused = Aggregator(method=method, **settings).fuse(lists)
+    return dict(zip(fused.items, fused.scores, strict=True))
+
+
+def test_rrf_is_the_usual_sum():
+    assert scores_of("rrf", RIVALS) == {"x": 2 / 62, "b": 1 / 61, "a": 1 / 61}
+    assert scores_of("RRF: k=1", RIVALS)["a"] == 1 / 2
+
+
+def test_combmnz_rank_counts_down_from_the_deepest_list():
+    lists = {"A": ["a", "b", "c"], "B": ["b"]}
+    assert scores_of("combmnz-rank", lists) == {"b": 2 * (2 + 3), "a": 3, "c": 1}
+
+
+@pytest.mark.parametrize("method", UNWEIGHTED)
+def test_no_method_ignores_fixed_weights(method):
+    lists = {"A": ["a", "b", "x"], "B": ["b", "a", "x"]}
+    for favourite in "AB":
+        fused = Aggregator(method=method, fixed_weights={favourite: 3}).fuse(lists)
+        assert fused.items[0] == favourite.lower()
+
+
+def test_a_fixed_weight_of_zero_leaves_the_ranker_out():
+    assert scores_of("rrf", RIVALS, fixed_weights={"B": 0}) == {"a": 1 / 61, "x": 1 / 62}
+
+
+def test_learned_weights_reach_other_methods():
+    aggregator, rng = Aggregator(method="rrf:weights=learned"), random.Random(0)
+    truth = list("abcdefghijkl")
+    for _ in range(60):
+        noisy = {r: sorted(truth, key=lambda x: ord(x) + rng.gauss(0, 2)) for r in "ABC"}
+        aggregator.learn({**noisy, "D": rng.sample("mnopqrstuvwx", 12)})
+    assert aggregator.fuse({"A": ["a"], "D": ["z"]}).items == ["a", "z"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"method": "rff"}, "unknown method 'rff'; choose from borda"),
+        ({"method": "rrf:kk=1"}, "no option 'kk', only k, weights"),
+        ({"method": "rrf:k=-1"}, "k must not be negative"),
+        ({"method": "rrf:k=nan"}, "not a finite number"),
+        ({"method": "rbc:phi=1"}, "between 0 and 1"),
+        ({"method": "combsum:norm=odd"}, "norm must be one of"),
+        ({"method": "rrf:weights=fixed"}, "fixed_weights is not set"),
+        ({"method": "rrf:weights=equal", "fixed_weights": {"A": 2}}, "would be ignored"),
+        ({"fixed_weights": {"A": 2}}, "it learns its weights"),
+        ({"method": "rrf", "fixed_weights": {"A": -1}}, "fixed_weights.A: .* greater than or"),
+        ({"streams": {"web": {"method": "nope"}}}, "unknown method"),
+    ],
+)
+def test_unusable_choices_are_refused_at_once(settings, cause):
+    with pytest.raises(UlaraError, match=cause):
+        Aggregator(**settings)
+
+
+@pytest.mark.parametrize("norm", ["min-max", "max", "sum", "z-score", "distribution"])
+@pytest.mark.parametrize("flat", [[5.0], [0.0, 0.0], [-2.0, -2.0], [1.0 + 1e-9, 1.0]])
+def test_equal_scores_keep_their_vote_and_noise_is_not_inflated(norm, flat):
+    worths = scores_of(f"combsum:norm={norm}", [Ranking("A", ["a", "b"][: len(flat)], flat)])
+    assert min(worths.values()) > 0
+    assert max(worths.values()) == pytest.approx(min(worths.values()))
+
+
+def test_distribution_normalisation_spans_three_deviations():
+    worths = scores_of("combsum:norm=distribution", [Ranking("A", ["a", "b"], [3.0, 1.0])])
+    assert worths == pytest.approx({"a": 4 / 6, "b": 2 / 6})
+
+
+@pytest.mark.parametrize("method", ["ulara-robust", "combsum", "combsum:norm=max"])
+@pytest.mark.parametrize("declared", [True, False])
+def test_distances_never_turn_a_list_over(method, declared):
+    ranking = Ranking("A", ["a", "b", "c"], [0.1, 0.2, 0.9], lower_is_better=declared)
+    assert Aggregator(method=method).fuse([ranking]).items == ["a", "b", "c"]
+
+
+@pytest.fixture
+def registered():
+    @register("root")
+    def root(power: float = 0.5):
+        return Method(lambda lists: lists.ranks**-power, MNZ)
+
+    yield
+    del REGISTRY["root"]
+
+
+@pytest.mark.usefixtures("registered")
+def test_a_users_method_takes_options_and_weights():
+    assert scores_of("root:power=1", RIVALS, fixed_weights={"A": 3}) == {"x": 4, "a": 3, "b": 1}
+
+
+@pytest.mark.usefixtures("registered")
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_worth_that_is_not_finite_is_refused():
+    with pytest.raises(UlaraError, match="not finite"):
+        scores_of("root:power=-5000", RIVALS)
+
+
+@pytest.mark.parametrize("method", ["rrf", "rbc", "log-isr", "ulara-add"])
+def test_long_lists_with_many_ties_are_sorted(method):
+    rng = random.Random(1)
+    lists = {f"r{i}": [str(x) for x in rng.sample(range(60_000), 3000)] for i in range(6)}
+    aggregator = Aggregator(method=method)
+    fused = aggregator.fuse(lists)
+    keys = list(zip(fused.scores, fused.items, strict=True))
+    assert keys == sorted(keys, reverse=True)
+    assert set(fused.items) == set().union(*lists.values())
+    assert aggregator.fuse(lists, top=2500).items == fused.items[:2500]

@@ -1,0 +1,31 @@
+import pytest
+
+from ulara import UlaraError
+from ulara.schemas.config import load_config
+
+
+def test_options_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
+    file = tmp_path / "ulara.toml"
+    file.write_text('top = 1\ntheta = 1\nkappa = 1\n[streams.web]\nidentity = "url"\n')
+    monkeypatch.setenv("ULARA_TOP", "2")
+    monkeypatch.setenv("ULARA_THETA", "2")
+    config = load_config(file, top=3, theta=None)
+    assert (config.top, config.theta, config.kappa) == (3, 2, 1)
+    assert (config.of("web").identity, config.of("web").top) == ("url", 3)
+    assert config.of("other").identity == "exact"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("tpo = 3", "tpo: there is no such setting"),
+        ("top = 0", "top: .*greater than"),
+        ("learning_rate = nan", "learning_rate: .*finite"),
+        ("top =", "ulara.toml: .*line 1|end of document"),
+    ],
+)
+def test_a_bad_file_names_the_setting(tmp_path, text, cause):
+    file = tmp_path / "ulara.toml"
+    file.write_text(text)
+    with pytest.raises(UlaraError, match=cause):
+        load_config(file)
