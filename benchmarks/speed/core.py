@@ -19,20 +19,28 @@ from ulara.schemas.settings import Settings
 _BATCH_BYTES = 2**19
 
 
-def wire_to_wire(engine: LocalEngine, records: list[bytes], *, learn: bool) -> list[bytes]:
+class Core:
     """What the workers do with a backlog, less Kafka and Redis."""
-    decode = Decoder(engine.batch.limits).decode
-    intake = Intake(Settings(), engine.batch)  # A new one, or every round would be repeats.
-    size, output = max(1, _BATCH_BYTES // len(records[0])), []
-    for start in range(0, len(records), size):
-        messages = [decode(record) for record in records[start : start + size]]
-        times = [0.0] * len(messages)
-        admitted = intake.admit(messages, times)
-        for group in admitted.groups:
-            output += fuse_encoded(group, engine.book.plan(group.stream))
-        if learn:
-            engine.learn(admitted, times)
-    return output
+
+    def __init__(self, records: list[bytes], top: int | None, *, learn: bool) -> None:
+        # A short memory, so that forgetting requests is timed too.
+        self._settings = Settings(top=top, remembered_requests=1)
+        self._engine, self._decoder = LocalEngine(self._settings), Decoder(self._settings)
+        self._records, self._learn = records, learn
+
+    def __call__(self) -> list[bytes]:
+        engine, records, decode = self._engine, self._records, self._decoder.decode
+        intake = Intake(self._settings, engine.batch)
+        size, output = max(1, _BATCH_BYTES // len(records[0])), []
+        for start in range(0, len(records), size):
+            messages = list(map(decode, records[start : start + size]))
+            times = [0.0] * len(messages)
+            admitted = intake.admit(messages, times)
+            for group in admitted.groups:
+                output += fuse_encoded(group, engine.book.plan(group.stream))
+            if self._learn:
+                engine.learn(admitted, times)
+        return output
 
 
 def _plain(records: list[bytes], top: int | None) -> list[bytes]:
@@ -46,14 +54,11 @@ def _lengths(output: list[bytes]) -> list[int]:
 def core_rows(case: str, messages: list[Message], top: int | None) -> Iterator[Row]:
     plain = [encode(message) for message in messages]
     pack = [encode(replace(m, rankings=list(map(packed, m.rankings)))) for m in messages]
-    engine = LocalEngine(Settings(top=top))
     is_small = sum(len(ranking.items) for ranking in messages[0].rankings) < 800
     rivals = {
-        ("Core, fusing, packed", 4): partial(wire_to_wire, engine, pack, learn=False),
-        ("Core, fusing, plain", None if is_small else 2): partial(
-            wire_to_wire, engine, plain, learn=False
-        ),
-        ("Core, learning and fusing", 2): partial(wire_to_wire, engine, pack, learn=True),
+        ("Core, fusing, packed", 4): Core(pack, top, learn=False),
+        ("Core, fusing, plain", None if is_small else 2): Core(plain, top, learn=False),
+        ("Core, learning and fusing", 2): Core(pack, top, learn=True),
     }
     expected = _lengths(_plain(plain, top))
     for name, rival in rivals.items():

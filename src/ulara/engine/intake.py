@@ -1,7 +1,7 @@
 """From one partition's messages to whole, checked requests that have not been seen before."""
 
 from bisect import bisect_right
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from operator import attrgetter
@@ -23,7 +23,6 @@ from ulara.schemas.settings import Settings
 _COUNTS = "counts"
 _encode = msgpack.Encoder().encode
 _expected_of = attrgetter("expected")
-_other_content_of = attrgetter("time", "query", "top", "explain")
 
 
 class Group(NamedTuple):
@@ -156,27 +155,33 @@ class Intake:
         digests: list[int],
         first: int,
         end: int,
-        faults: Container[int],
+        faults: Mapping[int, str],
     ) -> Iterator[int]:
         """Remember one stream's messages, and yield those that are not new, sound requests."""
         own = messages[first:end]
-        names = names_of(own[0].stream, [message.request_id for message in own])
-        contents = map(_encode, map(_other_content_of, own))
-        marks = map(xxh3_64_digest, contents, digests[first:end])
-        known, remember = self._recent.marks, self._recent.add
+        names = list(names_of(own[0].stream, [message.request_id for message in own]))
+        contents = [
+            b""
+            if m.time is None and m.query is None and m.top is None and not m.explain
+            else _encode((m.time, m.query, m.top, m.explain))
+            for m in own
+        ]
+        marks = list(map(xxh3_64_digest, contents, digests[first:end]))
+        unusual = [m for m in own if m.expected or m.judgments is not None or m.shown is not None]
+        if not faults and not unusual and self._recent.add_if_all_new(names, marks):
+            return
         for index, message, name, mark in zip(count(first), own, names, marks):
-            if index in faults or message.judgments is not None or message.shown is not None:
+            if index in faults or message.is_feedback:
                 yield index
             elif message.expected:
                 continue  # The joiner has put it together, and remembers it by its parts.
-            elif (earlier := known(name)) is None:
-                remember(name, mark)
-            elif mark in earlier:
+            elif mark in (earlier := self._recent.marks(name, b"")):
                 self.counts["repeated_requests"] += 1
                 yield index
             else:
-                self.counts.name_reused(message)
-                remember(name, mark)
+                if earlier:
+                    self.counts.name_reused(message)
+                self._recent.add(name, mark)
 
     def changes(self) -> Changes:
         """What a checkpoint must write, given that it wrote what the last call returned."""

@@ -43,10 +43,26 @@ class Recent:
         self.marks = self._marks.get
 
     def add(self, name: int, marks: bytes) -> None:
-        """Remember more content under a name, and forget the oldest names if there are too many."""
+        """Remember more content under a name."""
         if name in self._marks:
             marks = (self._marks[name] + marks)[-max(_MOST_MARK_BYTES, len(marks)) :]
-        self._marks[name] = self._open[name] = marks
+        self._keep({name: marks})
+
+    def add_if_all_new(self, names: list[int], marks: list[bytes]) -> bool:
+        """The usual case, at once. If any name is known or comes twice, nothing is added."""
+        if not self._marks.keys().isdisjoint(names) or len(set(names)) < len(names):
+            return False
+        start = 0
+        while start < len(names):
+            end = start + _SEGMENT - len(self._open)
+            self._keep(dict(zip(names[start:end], marks[start:end], strict=True)))
+            start = end
+        return True
+
+    def _keep(self, more: _Segment) -> None:
+        """Add to the open segment. When that fills, the oldest one may have to go."""
+        self._marks.update(more)
+        self._open.update(more)
         self._changed = True
         if len(self._open) >= _SEGMENT:
             self._open = {}

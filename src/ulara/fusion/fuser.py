@@ -4,7 +4,6 @@ from itertools import pairwise, repeat
 
 import msgspec
 import numpy as np
-from msgspec import Raw
 
 from ulara.fusion.batch import Requests
 from ulara.fusion.kernels.ranking import MUTED, rank
@@ -26,12 +25,12 @@ class Fuser:
         self.method, self.weights = method, weights
         self._by_hits = method.combine.factors(max_rankers)
 
-    def encoded(self, requests: Requests, top: int | None) -> list[Raw]:
+    def encoded(self, requests: Requests, top: int | None) -> list[bytes]:
         """Each request's items and then its scores, as MessagePack arrays."""
         size = self._rank(requests, top)
         output = requests.space.output[:size].tobytes()
         ends = requests.space.output_ends[: 2 * len(requests)].tolist()
-        return [Raw(output[start:end]) for start, end in pairwise([0, *ends])]
+        return [output[start:end] for start, end in pairwise([0, *ends])]
 
     def decoded(self, request: Requests, top: int | None) -> tuple[list[str], list[float]]:
         """A single request's items and scores."""
