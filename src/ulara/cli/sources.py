@@ -10,7 +10,7 @@ from ulara.cli.terminal import note
 from ulara.schemas.errors import SettingsError
 
 Inputs = Annotated[
-    list[Path] | None,
+    list[Path],
     typer.Argument(
         metavar="INPUT...",
         help="Logs, runs, tables or folders of them; - is standard input.",

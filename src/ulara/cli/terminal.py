@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+_TEXT_WIDTH = 80
+
 
 def plain(text: object) -> str:
     """A name from a file or a message must not be able to move the cursor or add a line."""
@@ -29,7 +31,9 @@ def progress_bar(label: str, *, shown: bool = True) -> Iterator[Callable[[int, i
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], footnote: str = ""
+) -> None:
     """A table with names in its first column. No cell is read as markup, and none is cut short."""
     from rich import box
     from rich.console import Console
@@ -42,4 +46,5 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else 1000)
-    console.print(Text(plain(title), "bold"), table, "", sep="\n")
+    console.print(Text(plain(title), "bold"), table)
+    console.print(Text(f"{plain(footnote)}\n" if footnote else "", "dim"), width=_TEXT_WIDTH)

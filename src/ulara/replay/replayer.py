@@ -14,20 +14,18 @@ from ulara.engine.local import LocalEngine
 from ulara.engine.preparation import preparer
 from ulara.fusion.batch import Requests
 from ulara.replay.evaluation import Qrels
-from ulara.replay.inputs import BadLine
-from ulara.replay.timeline import Entries, OnBadLine, Step, steps
+from ulara.replay.timeline import Entries, OnBadLine, Step, refuse, steps
 from ulara.schemas.codec import encode, message_type
-from ulara.schemas.errors import InputError
 from ulara.schemas.messages import Alert, Fused
 from ulara.schemas.settings import Settings
 
-_UNLEARNED = ("equal", "fixed")
 _LENGTH_BYTES = 8
 _decode_fused = msgpack.Decoder(Fused).decode
 
 
-def _refuse(line: BadLine) -> None:
-    raise InputError(str(line))
+def has_learned_weights(plan: Plan) -> bool:
+    """Whether the plan's weights can change from one request to the next."""
+    return plan.fuser.method.weighting not in ("equal", "fixed")
 
 
 class Replayer:
@@ -40,7 +38,7 @@ class Replayer:
         *,
         qrels: Qrels | None = None,
         on_alert: Callable[[Alert], None] = lambda _: None,
-        on_bad_line: OnBadLine = _refuse,
+        on_bad_line: OnBadLine = refuse,
     ) -> None:
         """The judgments in `qrels` become feedback right after the request of their topic."""
         self.engine = engine or LocalEngine(settings)
@@ -54,8 +52,8 @@ class Replayer:
         """Each request's ranking, in the log's order."""
         for group in self.requests(entries, learn_first=learn_first, close_joins=close_joins):
             plan = self.engine.book.plan(group.stream)
-            if learn_first or plan.fuser.method.weighting in _UNLEARNED:
-                for index, fused in enumerate(_fuse_all(group, plan)):
+            if learn_first or not has_learned_weights(plan):
+                for index, fused in enumerate(map(_decode_fused, fuse_encoded(group, plan))):
                     # The version is that of fusing one by one, wherever the chunks happen to end.
                     fused.weights_version += 0 if learn_first else index
                     yield fused
@@ -77,23 +75,23 @@ class Replayer:
         timeline = steps(
             entries, self.engine.partition.intake, self._on_bad_line, close_joins=close_joins
         )
-        if not learn_first:
-            yield from self._learned_afterwards(timeline, singly or self._has_learned_weights)
-            return
-        for group in self._read_twice(self._learned_afterwards(timeline, False)):
-            yield from group.singly() if singly else (group,)
-
-    def _has_learned_weights(self, stream: str) -> bool:
-        return self.engine.book.plan(stream).fuser.method.weighting not in _UNLEARNED
+        if learn_first:
+            for group in self._read_twice(self._learned_afterwards(timeline, lambda _: False)):
+                yield from group.singly() if singly else (group,)
+        else:
+            plan = self.engine.book.plan
+            yield from self._learned_afterwards(
+                timeline, lambda stream: singly or has_learned_weights(plan(stream))
+            )
 
     def _learned_afterwards(
-        self, timeline: Iterable[Step], singly: bool | Callable[[str], bool]
+        self, timeline: Iterable[Step], is_split: Callable[[str], bool]
     ) -> Iterator[Group]:
         for whole in timeline:
             if whole.is_feedback:
                 self._learn(Admitted(feedback=[whole.group]), whole.times)
                 continue
-            split = self._qrels or (singly(whole.group.stream) if callable(singly) else singly)
+            split = self._qrels or is_split(whole.group.stream)
             for group, times in whole.singly() if split else (whole,):
                 yield group
                 self._learn(Admitted([group]), times)
@@ -123,7 +121,3 @@ class Replayer:
                     [prepare(stream, m.rankings) if prepare else m.rankings for m in messages]
                 )
                 yield Group(stream, Requests(batch, 0, count), messages, range(count))
-
-
-def _fuse_all(group: Group, plan: Plan) -> Iterator[Fused]:
-    return map(_decode_fused, fuse_encoded(group, plan))

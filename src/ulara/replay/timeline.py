@@ -10,6 +10,7 @@ from msgspec import Raw
 from ulara.engine.intake import Admitted, Group, Intake
 from ulara.fusion.batch import Requests
 from ulara.replay.inputs import BadLine, Entry, Place
+from ulara.schemas.errors import InputError
 from ulara.schemas.messages import Message
 
 _CHUNK_BYTES = 2**19
@@ -48,6 +49,17 @@ class Step(NamedTuple):
         """One step for each request."""
         for group, time in zip(self.group.singly(), self.times, strict=True):
             yield Step(group._replace(positions=(0,)), [time])
+
+
+def refuse(line: BadLine) -> None:
+    """Stop at a bad line."""
+    raise InputError(str(line))
+
+
+def as_entries(messages: Iterable[Message], origin: str) -> Iterator[Entry]:
+    """Messages that come from no file."""
+    place = Place(origin)
+    return (Entry(message, place) for message in messages)
 
 
 def steps(

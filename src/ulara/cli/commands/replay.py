@@ -17,7 +17,7 @@ _STANDARD_OUTPUT = Path("-")
 
 @app.command()
 def replay(
-    inputs: sources.Inputs = None,
+    inputs: sources.Inputs = [],  # noqa: B006
     method: options.Method = None,
     top: options.Top = None,
     output: Annotated[

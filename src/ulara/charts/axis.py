@@ -1,0 +1,31 @@
+"""Axes with round ticks."""
+
+import math
+from typing import NamedTuple
+
+_ROUND_STEPS = (1, 2, 5, 10)
+
+
+class Axis(NamedTuple):
+    """A range of values."""
+
+    low: float
+    high: float
+    ticks: list[float]
+
+    def percent(self, value: float) -> float:
+        """How far along the axis a value lies."""
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+
+def axis(low: float, high: float, intervals: int = 4, *, widen: bool = True) -> Axis:
+    """About so many round intervals over the range, which may be widened to end on a tick."""
+    if high <= low:
+        high = low + 1
+    least = (high - low) / intervals
+    unit = 10.0 ** math.floor(math.log10(least))
+    step = unit * next(each for each in _ROUND_STEPS if each * unit >= least * (1 - 1e-9))
+    down, up = (math.floor, math.ceil) if widen else (math.ceil, math.floor)
+    first, last = down(round(low / step, 9)), up(round(high / step, 9))
+    ticks = [number * step for number in range(first, last + 1)]
+    return Axis(ticks[0], ticks[-1], ticks) if widen else Axis(low, high, ticks)

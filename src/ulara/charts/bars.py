@@ -1,0 +1,26 @@
+"""Gains and losses, one bar for each query."""
+
+from collections.abc import Mapping
+
+from markupsafe import Markup
+
+from ulara.charts.axis import axis
+from ulara.charts.pages import render
+
+_MOST_BARS = 200
+
+
+def bars(gains: Mapping[str, float], *, label: str, bound: float = 0) -> Markup:
+    """From the largest gain to the largest loss. Charts with one `bound` share their scale.
+
+    Of very many queries an even sample is drawn, which has both ends in it.
+    """
+    if not gains:
+        return render("empty", label=label)
+    ordered = sorted(gains.items(), key=lambda pair: (-pair[1], pair[0]))
+    if len(ordered) > _MOST_BARS:
+        stride = (len(ordered) - 1) / (_MOST_BARS - 1)
+        ordered = [ordered[round(number * stride)] for number in range(_MOST_BARS)]
+    bound = max(bound, ordered[0][1], -ordered[-1][1]) or 1
+    y = axis(-bound, bound, 6)
+    return render("bars", label=label, gains=ordered, total=len(gains), y=y)

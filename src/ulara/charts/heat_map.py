@@ -1,0 +1,56 @@
+"""How alike each pair of names is."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from markupsafe import Markup
+from numpy.typing import NDArray
+
+from ulara.charts.pages import render
+
+_MOST_WITH_NUMBERS = 14
+_LARGE_CELL, _SMALL_CELL = 44, 15
+_LONGEST_LABEL = 24
+_CHARACTER_WIDTH = 7
+
+
+def heat_map(
+    names: Sequence[str], likeness: Sequence[Sequence[float | None]], *, label: str
+) -> Markup:
+    """A symmetric matrix of values from 0 to 1, NaN or None if unknown. Alike names adjoin."""
+    if len(names) < 2:
+        return render("empty", label=label)
+    values = np.array(likeness, float).clip(0, 1)
+    order = _clustered(values)
+    names = [names[at] for at in order]
+    cells = [
+        (row, column, value)
+        for row, by_column in enumerate(values[np.ix_(order, order)].tolist())
+        for column, value in enumerate(by_column)
+        if row != column and value >= 0
+    ]
+    labels = [_shortened(name) for name in names]
+    has_numbers = len(names) <= _MOST_WITH_NUMBERS
+    return render(
+        "heat_map",
+        label=label,
+        names=names,
+        labels=labels,
+        cells=cells,
+        has_numbers=has_numbers,
+        size=_LARGE_CELL if has_numbers else _SMALL_CELL,
+        margin=12 + _CHARACTER_WIDTH * max(map(len, labels)),
+    )
+
+
+def _clustered(likeness: NDArray[np.float64]) -> list[int]:
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    distances = 1 - np.nan_to_num(likeness[np.triu_indices(len(likeness), 1)])
+    return list(leaves_list(linkage(distances, "average")).tolist())
+
+
+def _shortened(name: str) -> str:
+    """Related names tend to differ at their ends, so the middle is what gives way."""
+    half = _LONGEST_LABEL // 2
+    return name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"

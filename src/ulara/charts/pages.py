@@ -1,0 +1,30 @@
+"""Templates that escape whatever they are given, and the style that charts and pages share."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+
+@cache
+def environment(package: str) -> Environment:
+    """The templates in a package's `templates` folder."""
+    return Environment(
+        loader=PackageLoader(package),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def stylesheet() -> Markup:
+    """CSS for text, tables and charts, light or dark as the reader prefers."""
+    return Markup(files("ulara.charts").joinpath("style.css").read_text("utf-8"))
+
+
+def render(chart: str, **values: Any) -> Markup:
+    """One of this package's templates, ready to be put in a page."""
+    return Markup(environment("ulara.charts").get_template(f"{chart}.html").render(values))

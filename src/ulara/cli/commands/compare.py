@@ -1,0 +1,90 @@
+"""`ulara compare`"""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from ulara.cli import options, sources
+from ulara.cli.app import app
+from ulara.cli.terminal import note, print_table, progress_bar
+from ulara.schemas.errors import SettingsError
+
+
+@app.command()
+def compare(
+    inputs: sources.Inputs,
+    qrels: Annotated[Path | None, Option(help="Judgments, to measure quality with.")] = None,
+    method: Annotated[
+        list[str] | None,
+        Option("--method", "-m", help="A method, such as rrf:k=20; may be repeated."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Also write a report: .html or .json.")
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
+    k: Annotated[int, Option("--k", "-k", min=1, help="The cut-off of nDCG, P and overlap.")] = 10,
+    top: options.Top = None,
+    learn_first: sources.LearnFirst = False,
+    fault: Annotated[
+        Literal["random", "off-topic", "copies"] | None,
+        Option(help="Break some rankers, to see what that would cost."),
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="Decides which rankers break, and how.")] = 0,
+    identity: options.Identity = None,
+    fixed_weight: sources.FixedWeights = None,
+    theta: options.Theta = None,
+    learning_rate: options.LearningRate = None,
+    kappa: options.Kappa = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Set methods and single rankers side by side, with or without judgments."""
+    from ulara.replay import compare as comparing
+    from ulara.replay.compare.tables import tables
+    from ulara.replay.files import check_outputs
+    from ulara.replay.inputs import read_messages, read_qrels
+    from ulara.replay.outputs import atomic_file
+    from ulara.schemas.codec import encode_json
+    from ulara.schemas.config import load_config
+
+    settings = load_config(
+        config,
+        top=top,
+        identity=identity,
+        fixed_weights=sources.parse_weights(fixed_weight),
+        theta=theta,
+        learning_rate=learning_rate,
+        kappa=kappa,
+    )
+    if output and output.suffix.lower() not in (".html", ".json"):
+        raise SettingsError(f"{output}: end the report's name in .html or .json")
+    check_outputs({"--output": output}, [*inputs, qrels, config])
+    judgments = read_qrels(qrels) if qrels else {}
+    question = comparing.Question(method or (), judgments, k, learn_first, fault, seed)
+    bad_lines = sources.BadLines()
+
+    with ExitStack() as stack:
+        write = stack.enter_context(atomic_file(output)) if output else None
+        entries = read_messages(inputs, settings, stack.enter_context(progress_bar("Comparing")))
+        report = comparing.compare(entries, settings, question, bad_lines)
+        if write and output and output.suffix.lower() == ".html":
+            from ulara.replay.compare.page import page
+
+            write(page(report).encode())
+        elif write:
+            write(encode_json(report) + b"\n")
+
+    if json:
+        with atomic_file("-") as write:
+            write(encode_json(report) + b"\n")
+    else:
+        for name, stream in report.streams.items():
+            for table in tables(stream, k):
+                title = f"{name}: {table.title}" if len(report.streams) > 1 else table.title
+                print_table(title, table.header, table.rows, table.note)
+    sources.note_outcomes(report.counts)
+    relevant = sum(max(grades.values()) > 0 for grades in judgments.values())
+    if (absent := relevant - sum(each.judged_queries for each in report.streams.values())) > 0:
+        note(f"judged topics that are not in the input, and are not scored: {absent}")
+    bad_lines.fail_if_any()

@@ -1,0 +1,6 @@
+"""Methods and single rankers side by side, on one log."""
+
+from ulara.replay.compare.comparison import Question, compare
+from ulara.replay.compare.report import Report
+
+__all__ = ["Question", "Report", "compare"]

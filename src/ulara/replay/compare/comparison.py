@@ -1,0 +1,152 @@
+"""Running a comparison: one pass, or three when a fault is injected."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from ulara.engine.local import LocalEngine
+from ulara.replay import faults
+from ulara.replay.compare.observation import Observation, shared
+from ulara.replay.compare.report import BASELINE, FaultReport, Report, StreamReport
+from ulara.replay.compare.scoring import evaluator_for, stream_report
+from ulara.replay.evaluation import Qrels, means
+from ulara.replay.replayer import Replayer
+from ulara.replay.timeline import Entries, OnBadLine, as_entries, refuse, steps
+from ulara.schemas.errors import InputError
+from ulara.schemas.messages import Message
+from ulara.schemas.settings import DEFAULT_METHOD, Settings
+
+USUAL_METHODS = (DEFAULT_METHOD, BASELINE, "combsum", "combmnz", "borda", "ulara-add", "ulara-exp")
+_FIXED = f"{BASELINE}:weights=fixed"
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to compare, and how. RRF is always among the methods."""
+
+    methods: Sequence[str] = ()
+    qrels: Qrels = field(default_factory=dict)
+    k: int = 10
+    learn_first: bool = False
+    fault: faults.Fault | None = None
+    seed: int = 0
+
+
+def compare(
+    entries: Entries, settings: Settings, question: Question, on_bad_line: OnBadLine = refuse
+) -> Report:
+    """A report on each stream. The judgments only score the methods, and teach them nothing."""
+    question = replace(question, methods=_specs(question.methods, settings))
+    settings = _neutral(settings)
+    run = _Pass(settings, question)
+    intake = run.engine.partition.intake
+    if question.fault:
+        messages: dict[str, list[Message]] = defaultdict(list)
+        for step in steps(entries, intake, on_bad_line):
+            messages[step.group.stream] += step.group.messages
+        streams = {
+            stream: _with_fault(stream, own, settings, question, question.fault)
+            for stream, own in sorted(messages.items())
+            if not all(message.is_feedback for message in own)
+        }
+    else:
+        run.observe(entries, on_bad_line)
+        streams = {stream: run.report(stream) for stream in sorted(run.seen)}
+    if not streams:
+        raise InputError("there is no usable request in the input")
+    if question.qrels and not any(report.judged_queries for report in streams.values()):
+        raise InputError(
+            "no request's id is a judged topic with a relevant item; "
+            f"the judgments have topics like {next(iter(question.qrels))[:60]!r}"
+        )
+    return Report(question.k, question.learn_first, streams, dict(sorted(intake.counts.items())))
+
+
+def _specs(given: Sequence[str], settings: Settings) -> list[str]:
+    own = () if settings.fixed_weights else (settings.method,)
+    specs = [spec.replace(" ", "").lower() for spec in given or (*own, *USUAL_METHODS)]
+    if settings.fixed_weights and not any("weights=fixed" in spec for spec in specs):
+        specs.append(_FIXED)
+    return list(dict.fromkeys([*specs, BASELINE]))
+
+
+def _neutral(settings: Settings) -> Settings:
+    """Fixed weights then reach only the methods that ask for them, and never the baseline."""
+
+    def method(fixed_weights: object) -> dict[str, str]:
+        return {"method": _FIXED if fixed_weights else BASELINE}
+
+    streams = {
+        name: own.model_copy(update=method(settings.of(name).fixed_weights))
+        for name, own in settings.streams.items()
+    }
+    return settings.model_copy(update={**method(settings.fixed_weights), "streams": streams})
+
+
+class _Pass:
+    """A fresh engine, and what is seen as it runs through a log."""
+
+    def __init__(self, settings: Settings, question: Question) -> None:
+        self._settings, self._question = settings, question
+        self.engine = LocalEngine(settings)
+        for method in question.methods:
+            self.engine.book.plan_for("", method)
+        qrels = question.qrels
+        topics = {topic for topic in qrels if max(qrels[topic].values(), default=0) > 0}
+        self.seen: dict[str, Observation] = defaultdict(
+            lambda: Observation(question.methods, topics, question.k)
+        )
+        self.heads: dict[str, dict[str, list[str]]] = {}
+
+    def observe(self, entries: Entries, on_bad_line: OnBadLine = refuse) -> "_Pass":
+        replayer = Replayer(self._settings, self.engine, on_bad_line=on_bad_line)
+        learn_first = self._question.learn_first
+        for request in replayer.requests(entries, learn_first=learn_first, singly=True):
+            heads = self.seen[request.stream].add(request, self.engine.book)
+            if self._question.fault:
+                self.heads[request.messages[0].request_id] = heads
+        return self
+
+    def report(self, stream: str) -> StreamReport:
+        seen, question = self.seen[stream], self._question
+        evaluator = evaluator_for(seen, question.qrels, question.k)
+        return stream_report(
+            stream, seen, self.engine.book, evaluator, learn_first=question.learn_first
+        )
+
+
+def _with_fault(
+    stream: str,
+    messages: list[Message],
+    settings: Settings,
+    question: Question,
+    fault: faults.Fault,
+) -> StreamReport:
+    def run(own: Iterable[Message], methods: Sequence[str] = question.methods) -> _Pass:
+        entries = as_entries(own, f"the fault {fault}")
+        return _Pass(settings, replace(question, methods=methods)).observe(entries)
+
+    clean = run(messages)
+    before = clean.report(stream)
+    quality = {name: r.quality.means["map"] for name, r in before.rankers.items() if r.quality}
+    faulty = faults.inject(messages, fault, seed=question.seed, quality=quality or None)
+    broken = run(faulty.messages)
+    healthy_means = {}
+    if evaluator := evaluator_for(clean.seen[stream], question.qrels, question.k):
+        healthy = run(faults.only(messages, faulty.healthy), [BASELINE]).seen[stream]
+        healthy_means = means(evaluator.evaluate(healthy.rankings[BASELINE]))
+    report = broken.report(stream)
+    report.fault = FaultReport(
+        fault,
+        faulty.broken,
+        {
+            method: fmean(
+                shared(own[method], clean.heads[name][method]) for name, own in broken.heads.items()
+            )
+            for method in question.methods
+        },
+        {name: method.quality.means for name, method in before.methods.items() if method.quality},
+        healthy_means,
+    )
+    return report

@@ -1,0 +1,60 @@
+"""A report as one HTML file that needs nothing else."""
+
+from markupsafe import Markup
+
+from ulara import charts
+from ulara.replay.compare.report import BASELINE, Report, StreamReport
+from ulara.replay.compare.tables import tables
+
+
+def page(report: Report) -> str:
+    """The whole document."""
+    streams = [
+        {
+            "name": name,
+            "report": stream,
+            "tables": tables(stream, report.k),
+            "weights": _weights(stream),
+            "overlap": _overlap(stream),
+            "gains": _gains(stream),
+        }
+        for name, stream in report.streams.items()
+    ]
+    template = charts.environment("ulara.replay.compare").get_template("report.html")
+    return template.render(report=report, streams=streams, stylesheet=charts.stylesheet())
+
+
+def _weights(stream: StreamReport) -> dict[str, Markup]:
+    return {
+        name: charts.lines(
+            trail.requests,
+            trail.weights,
+            label=f"Weights of {name}",
+            y_text="{:.1%}".format,
+            marked=stream.fault.broken if stream.fault else (),
+        )
+        for name, method in stream.methods.items()
+        if (trail := method.weights_over_time)
+    }
+
+
+def _overlap(stream: StreamReport) -> Markup:
+    names = list(stream.rankers)
+    matrix = [[ranker.overlaps.get(name) for name in names] for ranker in stream.rankers.values()]
+    return charts.heat_map(names, matrix, label="Overlap between rankers")
+
+
+def _gains(stream: StreamReport) -> dict[str, Markup]:
+    by_method = {
+        name: each.quality.by_query["map"] for name, each in stream.methods.items() if each.quality
+    }
+    baseline = by_method.pop(BASELINE, {})
+    gains = {
+        name: {topic: value - baseline[topic] for topic, value in values.items()}
+        for name, values in by_method.items()
+    }
+    bound = max((abs(gain) for each in gains.values() for gain in each.values()), default=0)
+    return {
+        name: charts.bars(each, label=f"Gains of {name} over RRF", bound=bound)
+        for name, each in gains.items()
+    }

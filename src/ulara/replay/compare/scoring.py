@@ -1,0 +1,74 @@
+"""From what was observed of a stream to its report."""
+
+from collections.abc import Mapping
+
+from ulara.engine.book import Book
+from ulara.replay.compare.observation import Observation
+from ulara.replay.compare.report import BASELINE, MethodReport, Quality, StreamReport
+from ulara.replay.evaluation import ByTopic, Evaluator, Qrels, means, significance
+from ulara.schemas.codec import as_list
+from ulara.schemas.settings import DEFAULT_METHOD
+
+_ByMeasure = dict[str, ByTopic]
+
+
+def evaluator_for(seen: Observation, qrels: Qrels, k: int) -> Evaluator | None:
+    """One for the judged topics that the stream asked, if there are any."""
+    return Evaluator({topic: qrels[topic] for topic in seen.judged}, k=k) if seen.judged else None
+
+
+def stream_report(
+    stream: str, seen: Observation, book: Book, evaluator: Evaluator | None, *, learn_first: bool
+) -> StreamReport:
+    """Methods are one family of tests and single rankers another, each corrected by itself."""
+    of_methods: dict[str, Quality] = {}
+    of_rankers: dict[str, Quality] = {}
+    if evaluator:
+        values = {method: evaluator.evaluate(lists) for method, lists in seen.rankings.items()}
+        baseline = values.pop(BASELINE)
+        of_methods = _tested(values, baseline) | {BASELINE: Quality(means(baseline), baseline, {})}
+        alone = {name: evaluator.evaluate(_lists_of(name, seen)) for name in seen.pool.rankers}
+        of_rankers = _tested(alone, baseline)
+
+    def shares(method: str) -> dict[str, float]:
+        return book.plan_for(stream, method).fuser.weights.shares()
+
+    def mean(sums: Mapping[str, float], method: str) -> float | None:
+        return sums[method] / seen.requests if method in sums else None
+
+    trails = {} if learn_first else seen.trails
+    methods = {
+        method: MethodReport(
+            of_methods.get(method),
+            mean(seen.overlaps, method),
+            mean(seen.same_firsts, method),
+            trails[method].trail(seen.requests, shares(method)) if method in trails else None,
+        )
+        for method in seen.rankings
+    }
+    weights = shares(DEFAULT_METHOD)
+    rankers = {
+        name: seen.pool.report(name, seen.requests, weights.get(name, 0.0), of_rankers.get(name))
+        for name in seen.pool.rankers
+    }
+    return StreamReport(seen.requests, len(seen.judged), methods, rankers)
+
+
+def _lists_of(ranker: str, seen: Observation) -> dict[str, list[str]]:
+    return {
+        topic: list(map(str, as_list(ranking.items) or ()))
+        for topic, message in seen.judged.items()
+        for ranking in message.rankings
+        if ranking.ranker == ranker
+    }
+
+
+def _tested(family: dict[str, _ByMeasure], baseline: _ByMeasure) -> dict[str, Quality]:
+    tests = {
+        measure: significance(base, {name: values[measure] for name, values in family.items()})
+        for measure, base in baseline.items()
+    }
+    return {
+        name: Quality(means(values), values, {measure: tests[measure][name] for measure in tests})
+        for name, values in family.items()
+    }
