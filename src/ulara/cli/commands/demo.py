@@ -1,0 +1,91 @@
+"""`ulara demo`"""
+
+import secrets
+import signal
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ulara.cli import options
+from ulara.cli.app import app
+from ulara.cli.terminal import note, print_table, progress_bar
+
+if TYPE_CHECKING:
+    from ulara.schemas.config import Config
+
+_CLOSING_SECONDS = 5
+
+
+@app.command()
+def demo(
+    publish: Annotated[
+        bool, Option("--publish", help="Send the stream to Kafka instead, until stopped.")
+    ] = False,
+    rate: Annotated[
+        float, Option(min=0.01, max=10_000, help="With --publish, the most requests a second.")
+    ] = 20,
+    kafka: options.Kafka = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Watch the weights move on synthetic searches. It needs no server and no download."""
+    if publish:
+        from ulara.schemas.config import load_config
+
+        _publish(load_config(config, kafka=kafka, prefix=prefix), rate)
+    else:
+        _show()
+
+
+def _show() -> None:
+    with progress_bar("Fusing (the first run compiles)"):
+        from ulara.replay.demo import BREAKING_RANKER, BROKEN, CYCLE, METHODS, demo_windows
+        from ulara.replay.synthetic import HYBRID_RANKERS, POOR_RANKER
+
+        windows = list(demo_windows())
+
+    print(
+        f"The data is synthetic: {CYCLE} generated searches, each answered by "
+        f"{len(HYBRID_RANKERS)} rankers.\n"
+        f"`{POOR_RANKER}` is always poor. `{BREAKING_RANKER}` answers at random in the rows marked !\n"
+        "Ulara is told neither, and sees no labels.\n"
+    )
+    rows = [
+        [
+            f"{requests.start + 1}-{requests.stop}{' !' if requests.start in BROKEN else ''}",
+            *(f"{weights[ranker]:.0%}" for ranker in HYBRID_RANKERS),
+            *(f"{quality[method]:.3f}" for method in METHODS),
+        ]
+        for requests, weights, quality in windows
+    ]
+    header = ["Requests", *HYBRID_RANKERS, *METHODS]
+    print_table("Each ranker's weight, then each method's nDCG@10", header, rows)
+    ours, theirs = (
+        sum(each.quality[method] * len(each.requests) for each in windows) / CYCLE
+        for method in METHODS
+    )
+    print(
+        f"Overall nDCG@10: {METHODS[0]} {ours:.3f}, {METHODS[1]} {theirs:.3f} "
+        f"({ours / theirs - 1:+.1%}).\n"
+        "To measure this on your own data: ulara compare RUNS_OR_LOG --qrels FILE"
+    )
+
+
+def _publish(settings: "Config", rate: float) -> None:
+    from ulara.producer import Producer
+    from ulara.replay.demo import demo_stream
+    from ulara.worker.topics import ensure_topics
+
+    ensure_topics(settings, report=note)
+    producer = Producer(**dict(settings))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        note(f"publishing synthetic searches to {settings.topic('requests')}; Ctrl-C stops")
+        # With one seed for all runs, the learners would leave out a second run as repeats.
+        for message, _ in demo_stream(secrets.randbits(32)):
+            producer.send(message)
+            time.sleep(1 / rate)
+    counts = producer.close(_CLOSING_SECONDS)
+    print(f"messages published: {counts.delivered}; undelivered: {counts.undelivered}")
