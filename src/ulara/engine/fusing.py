@@ -2,16 +2,14 @@
 
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any
 
-from msgspec import Raw, msgpack
+from msgspec import msgpack, to_builtins
 
 from ulara.engine.book import Plan
 from ulara.engine.intake import Group
 from ulara.fusion.batch import Requests
 from ulara.schemas.messages import Fused, Message
 
-_HOLE = b"\xff" * 4  # Not UTF-8, so no stream's name holds it.
 _explain_of = attrgetter("explain")
 _encode = msgpack.Encoder().encode
 
@@ -38,20 +36,19 @@ def fuse_encoded(group: Group, plan: Plan) -> list[bytes]:
     tops = {message.top for message in messages}
     if plan.explain or len(tops) > 1 or any(map(_explain_of, messages)):
         return [_encode(fuse_one(requests[i], message, plan)) for i, message in enumerate(messages)]
-    lists = plan.fuser.encoded(requests, tops.pop() or plan.top)
-    frames = [_frame(stream, plan.fuser.method.name, plan.version)] * len(messages)
+    ranked = plan.fuser.encoded(requests, tops.pop() or plan.top)
+    openings = [_opening(stream, plan.fuser.method.name, plan.version)] * len(messages)
     for position, missing in requests.failed().items():
-        frames[position] = _frame(stream, plan.fuser.method.name, plan.version, *missing)
-    return [
-        b"".join((a, _encode(message.request_id), b, items, c, scores, d))
-        for (a, b, c, d), message, items, scores in zip(
-            frames, messages, lists[::2], lists[1::2], strict=True
-        )
-    ]
+        openings[position] = _opening(stream, plan.fuser.method.name, plan.version, *missing)
+    ids = map(_encode, [message.request_id for message in messages])
+    return list(map(b"".join, zip(openings, ids, ranked, strict=True)))
 
 
 @lru_cache(1024)
-def _frame(stream: str, method: str, version: int, *missing: str) -> list[bytes]:
-    """An encoded fused message, cut where the request's id, the items and the scores go."""
-    hole: Any = Raw(_HOLE)
-    return _encode(Fused(hole, stream, hole, hole, method, version, list(missing))).split(_HOLE, 3)
+def _opening(stream: str, method: str, version: int, *missing: str) -> bytes:
+    """An encoded fused message, up to the request's id. The items and scores follow that."""
+    fields = to_builtins(Fused("", stream, [], [], method, version, list(missing)))
+    last = {name: fields.pop(name) for name in ("request_id", "items", "scores")}
+    return _encode(fields | last).removesuffix(
+        b"".join(map(_encode, ("", "items", [], "scores", [])))
+    )

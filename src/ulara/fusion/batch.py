@@ -39,15 +39,18 @@ class Batch:
         self.first_lists = [0]
 
     def load(self, requests: Sequence[Sequence[Ranking]]) -> dict[int, str]:
-        """Read the requests. Returns the cause for each one that is unusable, by its position."""
-        ordered = list(map(_by_ranker, requests))
+        """Read decoded requests. Returns the cause for each unusable one, by its position."""
+        ordered = [sorted(rankings, key=_ranker_of) for rankings in requests]
         self.rankers = [ranking.ranker for rankings in ordered for ranking in rankings]
         self.first_lists = [0, *accumulate(map(len, ordered))]
         return self._read(ordered)
 
     def one(self, rankings: Sequence[Ranking]) -> "Requests":
-        """Read a single request, or raise `InvalidMessageError`."""
-        ordered = _by_ranker(rankings)
+        """Read a single request, which may be straight from a caller, or raise `InvalidMessageError`."""
+        try:
+            ordered = sorted(rankings, key=_ranker_of)
+        except TypeError:
+            raise InvalidMessageError(faults.CAUSES[faults.BAD_NAME]) from None
         self.rankers = [ranking.ranker for ranking in ordered]
         self.first_lists = [0, len(ordered)]
         if causes := self._read([ordered]):
@@ -96,13 +99,6 @@ class Batch:
             place=f"[{request['fault_place']}]" if request["fault_place"] >= 0 else "",
             limits=self.limits,
         )
-
-
-def _by_ranker(rankings: Sequence[Ranking]) -> list[Ranking]:
-    try:
-        return sorted(rankings, key=_ranker_of)
-    except TypeError:
-        raise InvalidMessageError(faults.CAUSES[faults.BAD_NAME]) from None
 
 
 class Requests:

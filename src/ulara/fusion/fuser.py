@@ -1,6 +1,7 @@
 """Fusing a batch with one method and one set of weights."""
 
 from itertools import pairwise, repeat
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,7 +14,14 @@ from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import Contribution
 
 _EVERYTHING = 2**31
-_decode = msgspec.msgpack.Decoder().decode
+
+
+class _Ranked(msgspec.Struct, gc=False):
+    items: Any
+    scores: Any
+
+
+_decode = msgspec.msgpack.Decoder(_Ranked).decode
 
 
 class Fuser:
@@ -26,17 +34,17 @@ class Fuser:
         self._by_hits = method.combine.factors(max_rankers)
 
     def encoded(self, requests: Requests, top: int | None) -> list[bytes]:
-        """Each request's items and then its scores, as MessagePack arrays."""
+        """Each request's `items` and `scores`, as the last two entries of a MessagePack map."""
         size = self._rank(requests, top)
         output = requests.space.output[:size].tobytes()
-        ends = requests.space.output_ends[: 2 * len(requests)].tolist()
-        return [output[start:end] for start, end in pairwise([0, *ends])]
+        ends = requests.space.output_ends[: len(requests)].tolist()
+        return [output[start + 1 : end] for start, end in pairwise([0, *ends])]
 
     def decoded(self, request: Requests, top: int | None) -> tuple[list[str], list[float]]:
         """A single request's items and scores."""
         size = self._rank(request, top)
-        output, middle = request.space.output.data, request.space.output_ends.item(0)
-        return _decode(output[:middle]), _decode(output[middle:size])
+        ranked = _decode(request.space.output[:size])
+        return ranked.items, ranked.scores
 
     def explanations(self, request: Requests, count: int) -> list[dict[str, Contribution]]:
         """Each ranker's part in the first items of the single request that was just fused."""

@@ -10,6 +10,9 @@ from ulara.fusion.kernels.space import Space
 from ulara.fusion.kernels.words import bits_of, load, store, swapped
 
 MUTED = -1.0
+_KEY_BYTES = 7
+_BEFORE_ITEMS = int.from_bytes(b"\x82\xa5items", "little")
+_BEFORE_SCORES = int.from_bytes(b"\xa6scores", "little")
 
 
 @inlined
@@ -65,10 +68,11 @@ def _combine(space: Space, request: Any, take_max: bool) -> float:
 
 
 @inlined
-def _write(space: Space, at: int, count: int) -> tuple[int, int]:
-    """Write the sorted items and then their scores. Returns where each array ends."""
+def _write(space: Space, at: int, count: int) -> int:
+    """Write a map of the sorted items and their scores. Returns where it ends."""
     output = space.output
-    at = wire.write_header(output, at, count, wire.ARRAY)
+    store(output, at, _BEFORE_ITEMS)
+    at = wire.write_header(output, at + _KEY_BYTES, count, wire.ARRAY)
     for place in range(count):
         item = space.items[unsigned(space.indexes[unsigned(place)])]
         source, size = signed(item.at), signed(item.size)
@@ -77,12 +81,13 @@ def _write(space: Space, at: int, count: int) -> tuple[int, int]:
             store(output, at + done, load(space.text, source + done))
             done += 8
         at += size
-    middle, at = at, wire.write_header(output, at, count, wire.ARRAY)
+    store(output, at, _BEFORE_SCORES)
+    at = wire.write_header(output, at + _KEY_BYTES, count, wire.ARRAY)
     for place in range(count):
         output[unsigned(at)] = wire.FLOAT64
         store(output, at + 1, swapped(bits_of(space.keys[unsigned(place)])))
         at += 9
-    return middle, at
+    return at
 
 
 @Kernel
@@ -96,7 +101,7 @@ def rank(
     averaged: bool,
     top: int,
 ) -> int:
-    """Write each request's items and scores as two MessagePack arrays. Returns the bytes written.
+    """Write each request's `items` and `scores` as a MessagePack map. Returns the bytes written.
 
     `weights` has one value for each list of these requests. An item's combined worth is multiplied
     by `by_hits[n]` when n rankers with a weight returned it. Afterwards `indexes` starts with the
@@ -118,7 +123,5 @@ def rank(
                 item.total = score = (item.total + item.residue + gaps) * factor * scale + 0.0
                 low, high = min(low, score), max(high, score)
         count = sort_best(space, request.first_item, request.end_item, top, low, high)
-        middle, at = _write(space, at, count)
-        space.output_ends[unsigned(2 * (request_index - first))] = middle
-        space.output_ends[unsigned(2 * (request_index - first) + 1)] = at
+        space.output_ends[unsigned(request_index - first)] = at = _write(space, at, count)
     return at

@@ -70,7 +70,7 @@ class Space(NamedTuple):
     indexes: Indexes  # scratch, four for each entry
     keys: Floats  # scratch, two for each entry
     output: Bytes
-    output_ends: Indexes  # where each request's items, then its scores, end in `output`
+    output_ends: Indexes  # where each request ends in `output`
 
 
 class Room(NamedTuple):
@@ -96,7 +96,7 @@ def allocate(room: Room, text: bytearray) -> Space:
         text=text,
         indexes=np.empty(4 * entries, np.int32),
         keys=np.empty(2 * entries),
-        # An item adds at most 14 bytes to its id, and a request two headers.
-        output=np.empty(text_bytes + 14 * entries + 16 * requests, np.uint8),
-        output_ends=np.empty(2 * requests, np.int32),
+        # An item adds at most 14 bytes to its id, and a request its keys and headers.
+        output=np.empty(text_bytes + 14 * entries + 40 * requests, np.uint8),
+        output_ends=np.empty(requests, np.int32),
     )
