@@ -46,7 +46,7 @@ class Batch:
         return self._read(ordered)
 
     def one(self, rankings: Sequence[Ranking]) -> "Requests":
-        """Read a single request, which may be straight from a caller, or raise `InvalidMessageError`."""
+        """Read a single request, even an unchecked one, or raise `InvalidMessageError`."""
         try:
             ordered = sorted(rankings, key=_ranker_of)
         except TypeError:
