@@ -9,9 +9,10 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.servers import ServerSettings
 from ulara.schemas.settings import Settings, checked
+from ulara.schemas.workers import WorkerSettings
 
 
-class Config(Settings, ServerSettings):
+class Config(Settings, ServerSettings, WorkerSettings):
     """What a command runs with."""
 
 

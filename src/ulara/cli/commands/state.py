@@ -1,0 +1,100 @@
+"""`ulara weights`, and `ulara state export`, `import` and `reset`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from ulara.cli import options
+from ulara.cli.app import app
+from ulara.cli.terminal import note, print_table
+
+state = Typer(help="Export, import or reset what streams have learned. Learners may keep running.")
+app.add_typer(state, name="state")
+
+Streams = Annotated[
+    list[str] | None, Option("--stream", help="Only this stream; repeatable.", show_default="all")
+]
+
+
+@app.command()
+def weights(
+    method: options.Method = None,
+    json: Annotated[bool, Option("--json", help="Print JSON, not tables.")] = False,
+    learning_rate: options.LearningRate = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Show each stream's latest weights."""
+    from ulara.schemas.codec import encode_json
+    from ulara.schemas.config import load_config
+    from ulara.worker.weights import latest_weights
+
+    settings = load_config(
+        config, method=method, learning_rate=learning_rate, redis=redis, prefix=prefix
+    )
+    report = latest_weights(settings).report(method)
+    if json:
+        print(encode_json(report).decode())
+        return
+    for stream, learned in report.items():
+        ranked = sorted(learned["weights"].items(), key=lambda each: (-each[1], each[0]))
+        rows = [(ranker, f"{weight:.4f}") for ranker, weight in ranked]
+        print_table(f"{stream}, after {learned['queries']:,} requests", ["ranker", "weight"], rows)
+    if not report:
+        note("nothing has been learned yet")
+
+
+@state.command("export")
+def export_state(
+    file: Annotated[Path, Argument(help="Where to write. `ulara replay --resume` reads it too.")],
+    streams: Streams = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Save what streams have learned to a file."""
+    from ulara.replay.outputs import atomic_file
+    from ulara.schemas.config import load_config
+    from ulara.worker.streams import export_streams
+
+    saved = export_streams(load_config(config, redis=redis, prefix=prefix), streams or ())
+    with atomic_file(file) as write:
+        write(saved)
+
+
+@state.command("import")
+def import_state(
+    file: Annotated[Path, Argument(help="From `state export` or `replay --save-state`.")],
+    streams: Streams = None,
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Replace what streams have learned with what a file holds of them."""
+    from ulara.replay.inputs.source import opened
+    from ulara.schemas.config import load_config
+    from ulara.worker.streams import import_streams
+
+    settings = load_config(config, kafka=kafka, redis=redis, prefix=prefix)
+    with opened(file) as source:
+        saved = source.binary.read()
+    note(f"imported {', '.join(import_streams(settings, saved, str(file), streams or ()))}")
+
+
+@state.command("reset")
+def reset_state(
+    stream: Annotated[str, Argument(help="Its weights become equal again.")],
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Forget what a stream has learned."""
+    from ulara.schemas.config import load_config
+    from ulara.worker.streams import reset_stream
+
+    reset_stream(load_config(config, kafka=kafka, redis=redis, prefix=prefix), stream)
+    note(f"reset {stream}")

@@ -1,0 +1,93 @@
+"""`ulara learn` and `ulara fuse`."""
+
+import logging
+import signal
+from collections.abc import Callable
+from typing import Annotated
+
+from typer import Option
+
+from ulara.cli import options
+from ulara.cli.app import app
+
+UntilEnd = Annotated[
+    bool, Option("--until-end", help="Exit once all that was in the topic at the start is done.")
+]
+ExactlyOnce = Annotated[
+    bool | None, Option("--exactly-once", help="Write fused messages in Kafka transactions.")
+]
+
+
+def _as_service() -> Callable[[], bool]:
+    """Log to stderr, and return a test of whether to stop. A second signal ends us at once."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    asked = []
+
+    def note(number: int, _: object) -> None:
+        asked.append(number)
+        signal.signal(number, signal.SIG_DFL)
+
+    signal.signal(signal.SIGTERM, note)
+    signal.signal(signal.SIGINT, note)
+    return lambda: bool(asked)
+
+
+@app.command()
+def learn(
+    until_end: UntilEnd = False,
+    theta: options.Theta = None,
+    kappa: options.Kappa = None,
+    identity: options.Identity = None,
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Learn the rankers' weights from the requests topic, and checkpoint them to Redis."""
+    is_stopping = _as_service()
+    from ulara.schemas.config import load_config
+    from ulara.worker.learning import Learning
+    from ulara.worker.loop import Worker
+
+    servers = {"kafka": kafka, "redis": redis, "prefix": prefix}
+    settings = load_config(config, theta=theta, kappa=kappa, identity=identity, **servers)
+    Worker(Learning(settings), until_end=until_end).run(is_stopping)
+
+
+@app.command()
+def fuse(
+    until_end: UntilEnd = False,
+    exactly_once: ExactlyOnce = None,
+    method: options.Method = None,
+    top: options.Top = None,
+    explain: options.Explain = None,
+    learning_rate: options.LearningRate = None,
+    kappa: options.Kappa = None,
+    identity: options.Identity = None,
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Fuse each request with the latest weights, and write its ranking to the fused topic."""
+    is_stopping = _as_service()
+    from ulara.schemas.config import load_config
+    from ulara.worker.fusing import Fusing
+    from ulara.worker.loop import Worker
+
+    settings = load_config(
+        config,
+        exactly_once=exactly_once,
+        method=method,
+        top=top,
+        explain=explain,
+        learning_rate=learning_rate,
+        kappa=kappa,
+        identity=identity,
+        kafka=kafka,
+        redis=redis,
+        prefix=prefix,
+    )
+    role = Fusing(settings)
+    with role.weights.following():
+        Worker(role, until_end=until_end).run(is_stopping)

@@ -1,0 +1,19 @@
+"""Settings of the learner and the fuser."""
+
+from pydantic import BaseModel, Field
+
+from ulara.schemas.limits import Limits
+
+
+class WorkerSettings(BaseModel):
+    """How a worker behaves in its consumer group."""
+
+    model_config = Limits.model_config
+
+    exactly_once: bool = Field(False, description="Write fused messages in Kafka transactions.")
+    session_timeout_ms: int = Field(
+        8000,
+        ge=1000,
+        le=300_000,
+        description="Silence after which a worker loses its partitions. Brokers want 6000 or more.",
+    )

@@ -1,0 +1,104 @@
+"""State in the compacted topic, in pieces that fit a record.
+
+No key is ever written twice, so neither a crash nor a former owner can spoil state that is in use.
+State counts only once something else points to it, and is deleted only once nothing does.
+"""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import closing
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from msgspec import Struct
+
+from ulara.engine.stored import Changes, Fields, seal, unseal
+from ulara.schemas.config import Config
+from ulara.worker.connections import KAFKA_TIMEOUT, kafka_options
+from ulara.worker.outbox import Outbox
+from ulara.worker.position import BEGINNING, applied
+from ulara.worker.topics import TopicState
+
+_PIECE_BYTES = 2**19
+
+
+class Chain(Struct, frozen=True):
+    """Points to a whole state, and to any changes that were added to it."""
+
+    name: str
+    partition: int
+    first_offset: int
+    pieces: int
+    size: int
+
+
+class _Piece(Struct):
+    data: bytes
+    is_last: bool
+
+
+class Archive:
+    """Chains lie in the topic's last partition, which keeps its first quick to read in full."""
+
+    def __init__(self, config: Config, topic: TopicState, outbox: Outbox) -> None:
+        self._config, self._partition = config, topic.partitions - 1
+        self.topic, self.outbox = topic.name, outbox
+
+    def write(self, changes: Changes | Fields, chain: Chain | None = None) -> Chain:
+        """Add to a chain, or begin one. Returns a pointer to all of it, once that is stored."""
+        chain = chain or Chain(secrets.token_hex(8), self._partition, BEGINNING, 0, 0)
+        data, first, pieces = seal(changes), chain.first_offset, chain.pieces
+        for start in range(0, len(data), _PIECE_BYTES):
+            end = start + _PIECE_BYTES
+            piece = seal(_Piece(data[start:end], end >= len(data)))
+            key = f"{chain.name}:{pieces}"
+            offset = self.outbox.deliver(self.topic, piece, key, chain.partition)
+            first, pieces = first if pieces else offset, pieces + 1
+        return Chain(chain.name, chain.partition, first, pieces, chain.size + len(data))
+
+    def read(self, chain: Chain) -> Fields | None:
+        """The state that a chain adds up to, or None if the topic no longer has all of it."""
+        fields: Fields = {}
+        data, pieces = bytearray(), 0
+        for record in self.records(chain.partition, chain.first_offset):
+            if record.key() != f"{chain.name}:{pieces}".encode() or not (value := record.value()):
+                continue
+            piece = unseal(value, _Piece, self.place(record))
+            data += piece.data
+            if piece.is_last:
+                fields = applied(fields, unseal(bytes(data), Changes, self.place(record)))
+                data.clear()
+            if (pieces := pieces + 1) == chain.pieces:
+                return fields
+        return None
+
+    def forget(self, chain: Chain) -> None:
+        """Let compaction remove a chain."""
+        for piece in range(chain.pieces):
+            self.outbox.send(self.topic, None, f"{chain.name}:{piece}", partition=chain.partition)
+
+    def place(self, record: Message) -> str:
+        """A record's name in an error."""
+        return f"record {self.topic}[{record.partition()}]@{record.offset()}"
+
+    def records(self, partition: int, offset: int) -> Iterator[Message]:
+        """From this offset to the end."""
+        options = {
+            "group.id": f"{self._config.prefix}.checkpoints",
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "earliest",
+            "fetch.wait.max.ms": 1,
+            "fetch.queue.backoff.ms": 10,
+            "queued.max.messages.kbytes": 4096,
+            "log_level": 0,
+        }
+        with closing(Consumer(kafka_options(self._config) | options)) as consumer:
+            consumer.assign([TopicPartition(self.topic, partition, offset)])
+            while (record := consumer.poll(KAFKA_TIMEOUT)) is not None:
+                if not (error := record.error()):
+                    yield record
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    return
+                else:
+                    raise KafkaException(error)
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))

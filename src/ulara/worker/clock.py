@@ -1,0 +1,42 @@
+"""The time by which a partition's joins close."""
+
+import time
+
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME
+
+_MOST_SKEW = 5.0
+
+
+class PartitionClock:
+    """Follows the records' time stamps, so that a backlog joins as it would have live."""
+
+    def __init__(self, now: float) -> None:
+        self.now = now
+        self._read_at = time.monotonic()
+        self._is_brokers = False
+
+    def read(self, stamps: list[tuple[int, int]]) -> list[float]:
+        """The times of consecutive records, from Kafka's (kind, milliseconds). They never fall."""
+        times, now, wall = [], self.now, time.time()
+        for kind, milliseconds in stamps:
+            stamp = milliseconds / 1000
+            if stamp > wall and kind != TIMESTAMP_LOG_APPEND_TIME:
+                # A producer's stamp from the future would close every open join at once.
+                stamp = min(wall, self._run_on(time.monotonic())) if self.now else now or wall
+            if stamp > now:
+                now = stamp
+            times.append(now)
+        self.now, self._read_at = now, time.monotonic()
+        self._is_brokers = stamps[-1][0] == TIMESTAMP_LOG_APPEND_TIME
+        return times
+
+    def when_idle(self, moment: float) -> float:
+        """The time at a monotonic moment when the partition had no unread record.
+
+        It runs on from the last record, so that a clock ahead of the broker's splits no join.
+        """
+        wall = time.time() - (time.monotonic() - moment)
+        return max(self._run_on(moment), wall - _MOST_SKEW if self._is_brokers else 0)
+
+    def _run_on(self, moment: float) -> float:
+        return self.now + max(0, moment - self._read_at)

@@ -1,0 +1,144 @@
+"""The fuser: emits each request's ranking, with the latest weights."""
+
+import logging
+import secrets
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from confluent_kafka import KafkaException
+from confluent_kafka import Message as Record
+
+from ulara.engine.fusing import fuse_encoded
+from ulara.engine.intake import Admitted, Intake
+from ulara.schemas.codec import encode
+from ulara.schemas.config import Config
+from ulara.schemas.errors import UnavailableError
+from ulara.schemas.messages import Message
+from ulara.worker.connections import KAFKA_TIMEOUT
+from ulara.worker.group import Membership
+from ulara.worker.journal import Journal, read_commits
+from ulara.worker.outbox import Outbox
+from ulara.worker.position import Position
+from ulara.worker.role import Role
+from ulara.worker.task import Task
+from ulara.worker.trouble import raise_if_lasting
+from ulara.worker.weights import WeightsReader
+
+_BATCH_BYTES = 10**6
+_FRAMING = 1024
+
+log = logging.getLogger(__name__)
+
+
+class FuserTask(Task):
+    """Fuses one partition."""
+
+    def __init__(self, role: "Fusing", journal: Journal) -> None:
+        intake = Intake(role.config, role.batch)
+        intake.restore(journal.fields)
+        super().__init__(journal.partition, journal.position, intake, role.decoder, role.rejects)
+        self.journal, self._role = journal, role
+
+    def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
+        """Fuse, and queue the fused messages."""
+        role = self._role
+        topic, room, producer = role.topics["fused"].name, role.room, role.output.producer
+        for group in admitted.groups:
+            values = fuse_encoded(group, role.weights.plan(group.stream))
+            for value, message, position in zip(values, *group[2:], strict=True):
+                if len(value) > room:
+                    self._too_large(message, len(value), records[position] if records else None)
+                    continue
+                try:
+                    producer.produce(topic, value, message.request_id)
+                except BufferError:
+                    role.output.send(topic, value, message.request_id)
+        producer.poll(0)
+
+    def _too_large(self, message: Message, size: int, last: Record | None) -> None:
+        """A joined request is in no one record, so the letter holds the request as a whole."""
+        offset = last.offset() if last is not None else self.position.offset - 1
+        topic, key = self._role.topics["requests"].name, message.request_id.encode()
+        self.reject(
+            Record(topic, self.partition, offset, key, encode(message)),
+            f"its fused message has {size} bytes, and {self._role.topics['fused'].name} takes "
+            f"{self._role.room}: set `top`, or leave out `explain`",
+        )
+
+
+class Fusing(Role[FuserTask]):
+    """Its state lives in Kafka alone, so that it goes on while Redis is away."""
+
+    name = "fusers"
+    fetching = {"fetch.wait.max.ms": 100}  # noqa: RUF012
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config, waits_for_redis=False)
+        self.weights = WeightsReader(config)
+        try:
+            self.weights.refresh()
+        except UnavailableError as error:
+            log.warning("starting without the latest weights: %s", error)
+        limit = self.topics["fused"].max_bytes
+        self.room = limit - limit // 128 - 4 * config.max_id_bytes - _FRAMING
+        options: dict[str, object] = {
+            "delivery_report_only_error": True,
+            "batch_size": max(1, min(self.room, _BATCH_BYTES)),
+        }
+        if config.exactly_once:
+            # The group fences a former owner's transactions, so the id need not outlive us.
+            options["transactional_id"] = f"{config.prefix}.{self.name}.{secrets.token_hex(8)}"
+            options["transaction_timeout_ms"] = int(1000 * KAFKA_TIMEOUT)
+        self.output = Outbox(config, **options)
+        # Readers wait for a transaction. Otherwise a commit only bounds what a crash repeats.
+        self.commit_seconds = 0.1 if config.exactly_once else 3.0
+        self._in_transaction = False
+
+    def open(self, partitions: Sequence[int], group: Membership) -> list[FuserTask]:
+        """Go on from the group's offsets, with the joins that were open there."""
+        if self.config.exactly_once and not self._in_transaction:
+            self.output.producer.init_transactions(KAFKA_TIMEOUT)
+            self.output.producer.begin_transaction()
+            self._in_transaction = True
+        commits = read_commits(partitions, group)
+        return [FuserTask(self, Journal(self.archive, each, commits[each])) for each in partitions]
+
+    def commit(self, tasks: Sequence[FuserTask], group: Membership, *, is_last: bool) -> None:
+        """Store the joins, and commit offsets that point to them."""
+        if not (tasks := [task for task in tasks if task.is_dirty]):
+            return
+        self.output.confirm()
+        places = [
+            task.journal.record(group.topic, task.position, task.intake.changes()) for task in tasks
+        ]
+        if self.config.exactly_once:
+            producer = self.output.producer
+            producer.send_offsets_to_transaction(places, group.credentials(), KAFKA_TIMEOUT)
+            producer.commit_transaction(KAFKA_TIMEOUT)
+            producer.begin_transaction()
+        else:
+            try:
+                group.commit(places)
+            except KafkaException as error:
+                # A rebalance refuses commits for a moment. Going back would only repeat output.
+                raise_if_lasting(error.args[0])
+                log.info("the commit is put off: %s", error.args[0].str())
+                return
+        for task in tasks:
+            task.journal.forget_replaced()
+            task.is_dirty = False
+        if is_last:
+            self.outbox.confirm()
+
+    def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
+        """The group's offsets."""
+        return {each: commit.position for each, commit in read_commits(partitions, group).items()}
+
+    def abandon(self) -> None:
+        """Also abort the transaction. If that fails, the broker does it after the time-out."""
+        super().abandon()
+        if self._in_transaction:
+            self._in_transaction = False
+            with suppress(KafkaException):
+                self.output.producer.abort_transaction(1)
+        self.output.discard()

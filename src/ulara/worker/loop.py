@@ -1,0 +1,176 @@
+"""The consuming loop of both workers.
+
+There is one way to recover from any passing failure: drop the tasks, stay in the group, and open
+them again from their last commit. So no task ever goes on from a state that is in doubt.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+from itertools import groupby
+from typing import Any, Generic
+
+from confluent_kafka import IsolationLevel, KafkaError
+from confluent_kafka import Message as Record
+
+from ulara.schemas.errors import UnavailableError
+from ulara.worker.checkpoints import FencedError
+from ulara.worker.finish import FinishLine
+from ulara.worker.group import Membership
+from ulara.worker.role import AnyTask, Role
+from ulara.worker.source import Source
+from ulara.worker.trouble import raise_if_lasting, server_errors
+
+_TICK_SECONDS = 0.025
+_RETRY_SECONDS = 1.0
+_IDLE_CHECK_SECONDS = 1.0
+_UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+
+log = logging.getLogger(__name__)
+
+
+class Worker(Generic[AnyTask]):
+    """Feeds a role's tasks with the records of the partitions that the group gives us."""
+
+    def __init__(self, role: Role[AnyTask], *, until_end: bool = False) -> None:
+        self.role = role
+        self.tasks: dict[int, AnyTask] = {}
+        config, name = role.config, f"{role.config.prefix}.{role.name}"
+        with server_errors():
+            self._source = Source(config, name, role.fetching)
+            self._finish = FinishLine(self._source, config) if until_end else None
+        self._group = Membership(config, name, self._give_up)
+        self._tick_due = self._open_due = self._committed_at = 0.0
+        self._asked_at = 0.0
+        self._ends: dict[int, Future[Any]] = {}
+        self._is_finished = False
+
+    def run(self, is_stopping: Callable[[], bool]) -> None:
+        """Work until told to stop or finished. Raises if the last commit cannot be made."""
+        with closing(self._source), closing(self._group):
+            try:
+                while not (self._is_finished or is_stopping()):
+                    self._attempt(self._step)
+                with server_errors():
+                    self._commit(is_last=True)
+            finally:
+                # Leaving the group would commit the tasks, which an error may have left half done.
+                self._drop_tasks()
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        try:
+            with server_errors():
+                action()
+        except UnavailableError as error:
+            level = logging.INFO if isinstance(error, FencedError) else logging.WARNING
+            log.log(level, "going back to the last checkpoint: %s", error)
+            self._drop_tasks()
+            self._open_due = time.monotonic() + _RETRY_SECONDS
+
+    def _drop_tasks(self) -> None:
+        self._source.stop(self.tasks)
+        self.tasks.clear()
+        self.role.abandon()
+
+    def _step(self) -> None:
+        """Work until the next tick, and then do what is due."""
+        while (left := self._tick_due - time.monotonic()) > 0:
+            self._take(self._source.poll(max(left, 0.001)))
+        self._group.poll()
+        self._open_tasks()
+        self._close_idle_joins()
+        self.role.rejects.send()
+        waited = time.monotonic() - self._committed_at
+        is_dirty = any(task.is_dirty for task in self.tasks.values())
+        if waited > max(self.role.commit_seconds, 0 if is_dirty else _IDLE_CHECK_SECONDS):
+            self._commit(is_last=False)
+        if self._finish and self._group.has_joined and self.tasks.keys() == self._group.owned:
+            self._check_finish(self._finish)
+        self._tick_due = time.monotonic() + _TICK_SECONDS
+
+    def _take(self, records: list[Record]) -> None:
+        moved = set()
+        for (partition, error), run in groupby(records, lambda r: (r.partition(), r.error())):
+            task = None if partition is None or partition in moved else self.tasks.get(partition)
+            if error is None:
+                if task:
+                    task.process(list(run), self._source.identity)
+            elif task is None:
+                raise_if_lasting(error)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                task.reach(next(run).offset() or 0)
+            elif self._step_past(task, error, next(run)):
+                moved.add(task.partition)
+                self._source.stop([task.partition])
+                self._source.start(task.partition, task.position)
+
+    def _step_past(self, task: AnyTask, error: KafkaError, event: Record) -> bool:
+        """Move the task past what stops its partition from being read, if anything does."""
+        if error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self._check_topic()
+            task.jump(self._source.nearest(task.partition, task.position.offset, error))
+        elif error.code() in _UNREADABLE:
+            offset = max(event.offset() or 0, task.position.offset)
+            record = Record(self._source.name, task.partition, offset)
+            task.skip(record, f"its batch cannot be decompressed within the limits: {error.str()}")
+        else:
+            raise_if_lasting(error)
+            log.warning("Kafka: %s", error.str())
+            return False
+        return True
+
+    def _open_tasks(self) -> None:
+        if self.tasks.keys() >= self._group.owned or time.monotonic() < self._open_due:
+            return
+        self._check_topic()
+        wanted = sorted(self._group.owned - self.tasks.keys())
+        for task in self.role.open(wanted, self._group):
+            task.follow(self._source.identity)
+            self._source.start(task.partition, task.position)
+            self.tasks[task.partition] = task
+        log.info("working on partitions %s", sorted(self.tasks))
+
+    def _close_idle_joins(self) -> None:
+        """Only the broker can say that no part is waiting: we may have been paused or cut off."""
+        if not all(answer.done() for answer in self._ends.values()):
+            return
+        for partition, answer in self._ends.items():
+            task = self.tasks.get(partition)
+            if task and not answer.exception() and answer.result().offset <= task.position.offset:
+                task.idle(self._asked_at)
+        waiting = [partition for partition, task in self.tasks.items() if task.intake.open_joins]
+        self._asked_at, level = time.monotonic(), IsolationLevel.READ_UNCOMMITTED
+        self._ends = self._source.ask_ends(waiting, level) if waiting else {}
+
+    def _check_topic(self) -> None:
+        if not self._source.is_same_topic():
+            raise UnavailableError(f"{self._source.name} was deleted and made again")
+
+    def _commit(self, *, is_last: bool) -> None:
+        self._committed_at = time.monotonic()
+        if self.tasks:
+            # Records of a new topic must never be committed under the old one's id.
+            self._check_topic()
+            self.role.rejects.send()
+            self.role.commit(list(self.tasks.values()), self._group, is_last=is_last)
+
+    def _give_up(self, partitions: set[int], is_lost: bool) -> None:
+        if is_lost:
+            log.warning("the group has put this worker out; it drops its work and joins again")
+            self._drop_tasks()
+            return
+        self._attempt(lambda: self._commit(is_last=True))
+        self._source.stop(partitions)
+        for partition in partitions:
+            self.tasks.pop(partition, None)
+
+    def _check_finish(self, finish: FinishLine) -> None:
+        if finish.is_reached_by(self.tasks.values()):
+            self._commit(is_last=True)
+            others = finish.partitions - self.tasks.keys()
+            positions = self.role.committed(others, self._group) if others else {}
+            self._is_finished = not any(task.is_dirty for task in self.tasks.values()) and all(
+                finish.is_passed(partition, positions.get(partition)) for partition in others
+            )

@@ -1,0 +1,70 @@
+"""What the loop needs of a learner or a fuser, and what the two have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from ulara.engine.fusing import fuse_encoded
+from ulara.engine.local import LocalEngine
+from ulara.fusion.batch import Batch
+from ulara.schemas.codec import Decoder
+from ulara.schemas.config import Config
+from ulara.schemas.messages import DEFAULT_STREAM, Message, Ranking
+from ulara.worker.archive import Archive
+from ulara.worker.connections import check_redis
+from ulara.worker.group import Membership
+from ulara.worker.outbox import Outbox
+from ulara.worker.position import Position
+from ulara.worker.rejects import Rejects
+from ulara.worker.task import Task
+from ulara.worker.topics import ensure_topics
+
+AnyTask = TypeVar("AnyTask", bound=Task)
+
+
+class Role(ABC, Generic[AnyTask]):
+    """Makes the tasks of one kind of worker, and makes their progress last."""
+
+    name: ClassVar[str]
+    fetching: ClassVar[dict[str, Any]]
+    """librdkafka's options for the balance between latency and the size of a batch."""
+    commit_seconds: float
+
+    def __init__(self, config: Config, *, waits_for_redis: bool) -> None:
+        self.config = config
+        self.redis = check_redis(config)
+        self.topics = ensure_topics(config)
+        self.batch, self.decoder = Batch(config), Decoder(config)
+        self.outbox = Outbox(config)
+        self.archive = Archive(config, self.topics["checkpoints"], self.outbox)
+        self.rejects = Rejects(
+            config, self.topics["dead"], self.outbox, waits_for_redis=waits_for_redis
+        )
+        _compile_kernels(config)
+
+    @abstractmethod
+    def open(self, partitions: Sequence[int], group: Membership) -> list[AnyTask]:
+        """Tasks that go on from where these partitions were last committed."""
+
+    @abstractmethod
+    def commit(self, tasks: Sequence[AnyTask], group: Membership, *, is_last: bool) -> None:
+        """Deliver all that the tasks have put out, and then store their state and positions."""
+
+    @abstractmethod
+    def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
+        """How far these partitions have been committed, by any worker."""
+
+    def abandon(self) -> None:
+        """Forget all that is not committed. The tasks are gone, and will be opened again."""
+        self.rejects.discard()
+        self.outbox.discard()
+
+
+def _compile_kernels(config: Config) -> None:
+    """Run one request through, so that no real one waits for the compiler."""
+    engine = LocalEngine(config)
+    message = Message("0", [Ranking("a", ["0"]), Ranking("b", ["0"])])
+    admitted = engine.partition.intake.admit([message], [0])
+    engine.learn(admitted, [0])
+    for group in admitted.groups:
+        fuse_encoded(group, engine.book.plan(DEFAULT_STREAM))

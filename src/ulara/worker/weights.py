@@ -1,0 +1,167 @@
+"""The latest weights, read from Redis. Whoever fuses with them never waits for it."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from redis import RedisError
+from xxhash import xxh3_64_intdigest
+
+from ulara.engine.book import Book, Plan
+from ulara.engine.evidence import Evidence
+from ulara.engine.learner import SUMMARY
+from ulara.engine.stored import unseal
+from ulara.schemas.config import Config
+from ulara.schemas.errors import StateError, UnavailableError
+from ulara.worker.checkpoints import INDEX, POSITION, CheckpointStore, redis_cause
+from ulara.worker.connections import check_redis, redis_client
+from ulara.worker.position import Position
+
+_POLL_SECONDS = 0.1
+# Learners mend a rollback well within this. After it, the older state is taken to be meant.
+_ROLLBACK_SECONDS = 60
+_REPORT_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Held:
+    """What was last read of one partition."""
+
+    version: bytes = b""
+    position: Position = field(default_factory=Position)
+    summaries: dict[str, tuple[int, Evidence]] = field(default_factory=dict)
+    """By field, each with its digest."""
+    behind_since: float = math.inf
+
+
+class WeightsReader:
+    """A `Book` that follows the learners' checkpoints. Any thread may use it.
+
+    A partition that Redis has lost keeps its last good evidence, and `age` grows.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._store = CheckpointStore(redis_client(config), config.prefix)
+        self._held: dict[int, _Held] = {}
+        self._book = Book(config, self._parts_of)
+        # Never held while waiting for Redis.
+        self._lock = threading.Lock()
+        self._confirmed = time.monotonic()
+
+    @property
+    def age(self) -> float:
+        """Seconds since the weights were last known to be the latest."""
+        return time.monotonic() - self._confirmed
+
+    def plan(self, stream: str) -> Plan:
+        """The stream's method with its latest weights, which are equal if nothing is learned."""
+        with self._lock:
+            return self._book.plan(stream)
+
+    def report(self, method: str | None = None) -> dict[str, Any]:
+        """`{stream: {"queries": count, "weights": {ranker: share}}}`"""
+        with self._lock:
+            return self._book.report(self._streams(), method)
+
+    def evidence(self) -> dict[str, Evidence]:
+        """What all the partitions know of each stream."""
+        with self._lock:
+            return {stream: self._book.evidence(stream) for stream in sorted(self._streams())}
+
+    def refresh(self) -> None:
+        """Fetch what has changed, or raise after taking all that is sound. For one thread."""
+        started, trouble = time.monotonic(), None
+        try:
+            versions = self._store.versions()
+            for partition in sorted(versions.keys() | self._held.keys()):
+                try:
+                    self._refresh(partition, versions.get(partition))
+                except (StateError, UnavailableError) as error:
+                    trouble = trouble or error
+        except RedisError as error:
+            raise UnavailableError(f"cannot read the weights: {redis_cause(error)}") from None
+        if trouble:
+            raise trouble
+        self._confirmed = started
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Refresh on a thread of its own for as long as the block lasts."""
+        stop = threading.Event()
+        threading.Thread(target=self._follow, args=[stop], name="weights", daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def _follow(self, stop: threading.Event) -> None:
+        reported = -math.inf
+        while not stop.wait(_POLL_SECONDS):
+            try:
+                self.refresh()
+            except (StateError, UnavailableError) as error:
+                if self.age > 1 and time.monotonic() > reported + _REPORT_SECONDS:
+                    log.warning("going on with weights that are %.0f s old: %s", self.age, error)
+                    reported = time.monotonic()
+            else:
+                if reported > -math.inf:
+                    log.info("the weights are current again")
+                reported = -math.inf
+
+    def _streams(self) -> set[str]:
+        return {name[len(SUMMARY) :] for held in self._held.values() for name in held.summaries}
+
+    def _parts_of(self, stream: str) -> list[Evidence]:
+        found = (self._held[each].summaries.get(SUMMARY + stream) for each in sorted(self._held))
+        return [summary[1] for summary in found if summary]
+
+    def _refresh(self, partition: int, version: bytes | None) -> None:
+        store, held = self._store, self._held.get(partition) or _Held()
+        if version == held.version:
+            return
+        position, index = store.redis.hmget(store.key(partition), [POSITION, INDEX])
+        if version is None or position is None:
+            raise UnavailableError(f"Redis has lost partition {partition}; a learner restores it")
+        position = unseal(position, Position, store.place(partition, POSITION))
+        digests = unseal(index or b"", dict[str, int], store.place(partition, INDEX))
+        last = held.position
+        if position.topic_id == last.topic_id and position.progress < last.progress:
+            held.behind_since = min(held.behind_since, time.monotonic())
+            if time.monotonic() < held.behind_since + _ROLLBACK_SECONDS:
+                raise UnavailableError(f"Redis has an older partition {partition} than it had")
+
+        kept = {name: old for name, old in held.summaries.items() if old[0] == digests.get(name)}
+        wanted = [name for name in digests if name not in kept]
+        fetched = {}
+        if wanted:
+            still, *values = store.redis.hmget(store.key(partition), [POSITION, *wanted])
+            if still is None:
+                raise UnavailableError(f"Redis lost partition {partition} as it was being read")
+            # A checkpoint may have come in between. Then its version brings us back for the rest.
+            fetched = {
+                name: (
+                    xxh3_64_intdigest(value),
+                    Evidence.from_bytes(value, store.place(partition, name)),
+                )
+                for name, value in zip(wanted, values, strict=True)
+                if value is not None
+            }
+        with self._lock:
+            self._held[partition] = _Held(version, position, kept | fetched)
+            for name in (held.summaries.keys() - kept.keys()) | fetched.keys():
+                self._book.stale(name[len(SUMMARY) :])
+
+
+def latest_weights(config: Config) -> WeightsReader:
+    """A reader that has read Redis once, or an error that says why it could not."""
+    check_redis(config).close()
+    reader = WeightsReader(config)
+    reader.refresh()
+    return reader
