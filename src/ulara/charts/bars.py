@@ -10,8 +10,8 @@ from ulara.charts.pages import render
 _MOST_BARS = 200
 
 
-def bars(gains: Mapping[str, float], *, label: str, bound: float = 0) -> Markup:
-    """From the largest gain to the largest loss. Charts with one `bound` share their scale.
+def bars(gains: Mapping[str, float], *, label: str) -> Markup:
+    """From the largest gain to the largest loss.
 
     Of very many queries an even sample is drawn, which has both ends in it.
     """
@@ -21,6 +21,5 @@ def bars(gains: Mapping[str, float], *, label: str, bound: float = 0) -> Markup:
     if len(ordered) > _MOST_BARS:
         stride = (len(ordered) - 1) / (_MOST_BARS - 1)
         ordered = [ordered[round(number * stride)] for number in range(_MOST_BARS)]
-    bound = max(bound, ordered[0][1], -ordered[-1][1]) or 1
-    y = axis(-bound, bound, 6)
+    y = axis(min(0, ordered[-1][1]), max(0, ordered[0][1]), 5)
     return render("bars", label=label, gains=ordered, total=len(gains), y=y)

@@ -11,7 +11,7 @@ from ulara.charts.pages import render
 _MOST_WITH_NUMBERS = 14
 _LARGE_CELL, _SMALL_CELL = 44, 15
 _LONGEST_LABEL = 24
-_CHARACTER_WIDTH = 7
+_CHARACTER_WIDTH = 7.3
 
 
 def heat_map(
@@ -39,7 +39,7 @@ def heat_map(
         cells=cells,
         has_numbers=has_numbers,
         size=_LARGE_CELL if has_numbers else _SMALL_CELL,
-        margin=12 + _CHARACTER_WIDTH * max(map(len, labels)),
+        margin=round(12 + _CHARACTER_WIDTH * max(map(len, labels))),
     )
 
 

@@ -41,7 +41,7 @@ def lines(
     known = [value for values in points.values() for value in values if value is not None]
     if not known:
         return render("empty", label=label)
-    x, y = axis(xs[0], xs[-1], widen=False), axis(min(0, *known), max(0, *known), 5)
+    x, y = axis(xs[0], xs[-1], 6, widen=False), axis(min(0, *known), max(0, *known), 5)
     drawn = [
         _Series(name, _path(xs, values, x, y), values[-1], name in marked)
         for name, values in points.items()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from ulara.cli import options, sources
+from ulara.cli import options, reading, sources
 from ulara.cli.app import app
 from ulara.cli.terminal import note, print_table, progress_bar
 from ulara.schemas.errors import SettingsError
@@ -14,7 +14,7 @@ from ulara.schemas.errors import SettingsError
 
 @app.command()
 def compare(
-    inputs: sources.Inputs,
+    inputs: sources.Inputs = None,
     qrels: Annotated[Path | None, Option(help="Judgments, to measure quality with.")] = None,
     method: Annotated[
         list[str] | None,
@@ -37,17 +37,23 @@ def compare(
     theta: options.Theta = None,
     learning_rate: options.LearningRate = None,
     kappa: options.Kappa = None,
+    from_topic: reading.FromTopic = False,
+    since: reading.Since = None,
+    until: reading.Until = None,
+    kafka: options.Kafka = None,
+    prefix: options.Prefix = None,
     config: options.ConfigFile = None,
 ) -> None:
     """Set methods and single rankers side by side, with or without judgments."""
     from ulara.replay import compare as comparing
     from ulara.replay.compare.tables import tables
     from ulara.replay.files import check_outputs
-    from ulara.replay.inputs import read_messages, read_qrels
+    from ulara.replay.inputs import read_qrels
     from ulara.replay.outputs import atomic_file
     from ulara.schemas.codec import encode_json
     from ulara.schemas.config import load_config
 
+    given = reading.Reading(inputs, from_topic, since, until)
     settings = load_config(
         config,
         top=top,
@@ -56,17 +62,19 @@ def compare(
         theta=theta,
         learning_rate=learning_rate,
         kappa=kappa,
+        kafka=kafka,
+        prefix=prefix,
     )
     if output and output.suffix.lower() not in (".html", ".json"):
         raise SettingsError(f"{output}: end the report's name in .html or .json")
-    check_outputs({"--output": output}, [*inputs, qrels, config])
+    check_outputs({"--output": output}, [*given.files, qrels, config])
     judgments = read_qrels(qrels) if qrels else {}
     question = comparing.Question(method or (), judgments, k, learn_first, fault, seed)
     bad_lines = sources.BadLines()
 
     with ExitStack() as stack:
         write = stack.enter_context(atomic_file(output)) if output else None
-        entries = read_messages(inputs, settings, stack.enter_context(progress_bar("Comparing")))
+        entries = given.entries(settings, stack.enter_context(progress_bar("Comparing")))
         report = comparing.compare(entries, settings, question, bad_lines)
         if write and output and output.suffix.lower() == ".html":
             from ulara.replay.compare.page import page

@@ -49,7 +49,7 @@ def _show() -> None:
     print(
         f"The data is synthetic: {CYCLE} generated searches, each answered by "
         f"{len(HYBRID_RANKERS)} rankers.\n"
-        f"`{POOR_RANKER}` is always poor. `{BREAKING_RANKER}` answers at random in the rows marked !\n"
+        f"`{POOR_RANKER}` is always poor. `{BREAKING_RANKER}` answers at random in rows with a !\n"
         "Ulara is told neither, and sees no labels.\n"
     )
     rows = [

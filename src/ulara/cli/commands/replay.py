@@ -7,17 +7,16 @@ from typing import Annotated
 
 from typer import Option
 
-from ulara.cli import options, sources
+from ulara.cli import options, reading, sources
 from ulara.cli.app import app
 from ulara.cli.terminal import note, progress_bar
-from ulara.schemas.errors import SettingsError
 
 _STANDARD_OUTPUT = Path("-")
 
 
 @app.command()
 def replay(
-    inputs: sources.Inputs = [],  # noqa: B006
+    inputs: sources.Inputs = None,
     method: options.Method = None,
     top: options.Top = None,
     output: Annotated[
@@ -42,20 +41,24 @@ def replay(
     join_deadline_ms: Annotated[
         float | None, Option(help="How long a split request waits, by the log's times.")
     ] = None,
+    from_topic: reading.FromTopic = False,
+    since: reading.Since = None,
+    until: reading.Until = None,
+    kafka: options.Kafka = None,
+    prefix: options.Prefix = None,
     config: options.ConfigFile = None,
 ) -> None:
     """Fuse each request of a log or of runs, and then learn from it."""
     from ulara.engine.local import LocalEngine
     from ulara.replay.files import check_outputs
-    from ulara.replay.inputs import read_messages, read_qrels
+    from ulara.replay.inputs import read_qrels
     from ulara.replay.inputs.source import opened
     from ulara.replay.outputs import atomic_file, open_output
     from ulara.replay.replayer import Replayer
     from ulara.schemas.codec import encode_json
     from ulara.schemas.config import load_config
 
-    if not inputs:
-        raise SettingsError("give a log, runs or a folder as INPUT, or - for standard input")
+    given = reading.Reading(inputs, from_topic, since, until)
     settings = load_config(
         config,
         method=method,
@@ -66,10 +69,12 @@ def replay(
         theta=theta,
         learning_rate=learning_rate,
         kappa=kappa,
+        kafka=kafka,
+        prefix=prefix,
         join_deadline_ms=join_deadline_ms,
     )
     results = {"--output": output, "--weights": weights, "--alerts": alerts}
-    check_outputs(results | {"--save-state": save_state}, [*inputs, qrels, config])
+    check_outputs(results | {"--save-state": save_state}, [*given.files, qrels, config])
     check_outputs(results, [resume])
     saved = None
     if resume:
@@ -95,7 +100,7 @@ def replay(
             on_alert=lambda alert: write_alert(encode_json(alert) + b"\n"),
             on_bad_line=bad_lines,
         )
-        entries = read_messages(inputs, settings, on_progress)
+        entries = given.entries(settings, on_progress)
         for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
             write(fused)
         write_weights(encode_json(engine.weights()) + b"\n")

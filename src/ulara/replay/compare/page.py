@@ -49,12 +49,10 @@ def _gains(stream: StreamReport) -> dict[str, Markup]:
         name: each.quality.by_query["map"] for name, each in stream.methods.items() if each.quality
     }
     baseline = by_method.pop(BASELINE, {})
-    gains = {
-        name: {topic: value - baseline[topic] for topic, value in values.items()}
-        for name, values in by_method.items()
-    }
-    bound = max((abs(gain) for each in gains.values() for gain in each.values()), default=0)
     return {
-        name: charts.bars(each, label=f"Gains of {name} over RRF", bound=bound)
-        for name, each in gains.items()
+        name: charts.bars(
+            {topic: value - baseline[topic] for topic, value in values.items()},
+            label=f"Gains of {name} over RRF",
+        )
+        for name, values in by_method.items()
     }

@@ -1,0 +1,63 @@
+import math
+from xml.etree.ElementTree import fromstring
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ulara.charts import bars, heat_map, lines
+from ulara.charts.axis import axis
+
+MARKUP = '<b title="x">&'
+
+
+def titles(chart, tag):
+    return [each.findtext("title") for each in fromstring(chart).iter(tag) if len(each)]
+
+
+@given(st.integers(-(10**6), 10**6), st.integers(0, 10**6), st.sampled_from([1e-6, 1e-3, 1]))
+def test_an_axis_covers_its_range_with_a_few_ticks(start, span, unit):
+    low, high = start * unit, (start + span) * unit
+    found = axis(low, high)
+    assert 0 <= found.percent(low) <= found.percent(high) <= 100
+    assert 2 <= len(found.ticks) <= 7
+
+
+def test_a_line_has_gaps_where_values_are_unknown():
+    chart = lines([0, 1, 2, 3, 4], {"a": [0, 1, None, math.nan, 0.5]}, label="Weights")
+    assert [path.get("d") for path in fromstring(chart).iter("path")] == ["M0,100 25,0h0M100,50h0"]
+
+
+@pytest.mark.parametrize(("count", "panels"), [(3, 1), (60, 60)])
+def test_many_series_get_a_panel_each(count, panels):
+    series = {f"{MARKUP}{number}": [0.1, 0.2] for number in range(count)}
+    chart = fromstring(lines([1, 2], series, label=MARKUP, marked=[f"{MARKUP}1"]))
+    assert len(chart.findall(".//svg[@role='img']")) == panels
+    assert [name.text for name in chart.iter("bdi")] == list(series)
+    marked = [each for each in chart.iter() if "marked" in each.get("class", "")]
+    assert marked[-1].findtext(".//bdi") == f"{MARKUP}1"
+
+
+def test_a_heat_map_puts_alike_names_together_and_leaves_the_unknown_blank():
+    likeness = [[1, 0.1, 0.9], [0.1, 1, None], [0.9, None, 1]]
+    chart = heat_map([MARKUP, "odd", "twin"], likeness, label="Overlap")
+    assert titles(chart, "text")[::2].index("odd") != 1
+    assert f"{MARKUP} and twin: 0.90" in titles(chart, "rect")
+    assert len(titles(chart, "rect")) == 4
+
+
+def test_bars_fall_from_gain_to_loss_on_either_side_of_zero():
+    chart = bars({"worse": -0.1, MARKUP: 0.4}, label="Gains")
+    assert titles(chart, "rect") == [f"{MARKUP}: +0.400", "worse: -0.100"]
+    shapes = [(each.get("y"), each.get("height")) for each in fromstring(chart).iter("rect")]
+    assert shapes == [("0.00%", "80.00%"), ("80.00%", "20.00%")]
+
+
+def test_very_many_bars_are_sampled_with_both_ends():
+    drawn = titles(bars({str(number): number for number in range(5000)}, label="Gains"), "rect")
+    assert (len(drawn), drawn[0], drawn[-1]) == (200, "4999: +4999.000", "0: +0.000")
+
+
+def test_no_data_is_said_in_words():
+    for chart in (lines([], {}, label="X"), heat_map([], [], label="X"), bars({}, label="X")):
+        assert "X: nothing to show yet" in chart
