@@ -17,6 +17,10 @@ from ulara.worker.connections import KAFKA_TIMEOUT, check_kafka
 DEFAULT_PARTITIONS = 4
 _PARTITIONED = ("requests", "fused")
 _SIZE = "max.message.bytes"
+# One partition of checkpoints lists the backups, and the other holds their contents.
+_FIXED_PARTITIONS = {"alerts": 1, "dead": 1, "checkpoints": 2}
+# Compaction leaves the newest segment alone, and by default that holds a week or a gigabyte.
+_PROMPT_COMPACTION = {"segment.ms": "600000", "delete.retention.ms": "600000"}
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +82,8 @@ def _create_missing(admin: AdminClient, config: Config, partitions: int | None) 
     missing = {
         kind: NewTopic(
             config.topic(kind),
-            partitions if kind in _PARTITIONED else 1,
-            config=_wanted(config, kind),
+            _FIXED_PARTITIONS.get(kind, partitions),
+            config=_wanted(config, kind) | (_PROMPT_COMPACTION if kind == "checkpoints" else {}),
         )
         for kind, count in counts.items()
         if not count
