@@ -63,19 +63,24 @@ class Evidence:
         return min(self.queries, later * (newest - time) / span) if span > 0 else later
 
 
-def merged(parts: Sequence[Evidence]) -> Evidence:
-    """One stream's evidence from all partitions.
+def freshness(parts: Sequence[Evidence]) -> list[float]:
+    """How much each partition's evidence still counts.
 
     A partition forgets only as it learns. So that an idle one holds nothing in place, its evidence
     is faded here by the requests that the others have learned since its last.
     """
+    lasts = [part.times.max(initial=0) for part in parts]
+    return [robust.DECAY ** sum(other.requests_since(last) for other in parts) for last in lasts]
+
+
+def merged(parts: Sequence[Evidence]) -> Evidence:
+    """One stream's evidence from all partitions."""
     if len(parts) == 1:
         return parts[0]
     rankers = sorted({ranker for part in parts for ranker in part.rankers})
     slot_of = {ranker: slot for slot, ranker in enumerate(rankers)}
     slots = [np.array([slot_of[ranker] for ranker in part.rankers], np.int32) for part in parts]
-    lasts = [part.times.max(initial=0) for part in parts]
-    fades = [robust.DECAY ** sum(other.requests_since(last) for other in parts) for last in lasts]
+    fades = freshness(parts)
     sums = {
         name: Sums.added(
             shape,

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
+from ulara.engine.book import Book
 from ulara.engine.evidence import Evidence
 from ulara.engine.intake import Group
-from ulara.engine.standing import Standing
+from ulara.engine.standing import REGULAR, Standing
 from ulara.engine.stored import Changes, Fields, seal, unseal
-from ulara.engine.stream import StreamLearner
+from ulara.engine.stream import SUMMARY, StreamLearner, field_names
 from ulara.engine.tally import Tally
-from ulara.schemas.messages import Alert
+from ulara.fusion.batch import Requests
+from ulara.monitor.findings import Finding
 from ulara.schemas.settings import Settings
 
-SUMMARY = "summary:"
-"""Begins the name of each field that readers of weights need. The stream's name follows."""
-_RANKERS = "rankers:"
+__all__ = ["SUMMARY", "Learner"]
+
 _STREAMS = "streams"
 
 
@@ -23,83 +24,147 @@ class Learner:
     def __init__(self, settings: Settings, counts: Tally) -> None:
         self._settings, self._counts = settings, counts
         self.streams: dict[str, StreamLearner] = {}
+        self._book = Book(settings, lambda name: [self.streams[name].evidence])
         self._standing = Standing()
         self._pairs = 0
         self._changed: set[str] = set()
+        self._checkpointed: set[str] = set()
 
-    def learn(self, group: Group, times: Sequence[float]) -> list[Alert]:
-        """Learn from requests, each with the time at which it arrived."""
-        stream = self.streams.get(group.stream) or self._add_stream(group.stream)
+    def learn(self, group: Group, times: Sequence[float]) -> list[Finding]:
+        """Learn from requests, each with the time at which it arrived.
+
+        `incidents.settle` turns the findings into alerts.
+        """
+        name, findings = group.stream, []
+        stream = self.streams.get(name) or self._add_stream(name)
+        # A point of history is taken at its own request, however the requests were batched.
+        while (
+            times and (due := stream.history.first_due(times, stream.evidence.queries)) is not None
+        ):
+            findings += self._learn(stream, _part(group, 0, due + 1), times[: due + 1])
+            stream.add_to_history(times[due], self._book.plan_for(name).fuser.weights.shares())
+            group, times = _part(group, due + 1, len(times)), times[due + 1 :]
+        return findings + self._learn(stream, group, times) if times else findings
+
+    def _learn(self, stream: StreamLearner, group: Group, times: Sequence[float]) -> list[Finding]:
+        name = group.stream
         newcomers = [r for r in dict.fromkeys(group.requests.rankers) if r not in stream.slots]
         if newcomers and not self._fits(stream, len(newcomers)) and len(times) > 1:
-            # Evictions must not depend on how the requests happened to be batched.
+            # Nor do evictions depend on the batching.
             singles = zip(group.singly(), times, strict=True)
-            return [alert for single, time in singles for alert in self.learn(single, [time])]
-        if newcomers:
-            self._seat(group.stream, newcomers, frozenset(group.requests.rankers))
-        stream.learn(group.requests, times)
-        self._standing.use(group.stream, len(times))
-        self._changed.add(group.stream)
-        return []
+            return [each for one, time in singles for each in self._learn(stream, one, [time])]
+        self._standing.use(name, len(times))
+        self._changed.add(name)
+        if newcomers and not self._seat(name, newcomers, frozenset(group.requests.rankers)):
+            return []
+        return stream.learn(group.requests, times, group.messages)
 
     def drop(self, name: str) -> None:
         """Forget a stream."""
         if stream := self.streams.pop(name, None):
             self._pairs -= len(stream.slots) ** 2
             self._standing.evict(name)
-            self._changed.add(name)
+            # A name that no checkpoint holds needs no deleting, and keeping it would be a leak.
+            (self._changed.add if name in self._checkpointed else self._changed.discard)(name)
+
+    def adopt(self, name: str, evidence: Evidence) -> None:
+        """Take a stream's evidence from elsewhere, in place of any that we have."""
+        self.drop(name)
+        stream = self._add_stream(name)
+        stream.add_rankers(evidence.rankers)
+        stream.evidence = evidence
+        for ranker in evidence.rankers:
+            stream.standing.use(ranker, evidence.queries)
+        self._standing.use(name, evidence.queries)
+        self._pairs += len(evidence.rankers) ** 2
+        self._changed.add(name)
+        while self._pairs > self._settings.max_ranker_pairs and self._free_pairs(
+            name, frozenset(evidence.rankers)
+        ):
+            pass
 
     def _add_stream(self, name: str) -> StreamLearner:
         while len(self.streams) >= self._settings.max_streams:
             self._evict_stream(name)
-        self.streams[name] = StreamLearner(self._settings.of(name), Evidence(), Standing())
+        self.streams[name] = StreamLearner(self._settings.of(name))
         return self.streams[name]
 
-    def _evict_stream(self, spared: str) -> bool:
-        if (weakest := self._standing.weakest(frozenset([spared]))) is not None:
-            self.drop(weakest)
-            self._counts["streams_evicted"] += 1
-        return weakest is not None
+    def _evict_stream(self, spared: str, most_uses: int = REGULAR) -> bool:
+        weakest = self._standing.weakest((spared,))
+        if weakest is None or self._standing.uses[weakest] > most_uses:
+            return False
+        self.drop(weakest)
+        self._counts["streams_evicted"] += 1
+        return True
 
     def _fits(self, stream: StreamLearner, more: int) -> bool:
         before, after = len(stream.slots), len(stream.slots) + more
         pairs = self._pairs + after**2 - before**2
         return after <= self._settings.max_rankers and pairs <= self._settings.max_ranker_pairs
 
-    def _seat(self, name: str, newcomers: list[str], present: frozenset[str]) -> None:
+    def _seat(self, name: str, newcomers: list[str], present: frozenset[str]) -> bool:
         """Find slots for one request's new rankers, at the cost of the least used names."""
         stream = self.streams[name]
+        standing = stream.standing
+        if len(stream.slots) + len(newcomers) > self._settings.max_rankers and self._crowds_out(
+            standing, present
+        ):
+            for ranker in newcomers:
+                standing.use(ranker, 1)
+                standing.evict(ranker)
+            self._counts["requests_of_strangers"] += 1
+            return False
         while newcomers and not self._fits(stream, len(newcomers)):
-            weakest = stream.standing.weakest(present)
+            weakest = standing.weakest(present)
             is_full = len(stream.slots) + len(newcomers) > self._settings.max_rankers
-            if weakest is not None and (is_full or stream.standing.uses[weakest] == 1):
+            if weakest is not None and (is_full or standing.uses[weakest] == 1):
                 stream.replace_ranker(weakest, newcomers.pop())
                 self._counts["rankers_evicted"] += 1
-            elif not self._free_pairs(name):
+            elif not self._free_pairs(name, present):
                 break
         if newcomers:
             self._pairs += (len(stream.slots) + len(newcomers)) ** 2 - len(stream.slots) ** 2
             stream.add_rankers(newcomers)
+        return True
 
-    def _free_pairs(self, spared: str) -> bool:
-        """Shrink the widest stream that holds rankers seen only once; failing that, evict one."""
+    def _crowds_out(self, standing: Standing, present: frozenset[str]) -> bool:
+        """Whether a request of nothing but unheard-of names would cost a regular its slot."""
+        if any(ranker in standing.uses or standing.remembers(ranker) for ranker in present):
+            return False
+        regulars = list(standing.uses.values()).count(REGULAR)
+        return regulars + len(present) > self._settings.max_rankers
+
+    def _free_pairs(self, asking: str, present: frozenset[str]) -> bool:
+        """Make room, at the cost of a regular stream only if nothing else is left."""
+        return (
+            self._evict_stream(asking, most_uses=REGULAR - 1)
+            or self._drop_strays(asking, present)
+            or self._evict_stream(asking)
+        )
+
+    def _drop_strays(self, asking: str, present: frozenset[str]) -> bool:
+        """Shrink the widest stream that holds rankers which are not regulars."""
         for name, stream in sorted(self.streams.items(), key=lambda each: -len(each[1].slots)):
-            strays = [ranker for ranker, uses in stream.standing.uses.items() if uses == 1]
-            if name != spared and strays and stream.evidence.queries > 1:
+            spared = present if name == asking else ()
+            uses = stream.standing.uses
+            if strays := [r for r in uses if uses[r] < REGULAR and r not in spared]:
                 self._pairs -= len(stream.slots) ** 2 - (len(stream.slots) - len(strays)) ** 2
                 stream.drop_rankers(strays)
                 self._counts["rankers_evicted"] += len(strays)
                 self._changed.add(name)
                 return True
-        return self._evict_stream(spared)
+        return False
 
     def changes(self) -> Changes:
         """The streams that changed since the last call."""
         changes: Changes = {_STREAMS: seal(self._standing)} if self._changed else {}
         for name in self._changed:
-            stream = self.streams.get(name)
-            changes[SUMMARY + name] = stream.evidence.to_bytes() if stream else None
-            changes[_RANKERS + name] = seal(stream.standing) if stream else None
+            if stream := self.streams.get(name):
+                changes |= stream.changes(name)
+                self._checkpointed.add(name)
+            else:
+                changes |= dict.fromkeys(field_names(name))
+                self._checkpointed.remove(name)
         self._changed = set()
         return changes
 
@@ -109,8 +174,13 @@ class Learner:
             return
         self._standing = unseal(fields[_STREAMS], Standing, _STREAMS)
         for name in self._standing.uses:
-            summary, rankers = SUMMARY + name, _RANKERS + name
-            evidence = Evidence.from_bytes(fields.get(summary, b""), summary)
-            standing = unseal(fields.get(rankers, b""), Standing, rankers)
-            self.streams[name] = StreamLearner(self._settings.of(name), evidence, standing)
-            self._pairs += len(evidence.rankers) ** 2
+            stream = self.streams[name] = StreamLearner(self._settings.of(name))
+            stream.restore(name, fields)
+            self._pairs += len(stream.slots) ** 2
+        self._checkpointed = set(self.streams)
+
+
+def _part(group: Group, first: int, end: int) -> Group:
+    whole = group.requests
+    requests = Requests(whole.batch, whole.first + first, whole.first + end)
+    return Group(group.stream, requests, group.messages[first:end], group.positions[first:end])

@@ -3,21 +3,35 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ulara.engine.book import Book
 from ulara.engine.evidence import Evidence
+from ulara.engine.incidents import settle_alone
 from ulara.engine.intake import Admitted
 from ulara.engine.partition import Partition
 from ulara.engine.stored import Fields, seal, unseal
+from ulara.engine.window import Row
+from ulara.feedback.fitting import Fit, fit
 from ulara.fusion.batch import Batch
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import Settings
 
+_SMALL_SAMPLE = 64
+"""Up to this many labelled requests, every new label takes effect at once."""
+_LABELS_TO_REFIT = 1 / 8
+_REQUESTS_TO_REFIT = 8
+"""Both are relative to the size of the sample, as the cost of a fit is."""
+
 
 class _Saved(Struct):
     fields: Fields = {}
     controls: dict[str, Control] = {}
+    incidents: dict[str, bytes] = {}
+    window: list[Row] = []
+    fits: dict[str, Fit] = {}
+    fitted_at: dict[str, int] = {}
 
 
 class LocalEngine:
@@ -31,6 +45,10 @@ class LocalEngine:
         self.partition = Partition(settings, self.batch, self._fields)
         self.book = Book(settings, self._parts_of)
         self.book.controls = stored.controls
+        self.incidents = stored.incidents
+        self.partition.labels.window.add(stored.window, [0.0])
+        self.book.fits, self._fitted_at = stored.fits, stored.fitted_at
+        self._settings = settings
 
     def _parts_of(self, stream: str) -> list[Evidence]:
         learner = self.partition.learner.streams.get(stream)
@@ -38,17 +56,57 @@ class LocalEngine:
 
     def learn(self, admitted: Admitted, times: list[float]) -> list[Alert]:
         """Learn from what the intake admitted, with effect on the next plan."""
-        alerts = self.partition.learn(admitted, times)
-        for group in admitted.groups:
+        findings = self.partition.learn(admitted, times)
+        alerts = settle_alone(self.incidents, findings, self.partition.learner.streams)
+        for group in admitted.groups + admitted.feedback:
             self.book.stale(group.stream)
+            if self._unfitted(group.stream) and self._is_due(group.stream):
+                self._fit(group.stream)
         return alerts
+
+    def refit(self) -> None:
+        """Bring every label into effect now, whether or not a fit is due."""
+        for stream in filter(self._unfitted, self.partition.labels.sample.revisions):
+            self._fit(stream)
+
+    def drop(self, stream: str) -> None:
+        """Forget all that was learned of a stream."""
+        self.partition.drop(stream)
+        self._forget_dropped_fits()
+        self.book.stale(stream)
+
+    def _unfitted(self, stream: str) -> int:
+        revision = self.partition.labels.sample.revisions.get(stream, 0)
+        return revision and revision - self.book.fits.get(stream, Fit()).revision
+
+    def _is_due(self, stream: str) -> bool:
+        size = self.partition.labels.sample.count(stream)
+        requests = self.book.evidence(stream).queries - self._fitted_at.get(stream, 0)
+        work = self._unfitted(stream) / _LABELS_TO_REFIT + requests / _REQUESTS_TO_REFIT
+        return size <= _SMALL_SAMPLE or work >= size
+
+    def _fit(self, stream: str) -> None:
+        sample = self.partition.labels.sample
+        fitted = fit([sample.examples(stream)], self.book.unsupervised(stream), self._settings)
+        self.book.fits[stream] = replace(fitted, revision=sample.revisions[stream])
+        self._fitted_at[stream] = self.book.evidence(stream).queries
+        self.book.stale(stream)
+        self._forget_dropped_fits()
+
+    def _forget_dropped_fits(self) -> None:
+        for stream in self.book.fits.keys() - self.partition.labels.sample.revisions.keys():
+            del self.book.fits[stream], self._fitted_at[stream]
+            self.book.stale(stream)
 
     def weights(self, method: str | None = None) -> dict[str, Any]:
         """Every stream's count of requests and weights."""
-        return self.book.report(self.partition.learner.streams, method)
+        return self.book.report({*self.partition.learner.streams, *self.book.fits}, method)
 
     def save(self) -> bytes:
         """All the state, with a format version and a checksum."""
         fields = self._fields | self.partition.changes()
         self._fields = {name: value for name, value in fields.items() if value is not None}
-        return seal(_Saved(self._fields, self.book.controls))
+        book, window = self.book, self.partition.labels.window.rows()
+        return seal(
+            _Saved(self._fields, book.controls, self.incidents, window, book.fits, self._fitted_at)
+        )

@@ -1,13 +1,18 @@
 """One partition of the requests topic, or the whole of a log: its intake and what it learned."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ulara.engine.intake import Admitted, Intake
+from ulara.engine.labels import Labels
 from ulara.engine.learner import Learner
-from ulara.engine.stored import Changes, Fields
+from ulara.engine.stored import Changes, Fields, seal, unseal
+from ulara.engine.window import rows_in_order
 from ulara.fusion.batch import Batch
-from ulara.schemas.messages import Alert
+from ulara.monitor.findings import Finding
+from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
+
+_WINDOW = "window"
 
 
 class Partition:
@@ -16,17 +21,54 @@ class Partition:
     def __init__(self, settings: Settings, batch: Batch, fields: Fields | None = None) -> None:
         self.intake = Intake(settings, batch)
         self.learner = Learner(settings, self.intake.counts)
+        self.labels = Labels(settings, self.intake.counts)
+        self._settings, self._batch = settings, batch
+        self._stored_span: tuple[float, float] | None = None
         if fields:
             self.intake.restore(fields)
             self.learner.restore(fields)
+            self.labels.early.restore(fields)
+            self.labels.sample.restore(fields)
+            if _WINDOW in fields:
+                self._stored_span = unseal(fields[_WINDOW], tuple[float, float], _WINDOW)
 
-    def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Alert]:
+    @property
+    def refill_from(self) -> float | None:
+        """On a restored partition, the time from which `refill` needs the records, if any."""
+        if self._stored_span is None:
+            return None
+        # A split request stands where its join closed, which is after its first part came.
+        return self._stored_span[0] - 2 * self._settings.join_deadline_ms / 1000
+
+    def refill(self, batches: Iterable[tuple[Sequence[Message], Sequence[float]]]) -> None:
+        """Remember again the requests that feedback may name, which checkpoints leave out.
+
+        Before the first `learn`, pass the messages from `refill_from` up to the checkpoint's
+        offset, with their times. Nothing is learned or counted.
+        """
+        intake, window = Intake(self._settings, self._batch), self.labels.window
+        for messages, times in batches:
+            window.add(rows_in_order(intake.admit(messages, times).groups), times)
+        if self._stored_span:
+            latest = self._stored_span[1]
+            window.add(rows_in_order(intake.expire(latest).groups), [latest])
+
+    def drop(self, stream: str) -> None:
+        """Forget a stream, with its labels."""
+        self.learner.drop(stream)
+        self.labels.sample.drop(stream)
+
+    def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Finding]:
         """Learn from what the intake admitted. `times` is by position."""
-        alerts = []
+        findings = []
         for group in admitted.groups:
-            alerts += self.learner.learn(group, [times[position] for position in group.positions])
-        return alerts
+            findings += self.learner.learn(group, [times[position] for position in group.positions])
+        self.labels.take(admitted, times)
+        return findings
 
     def changes(self) -> Changes:
         """What a checkpoint must write, given that it wrote what the last call returned."""
-        return self.intake.changes() | self.learner.changes()
+        changes = self.intake.changes() | self.learner.changes()
+        if (span := self.labels.window.span) and span != self._stored_span:
+            changes[_WINDOW], self._stored_span = seal(span), span
+        return changes | self.labels.early.changes() | self.labels.sample.changes()

@@ -1,32 +1,52 @@
 """Who gives way when there are more rankers or streams than the limits allow."""
 
-from msgspec import Struct
+from collections.abc import Container
 
-_MOST_USES = 1000
+from msgspec import Struct
+from xxhash import xxh32_intdigest
+
+REGULAR = 32
+"""Uses after which a name gives way only to names used as much."""
+_FEWEST_REMEMBERED = 256
 
 
 class Standing(Struct, array_like=True):
-    """Least frequently used, with dynamic ageing (Arlitt and others, 2000).
+    """The least used name goes first, and among regulars the one idle for longest.
 
-    Names seen once push out one another, not the regulars. Each eviction raises the floor that
-    newcomers start from, so names that have fallen out of use do go in the end.
+    New names push out one another, however many come. An evicted name's uses are remembered for a
+    while, so one that keeps coming back does become a regular, and abandoned ones go in the end.
     """
 
-    floor: int = 0
     uses: dict[str, int] = {}
-    priority: dict[str, int] = {}
+    """In the order of their last use."""
+    evicted: dict[int, int] = {}
+    """Uses by a hash of the name."""
 
     def use(self, name: str, times: int) -> None:
         """Note that a name was seen."""
-        self.uses[name] = uses = min(self.uses.get(name, 0) + times, _MOST_USES)
-        self.priority[name] = self.floor + uses
+        before = self.uses.pop(name, 0) or self.evicted.pop(_hashed(name), 0)
+        self.uses[name] = min(before + times, REGULAR)
 
-    def weakest(self, spared: frozenset[str]) -> str | None:
-        """The name to evict next, the oldest among equals."""
-        candidates = (name for name in self.priority if name not in spared)
-        return min(candidates, key=self.priority.__getitem__, default=None)
+    def weakest(self, spared: Container[str]) -> str | None:
+        """The name to evict next."""
+        weakest, fewest = None, REGULAR + 1
+        for name, uses in self.uses.items():
+            if uses < fewest and name not in spared:
+                weakest, fewest = name, uses
+                if uses == 1:
+                    break
+        return weakest
 
     def evict(self, name: str) -> None:
-        """Forget a name."""
-        self.floor = max(self.floor, self.priority.pop(name))
-        del self.uses[name]
+        """Give up a name's place."""
+        self.evicted[_hashed(name)] = self.uses.pop(name)
+        while len(self.evicted) > max(2 * len(self.uses), _FEWEST_REMEMBERED):
+            del self.evicted[next(iter(self.evicted))]
+
+    def remembers(self, name: str) -> bool:
+        """Whether the name has been evicted lately."""
+        return _hashed(name) in self.evicted
+
+
+def _hashed(name: str) -> int:
+    return xxh32_intdigest(name.encode(errors="surrogatepass"))

@@ -4,36 +4,78 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec import Struct
 
 from ulara.engine.evidence import REMEMBERED_TIMES, Evidence
 from ulara.engine.standing import Standing
+from ulara.engine.stored import Changes, Fields, seal, unseal
 from ulara.fusion import agreement, paper, robust
 from ulara.fusion.batch import Requests
+from ulara.fusion.sums import Sums
+from ulara.monitor import state
+from ulara.monitor.figures import figures
+from ulara.monitor.findings import Finding
+from ulara.monitor.history import STEPS, History, Tier
+from ulara.monitor.monitor import Monitor, Notes
+from ulara.schemas.errors import StateError
+from ulara.schemas.messages import Message
 from ulara.schemas.settings import StreamSettings
 
+SUMMARY = "summary:"
+"""Begins the name of each field that readers of weights need. The stream's name follows."""
+_RANKERS = "rankers:"
+_HISTORY = tuple(f"history-{step}s:" for step in STEPS)
 _MOST_PAIRS_AT_ONCE = 2**15
 
 
+def field_names(stream: str) -> list[str]:
+    """The fields of a checkpoint that hold this stream."""
+    return [prefix + stream for prefix in (SUMMARY, _RANKERS, *_HISTORY)]
+
+
+class _Rankers(Struct):
+    standing: Standing
+    monitor: bytes
+    notes: Notes
+
+
 class StreamLearner:
-    """Keeps a stream's evidence and the slots of its rankers."""
+    """Keeps a stream's evidence and health, and the slots of its rankers."""
 
-    def __init__(self, settings: StreamSettings, evidence: Evidence, standing: Standing) -> None:
+    def __init__(self, settings: StreamSettings) -> None:
         self._theta = settings.theta
-        self.evidence, self.standing = evidence, standing
-        self.slots = {ranker: slot for slot, ranker in enumerate(evidence.rankers)}
+        self.evidence, self.standing = Evidence(), Standing()
+        self.monitor, self.history = Monitor(), History()
+        self.slots: dict[str, int] = {}
 
-    def learn(self, requests: Requests, times: Sequence[float]) -> None:
-        """Update every method's sums. Each ranker must have a slot."""
-        evidence, sums = self.evidence, self.evidence.sums
+    def learn(
+        self, requests: Requests, times: Sequence[float], messages: Sequence[Message]
+    ) -> list[Finding]:
+        """Update every method's sums, and the monitor. Each ranker must have a slot."""
+        evidence, sums, findings = self.evidence, self.evidence.sums, []
+        recent = np.concatenate((evidence.times, times))
         for part, pairs in _within_memory(requests):
             slots = np.fromiter(map(self.slots.__getitem__, part.rankers), np.int32)
+            agreed = agreement.measure(part, pairs)
             paper.learn(part, slots, self._theta, sums["paper"])
-            robust.learn(part, slots, agreement.measure(part, pairs), sums["robust"])
-        for ranker, uses in Counter(requests.rankers).items():
+            robust.learn(part, slots, agreed, sums["robust"])
+            own = slice(part.first - requests.end, part.end - requests.end or None)
+            findings += self.monitor.observe(
+                part, slots, agreed, recent[own], messages[own], evidence.rankers
+            )
+        # In the order of last use, which does not depend on the batching.
+        for ranker, uses in reversed(Counter(reversed(requests.rankers)).items()):
             self.standing.use(ranker, uses)
         evidence.queries += len(requests)
-        recent = np.concatenate((evidence.times, times[-REMEMBERED_TIMES:]))
-        evidence.times = recent[-REMEMBERED_TIMES:]
+        evidence.times = recent[-REMEMBERED_TIMES:].copy()
+        return findings
+
+    def add_to_history(self, time: float, shares: dict[str, float]) -> None:
+        """Note these weights, and the rankers' present figures."""
+        rankers = self.evidence.rankers
+        weights = [shares.get(ranker, 0.0) for ranker in rankers]
+        values = np.column_stack((weights, figures(self.monitor.sums.own)))
+        self.history.add(time, self.evidence.queries, rankers, values)
 
     def add_rankers(self, rankers: Sequence[str]) -> None:
         """Give these rankers new slots."""
@@ -41,24 +83,55 @@ class StreamLearner:
         self.slots.update({ranker: slot for slot, ranker in enumerate(rankers, len(self.slots))})
         evidence.rankers += rankers
         evidence.sums = {name: s.resized(len(self.slots)) for name, s in evidence.sums.items()}
+        self.monitor.sums = self.monitor.sums.resized(len(self.slots))
 
     def replace_ranker(self, old: str, new: str) -> None:
         """Forget a ranker, and give its slot to another."""
-        self.standing.evict(old)
-        self.slots[new] = slot = self.slots.pop(old)
+        self.slots[new] = slot = self._vacate(old)
         self.evidence.rankers[slot] = new
-        for sums in self.evidence.sums.values():
+        for sums in (*self.evidence.sums.values(), self.monitor.sums):
             sums.clear(slot)
 
     def drop_rankers(self, rankers: Sequence[str]) -> None:
         """Forget these rankers, and free their room."""
         for ranker in rankers:
-            self.standing.evict(ranker)
-            del self.slots[ranker]
-        evidence, kept = self.evidence, np.fromiter(self.slots.values(), np.int32)
+            self._vacate(ranker)
+        evidence, kept = self.evidence, np.array(sorted(self.slots.values()), np.int32)
         evidence.sums = {name: sums.only(kept) for name, sums in evidence.sums.items()}
-        evidence.rankers = list(self.slots)
-        self.slots = {ranker: slot for slot, ranker in enumerate(evidence.rankers)}
+        self.monitor.sums = self.monitor.sums.only(kept)
+        self._number([evidence.rankers[slot] for slot in kept])
+
+    def _vacate(self, ranker: str) -> int:
+        self.standing.evict(ranker)
+        self.monitor.forget(ranker, self.slots)
+        return self.slots.pop(ranker)
+
+    def _number(self, rankers: list[str]) -> None:
+        self.evidence.rankers = rankers
+        self.slots = {ranker: slot for slot, ranker in enumerate(rankers)}
+
+    def changes(self, name: str) -> Changes:
+        """The stream's fields, less the tiers of history that have gained no point."""
+        rankers = _Rankers(self.standing, self.monitor.sums.to_bytes(), self.monitor.notes)
+        tiers, levels, self.history.changed = self.history.tiers, self.history.changed, set()
+        return {
+            SUMMARY + name: self.evidence.to_bytes(),
+            _RANKERS + name: seal(rankers),
+            **{_HISTORY[level] + name: seal(tiers[level]) for level in sorted(levels)},
+        }
+
+    def restore(self, name: str, fields: Fields) -> None:
+        """Continue from a checkpoint, or raise a `StateError` that names the field."""
+        summary, place, *tiers = field_names(name)
+        self.evidence = Evidence.from_bytes(fields.get(summary, b""), summary)
+        self._number(self.evidence.rankers)
+        rankers = unseal(fields.get(place, b""), _Rankers, place)
+        try:
+            sums = Sums.from_bytes(state.SHAPE, len(self.slots), rankers.monitor)
+        except ValueError:
+            raise StateError(f"{place} is corrupt: it does not fit {summary}") from None
+        self.standing, self.monitor = rankers.standing, Monitor(sums, rankers.notes)
+        self.history = History([unseal(fields.get(tier, b""), Tier, tier) for tier in tiers])
 
 
 def _within_memory(requests: Requests) -> Iterator[tuple[Requests, int]]:

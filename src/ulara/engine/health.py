@@ -1,0 +1,109 @@
+"""A stream's health as plain data, from its partitions' checkpoints and its incident record."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ulara.engine.evidence import freshness
+from ulara.engine.incidents import Record
+from ulara.engine.stored import Fields
+from ulara.engine.stream import SUMMARY, StreamLearner
+from ulara.fusion.kernels.compiled import Matrix
+from ulara.monitor import state
+from ulara.monitor.figures import FIGURES, figures, readable, terms, weighted_means
+from ulara.monitor.findings import KINDS, Condition
+from ulara.monitor.history import COLUMNS, combined
+from ulara.schemas.settings import StreamSettings
+
+HEALTHY = "healthy"
+
+
+def restored(stream: str, partitions: Sequence[Fields]) -> list[StreamLearner]:
+    """The stream as each partition last saved it. Only `stream.field_names` are read."""
+    parts = []
+    for fields in partitions:
+        if SUMMARY + stream in fields:
+            parts.append(StreamLearner(StreamSettings()))
+            parts[-1].restore(stream, fields)
+    return parts
+
+
+def health_report(
+    stream: str,
+    parts: Sequence[StreamLearner],
+    record: bytes | None,
+    weights: Mapping[str, float],
+) -> dict[str, Any]:
+    """Each ranker's status, figures and history, and which are alike. It can be sent as JSON.
+
+    `parts` come from `restored` or from a live learner, and `weights` are the shares in force.
+    """
+    rankers = sorted({ranker for part in parts for ranker in part.slots})
+    incidents = Record.from_bytes(record, stream).open.values()
+    conditions = sorted((each.condition for each in incidents), key=lambda c: KINDS.index(c.kind))
+    current, alike = _current(parts, rankers)
+    times, history = combined([part.history.tiers for part in parts], rankers)
+    return {
+        "stream": stream,
+        "queries": sum(part.evidence.queries for part in parts),
+        "rankers": {
+            ranker: {
+                **_status(ranker, conditions),
+                "weight": weights.get(ranker),
+                **dict(zip(FIGURES, map(readable, current[place]), strict=True)),
+                "history": dict(zip(COLUMNS, _plain(history[:, place].T), strict=True)),
+            }
+            for place, ranker in enumerate(rankers)
+        },
+        "history_times": times,
+        "alike": {"rankers": rankers, "overlap": _plain(alike)},
+    }
+
+
+def weights_at(
+    parts: Sequence[StreamLearner], time: float
+) -> tuple[float, dict[str, float]] | None:
+    """The time and the shares of the last point of history that is not after `time`, if any.
+
+    They are fit for `Control.frozen`.
+    """
+    rankers = sorted({ranker for part in parts for ranker in part.slots})
+    times, history = combined([part.history.tiers for part in parts], rankers)
+    if not (point := int(np.searchsorted(times, time, "right"))):
+        return None
+    weights = history[point - 1, :, COLUMNS.index("weight")]
+    shares = zip(rankers, (weights / (np.nansum(weights) or 1)).tolist(), strict=True)
+    return times[point - 1], {ranker: share for ranker, share in shares if share >= 0}
+
+
+def _status(ranker: str, conditions: Sequence[Condition]) -> dict[str, Any]:
+    own = [
+        {"kind": each.kind, "since": each.since, "ranker": each.ranker, "evidence": each.evidence}
+        for each in conditions
+        if each.concerns(ranker)
+    ]
+    gravest = own[0] if own else {"kind": HEALTHY, "since": None}
+    return {"status": gravest["kind"], "since": gravest["since"], "incidents": own}
+
+
+def _current(parts: Sequence[StreamLearner], rankers: Sequence[str]) -> tuple[Matrix, Matrix]:
+    """The figures by ranker and the overlap by pair, as means over the partitions still at work."""
+    place_of, count = {ranker: place for place, ranker in enumerate(rankers)}, len(rankers)
+    own, alike = np.zeros((2, count, len(FIGURES))), np.zeros((2, count, count))
+    for part, fresh in zip(parts, freshness([part.evidence for part in parts]), strict=True):
+        places = np.array([place_of[ranker] for ranker in part.evidence.rankers], np.int32)
+        values, pairs = figures(part.monitor.sums.own), part.monitor.sums.pairs
+        own[:, places] += fresh * terms(values)
+        alike[:, places[:, None], places] += fresh * np.stack(
+            (pairs[state.ALIKE], pairs[state.MET] > 0)
+        )
+    alike[:, range(count), range(count)] = 1
+    return weighted_means(own), weighted_means(alike)
+
+
+def _plain(values: Matrix) -> list[list[float | None]]:
+    rows: list[list[float | None]] = np.where(
+        np.isnan(values), np.array(None), values.round(4)
+    ).tolist()
+    return rows

@@ -1,0 +1,59 @@
+"""What one partition has to say about a stream."""
+
+from typing import Any
+
+from msgspec import Struct
+
+DEGRADED = "degraded"
+DRIFTED_APART = "drifted-apart"
+SILENT = "silent"
+NO_OVERLAP = "no-overlap"
+NEAR_COPY = "near-copy"
+RECOVERED = "recovered"
+KINDS = (SILENT, DEGRADED, NO_OVERLAP, DRIFTED_APART, NEAR_COPY)
+"""The faults, gravest first."""
+
+CHECKUP = 1024
+"""A partition speaks at least once in about this many requests, even if nothing has changed."""
+
+
+class Condition(Struct):
+    """Something wrong with a ranker, or with a pair if the evidence names an `other`."""
+
+    kind: str
+    ranker: str
+    since: float
+    """When the signs of it began."""
+    as_of: float
+    """The time after which this partition has seen enough to be sure of it."""
+    evidence: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        """Conditions with one key are one incident."""
+        return f"{self.kind}:{self.ranker}"
+
+    @property
+    def rankers(self) -> list[str]:
+        """The ranker, and the other of a pair."""
+        return [self.ranker, *([self.evidence["other"]] if "other" in self.evidence else [])]
+
+    def concerns(self, ranker: str) -> bool:
+        """Whether it is this ranker's trouble. The original of a copy has none."""
+        return ranker == self.ranker if self.kind == NEAR_COPY else ranker in self.rankers
+
+
+class Finding(Struct):
+    """A partition's whole view of a stream, just after one request. It is not yet an alert."""
+
+    stream: str
+    request_id: str
+    event_time: float
+    """The request's own time if it has one, and otherwise its arrival."""
+    time: float
+    """The request's arrival. With `requests`, it orders a partition's findings."""
+    requests: int
+    rankers: list[str]
+    holding: list[Condition]
+    ended: list[Condition]
+    """With the evidence of the recovery."""
