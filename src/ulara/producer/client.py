@@ -29,26 +29,43 @@ for _name in ("kafka.net.connection", "kafka.protocol.parser"):
     logging.getLogger(_name).addFilter(_is_safe_to_log)
 
 
+class _Network(KafkaNetClient):  # type: ignore[misc]
+    """Creates no topics, and remembers why a connection failed, which is otherwise only logged."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        # The producer takes this option too, but 3.0 does not pass it on.
+        self.cluster.config["allow_auto_create_topics"] = False
+        self.first_error: Exception | None = None
+        connect = self._manager.get_connection
+
+        def watched(*arguments: Any, **keywords: Any) -> Any:
+            connection = connect(*arguments, **keywords)
+            if not self._manager.bootstrapped:
+                connection.close_future.add_errback(self._note)
+            return connection
+
+        self._manager.get_connection = watched
+
+    def _note(self, error: Exception) -> None:
+        self.first_error = self.first_error or error
+
+
 class Client(KafkaProducer):  # type: ignore[misc]
     """A connected producer that knows the requests topic. Making one blocks."""
 
     def __init__(self, config: Config, delivery_timeout: float) -> None:
         topic, timeout_ms = config.topic("requests"), round(delivery_timeout * 1000)
         connect_ms = min(_CONNECT_MS, timeout_ms)
-        networks = []
-
-        def network(**options: Any) -> Any:
-            networks.append(KafkaNetClient(**options))
-            return networks[0]
-
+        self.spent = False
+        """Set once it can deliver no more. Any refusal by a broker leaves it so for good."""
         try:
             super().__init__(
                 **_security(config),
                 bootstrap_servers=config.kafka_servers.split(","),
                 client_id=THREAD_NAME,
-                kafka_client=network,
+                kafka_client=self._make_network,
                 enable_idempotence=True,
-                allow_auto_create_topics=False,
                 compression_type=CODEC,
                 batch_size=BATCH_BYTES,
                 max_request_size=record_bytes(config, "requests"),
@@ -61,9 +78,9 @@ class Client(KafkaProducer):  # type: ignore[misc]
             )
         except KafkaError as error:
             # A constructor that fails leaves its sockets open.
-            for each in networks:
-                each.close()
-            raise UnavailableError(f"cannot reach Kafka at {config.kafka}: {error}") from None
+            self._network.close()
+            cause = self._network.first_error or error
+            raise UnavailableError(f"cannot reach Kafka at {config.kafka}: {cause}") from None
         # Its own exit hook would close it before the outbox is empty, and also in a forked child.
         self._unregister_cleanup()
         try:
@@ -74,8 +91,13 @@ class Client(KafkaProducer):  # type: ignore[misc]
             cause = "was not found; `ulara init` creates it" if absent else f"gives {error}"
             raise UnavailableError(f"the topic {topic} {cause}") from None
 
+    def _make_network(self, **options: Any) -> _Network:
+        self._network = _Network(**options)
+        return self._network
+
     def abandon(self) -> None:
         """Close at once, and fail what is pending. `close` raises instead if anything is."""
+        self.spent = True
         with suppress(RuntimeError, OSError):
             self._sender.force_close()
 

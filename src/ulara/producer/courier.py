@@ -10,7 +10,6 @@ import threading
 import time
 import weakref
 from contextlib import suppress
-from functools import partial
 
 from kafka import errors
 
@@ -64,10 +63,19 @@ class Courier:
                 self._trouble = str(error)
                 self._expire_unsent()
                 time.sleep(_TICK)
-        self._disconnect()
+        if self._client:
+            self._client.abandon()
 
     def _step(self) -> None:
         outbox, topic = self.outbox, self._config.topic("requests")
+        oldest = outbox.oldest()
+        # A client that has yet to get its producer id never lets a batch expire.
+        is_stuck = oldest and time.monotonic() - oldest.published > 3 * self._timeout
+        if self._client and (self._client.spent or is_stuck):
+            self._client.abandon()
+            self._client = None
+            outbox.start_over()
+            self._expire_unsent()
         if self._client is None:
             if not outbox.unsent:
                 return
@@ -78,27 +86,20 @@ class Courier:
             parcel = outbox.unsent[0]
             if not parcel.settled:
                 future = self._client.send(topic, parcel.value, parcel.key)
-                future.add_callback(partial(outbox.confirm, parcel))
-                future.add_errback(partial(self._failed, parcel))
+                future.add_callback(outbox.confirm, parcel)
+                future.add_errback(self._failed, self._client, parcel)
             outbox.unsent.popleft()
-        # A client that has yet to get its producer id never lets a batch expire.
-        oldest = outbox.oldest()
-        if oldest and time.monotonic() - oldest.published > 3 * self._timeout:
-            self._disconnect()
-            for parcel in outbox.flush(0):
-                outbox.fail(parcel, self._trouble)
 
-    def _disconnect(self) -> None:
-        if self._client:
-            self._client.abandon()
-        self._client = None
-
-    def _failed(self, parcel: Parcel, error: Exception) -> None:
-        if isinstance(error, _NOT_WRITTEN) and not self._is_overdue(parcel):
-            self.outbox.send(parcel)
-        elif isinstance(error, errors.RetriableError | errors.IllegalStateError):
+    def _failed(self, client: Client, parcel: Parcel, error: Exception) -> None:
+        """A spent client fails all it holds with the first one's error. Those go to the next."""
+        if client.spent:
+            return
+        if isinstance(error, _NOT_WRITTEN):
+            client.spent = True
+        elif isinstance(error, errors.RetriableError):
             self.outbox.fail(parcel, f"{self._trouble}: {error}")
         else:
+            client.spent, self._trouble = True, f"Kafka refuses messages: {error}"
             self.outbox.fail(parcel, f"Kafka refused it: {error}", refused=True)
 
     def _is_overdue(self, parcel: Parcel) -> bool:

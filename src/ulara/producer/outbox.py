@@ -86,17 +86,18 @@ class Outbox:
                 self._size += size
                 parcel.number, parcel.published = self._published, time.monotonic()
                 self._pending[parcel.number] = parcel
-                self.send(parcel)
+                self.unsent.append(parcel)
+                self._work.notify()
                 return True
             cause = "the producer is closed" if self._closed else "the buffer is full"
         self.fail(parcel, cause)
         return False
 
-    def send(self, parcel: Parcel) -> None:
-        """Queue a pending parcel for the courier."""
+    def start_over(self) -> None:
+        """Count all that is pending as unsent, in its first order."""
         with self._lock:
-            self.unsent.append(parcel)
-            self._work.notify()
+            self.unsent.clear()
+            self.unsent.extend(self._pending.values())
 
     def wait_for_unsent(self, timeout: float) -> None:
         """Return when the courier has something to take, or after so many seconds."""

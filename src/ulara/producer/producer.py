@@ -63,6 +63,7 @@ class Producer:
         self._packer = Packer(self._config)
         self._couriers: dict[int, Courier] = {}
         self._retire = weakref.finalize(self, _retire, self._couriers)
+        self._retire.atexit = False
 
     def publish(
         self,

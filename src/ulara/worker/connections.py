@@ -59,7 +59,9 @@ def kafka_producer(config: Config, **overrides: Any) -> "Producer":
         "message.max.bytes": record_bytes(config, "fused"),
         "queue.buffering.max.kbytes": 2 * record_bytes(config, "fused") // 1024,
     }
-    options |= {name.replace("_", "."): value for name, value in overrides.items()}
+    for name, value in overrides.items():
+        is_spelled_so = name.endswith("_cb") or name in ("log_level", "on_delivery")
+        options[name if is_spelled_so else name.replace("_", ".")] = value
     return Producer(kafka_options(config) | options)
 
 

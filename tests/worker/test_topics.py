@@ -1,0 +1,46 @@
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+from confluent_kafka.admin import ConfigResource
+from confluent_kafka.cimpl import NewTopic
+
+from tests.producer.broker import deployment, records
+from ulara.schemas.config import load_config
+from ulara.worker.connections import check_kafka, kafka_producer
+from ulara.worker.topics import ensure_topics
+
+
+def test_racing_workers_create_each_topic_once(services, prefix):
+    config = load_config(kafka=services.kafka, prefix=prefix)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(ensure_topics, [config] * 4))
+    for kind, partitions in {"requests": 4, "fused": 4, "alerts": 1, "checkpoints": 2}.items():
+        assert sum(result[kind].created for result in results) == 1
+        assert {result[kind].partitions for result in results} == {partitions}
+        assert not any(result[kind].differences for result in results)
+    admin, resource = check_kafka(config), ConfigResource("topic", f"{prefix}.checkpoints")
+    assert (
+        admin.describe_configs([resource])[resource].result()["cleanup.policy"].value == "compact"
+    )
+
+
+def test_the_largest_messages_pass_though_they_do_not_compress(services, prefix):
+    config = deployment(services.kafka, prefix)
+    producer = kafka_producer(config)
+    for kind, size in (("requests", 2**24), ("fused", 2**25)):
+        producer.produce(config.topic(kind), random.Random(0).randbytes(size), timestamp=1)
+        producer.flush()
+        (record,) = records(config, kind)
+        assert len(record.value()) == size
+        assert record.timestamp()[1] > 1
+
+
+def test_an_existing_topic_is_left_alone_and_its_differences_are_named(services, prefix, caplog):
+    config = load_config(kafka=services.kafka, prefix=prefix)
+    admin, name = check_kafka(config), config.topic("requests")
+    admin.create_topics([NewTopic(name, 2)])[name].result()
+    state = ensure_topics(config, 3)["requests"]
+    assert (state.partitions, state.max_bytes, state.created) == (2, 1048588, False)
+    assert len(state.differences) == 3
+    for part in ("max.message.bytes=1048588", "needs LogAppendTime", "2 partitions, and 3"):
+        assert part in caplog.text
