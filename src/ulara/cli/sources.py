@@ -10,7 +10,7 @@ from ulara.cli.terminal import note
 from ulara.schemas.errors import SettingsError
 
 Inputs = Annotated[
-    list[Path],
+    list[Path] | None,
     typer.Argument(
         metavar="INPUT...",
         help="Logs, runs, tables or folders of them; - is standard input.",
@@ -31,6 +31,8 @@ _OUTCOMES = {
     "late_parts": "parts that came after their join had closed, left out",
     "joins_timed_out": "split requests fused without all their rankers",
     "reused_names": "requests under an id that was already used, processed as new",
+    "repeated_feedback": "repeated feedback, left out",
+    "unmatched_feedback": "feedback that found no request, or none of its items",
     "streams_evicted": "streams forgotten to stay within the limits",
     "rankers_evicted": "rankers forgotten to stay within the limits",
 }

@@ -11,7 +11,7 @@ from ulara.replay.faults import break_rankers
 from ulara.replay.replayer import Replayer
 from ulara.replay.synthetic import Judged, hybrid_search
 from ulara.replay.timeline import as_entries
-from ulara.schemas.settings import DEFAULT_METHOD, Settings
+from ulara.schemas.settings import DEFAULT_METHOD, Settings, checked
 
 BREAKING_RANKER = "dense"
 CYCLE = 800
@@ -44,7 +44,7 @@ def demo_windows(seed: int = 0) -> Iterator[Window]:
     """One cycle, with each request fused before it is learned from."""
     judged = list(islice(demo_stream(seed), CYCLE))
     qrels = {message.request_id: judgments for message, judgments in judged}
-    replayer = Replayer(Settings(top=10))
+    replayer = Replayer(checked(Settings, top=10))
     book, start = replayer.engine.book, 0
     rankings: dict[str, dict[str, list[str]]] = {method: {} for method in METHODS}
     entries = as_entries((message for message, _ in judged), "the demo")

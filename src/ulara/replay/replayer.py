@@ -79,10 +79,20 @@ class Replayer:
             for group in self._read_twice(self._learned_afterwards(timeline, lambda _: False)):
                 yield from group.singly() if singly else (group,)
         else:
-            plan = self.engine.book.plan
             yield from self._learned_afterwards(
-                timeline, lambda stream: singly or has_learned_weights(plan(stream))
+                timeline, lambda stream: singly or self._plan_moves(stream)
             )
+        if close_joins:
+            self.engine.partition.labels.give_up()
+
+    def _plan_moves(self, stream: str) -> bool:
+        """Labels can take effect after any request, and that shows in every method's version."""
+        book, labels = self.engine.book, self.engine.partition.labels
+        return (
+            stream in book.fits
+            or bool(labels.early.waiting)
+            or has_learned_weights(book.plan(stream))
+        )
 
     def _learned_afterwards(
         self, timeline: Iterable[Step], is_split: Callable[[str], bool]
@@ -105,7 +115,7 @@ class Replayer:
             self._on_alert(replace(alert, time=alert.time or None))
 
     def _read_twice(self, groups: Iterable[Group]) -> Iterator[Group]:
-        """Run through the groups, then give them again. A pipe or a long log waits on disk."""
+        """Learn all there is, then give the groups again. A pipe or a long log waits on disk."""
         kind: Any = message_type(self._settings, raw_lists=True)
         decode = msgpack.Decoder(list[kind]).decode
         batch, prepare = self.engine.batch, preparer(self._settings)
@@ -113,6 +123,7 @@ class Replayer:
             for group in groups:
                 encoded = encode(group.messages)
                 spool.writelines((len(encoded).to_bytes(_LENGTH_BYTES), encoded))
+            self.engine.refit()
             spool.seek(0)
             while length := int.from_bytes(spool.read(_LENGTH_BYTES)):
                 messages = decode(spool.read(length))

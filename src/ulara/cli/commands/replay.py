@@ -32,6 +32,10 @@ def replay(
         Path | None, Option(help="Save all state here at the end, with open joins left open.")
     ] = None,
     resume: Annotated[Path | None, Option(help="Go on from a saved state.")] = None,
+    seed_live: Annotated[
+        bool,
+        Option("--seed-live", help="Replace the live weights of the log's streams with these."),
+    ] = False,
     explain: options.Explain = None,
     identity: options.Identity = None,
     fixed_weight: sources.FixedWeights = None,
@@ -45,6 +49,7 @@ def replay(
     since: reading.Since = None,
     until: reading.Until = None,
     kafka: options.Kafka = None,
+    redis: options.Redis = None,
     prefix: options.Prefix = None,
     config: options.ConfigFile = None,
 ) -> None:
@@ -70,12 +75,19 @@ def replay(
         learning_rate=learning_rate,
         kappa=kappa,
         kafka=kafka,
+        redis=redis,
         prefix=prefix,
         join_deadline_ms=join_deadline_ms,
     )
     results = {"--output": output, "--weights": weights, "--alerts": alerts}
     check_outputs(results | {"--save-state": save_state}, [*given.files, qrels, config])
     check_outputs(results, [resume])
+    if seed_live:
+        from ulara.worker.connections import check_kafka, check_redis
+
+        # A server that is not there should not cost a whole replay first.
+        check_redis(settings).close()
+        check_kafka(settings)
     saved = None
     if resume:
         with opened(resume) as source:
@@ -103,13 +115,21 @@ def replay(
         entries = given.entries(settings, on_progress)
         for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
             write(fused)
-        write_weights(encode_json(engine.weights()) + b"\n")
         if save_state:
             write_state(engine.save())
+        if weights:
+            # Only after saving: a resumed log must refit where an unbroken one would.
+            engine.refit()
+            write_weights(encode_json(engine.weights()) + b"\n")
 
     sources.note_outcomes(intake.counts - earlier)
     if intake.open_joins:
         note(f"split requests left open in {save_state}: {intake.open_joins}")
     if qrels and not replayer.judged_requests:
         note(f"no request's id is a topic of {qrels}, so no judgment was used")
+    if seed_live:
+        from ulara.worker.streams import import_streams
+
+        seeded = import_streams(settings, engine.save(), "the input")
+        note(f"seeded the live weights of {', '.join(seeded)}")
     bad_lines.fail_if_any()

@@ -1,0 +1,186 @@
+"""`replay`, `compare` and `demo`, on files."""
+
+import io
+import json
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from tests.producer.broker import python
+from ulara.cli import main
+from ulara.replay.demo import BREAKING_RANKER, BROKEN, demo_stream
+from ulara.schemas.codec import encode_json
+
+LISTS = {"A": "abc", "B": "bad", "C": "edb"}
+
+
+def line(request_id, rankers="ABC", **fields):
+    rankings = [{"ranker": name, "items": list(LISTS[name])} for name in rankers]
+    return json.dumps({"request_id": request_id, "rankings": rankings} | fields) + "\n"
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def fused(self):
+        return [json.loads(each) for each in self.out.splitlines()]
+
+
+@pytest.fixture
+def ulara(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that has log.jsonl and qrels."""
+    monkeypatch.chdir(tmp_path)
+    Path("log.jsonl").write_text(line("1") + line("2"))
+    Path("qrels").write_text("1 0 e 1\n1 0 a 0\n1 0 b 0\n2 0 a 1\n")
+
+    def run(words, given=""):
+        monkeypatch.setattr(sys, "argv", ["ulara", *words.split()])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(given.encode())))
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return Done(ending.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+def test_the_worked_example_from_standard_input(ulara):
+    done = ulara("replay - --learn-first --method ulara-add --weights w.json", line("1"))
+    assert (done.status, done.err) == (0, "")
+    assert done.fused[0]["items"] == list("badce")
+    weights = pytest.approx({"A": 5 / 11, "B": 6 / 11, "C": 0})
+    assert json.loads(Path("w.json").read_text()) == {"default": {"queries": 1, "weights": weights}}
+
+
+def test_lambda_reaches_the_weights(ulara):
+    ulara("replay - --method ulara-exp --lambda 0.9 --weights w.json", line("1"))
+    weights = json.loads(Path("w.json").read_text())["default"]["weights"]
+    assert weights == pytest.approx({"A": 0.3688, "B": 0.4076, "C": 0.2237}, abs=1e-4)
+
+
+def test_runs_in_and_a_run_out(ulara):
+    Path("runs").mkdir()
+    Path("runs/one.run").write_text("7 Q0 a 1 2.0 x\n7 Q0 b 2 1.0 x\n")
+    Path("runs/two.run").write_text("7 Q0 b 1 5.0 x\n")
+    assert ulara("replay runs --method rrf:k=0 --top 1 -o out.run") == (0, "", "")
+    assert Path("out.run").read_text() == "7 Q0 b 1 1.5 rrf:k=0\n"
+
+
+def test_fixed_weights_and_explanations(ulara):
+    fused = ulara("replay log.jsonl --method rrf:k=0 --fixed-weight C=9 --explain").fused[0]
+    assert fused["items"][0] == "e"
+    assert fused["explanations"][0]["C"] == {"rank": 1, "contribution": 9}
+
+
+def test_judgments_reach_only_later_requests(ulara):
+    plain, taught = (ulara(f"replay log.jsonl {more}").fused for more in ("", "--qrels qrels"))
+    assert taught[0] == plain[0]
+    before, after = (dict(zip(f[1]["items"], f[1]["scores"], strict=True)) for f in (plain, taught))
+    assert after["e"] > before["e"]
+
+
+def test_a_ranker_that_breaks_is_in_the_alerts(ulara):
+    messages = [each.message for each in islice(demo_stream(), BROKEN.start + 100)]
+    Path("demo.jsonl").write_bytes(b"\n".join(map(encode_json, messages)))
+    ulara("replay demo.jsonl --top 1 --alerts alerts.jsonl")
+    alerts = [json.loads(each) for each in Path("alerts.jsonl").read_text().splitlines()]
+    assert (BREAKING_RANKER, "degraded") in [(each["ranker"], each["kind"]) for each in alerts]
+
+
+def test_bad_lines_are_named_and_the_rest_is_done(ulara):
+    uneven = '{"request_id": "x", "rankings": [{"ranker": "A", "items": [], "scores": [1]}]}\n'
+    Path("bad.jsonl").write_text(line("1") + "oops\n" + uneven + line("2"))
+    done = ulara("replay bad.jsonl -o out.jsonl")
+    assert done.status == 1
+    assert "bad.jsonl, line 2: " in done.err
+    assert "bad.jsonl, line 3: ranker 'A'" in done.err
+    assert Path("out.jsonl").read_text() == ulara("replay log.jsonl").out
+
+
+def test_repeats_late_parts_and_reused_names_are_summed_up(ulara):
+    split = {"expected": ["A", "B"]}
+    log = [line("1"), line("1"), line("1", "AB"), line("2", "A", time=1, **split)]
+    log += [line("2", "B", time=9, **split), line("3", "", judgments={"a": 1})]
+    done = ulara("replay -", "".join(log))
+    assert (done.status, len(done.fused)) == (0, 3)
+    for words in ("repeated requests", "after their join had closed", "already used", "no request"):
+        assert [each for each in done.err.splitlines() if words in each and each.endswith(": 1")]
+
+
+def test_a_cut_log_resumes_with_its_open_join(ulara):
+    split = {"expected": ["A", "B"]}
+    early, late = line("1") + line("2", "A", **split), line("2", "B", **split) + line("1")
+    first = ulara("replay - --save-state state.gz", early)
+    second = ulara("replay - --resume state.gz --save-state state.gz", late)
+    assert "left open in state.gz: 1" in first.err
+    assert first.out + second.out == ulara("replay -", early + late).out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("replay", "give either INPUT"),
+        ("replay log.jsonl --from-topic", "give either INPUT"),
+        ("replay --since yesterday", "--since yesterday"),
+        ("replay --since 2026-03-02 --until 2026-03-01", "later than"),
+        ("replay --from-topic", "ULARA_KAFKA"),
+        ("replay log.jsonl --seed-live", "ULARA_REDIS"),
+        ("replay absent.jsonl -o out.jsonl", "absent.jsonl"),
+        ("replay log.jsonl --method best", "unknown method"),
+        ("replay log.jsonl --fixed-weight A", "RANKER=NUMBER"),
+        ("replay log.jsonl --fixed-weight A=2", "learns its weights"),
+        ("replay log.jsonl -o ./log.jsonl", "is an input"),
+        ("replay . --alerts log.jsonl", "is an input"),
+        ("replay log.jsonl --qrels qrels --weights qrels", "is an input"),
+        ("replay log.jsonl --resume qrels --weights qrels", "is an input"),
+        ("replay log.jsonl -o out.jsonl --alerts out.jsonl", "already used for --output"),
+        ("replay log.jsonl --weights -", "already used for --output"),
+        ("replay log.jsonl --resume qrels --save-state qrels", "not ulara's state"),
+        ("compare log.jsonl -o report.pdf", ".html or .json"),
+        ("compare log.jsonl --fault slow", "--fault"),
+        ("demo --publish", "ULARA_KAFKA"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_no_file(ulara, words, cause):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    done = ulara(words)
+    assert done.status != 0
+    assert (done.out, done.err.count("\n")) == ("", 1)
+    assert cause in done.err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_redirected_input_is_not_overwritten(tmp_path):
+    log = tmp_path / "log.jsonl"
+    log.write_text(line("1"))
+    with log.open() as given:
+        done = python("-m", "ulara", "replay", "-", "-o", log, stdin=given)
+    assert "is an input" in done.stderr
+    assert log.read_text() == line("1")
+
+
+def test_compare_prints_tables_json_or_a_page(ulara):
+    tables = ulara("compare log.jsonl --qrels qrels -m rrf:k=20 -o report.html").out
+    printed = ulara("compare log.jsonl --qrels qrels -m rrf:k=20 --json -o report.json").out
+    methods = json.loads(printed)["streams"]["default"]["methods"]
+    assert list(methods) == ["rrf:k=20", "rrf"]
+    assert Path("report.json").read_text() == printed
+    for text in (tables, Path("report.html").read_text("utf-8")):
+        assert f"{methods['rrf']['quality']['means']['map']:.4f}" in text
+
+
+def test_a_name_cannot_steer_the_terminal(ulara):
+    rankings = [{"ranker": "[red]\x1b[2J", "items": ["a"]}]
+    assert "[red]\\x1b[2J" in ulara("compare -", line("1", rankings=rankings)).out
+
+
+def test_the_demo_says_that_it_is_synthetic(ulara):
+    done = ulara("demo")
+    assert (done.status, done.err) == (0, "")
+    assert done.out.startswith("The data is synthetic")
+    assert "Overall nDCG@10" in done.out
