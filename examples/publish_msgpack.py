@@ -14,7 +14,7 @@ producer = Producer(
         "enable.idempotence": True,
         # librdkafka's default would part a request from the lists that other clients send.
         "partitioner": "murmur2_random",
-        "compression.type": "zstd",
+        "compression.type": "lz4",
         "message.max.bytes": 17 * 2**20,
         "message.timeout.ms": 30_000,
         "allow.auto.create.topics": False,

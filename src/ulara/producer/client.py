@@ -14,7 +14,7 @@ from ulara.schemas.errors import UnavailableError
 from ulara.schemas.servers import record_bytes
 
 THREAD_NAME = "ulara-producer"
-CODEC = "zstd"
+CODEC = "lz4"
 BATCH_BYTES = 2**18
 _CONNECT_MS = 5000
 

@@ -4,6 +4,7 @@ Workers check lists in a compiled kernel, which a service should not have to loa
 are applied here a whole list at a time, and a property test holds the two together.
 """
 
+from collections.abc import Callable
 from math import isfinite
 from typing import Any
 
@@ -16,7 +17,7 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
 from ulara.schemas.messages import ItemId, Message, Rank, Ranking
 
-_DECODERS = {
+_DECODERS: dict[str, Callable[[bytes], list[Any]]] = {
     "items": msgspec.msgpack.Decoder(list[ItemId]).decode,
     "scores": msgspec.msgpack.Decoder(list[float]).decode,
     "ranks": msgspec.msgpack.Decoder(list[Rank]).decode,

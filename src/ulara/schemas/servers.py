@@ -35,9 +35,9 @@ def _redis_url(secret: SecretStr) -> SecretStr:
     try:
         url = urlsplit(secret.get_secret_value())
         if url.scheme == "unix":
-            usable = url.path and not url.hostname
+            usable = bool(url.path and not url.hostname)
         else:
-            usable = url.scheme in ("redis", "rediss") and url.hostname and url.port != 0
+            usable = url.scheme in ("redis", "rediss") and bool(url.hostname) and url.port != 0
             usable = usable and re.fullmatch(r"/?\d*", url.path) is not None
     except ValueError:
         usable = False

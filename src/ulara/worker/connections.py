@@ -75,8 +75,9 @@ def check_kafka(config: ServerSettings) -> "AdminClient":
     def note(error: "KafkaError") -> None:
         errors[error.code()] = error.str()
 
+    options: dict[str, Any] = kafka_options(config) | {"log_level": 0, "error_cb": note}
     try:
-        admin = AdminClient(kafka_options(config) | {"log_level": 0, "error_cb": note})
+        admin = AdminClient(options)
     except KafkaException as error:
         raise SettingsError(f"Kafka's settings: {error.args[0].str()}") from None
     started, waited = time.monotonic(), 0.0
@@ -118,10 +119,11 @@ def redis_client(config: ServerSettings, timeout: float = REDIS_TIMEOUT) -> "Red
             "ssl_keyfile": config.redis_key_file,
         }
     try:
-        options = shared | {"password": _revealed(config.redis_password)}
+        options: dict[str, Any] = shared | {"password": _revealed(config.redis_password)}
         options |= parse_url(url)  # type: ignore[no-untyped-call]
         if not config.redis_sentinels:
             pool = ConnectionPool(**options)
+            # Making a connection, without opening it, brings an unknown option to light now.
             pool.connection_class(**pool.connection_kwargs)
             return Redis.from_pool(pool)
     except (TypeError, ValueError):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, get_args
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from ulara.schemas.config import Config
@@ -128,7 +128,7 @@ def _describe(
 
 def _settings(admin: AdminClient, name: str) -> dict[str, str]:
     """A topic's settings; none if we may not read them, or this broker has yet to hear of it."""
-    resource = ConfigResource(ResourceType.TOPIC, name)
+    resource = ConfigResource("topic", name)
     try:
         entries = admin.describe_configs([resource], request_timeout=KAFKA_TIMEOUT)[
             resource
