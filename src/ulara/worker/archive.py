@@ -93,7 +93,10 @@ class Archive:
             "log_level": 0,
         }
         with closing(Consumer(kafka_options(self._config) | options)) as consumer:
-            consumer.assign([TopicPartition(self.topic, partition, offset)])
+            # Left to find the beginning by itself, librdkafka takes half a second.
+            place = TopicPartition(self.topic, partition)
+            first, end = consumer.get_watermark_offsets(place, KAFKA_TIMEOUT)
+            consumer.assign([TopicPartition(self.topic, partition, min(max(offset, first), end))])
             while (record := consumer.poll(KAFKA_TIMEOUT)) is not None:
                 if not (error := record.error()):
                     yield record

@@ -96,6 +96,7 @@ class Fusing(Role[FuserTask]):
 
     def open(self, partitions: Sequence[int], group: Membership) -> list[FuserTask]:
         """Go on from the group's offsets, with the joins that were open there."""
+        self.output.connect(self.topics["fused"].name)
         if self.config.exactly_once and not self._in_transaction:
             self.output.producer.init_transactions(KAFKA_TIMEOUT)
             self.output.producer.begin_transaction()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from confluent_kafka import Message as Record
 from confluent_kafka import TopicPartition
 
+from ulara.engine.incidents import settle_alone
 from ulara.engine.intake import Admitted
 from ulara.engine.partition import Partition
 from ulara.schemas.codec import encode
@@ -30,12 +31,14 @@ class LearnerTask(Task):
         intake = self.state.intake
         super().__init__(claim.partition, checkpoint.position, intake, role.decoder, role.rejects)
         self._outbox, self._alerts = role.outbox, role.topics["alerts"].name
+        self._incidents: dict[str, bytes] = {}
         self.claim, self.checkpoint = claim, checkpoint
         self.backed_up_at = time.monotonic()
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Learn, and queue any alerts."""
-        for alert in self.state.learn(admitted, times):
+        findings = self.state.learn(admitted, times)
+        for alert in settle_alone(self._incidents, findings, self.state.learner.streams):
             self._outbox.send(self._alerts, encode(alert), alert.stream)
 
     @property

@@ -31,6 +31,11 @@ _UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 log = logging.getLogger(__name__)
 
 
+def _run_of(record: Record) -> object:
+    """Records come in runs of one partition. Each event is a run of its own."""
+    return record.partition() if record.error() is None else object()
+
+
 class Worker(Generic[AnyTask]):
     """Feeds a role's tasks with the records of the partitions that the group gives us."""
 
@@ -92,16 +97,18 @@ class Worker(Generic[AnyTask]):
 
     def _take(self, records: list[Record]) -> None:
         moved = set()
-        for (partition, error), run in groupby(records, lambda r: (r.partition(), r.error())):
+        for _, grouped in groupby(records, _run_of):
+            run = list(grouped)
+            partition, error = run[0].partition(), run[0].error()
             task = None if partition is None or partition in moved else self.tasks.get(partition)
             if error is None:
                 if task:
-                    task.process(list(run), self._source.identity)
+                    task.process(run, self._source.identity)
             elif task is None:
                 raise_if_lasting(error)
             elif error.code() == KafkaError._PARTITION_EOF:
-                task.reach(next(run).offset() or 0)
-            elif self._step_past(task, error, next(run)):
+                task.reach(run[0].offset() or 0)
+            elif self._step_past(task, error, run[0]):
                 moved.add(task.partition)
                 self._source.stop([task.partition])
                 self._source.start(task.partition, task.position)
@@ -126,6 +133,7 @@ class Worker(Generic[AnyTask]):
             return
         self._check_topic()
         wanted = sorted(self._group.owned - self.tasks.keys())
+        self.role.outbox.connect(self.role.archive.topic)
         for task in self.role.open(wanted, self._group):
             task.follow(self._source.identity)
             self._source.start(task.partition, task.position)

@@ -31,6 +31,10 @@ class Outbox:
         options = {"linger_ms": 1, "on_delivery": partial(_note, self._failures)} | self._options
         return kafka_producer(self._config, **options)
 
+    def connect(self, topic: str) -> None:
+        """Get ready now, or the first record would wait half a second for the producer's id."""
+        self.producer.list_topics(topic, timeout=KAFKA_TIMEOUT)
+
     def send(self, topic: str, value: bytes | None, key: Any, **where: Any) -> None:
         """Queue a record, waiting if the queue is full."""
         deadline = time.monotonic() + KAFKA_TIMEOUT

@@ -40,7 +40,7 @@ class Role(ABC, Generic[AnyTask]):
         self.rejects = Rejects(
             config, self.topics["dead"], self.outbox, waits_for_redis=waits_for_redis
         )
-        _compile_kernels(config)
+        compile_kernels(config)
 
     @abstractmethod
     def open(self, partitions: Sequence[int], group: Membership) -> list[AnyTask]:
@@ -60,7 +60,7 @@ class Role(ABC, Generic[AnyTask]):
         self.outbox.discard()
 
 
-def _compile_kernels(config: Config) -> None:
+def compile_kernels(config: Config) -> None:
     """Run one request through, so that no real one waits for the compiler."""
     engine = LocalEngine(config)
     message = Message("0", [Ranking("a", ["0"]), Ranking("b", ["0"])])

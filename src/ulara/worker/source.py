@@ -56,8 +56,8 @@ class Source:
             "fetch.max.bytes": _FETCH_BYTES,
             "queued.max.messages.kbytes": _FETCH_BYTES // 1024,
             "queued.min.messages": 10 * _MOST_RECORDS,
-            # Also the most that a batch may come to when it is decompressed.
-            "receive.message.max.bytes": 2 * record_bytes(config, "requests") + _FETCH_BYTES,
+            # Also caps the buffer for a zstd batch, which librdkafka triples until the batch fits.
+            "receive.message.max.bytes": 3 * record_bytes(config, "requests") + _FETCH_BYTES,
         }
         self._consumer = Consumer(self._options)
         self.identity = Identity("", 0)

@@ -87,7 +87,7 @@ def _edit(config: Config, dropped: Collection[str], added: Mapping[str, Evidence
         state = Partition(config, batch, fields)
         found.update(state.learner.streams.keys() & dropped)
         for name in dropped:
-            state.learner.drop(name)
+            state.drop(name)
         for name, evidence in added.items() if partition == 0 else ():
             state.learner.adopt(name, evidence)
         position = replace(position, edits=position.edits + 1)
