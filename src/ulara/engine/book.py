@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from ulara.engine.evidence import Evidence, merged
 from ulara.engine.overrides import overridden
+from ulara.feedback.blending import blended
+from ulara.feedback.fitting import Fit
 from ulara.fusion import methods, paper, robust
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.kernels.ranking import MUTED
@@ -15,6 +17,7 @@ from ulara.schemas.controls import Control
 from ulara.schemas.settings import Settings, StreamSettings
 
 _NO_CONTROL = Control()
+_NO_FIT = Fit()
 
 
 class Plan(NamedTuple):
@@ -39,12 +42,13 @@ class Book:
         self._settings, self._parts_of = settings, parts_of
         self._by_stream = {stream: settings.of(stream) for stream in settings.streams}
         self.controls: dict[str, Control] = {}
+        self.fits: dict[str, Fit] = {}
         self._plans: dict[str, Plan] = {}
         for own in (settings, *self._by_stream.values()):
             _method(own.method, bool(own.fixed_weights))
 
     def stale(self, stream: str) -> None:
-        """Note that the stream's evidence or control has changed."""
+        """Note that the stream's evidence, control or fit has changed."""
         self._plans.pop(stream, None)
 
     def plan(self, stream: str) -> Plan:
@@ -59,6 +63,11 @@ class Book:
         """What all the partitions know of the stream."""
         return merged(self._parts_of(stream))
 
+    def unsupervised(self, stream: str) -> Weights:
+        """The default method's weights before labels and overrides, from which a fit starts."""
+        evidence = self.evidence(stream)
+        return robust.weights(evidence.rankers, evidence.sums["robust"])
+
     def plan_for(self, stream: str, method: str | None = None) -> Plan:
         """A fresh plan, for another method if one is given."""
         own = self._by_stream.get(stream, self._settings)
@@ -67,9 +76,10 @@ class Book:
         # Fixed weights go with the method they were set for, and with any other that asks for them.
         is_fixed = bool(own.fixed_weights) and (spec == own.method or "weights=fixed" in spec)
         chosen = _method(spec, is_fixed)
-        weights = overridden(_weights(chosen, own, evidence), control)
+        fit = self.fits.get(stream, _NO_FIT)
+        weights = overridden(_weights(chosen, own, evidence, fit), control)
         fuser = Fuser(chosen, weights, self._settings.max_rankers)
-        return Plan(fuser, evidence.queries + control.revision, own.top, own.explain)
+        return Plan(fuser, evidence.queries + control.revision + fit.revision, own.top, own.explain)
 
     def report(self, streams: Iterable[str], method: str | None = None) -> dict[str, Any]:
         """`{stream: {"queries": count, "weights": {ranker: share}}}`"""
@@ -82,11 +92,14 @@ class Book:
         }
 
 
-def _weights(method: Method, settings: StreamSettings, evidence: Evidence) -> Weights:
+def _weights(method: Method, settings: StreamSettings, evidence: Evidence, fit: Fit) -> Weights:
     rankers, sums = evidence.rankers, evidence.sums
     match method.weighting:
         case "robust":
-            return robust.weights(rankers, sums["robust"])
+            weights = robust.weights(rankers, sums["robust"])
+            if not any(fit.weights):
+                return weights
+            return blended(weights, fit, robust.order_agreement(sums["robust"]))
         case "additive":
             return paper.additive(rankers, sums["paper"])
         case "exponentiated":

@@ -28,7 +28,7 @@ class Batch:
     Within a request the lists are sorted by ranker: nothing depends on the order they came in.
     """
 
-    __slots__ = ("_bounds", "_room", "first_lists", "limits", "rankers", "space")
+    __slots__ = ("_bounds", "_room", "first_lists", "limits", "rankers", "size", "space")
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
@@ -37,6 +37,8 @@ class Batch:
         self.space = allocate(self._room, bytearray())
         self.rankers: list[str] = []
         self.first_lists = [0]
+        self.size = 0
+        """Where the last request ends in `space.text`."""
 
     def load(self, requests: Sequence[Sequence[Ranking]]) -> dict[int, str]:
         """Read decoded requests. Returns the cause for each unusable one, by its position."""
@@ -60,7 +62,7 @@ class Batch:
     def _read(self, requests: list[list[Ranking]]) -> dict[int, str]:
         text, room = self.space.text, self._room
         encode_into(requests, text)
-        end = len(text)
+        self.size = end = len(text)
         text += _PADDING
         if (
             len(requests) > room.requests

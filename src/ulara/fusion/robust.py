@@ -6,7 +6,7 @@ import numpy as np
 
 from ulara.fusion.agreement import Agreement
 from ulara.fusion.batch import Requests
-from ulara.fusion.kernels.compiled import Indexes, Kernel, unsigned
+from ulara.fusion.kernels.compiled import Indexes, Kernel, Matrix, unsigned
 from ulara.fusion.kernels.space import Space
 from ulara.fusion.sums import Shape, Sums
 from ulara.fusion.weights import Weights
@@ -66,6 +66,13 @@ def _add(
 def learn(requests: Requests, slots: Indexes, agreement: Agreement, sums: Sums) -> None:
     """Fade the old evidence and add the new. `slots` is by list."""
     _add.run(requests.space, requests.first, requests.end, slots, agreement, sums)
+
+
+def order_agreement(sums: Sums) -> Matrix:
+    """Recent means by pair, NaN without evidence. Feedback tells by them who has changed."""
+    counts = sums.pairs[_ORDER_COUNT]
+    means: Matrix = sums.pairs[_ORDER] / np.where(counts > 1e-3, counts, np.nan)
+    return means
 
 
 def weights(rankers: Sequence[str], sums: Sums) -> Weights:

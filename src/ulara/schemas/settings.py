@@ -5,6 +5,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, model_validator
 
 from ulara.schemas.errors import SettingsError
+from ulara.schemas.feedback import FeedbackSettings
 from ulara.schemas.limits import Limits
 from ulara.schemas.messages import LARGEST_RANK
 
@@ -41,7 +42,7 @@ class StreamSettings(BaseModel):
         return self
 
 
-class Settings(StreamSettings, Limits):
+class Settings(StreamSettings, FeedbackSettings, Limits):
     """Limits, the settings that all streams share, and each stream's departures from them."""
 
     join_deadline_ms: float = Field(500, gt=0, description="How long a join waits for its lists.")

@@ -1,0 +1,1 @@
+"""Learning from judgments and clicks, and finding the labels that look wrong."""

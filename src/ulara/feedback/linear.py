@@ -1,0 +1,132 @@
+"""Linear rankers with weights that are never negative, and two remedies for wrong labels.
+
+Both remedies are from Carvalho and others (2008). Weights are in logits: a decision score of 1
+means odds of e to 1 that the better item is first.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ulara.feedback.pairs import Pairs
+from ulara.fusion.kernels.compiled import Floats
+from ulara.schemas.feedback import Base, Remedy
+
+PULL = 40.0
+"""The L2 weight on how far the weights turn from the unsupervised ones."""
+SIGMA = 2.0
+CUT_OFF = -1.0
+_SIGMOID_HEIGHT = 3.0
+_SHRINK = 0.1
+_PERCEPTRON_EPOCHS = 5
+_PERCEPTRON_BATCHES = 100
+
+_Loss = Callable[[Floats], tuple[float, Floats]]
+"""From weights to a loss and its gradient."""
+
+
+def train(pairs: Pairs, prior: Floats, base: Base, remedy: Remedy) -> Floats:
+    """Weights by ranker. `prior` holds the unsupervised ones, which add up to 1."""
+    weights = _BASES[base](pairs, prior)
+    if remedy == "sigmoid":
+        return _solve(_pairwise(pairs, _sigmoid), prior, weights)
+    if remedy == "cut-off":
+        kept = np.flatnonzero(pairs.decision_scores(weights) >= CUT_OFF)
+        return _BASES[base](pairs.only(kept), prior)
+    return weights
+
+
+def _chance(logits: Floats) -> Floats:
+    chance: Floats = 1 / (1 + np.exp(-logits.clip(-30, 30)))
+    return chance
+
+
+def _logistic(scores: Floats) -> tuple[Floats, Floats]:
+    right = _chance(scores)
+    return -np.log(right), right - 1
+
+
+def _squared_hinge(scores: Floats) -> tuple[Floats, Floats]:
+    """With a margin of 2 and a factor of ⅛, it bends at 0 as the logistic loss does."""
+    short = (2 - scores).clip(0)
+    return short**2 / 8, -short / 4
+
+
+def _sigmoid(scores: Floats) -> tuple[Floats, Floats]:
+    """Bounded, so a hopeless pair stops pulling."""
+    wrong = _chance(-SIGMA * scores)
+    return _SIGMOID_HEIGHT * wrong, -_SIGMOID_HEIGHT * SIGMA * wrong * (1 - wrong)
+
+
+def _pairwise(pairs: Pairs, of_scores: Callable[[Floats], tuple[Floats, Floats]]) -> _Loss:
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        values, slopes = of_scores(pairs.decision_scores(weights))
+        return float(pairs.weight @ values), pairs.gradient(pairs.weight * slopes)
+
+    return loss
+
+
+def _listwise(pairs: Pairs) -> _Loss:
+    """ListNet's top-one cross-entropy (Cao and others, 2007). An item's target is its wins."""
+    wins = np.bincount(pairs.better, pairs.weight, len(pairs.request))
+    _, starts, request = np.unique(pairs.request, return_index=True, return_inverse=True)
+    totals = np.bincount(request, wins)
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        scores = pairs.features @ weights
+        normalisers = np.logaddexp.reduceat(scores, starts)
+        expected = totals[request] * np.exp(scores - normalisers[request])
+        return float(totals @ normalisers - wins @ scores), (expected - wins) @ pairs.features
+
+    return loss
+
+
+def _minimum(loss: _Loss, start: Floats) -> Floats:
+    from scipy.optimize import Bounds, minimize
+
+    options: Any = {"maxiter": 60, "ftol": 1e-6}
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(0), options=options)
+    return np.asarray(found.x)
+
+
+def _solve(loss: _Loss, prior: Floats, start: Floats | None = None) -> Floats:
+    """The pull acts on direction alone, as noisy labels call for smaller weights, not others."""
+    direction = prior / np.linalg.norm(prior)
+
+    def penalised(weights: Floats) -> tuple[float, Floats]:
+        value, gradient = loss(weights)
+        turn, size = weights - direction * (direction @ weights), weights.sum()
+        penalty = (PULL * turn @ turn + _SHRINK * size**2) / 2
+        return value + penalty, gradient + PULL * turn + _SHRINK * size
+
+    return _minimum(penalised, prior if start is None else start)
+
+
+def _in_logits(pairs: Pairs, weights: Floats) -> Floats:
+    """The same ranking, scaled as the logistic loss would have it."""
+    shares = weights / (weights.sum() or 1)
+    scores = pairs._replace(features=(pairs.features @ shares)[:, None])
+    scaled: Floats = shares * _solve(_pairwise(scores, _logistic), np.ones(1))
+    return scaled
+
+
+def _perceptron(pairs: Pairs, prior: Floats) -> Floats:
+    """The averaged perceptron (Freund and Schapire, 1999), in small batches from the prior."""
+    order = np.random.default_rng(0).permutation(len(pairs.weight))
+    batches = [pairs.only(batch) for batch in np.array_split(order, _PERCEPTRON_BATCHES)]
+    weights, total = prior, np.zeros(len(prior))
+    for batch in batches * _PERCEPTRON_EPOCHS:
+        differences = pairs.features[batch.better] - pairs.features[batch.worse]
+        weights = (weights + (batch.weight * (differences @ weights <= 0)) @ differences).clip(0)
+        total += weights
+    return _in_logits(pairs, total)
+
+
+_BASES: dict[Base, Callable[[Pairs, Floats], Floats]] = {
+    "unsupervised": _in_logits,
+    "logistic": lambda pairs, prior: _solve(_pairwise(pairs, _logistic), prior),
+    "perceptron": _perceptron,
+    "ranksvm": lambda pairs, prior: _solve(_pairwise(pairs, _squared_hinge), prior),
+    "listnet": lambda pairs, prior: _solve(_listwise(pairs), prior),
+}

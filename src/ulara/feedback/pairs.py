@@ -1,0 +1,114 @@
+"""From labelled requests to weighted pairs of a better and a worse item."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ulara.feedback import clicks
+from ulara.feedback.example import Example
+from ulara.fusion.kernels.compiled import Floats, Indexes, Matrix
+
+CLICK_WEIGHT = 0.25
+"""Clicks say less than judgments, and popular queries repeat them."""
+_MOST_PAIRS = 100_000
+_MOST_PAIRS_OF_ONE = 2000
+
+
+class Pairs(NamedTuple):
+    """What the linear rankers train on."""
+
+    features: Matrix
+    """By item and ranker, in units of a typical difference within a pair.
+
+    A request's items are together.
+    """
+    request: Indexes
+    """By item."""
+    better: Indexes
+    worse: Indexes
+    weight: Floats
+    unit: float
+    """What the worths were divided by."""
+
+    def decision_scores(self, weights: Floats) -> Floats:
+        """By pair: positive where these weights put the better item first."""
+        scores = self.features @ weights
+        differences: Floats = scores[self.better] - scores[self.worse]
+        return differences
+
+    def gradient(self, by_pair: Floats) -> Floats:
+        """From a loss's derivative by each decision score to its derivative by each weight."""
+        items = len(self.features)
+        by_item = np.bincount(self.better, by_pair, items) - np.bincount(self.worse, by_pair, items)
+        gradient: Floats = by_item @ self.features
+        return gradient
+
+    def only(self, kept: Indexes) -> "Pairs":
+        """Some of the pairs."""
+        return self._replace(
+            better=self.better[kept], worse=self.worse[kept], weight=self.weight[kept]
+        )
+
+
+def grades_of(example: Example) -> Floats:
+    """Many judgments name only what is relevant. Then the unjudged items stand for the rest."""
+    grades = example.grade_array()
+    return grades if (grades <= 0).any() else np.nan_to_num(grades)
+
+
+def features_of(example: Example, column_of: Mapping[str, int]) -> Matrix:
+    """The example's worths in the given columns. A ranker that did not answer gives nothing."""
+    spare = len(column_of)
+    features = np.zeros((len(example.items), spare + 1))
+    features[:, [column_of.get(name, spare) for name in example.rankers]] = example.worth_matrix()
+    return features[:, :spare]
+
+
+def pairs_of(examples: Sequence[Example], column_of: Mapping[str, int]) -> Pairs:
+    """A request with n pairs weighs √n, since its pairs share their items and so their errors."""
+    lengths = [len(example.items) for example in examples]
+    request = np.repeat(np.arange(len(examples)), lengths)
+    of_clicks = np.array([example.is_clicks for example in examples])
+    gain = np.concatenate([grades_of(example) for example in examples], dtype=float)
+    places = np.frombuffer(b"".join(example.places for example in examples), "<u4").astype(np.int32)
+    gain[places > 0] = clicks.gains(gain[places > 0], places[places > 0])
+    order = np.lexsort((gain, request))
+    order = order[~np.isnan(gain[order])]
+    features = np.concatenate([features_of(example, column_of) for example in examples])[order]
+    request, gain = request[order], gain[order]
+
+    better, worse, totals = _drawn(request, gain, len(examples))
+    some = slice(None, None, 1 + len(better) // _MOST_PAIRS_OF_ONE)
+    differences = features[better[some]] - features[worse[some]]
+    unit = float(np.sqrt(np.mean(differences**2))) if differences.any() else 1.0
+    features /= unit
+    owner = request[better]
+    stands_for = totals[owner] / np.bincount(owner)[owner]
+    # A weight for clicks must not depend on how many there were, or the correction would be lost.
+    weight = np.where(
+        of_clicks[owner],
+        CLICK_WEIGHT * (gain[better] - gain[worse]) / np.sqrt(lengths)[owner],
+        1 / np.sqrt(totals[owner]),
+    )
+    return Pairs(features, request, better, worse, weight * stands_for, unit)
+
+
+def _drawn(request: Indexes, gain: Floats, count: int) -> tuple[Indexes, Indexes, Indexes]:
+    """Pairs spread evenly over each request's own, and how many each has in all.
+
+    Items are sorted by request and gain, so an item's worse ones begin where its request does.
+    """
+    index = np.arange(len(request))
+    start = np.searchsorted(request, request)
+    is_new_gain = (index == start) | (gain != np.roll(gain, 1))
+    worse_items = np.maximum.accumulate(index * is_new_gain) - start
+    totals = np.bincount(request, worse_items, count).astype(np.int64)
+    taken = np.minimum(totals, min(_MOST_PAIRS_OF_ONE, _MOST_PAIRS // count))
+    owner = np.repeat(np.arange(count), taken)
+    step = np.arange(len(owner)) - (taken.cumsum() - taken)[owner]
+    jitter = np.random.default_rng(0).integers(totals[owner])
+    number = (totals.cumsum() - totals)[owner] + (step * totals[owner] + jitter) // taken[owner]
+    ends = worse_items.cumsum()
+    better = np.searchsorted(ends, number, "right")
+    return better, start[better] + ends[better] - 1 - number, totals
