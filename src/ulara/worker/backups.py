@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 
+from confluent_kafka import Message
 from msgspec import Struct
 
 from ulara.engine.stored import seal, unseal
@@ -34,7 +35,7 @@ class Backups:
 
     def scan(self) -> None:
         """Find out which backups there are, without reading them."""
-        records = {}
+        records: dict[bytes | None, Message] = {}
         for record in self._archive.records(0, BEGINNING):
             if record.value() is None:
                 records.pop(record.key(), None)

@@ -30,6 +30,8 @@ class Membership:
         self.has_joined = False
         options = {
             "group.id": name,
+            # librdkafka logs every failed connection. The loop reports an outage once a try.
+            "log_level": 0,
             "enable.auto.commit": False,
             "partition.assignment.strategy": "cooperative-sticky",
             "session.timeout.ms": config.session_timeout_ms,

@@ -28,8 +28,10 @@ class Outbox:
     @cached_property
     def producer(self) -> Producer:
         """Made on first use."""
-        options = {"linger_ms": 1, "on_delivery": partial(_note, self._failures)} | self._options
-        return kafka_producer(self._config, **options)
+        note = partial(_note, self._failures)
+        return kafka_producer(
+            self._config, linger_ms=1, log_level=0, on_delivery=note, **self._options
+        )
 
     def connect(self, topic: str) -> None:
         """Get ready now, or the first record would wait half a second for the producer's id."""

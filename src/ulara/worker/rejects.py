@@ -89,7 +89,7 @@ class Rejects:
     def _send_unmarked(self, marks: str, letters: list[_Letter]) -> None:
         lock = self._redis.lock(f"{marks}:lock", _LOCK_SECONDS, 0.005)
         if not lock.acquire(blocking_timeout=2 * _LOCK_SECONDS):
-            raise LockError(f"{marks} stays locked")  # type: ignore[no-untyped-call]
+            raise LockError(f"{marks} stays locked")
         try:
             offsets = {letter.mark: letter.offset for letter in letters}
             found = self._redis.zmscore(marks, [letter.mark for letter in letters])

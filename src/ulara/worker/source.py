@@ -22,6 +22,7 @@ from ulara.worker.connections import KAFKA_TIMEOUT, check_kafka, kafka_options
 from ulara.worker.position import Position
 
 METADATA_REFRESH_MS = 3000
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _MOST_RECORDS = 2000
 _FETCH_BYTES = 2**22
 # librdkafka gives the point at which two logs part only in its text.
@@ -46,6 +47,7 @@ class Source:
         self._options = kafka_options(config) | fetching
         self._options |= {
             "group.id": group,
+            "log_level": 0,
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "enable.partition.eof": True,
@@ -84,7 +86,7 @@ class Source:
         self, partitions: Iterable[int], level: IsolationLevel = IsolationLevel.READ_COMMITTED
     ) -> dict[int, Future[Any]]:
         """Ask where partitions end, without waiting. Each result has an `offset`."""
-        return self._ask(partitions, OffsetSpec.latest(), level)
+        return self._ask(partitions, _LATEST, level)
 
     def _ask(
         self, partitions: Iterable[int], which: Any, level: IsolationLevel
@@ -100,7 +102,7 @@ class Source:
         level = IsolationLevel.READ_UNCOMMITTED
         first, end = (
             int(self._ask([partition], which, level)[partition].result().offset)
-            for which in (OffsetSpec.earliest(), OffsetSpec.latest())
+            for which in (_EARLIEST, _LATEST)
         )
         if truncated := _TRUNCATED.search(error.str()):
             offset = int(truncated[1])

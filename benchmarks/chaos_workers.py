@@ -1,0 +1,41 @@
+"""Workers for the chaos run. They are forked from a process that has done the slow imports."""
+
+import multiprocessing
+import os
+import sys
+import traceback
+from pathlib import Path
+
+from ulara.cli import main
+from ulara.schemas.config import Config
+from ulara.worker import checkpoints
+from ulara.worker.role import compile_kernels
+
+CRASHED = 70
+_FENCE = "stored ~= expected and stored ~= new"
+
+compile_kernels(Config())
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload([__name__, "tests.worker.deployment"])
+
+
+def start(arguments: list[str], variables: dict[str, str], log: Path, has_fence: bool):
+    """`ulara ARGUMENTS` as a process that ends with ours."""
+    process = _forks.Process(target=_run, args=(arguments, variables, log, has_fence), daemon=True)
+    process.start()
+    return process
+
+
+def _run(arguments: list[str], variables: dict[str, str], log: Path, has_fence: bool) -> None:
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
+    if not has_fence:
+        # Any writer is now accepted. A wipe is still noticed.
+        assert _FENCE in checkpoints._WRITE
+        checkpoints._WRITE = checkpoints._WRITE.replace(_FENCE, "not stored")
+    os.environ.update(variables)
+    sys.argv = ["ulara", *arguments]
+    try:
+        main()
+    except Exception:
+        traceback.print_exc()
+        sys.exit(CRASHED)
