@@ -92,7 +92,7 @@ def test_both_kafka_clients_get_in_and_log_no_password(secured, way, prefix, cap
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"kafka_password": WRONG}, "Authentication failed"),
+        ({"kafka_password": WRONG}, "password"),
         ({"kafka_ca_file": None, "kafka_tls": True}, "certificate verify failed"),
     ],
 )

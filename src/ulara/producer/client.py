@@ -78,8 +78,11 @@ class Client(KafkaProducer):  # type: ignore[misc]
             )
         except KafkaError as error:
             # A constructor that fails leaves its sockets open.
+            cause = str(self._network.first_error or error)
+            # The reply to a bad login is often lost, when the broker hangs up right behind it.
+            if config.kafka_username and "disconnected" in cause:
+                cause += "; check the username, password and mechanism"
             self._network.close()
-            cause = self._network.first_error or error
             raise UnavailableError(f"cannot reach Kafka at {config.kafka}: {cause}") from None
         # Its own exit hook would close it before the outbox is empty, and also in a forked child.
         self._unregister_cleanup()
