@@ -14,7 +14,6 @@ from ulara.monitor import state
 from ulara.monitor.figures import FIGURES, figures, readable, terms, weighted_means
 from ulara.monitor.findings import KINDS, Condition
 from ulara.monitor.history import COLUMNS, combined
-from ulara.schemas.settings import StreamSettings
 
 HEALTHY = "healthy"
 
@@ -24,7 +23,7 @@ def restored(stream: str, partitions: Sequence[Fields]) -> list[StreamLearner]:
     parts = []
     for fields in partitions:
         if SUMMARY + stream in fields:
-            parts.append(StreamLearner(StreamSettings()))
+            parts.append(StreamLearner())
             parts[-1].restore(stream, fields)
     return parts
 

@@ -86,7 +86,7 @@ class Learner:
     def _add_stream(self, name: str) -> StreamLearner:
         while len(self.streams) >= self._settings.max_streams:
             self._evict_stream(name)
-        self.streams[name] = StreamLearner(self._settings.of(name))
+        self.streams[name] = StreamLearner(self._settings.of(name).theta)
         return self.streams[name]
 
     def _evict_stream(self, spared: str, most_uses: int = REGULAR) -> bool:
@@ -174,7 +174,7 @@ class Learner:
             return
         self._standing = unseal(fields[_STREAMS], Standing, _STREAMS)
         for name in self._standing.uses:
-            stream = self.streams[name] = StreamLearner(self._settings.of(name))
+            stream = self.streams[name] = StreamLearner(self._settings.of(name).theta)
             stream.restore(name, fields)
             self._pairs += len(stream.slots) ** 2
         self._checkpointed = set(self.streams)

@@ -19,7 +19,6 @@ from ulara.monitor.history import STEPS, History, Tier
 from ulara.monitor.monitor import Monitor, Notes
 from ulara.schemas.errors import StateError
 from ulara.schemas.messages import Message
-from ulara.schemas.settings import StreamSettings
 
 SUMMARY = "summary:"
 """Begins the name of each field that readers of weights need. The stream's name follows."""
@@ -42,8 +41,8 @@ class _Rankers(Struct):
 class StreamLearner:
     """Keeps a stream's evidence and health, and the slots of its rankers."""
 
-    def __init__(self, settings: StreamSettings) -> None:
-        self._theta = settings.theta
+    def __init__(self, theta: int | None = None) -> None:
+        self._theta = theta
         self.evidence, self.standing = Evidence(), Standing()
         self.monitor, self.history = Monitor(), History()
         self.slots: dict[str, int] = {}

@@ -13,12 +13,12 @@ SILENCE_BAR = 2 * BAR
 """Higher, since failures come in bursts."""
 SIGNS_OF_LIFE = 5
 COPY_FROM, COPY_UNTIL = 0.8, 0.5
-_CLEAR_OF_CHANCE = 4.5
-_OUT_OF_STEP = 0.25
+_CLEAR_OF_CHANCE = 4.5**2
+_OUT_OF_STEP = 0.4
 """A list is out of step below this part of the agreement expected of it."""
 _CREDIBLE = 0.25
 """Witnesses that keep less of their usual agreement with each other show a hard query."""
-_RECENT, _SHORT, _LONG = 32, 64, 1000
+_RECENT, _SHORT, _LONG = 32.0, 64.0, 1000.0
 _TOP = 10
 
 SCRATCH_SIZE = 4
@@ -30,12 +30,12 @@ _ABSENT, _EMPTY, _FAILED, _ANSWERED = range(4)
 
 
 @inlined
-def _moved(mean: float, value: float, count: float, memory: int) -> float:
+def _moved(mean: float, value: float, count: float, memory: float) -> float:
     return mean + (value - mean) / min(count, memory)
 
 
 @inlined
-def _add_faded(row: Floats, column: int, value: float, memory: int) -> None:
+def _add_faded(row: Floats, column: int, value: float, memory: float) -> None:
     kept = 1 - 1 / memory
     row[column] = kept * row[column] + 1
     row[column + 1] = kept * row[column + 1] + value
@@ -45,9 +45,9 @@ def _add_faded(row: Floats, column: int, value: float, memory: int) -> None:
 @inlined
 def agrees_lately(row: Floats) -> bool:
     """Whether the ranker's recent agreement is well above what a shuffled list would get."""
-    return bool(
-        row[at.SHORT_SUM] * abs(row[at.SHORT_SUM]) > _CLEAR_OF_CHANCE**2 * row[at.SHORT_SQUARES]
-    )
+    total = row[at.SHORT_SUM]
+    is_clear: bool = total > 0 and total * total > _CLEAR_OF_CHANCE * row[at.SHORT_SQUARES]
+    return is_clear
 
 
 @inlined
@@ -71,7 +71,7 @@ def _take_attendance(sums: Sums, scratch: Matrix, is_answerable: bool, time: flo
             continue
         answered, failed = outcome == _ANSWERED, outcome == _FAILED
         age = sums.totals[at.COUNT] - row[at.FIRST_COUNT] + 1
-        row[at.ANSWER_RATE] = _moved(row[at.ANSWER_RATE], answered, age, _RECENT)
+        row[at.ANSWER_RATE] = _moved(row[at.ANSWER_RATE], 1.0 * answered, age, _RECENT)
         if not (is_answerable or failed):
             continue
         row[at.LISTED] += outcome != _ABSENT
@@ -92,7 +92,8 @@ def _judge(i: int, slots: Indexes, order: Floats, sums: Sums, scratch: Matrix, t
     count, mine = len(slots), unsigned(slots[i])
     row, usual = sums.own[mine], sums.pairs[at.USUAL]
     state = row[at.ORDER + at.STATE]
-    peers = total = found = expected = belief = squares = forth = back = 0.0
+    peers = total = usual_total = jury = usual_jury = 0.0
+    found = expected = belief = squares = forth = back = 0.0
     for j in range(count):
         if j == i or not scratch[j, _IS_WITNESS] or not order[i * count + j] > -2:
             continue
@@ -113,15 +114,20 @@ def _judge(i: int, slots: Indexes, order: Floats, sums: Sums, scratch: Matrix, t
         found, expected = found + trust * ours, expected + trust * trust * our_usual
         belief, squares = belief + trust, squares + trust * trust
         forth += our_usual * (ours - _OUT_OF_STEP * our_usual)
-        peers, total = peers + 1, total + ours
+        peers, total, usual_total = peers + 1, total + ours, usual_total + our_usual
+        jury, usual_jury = jury + support, usual_jury + usual_support
     if peers == 0:
         return False
     _add_faded(row, at.SHORT_COUNT, total / peers, _SHORT)
-    row[at.AGREEMENT] = _moved(row[at.AGREEMENT], total / peers, row[at.SHORT_COUNT], _RECENT // 2)
+    row[at.AGREEMENT] = _moved(row[at.AGREEMENT], total / peers, row[at.SHORT_COUNT], _RECENT / 2)
     pair_state = row[at.PAIR + at.STATE]
     if state == pair_state == at.WELL:
         _add_faded(row, at.LONG_COUNT, total / peers, _LONG)
     is_due = (state == at.NEVER_AGREED or pair_state == at.NEVER_AGREED) and agrees_lately(row)
+    if state == at.WELL and min(usual_total, usual_jury) > 1e-9:
+        shortfall = min(max(jury / usual_jury - total / usual_total, -2.0), 2.0)
+        _add_faded(row, at.GAP_COUNT, shortfall, _LONG)
+        _add_faded(row, at.RUN_GAP_COUNT, shortfall, _LONG if row[at.ORDER + at.RUN] else 1.0)
     if expected > 0 and squares > _CREDIBLE * belief:
         is_due |= weigh(row, at.ORDER, found < _OUT_OF_STEP * expected, True, time) > BAR
     if (peers == 1 and state == at.WELL) or pair_state == at.OPEN:
@@ -145,11 +151,10 @@ def _compare(
         is_compared, overlaps = True, overlaps or shared > 0
         pairs[at.MET, mine, other] = met = pairs[at.MET, mine, other] + 1
         pairs[at.ALIKE, mine, other] = _moved(pairs[at.ALIKE, mine, other], shared, met, _SHORT)
+        agreed = order[i * count + j]
         unwell = own[mine, at.ORDER + at.STATE] + own[other, at.ORDER + at.STATE]
-        if unwell + own[mine, at.PAIR + at.STATE] == at.WELL and order[i * count + j] > -2:
-            pairs[at.USUAL, mine, other] = _moved(
-                pairs[at.USUAL, mine, other], order[i * count + j], met, _LONG
-            )
+        if unwell + own[mine, at.PAIR + at.STATE] == at.WELL and agreed > -2:
+            pairs[at.USUAL, mine, other] = _moved(pairs[at.USUAL, mine, other], agreed, met, _LONG)
         if j < i and length >= 3:
             same = (
                 _sameness(space.item, ours.start, theirs.start, length)
@@ -200,7 +205,7 @@ def observe(
                 row[at.LATENCY] = _moved(row[at.LATENCY], given.latency, row[at.TIMED], _RECENT)
             if length:
                 row[at.ANSWERS] += 1
-                row[at.LENGTH] = _moved(row[at.LENGTH], length, row[at.ANSWERS], _RECENT)
+                row[at.LENGTH] = _moved(row[at.LENGTH], 1.0 * length, row[at.ANSWERS], _RECENT)
             scratch[present[i], _OUTCOME] = (
                 _ANSWERED if length else _FAILED if given.failed else _EMPTY
             )

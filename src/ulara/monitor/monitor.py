@@ -1,6 +1,7 @@
 """The health of one stream's rankers, as one partition sees it."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from msgspec import Struct
@@ -83,7 +84,7 @@ class Monitor:
                 event_time=arrival if message.time is None else message.time,
                 time=notes.time,
                 requests=count,
-                rankers=[rankers[slot] for slot in own[:, at.FIRST_COUNT].nonzero()[0]],
+                rankers=list(compress(rankers, own[:, at.FIRST_COUNT])),
                 holding=list(notes.conditions.values()),
                 ended=review.ended,
             )

@@ -25,7 +25,9 @@ WATCH_OF = {DEGRADED: at.ORDER, NO_OVERLAP: at.ORDER, DRIFTED_APART: at.PAIR, SI
 _NEVER_OVERLAPPED = 48
 _LONG_ENOUGH_ALONE = 200
 """Requests after which nothing at all is a fault, where no peers show what to expect."""
-_PEERS_CLEAR_OF_CHANCE = 6
+_DISMISSED, _UPHELD = 1.5, 3.3
+_CONSISTENT = 0.75
+"""Where the peers' own agreement is less steady, a weak ranker cannot be told from rubbish."""
 _NEXT_TO_NOTHING = 0.1
 
 
@@ -101,7 +103,11 @@ class Review:
 
     def _find_disagreement(self) -> None:
         for slot in self._alarmed(at.ORDER, BAR):
-            self._open_watch(DEGRADED, [slot], self._own[slot], "out_of_step")
+            row = self._own[slot]
+            if (gap := _singled_out(row)) > _UPHELD:
+                self._open_watch(DEGRADED, [slot], row, "out_of_step")
+            elif gap < _DISMISSED:
+                release(self._sums, DEGRADED, [slot])
         for slot in self._alarmed(at.PAIR, BAR):
             if slot in (pair := self._pair()):
                 self._open_watch(DRIFTED_APART, pair, self._own[slot], "out_of_step")
@@ -132,8 +138,7 @@ class Review:
                 self._open(DRIFTED_APART, pair, row[at.FIRST_TIME], **evidence)
                 row[at.PAIR + at.STATE] = at.NEVER_AGREED
                 return
-            is_plain = voice @ clarity * np.sqrt(count[slot]) >= _PEERS_CLEAR_OF_CHANCE
-            is_outvoted = np.count_nonzero(voice) >= 2 and is_plain
+            is_outvoted = np.count_nonzero(voice) >= 2 and voice @ clarity >= _CONSISTENT
             if is_outvoted and mean[slot] < _NEXT_TO_NOTHING * (peers := voice @ mean):
                 self._open(DEGRADED, [slot], row[at.FIRST_TIME], **evidence, peers_agreement=peers)
                 row[at.ORDER + at.STATE] = at.NEVER_AGREED
@@ -164,6 +169,18 @@ class Review:
 def _slots(mask: Any) -> Indexes:
     slots: Indexes = mask.nonzero()[0]
     return slots
+
+
+def _singled_out(row: Floats) -> float:
+    """How far a suspect fell behind its own witnesses over its run, in standard errors.
+
+    Short lists often agree by chance, so hard queries or a broken peer can make a suspect too.
+    """
+    count, total, variance = row[at.RUN_GAP_COUNT : at.RUN_GAP_SQUARES + 1]
+    if total > count / 2:
+        # A gap this wide is the fault itself, and would pass for noise in a short run.
+        variance = min(variance, count * row[at.GAP_SQUARES] / row[at.GAP_COUNT])
+    return float(total / np.sqrt(variance + 1e-300))
 
 
 def _has_mended(row: Floats, watch: int) -> bool:

@@ -22,15 +22,19 @@ ORDER, PAIR, ANSWER = range(0, 3 * WATCH_SIZE, WATCH_SIZE)
 WELL, OPEN, NEVER_AGREED, NEVER_MATCHED = range(4)
 
 # The rest of the row. The first four are recent means, and the next five are counts.
-# The two triples are faded counts, sums and sums of squares of the ranker's agreement.
+# Then come counts, sums and sums of squares: of the ranker's agreement, with a long and a short
+# memory; and of how much more of their usual agreement its witnesses keep than it does, as a rule
+# and over the ORDER watch's run.
 (
     AGREEMENT, ANSWER_RATE, LENGTH, LATENCY,
     LISTED, ANSWERS, TIMED, COMPARED, OVERLAPS,
     LONG_COUNT, LONG_SUM, LONG_SQUARES,
     SHORT_COUNT, SHORT_SUM, SHORT_SQUARES,
+    GAP_COUNT, GAP_SUM, GAP_SQUARES,
+    RUN_GAP_COUNT, RUN_GAP_SUM, RUN_GAP_SQUARES,
     FIRST_COUNT, FIRST_TIME, IS_COPY,
     _ROW_SIZE,
-) = range(3 * WATCH_SIZE, 3 * WATCH_SIZE + 19)  # fmt: skip
+) = range(3 * WATCH_SIZE, 3 * WATCH_SIZE + 25)  # fmt: skip
 
 # By pair: requests that both answered, their usual order agreement, their recent overlap, and how
 # much of their top is in the same places. That last is kept in the row of the later name.

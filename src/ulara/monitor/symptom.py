@@ -36,7 +36,7 @@ def weigh(row: Floats, watch: int, missed: bool, excusable: bool, time: float) -
     if row[watch + at.STATE] == at.OPEN:
         # The past stands still during a fault, so no fault becomes usual by lasting.
         usual = max(_LEAST_USUAL, (misses + 0.5) / (seen + 1))
-        share = min(max((run_misses / run - usual) / (1 - usual), 0.15), 0.5)
+        share = min(max((run_misses / run - usual) / (1 - usual), _MILD_SHARE), 0.5)
         against = _evidence(missed, share, usual if excusable else _LEAST_USUAL)
         row[watch + at.MENDING] = mending = max(0.0, row[watch + at.MENDING] - against)
         return mending
@@ -55,4 +55,5 @@ def weigh(row: Floats, watch: int, missed: bool, excusable: bool, time: float) -
         row[watch + at.SEEN] = kept * seen + run + 1
         row[watch + at.MISSED] = kept * misses + run_misses + missed
         row[watch + at.RUN] = row[watch + at.RUN_MISSED] = 0.0
-    return max(mild, severe)
+    strongest: float = max(mild, severe)
+    return strongest
