@@ -15,6 +15,8 @@ from ulara.schemas.feedback import Base, Remedy
 
 PULL = 40.0
 """The L2 weight on how far the weights turn from the unsupervised ones."""
+PULL_PER_RANKER = 2.5
+"""Its bound in a small pool, where each weight is larger and has more labels to itself."""
 SIGMA = 2.0
 CUT_OFF = -1.0
 _SIGMOID_HEIGHT = 3.0
@@ -92,13 +94,13 @@ def _minimum(loss: _Loss, start: Floats) -> Floats:
 
 def _solve(loss: _Loss, prior: Floats, start: Floats | None = None) -> Floats:
     """The pull acts on direction alone, as noisy labels call for smaller weights, not others."""
-    direction = prior / np.linalg.norm(prior)
+    direction, pull = prior / np.linalg.norm(prior), min(PULL, PULL_PER_RANKER * len(prior))
 
     def penalised(weights: Floats) -> tuple[float, Floats]:
         value, gradient = loss(weights)
         turn, size = weights - direction * (direction @ weights), weights.sum()
-        penalty = (PULL * turn @ turn + _SHRINK * size**2) / 2
-        return value + penalty, gradient + PULL * turn + _SHRINK * size
+        penalty = (pull * turn @ turn + _SHRINK * size**2) / 2
+        return value + penalty, gradient + pull * turn + _SHRINK * size
 
     return _minimum(penalised, prior if start is None else start)
 

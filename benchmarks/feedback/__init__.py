@@ -1,0 +1,1 @@
+"""What labels gain, always on topics that gave none."""

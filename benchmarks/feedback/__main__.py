@@ -1,0 +1,107 @@
+"""Measure learning from labels, and print Markdown tables.
+
+python -m benchmarks.feedback DATA_FOLDER [--only PART ...] [--seed N]
+"""
+
+import argparse
+from collections import defaultdict
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+from typing import get_args
+
+from benchmarks.feedback import experiments
+from benchmarks.feedback.collection import Collection
+from ulara.schemas.feedback import Base, Remedy
+
+PARTS = ("judgments", "clicks", "learners", "review", "pairs", "ranx")
+MOST_RANKERS_TO_PAIR = 6
+
+
+def table(header, rows):
+    """Print one."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(row), "|")
+    print()
+
+
+def measure(collection, parts, maps, lifts, pairs):
+    """Add one collection's results."""
+    name = collection.name
+    found = {"rrf": collection.rrf_map}
+    for part in ("judgments", "clicks", "learners"):
+        found |= getattr(experiments, part)(collection) if part in parts else {}
+    if "ranx" in parts:
+        from benchmarks.feedback.peers import ranx_maps
+
+        peers = ranx_maps(collection)
+        found |= {f"ranx {method}": value for method, value in peers.items()}
+        found["ranx, best in hindsight"] = max(peers.values())
+    for row, value in found.items():
+        maps[row][name] = value
+    if "review" in parts:
+        lifts[name] = experiments.review(collection)
+    rankers = {r.ranker for each in collection.requests.values() for r in each.rankings}
+    if "pairs" in parts and len(rankers) <= MOST_RANKERS_TO_PAIR:
+        pairs += [(name, *pair) for pair in experiments.two_rankers(collection)]
+
+
+def report(maps, lifts, pairs):
+    """Gains are in percent of RRF's MAP."""
+    rrf = maps.pop("rrf")
+    gains = {row: {n: 100 * (v / rrf[n] - 1) for n, v in own.items()} for row, own in maps.items()}
+
+    def cells(row):
+        each = [f"{gains[row][name]:+.1f}" if name in gains[row] else "" for name in rrf]
+        if len(gains[row]) < len(rrf):
+            return [*each, "", ""]
+        of_mean = 100 * (sum(maps[row].values()) / sum(rrf.values()) - 1)
+        return [*each, f"{fmean(gains[row].values()):+.1f}", f"{of_mean:+.1f}"]
+
+    table(
+        ["% over RRF", *rrf, "mean gain", "gain of mean"],
+        [["RRF's MAP", *(f"{value:.4f}" for value in rrf.values()), "", ""]]
+        + [[row, *cells(row)] for row in gains if isinstance(row, str)],
+    )
+    if any(isinstance(row, tuple) for row in gains):
+        table(
+            ["Base", "Remedy", *(f"{noise:.0%} flipped" for noise in experiments.NOISES)],
+            [
+                [*learner, *(_spread(gains[*learner, noise]) for noise in experiments.NOISES)]
+                for learner in product(get_args(Base), get_args(Remedy))
+            ],
+        )
+    if lifts:
+        values = [*lifts.values(), fmean(lifts.values())]
+        table(["", *lifts, "mean"], [["Times chance", *(f"{value:.1f}" for value in values)]])
+    if pairs:
+        table(
+            ["Collection", "Better", "Worse", "Their MAP", "Better one's share, by half"],
+            [
+                [*names, f"{high:.3f}, {low:.3f}", ", ".join(f"{share:.2f}" for share in shares)]
+                for *names, high, low, shares in pairs
+            ],
+        )
+
+
+def _spread(gains):
+    return f"{fmean(gains.values()):+.1f} (worst {min(gains.values()):+.1f})"
+
+
+def main():
+    """Run the parts on every collection of the folder."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds NAME/runs/ and NAME/qrels.txt")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--seed", type=int, default=0, help="decides the halves, flips and clicks")
+    arguments = parser.parse_args()
+    if not (folders := sorted(path.parent for path in arguments.data.glob("*/qrels.txt"))):
+        parser.error(f"{arguments.data} holds no NAME/qrels.txt")
+    results = defaultdict(dict), {}, []
+    for folder in folders:
+        measure(Collection.read(folder, arguments.seed), arguments.only, *results)
+    report(*results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""`ulara review`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ulara.cli import options, sources
+from ulara.cli.app import app
+from ulara.cli.terminal import note, print_table, progress_bar
+from ulara.schemas.errors import InputError, SettingsError
+
+if TYPE_CHECKING:
+    from ulara.engine.local import LocalEngine
+    from ulara.feedback.review import Suspect
+    from ulara.schemas.settings import Settings
+
+_HEADER = ("request", "item", "grade", "looks", "doubt", "score", "against", "place", "returned")
+_LEGEND = (
+    "score: the mean decision score of the judgment's pairs. against: its pairs that the rankers "
+    "contradict. place: among the request's judged items. returned: by how many rankers."
+)
+
+
+@app.command()
+def review(
+    inputs: sources.Inputs = None,
+    qrels: Annotated[Path | None, Option(help="Judgments on the requests of INPUT.")] = None,
+    state: Annotated[
+        Path | None, Option(help="A state that replay or an Aggregator saved.")
+    ] = None,
+    stream: Annotated[str | None, Option(help="Only this stream.", show_default="all")] = None,
+    top: Annotated[int, Option(min=1, help="How many judgments to list.")] = 50,
+    output: Annotated[
+        Path | None, Option("--output", "-o", "--csv", help="Write CSV here; - is stdout.")
+    ] = None,
+    identity: options.Identity = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """List the judgments that are most likely to be wrong, with the evidence."""
+    from ulara.feedback.review import as_csv, most_doubtful, suspects
+    from ulara.replay.files import check_outputs
+    from ulara.replay.outputs import atomic_file
+    from ulara.schemas.config import load_config
+
+    if not inputs and (qrels or not state):
+        raise SettingsError("give a log with feedback, runs with --qrels, or --state")
+    settings = load_config(config, identity=identity)
+    check_outputs({"--output": output}, [*(inputs or ()), qrels, state, config])
+    bad_lines = sources.BadLines()
+    engine = _learned(settings, inputs, qrels, state, bad_lines)
+    fits, sample = engine.book.fits, engine.partition.labels.sample
+    judged = {
+        name: [example for example in sample.examples(name) if not example.is_clicks]
+        for name in fits
+        if stream in (None, name)
+    }
+    if not (requests := sum(map(len, judged.values()))):
+        raise InputError(
+            f"no request{f' of stream {stream!r}' if stream else ''} has judgments on its items; "
+            "they come as feedback in a log, or from --qrels with request ids as topics"
+        )
+    found = most_doubtful(
+        (each for name, own in judged.items() for each in suspects(name, own, fits[name], top)), top
+    )
+    if output:
+        with atomic_file(output) as write:
+            write(as_csv(found).encode())
+    else:
+        rows = [_row(each, with_stream=len(judged) > 1) for each in found]
+        print_table("The most doubtful judgments", _HEADER, rows, _LEGEND)
+    note(f"judged requests reviewed, the newest that the sample holds: {requests}")
+    bad_lines.fail_if_any()
+
+
+def _learned(
+    settings: "Settings",
+    inputs: list[Path] | None,
+    qrels: Path | None,
+    state: Path | None,
+    bad_lines: sources.BadLines,
+) -> "LocalEngine":
+    from ulara.engine.local import LocalEngine
+    from ulara.replay.inputs import read_messages, read_qrels
+    from ulara.replay.inputs.source import opened
+    from ulara.replay.replayer import Replayer
+
+    saved = None
+    if state:
+        with opened(state) as source:
+            saved = source.binary.read()
+    engine = LocalEngine(settings, saved, str(state))
+    counts = engine.partition.intake.counts
+    earlier = counts.copy()
+    if inputs:
+        judgments = read_qrels(qrels) if qrels else None
+        replayer = Replayer(settings, engine, qrels=judgments, on_bad_line=bad_lines)
+        with progress_bar("Reading") as on_progress:
+            for _ in replayer.requests(read_messages(inputs, settings, on_progress)):
+                pass
+    engine.refit()
+    sources.note_outcomes(counts - earlier)
+    return engine
+
+
+def _row(each: "Suspect", *, with_stream: bool) -> list[str]:
+    return [
+        f"{each.stream}: {each.request_id}" if with_stream else each.request_id,
+        each.item,
+        f"{each.grade:g}",
+        each.looks,
+        f"{each.doubt:.2f}",
+        f"{each.decision_score:+.2f}",
+        f"{each.contradicted}/{each.pairs}",
+        f"{each.place}/{each.judged}",
+        f"{each.returned_by}/{each.rankers}",
+    ]

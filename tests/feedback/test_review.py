@@ -1,0 +1,79 @@
+import csv
+import io
+import json
+import sys
+
+import pytest
+
+from tests.feedback.world import World
+from ulara.cli import main
+from ulara.feedback.review import suspects
+
+ITEMS = ["=1+1", "b", "c", "d", "e", "f"]
+RIGHT = dict(zip(ITEMS, [1, 1, 1, 0, 0, 0], strict=True))
+RANKINGS = [{"ranker": name, "items": ITEMS} for name in "AB"]
+
+
+def test_flipped_labels_come_first():
+    world, flipped = World({"a": (0.5, 0), "b": (0.5, 0), "c": (0.5, 0)}), set()
+
+    def flip(grades):
+        noisy = world.flipping(0.1)(grades)
+        flipped.update((str(world.count), item) for item in grades if grades[item] != noisy[item])
+        return noisy
+
+    world.judge(30, flip)
+    found = suspects("default", world.examples(), world.engine.book.fits["default"], 50)
+    assert sum((each.request_id, each.item) in flipped for each in found) > 35
+    assert [each.doubt for each in found] == sorted((each.doubt for each in found), reverse=True)
+
+
+@pytest.fixture
+def ulara(tmp_path, monkeypatch, capsys):
+    """Runs a command beside a log in which one judgment of request 7 is wrong."""
+    lines = []
+    for number in range(10):
+        lines.append({"request_id": number, "query": "@home", "rankings": RANKINGS})
+        lines.append({"request_id": number, "judgments": RIGHT | {"=1+1": int(number != 7)}})
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (tmp_path / "plain.jsonl").write_text("\n".join(map(json.dumps, lines[::2])))
+    judged = [(e["request_id"], *each) for e in lines[1::2] for each in e["judgments"].items()]
+    (tmp_path / "qrels").write_text("".join("{} 0 {} {}\n".format(*each) for each in judged))
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["ulara", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize("source", ["log.jsonl", "plain.jsonl --qrels qrels", "--state saved"])
+def test_csv_has_the_evidence_and_no_formula(ulara, source):
+    ulara("replay log.jsonl --save-state saved")
+    status, out, _ = ulara(f"review {source} --top 3 -o -")
+    first, *rest = csv.DictReader(io.StringIO(out))
+    assert (status, len(rest)) == (0, 2)
+    assert float(first.pop("decision_score")) < 0 < float(first.pop("doubt"))
+    assert ",".join(first.values()) == "default,7,'@home,'=1+1,0,too low,2,2,1,6,2,2,c"
+
+
+def test_the_table_names_the_item(ulara):
+    assert "7 =1+1 0 too low" in " ".join(ulara("review log.jsonl --top 1")[1].split())
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("review plain.jsonl", "no request has judgments"),
+        ("review log.jsonl --stream web", "of stream 'web'"),
+        ("review --state log.jsonl", "not ulara's state"),
+        ("review log.jsonl -o log.jsonl", "an input"),
+    ],
+)
+def test_a_mistake_gets_its_cause(ulara, command, cause):
+    status, _, err = ulara(command)
+    assert status == 1
+    assert cause in err
