@@ -30,6 +30,7 @@ PARTITIONS = 4
 ROLES = {"learn": "learners", "fuse": "fusers"}
 MOST_MEGABYTES = 400
 ROUNDS = 10
+CHUNK = 1000
 
 
 def megabytes(process: subprocess.Popen, kind: str) -> float:
@@ -63,9 +64,11 @@ def under_load(deployment: Deployment, requests: int, messages_of) -> bool:
     workers = {role: deployment.spawn(role) for role in ROLES}
     records, step, started = 0, requests // ROUNDS, {}
     for end in range(step, requests + 1, step):
-        messages = [each for number in range(end - step, end) for each in messages_of(number)]
-        deployment.publish(messages)
-        drain(deployment, records := records + len(messages))
+        for first in range(end - step, end, CHUNK):
+            messages = [each for n in range(first, first + CHUNK) for each in messages_of(n)]
+            deployment.publish(messages)
+            records += len(messages)
+        drain(deployment, records)
         started = started or {role: cpu_seconds(each) for role, each in workers.items()}
         sizes = (f"{role} {megabytes(each, 'VmRSS'):.0f} MB" for role, each in workers.items())
         print(f"{end:>9,} requests:", ", ".join(sizes), flush=True)

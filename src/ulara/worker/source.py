@@ -24,7 +24,9 @@ from ulara.worker.position import Position
 METADATA_REFRESH_MS = 3000
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _MOST_RECORDS = 2000
-_FETCH_BYTES = 2**22
+# librdkafka decompresses a whole fetch at once, so it is small. A larger batch still comes, alone.
+_FETCH_BYTES = 2**18
+_QUEUE_KILOBYTES = 4096
 # librdkafka gives the point at which two logs part only in its text.
 _TRUNCATED = re.compile(r"truncation.*broker end offset is (\d+)")
 
@@ -56,7 +58,8 @@ class Source:
             "fetch.error.backoff.ms": 100,
             "topic.metadata.refresh.interval.ms": METADATA_REFRESH_MS,
             "fetch.max.bytes": _FETCH_BYTES,
-            "queued.max.messages.kbytes": _FETCH_BYTES // 1024,
+            "message.max.bytes": _FETCH_BYTES,
+            "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
             "queued.min.messages": 10 * _MOST_RECORDS,
             # Also caps the buffer for a zstd batch, which librdkafka triples until the batch fits.
             "receive.message.max.bytes": 3 * record_bytes(config, "requests") + _FETCH_BYTES,
