@@ -8,11 +8,12 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.servers import ServerSettings
+from ulara.schemas.serving import ServingSettings
 from ulara.schemas.settings import Settings, checked
 from ulara.schemas.workers import WorkerSettings
 
 
-class Config(Settings, ServerSettings, WorkerSettings):
+class Config(Settings, ServerSettings, ServingSettings, WorkerSettings):
     """What a command runs with."""
 
 

@@ -1,0 +1,70 @@
+"""Who may talk to a listening process."""
+
+import base64
+import hmac
+import ipaddress
+import re
+import socket
+
+from pydantic import SecretStr
+
+from ulara.schemas.errors import SettingsError
+
+_LOCAL_HOST = re.compile(rb"(?:localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?", re.IGNORECASE)
+
+
+class Access:
+    """The rules for one listening address. Headers are given as they came, as bytes."""
+
+    def __init__(self, host: str, token: SecretStr | None) -> None:
+        """Refuses an address that other machines can reach, unless there is a token."""
+        self._host = host
+        self._token = token.get_secret_value().encode() if token else b""
+        self.has_token = bool(self._token)
+        self.is_loopback = _is_loopback(host)
+        if not (self.is_loopback or self.has_token):
+            raise SettingsError(
+                f"other machines can reach {host!r}, so it needs a token: "
+                "set ULARA_TOKEN to a long random secret"
+            )
+
+    def listen(self, port: int) -> socket.socket:
+        """A listening socket, or an error that names the address."""
+        family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
+        try:
+            return socket.create_server((self._host, port), family=family, backlog=2048)
+        except OSError as error:
+            cause = str(error.strerror).partition(" (while")[0]
+            raise SettingsError(f"cannot listen on {self._host} port {port}: {cause}") from None
+
+    def admits(self, host: bytes, authorization: bytes) -> bool:
+        """A local request needs no token.
+
+        A site that points its own name at 127.0.0.1 still sends that name, so it is not local.
+        """
+        if self.is_loopback and _LOCAL_HOST.fullmatch(host):
+            return True
+        return self.is_operator(authorization) or self._matches(_basic_password(authorization))
+
+    def is_operator(self, authorization: bytes) -> bool:
+        """Only `Bearer` will do, because a browser sends `Basic` again without being asked."""
+        scheme, _, token = authorization.partition(b" ")
+        return scheme.lower() == b"bearer" and self._matches(token.strip())
+
+    def _matches(self, token: bytes) -> bool:
+        return self.has_token and hmac.compare_digest(token, self._token)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _basic_password(authorization: bytes) -> bytes:
+    scheme, _, encoded = authorization.partition(b" ")
+    try:
+        return base64.b64decode(encoded).partition(b":")[2] if scheme.lower() == b"basic" else b""
+    except ValueError:
+        return b""

@@ -1,0 +1,116 @@
+"""Prometheus metrics, read from plain callables at each scrape. The hot path keeps none."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from ulara.schemas.errors import UlaraError
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MOST_RANKERS = 2000
+"""Pairs of stream and ranker that get series of their own. Users choose those names."""
+
+_FIGURES = {
+    "weight": "The ranker's share of the stream's weight.",
+    "agreement": "How well the ranker has lately agreed with the others.",
+    "answer_rate": "The share of recent requests that the ranker answered.",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Reading(NamedTuple):
+    """A metric named `ulara_<name>`. A name that ends in `_total` is a counter."""
+
+    name: str
+    help: str
+    read: Callable[[], float] | Callable[[], Mapping[Any, float]]
+    label: str | None = None
+    """If it is set, `read` gives the values by this label."""
+
+
+@dataclass(eq=False)
+class Metrics:
+    """A process gives what it knows. The callables run on the scraper's thread."""
+
+    counts: Callable[[], Mapping[str, int]] | None = None
+    """By outcome."""
+    age: Callable[[], float] | None = None
+    alerts: Callable[[], Mapping[str, int]] | None = None
+    """By kind."""
+    health: Callable[[], Iterable[Mapping[str, Any]]] | None = None
+    """Streams' health reports. It is read no further than `MOST_RANKERS`."""
+    more: list[Reading] = field(default_factory=list)
+
+    def text(self) -> bytes:
+        """What `/metrics` answers, with the process's CPU time and memory."""
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+        return generate_latest(registry)
+
+    def collect(self) -> Iterator[Metric]:
+        """A source that is out of reach leaves the others standing."""
+        failures = 0
+        for source in (*map(_reader, self._readings()), self._of_rankers):
+            try:
+                yield from source()
+            except UlaraError as error:
+                log.debug("a metric cannot be read: %s", error)
+                failures += 1
+        yield GaugeMetricFamily("ulara_metrics_unread", "Sources that failed just now.", failures)
+
+    def _readings(self) -> Iterator[Reading]:
+        if self.counts:
+            yield Reading("messages_total", "What became of messages.", self.counts, "outcome")
+        if self.age:
+            yield Reading("weights_age_seconds", "Since the weights were known current.", self.age)
+        if self.alerts:
+            yield Reading("alerts_total", "Alerts that this process raised.", self.alerts, "kind")
+        yield from self.more
+
+    def _of_rankers(self) -> list[Metric]:
+        if self.health is None:
+            return []
+        labels = ["stream", "ranker"]
+        figures = {
+            name: GaugeMetricFamily(f"ulara_ranker_{name}", text, labels=labels)
+            for name, text in _FIGURES.items()
+        }
+        incidents = GaugeMetricFamily(
+            "ulara_ranker_incidents", "Open incidents.", labels=[*labels, "kind"]
+        )
+        room = MOST_RANKERS
+        for report in self.health():
+            if (room := room - len(report["rankers"])) < 0:
+                break
+            for ranker, own in report["rankers"].items():
+                names = [report["stream"], ranker]
+                for name, family in figures.items():
+                    if own[name] is not None:
+                        family.add_metric(names, own[name])
+                for kind, count in Counter(each["kind"] for each in own["incidents"]).items():
+                    incidents.add_metric([*names, kind], count)
+        cut = GaugeMetricFamily("ulara_rankers_cut", "1 if some streams are left out.", room < 0)
+        return [*figures.values(), incidents, cut]
+
+
+def _reader(reading: Reading) -> Callable[[], list[Metric]]:
+    def read() -> list[Metric]:
+        name, label = f"ulara_{reading.name}", reading.label
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        value: Any = reading.read()
+        if label is None:
+            return [kind(name, reading.help, value)]
+        family = kind(name, reading.help, labels=[label])
+        # A copy, since another thread may be counting.
+        for key, number in sorted(dict(value).items()):
+            family.add_metric([str(key)], number)
+        return [family]
+
+    return read

@@ -1,0 +1,141 @@
+import json
+import logging
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from ulara.schemas.config import load_config
+from ulara.schemas.errors import SettingsError, UnavailableError
+from ulara.schemas.messages import Alert
+from ulara.telemetry import AlertSink, Metrics, Reading, alerts, metrics, probes
+from ulara.telemetry.logs import JsonLines, PlainLines
+
+ODD = 'a"} 1\nb\\\x1b[2J'
+ALERT = Alert("web", ODD, "degraded", "r-1", 5.0, {"since": 1.0})
+
+
+def samples(source):
+    families = text_string_to_metric_families(source.text().decode())
+    return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+
+def report(stream):
+    own = {"weight": 0.5, "agreement": None, "answer_rate": 1, "incidents": [{"kind": "silent"}]}
+    return {"stream": stream, "rankers": {ODD: own}}
+
+
+def test_a_name_stays_one_label():
+    lag = Reading("lag", "Records behind.", lambda: {0: 7}, "partition")
+    found = samples(Metrics(lambda: {"requests": 3}, lambda: 2, None, lambda: [report("s")], [lag]))
+    assert found["ulara_messages_total", "requests"] == 3
+    assert found["ulara_weights_age_seconds",] == 2
+    assert found["ulara_lag", "0"] == 7
+    assert found["ulara_ranker_weight", ODD, "s"] == 0.5
+    assert found["ulara_ranker_incidents", "silent", ODD, "s"] == 1
+    assert ("ulara_ranker_agreement", ODD, "s") not in found
+
+
+def test_series_are_bounded(monkeypatch):
+    monkeypatch.setattr(metrics, "MOST_RANKERS", 3)
+    found = samples(Metrics(health=lambda: map(report, map(str, range(10**9)))))
+    assert sum(key[0] == "ulara_ranker_weight" for key in found) == 3
+    assert found["ulara_rankers_cut",] == 1
+
+
+def test_a_lost_source_leaves_the_others():
+    def lost():
+        raise UnavailableError("no Redis")
+
+    found = samples(Metrics(age=lambda: 9, health=lost))
+    assert (found["ulara_weights_age_seconds",], found["ulara_metrics_unread",]) == (9, 1)
+
+
+def test_an_alert_is_one_line_in_either_form(caplog):
+    sink = AlertSink(load_config())
+    sink([ALERT])
+    (record,) = caplog.records
+    line = json.loads(JsonLines().format(record))
+    assert (line["level"], line["alert"]["ranker"]) == ("warning", ODD)
+    assert PlainLines().format(logging.makeLogRecord({"msg": ODD})).isprintable()
+    assert sink.counts() == {"degraded": 1}
+
+
+def test_probes():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    reasons, url = ["restoring", None], f"http://127.0.0.1:{port}"
+    config = load_config(metrics_port=port, token="open-sesame")
+    with probes(config, Metrics(age=lambda: 1), lambda: reasons.pop(0)), httpx.Client() as client:
+        assert [client.get(f"{url}/readyz").status_code for _ in range(2)] == [503, 200]
+        assert "ulara_weights_age_seconds 1.0" in client.get(f"{url}/metrics").text
+        foreign = {"Host": "other.example"}
+        assert client.get(f"{url}/healthz", headers=foreign).status_code == 200
+        assert client.get(f"{url}/metrics", headers=foreign).status_code == 401
+        foreign["Authorization"] = "Bearer open-sesame"
+        assert client.get(f"{url}/metrics", headers=foreign).status_code == 200
+        with pytest.raises(SettingsError, match=f"port {port}"), probes(config, Metrics(), str):
+            pass
+
+
+def test_another_address_needs_a_token():
+    config = load_config(metrics_port=9100, metrics_host="0.0.0.0")
+    with pytest.raises(SettingsError, match="ULARA_TOKEN"), probes(config, Metrics(), str):
+        pass
+
+
+@pytest.fixture
+def hook(monkeypatch):
+    """A webhook that answers with the statuses it is given, and keeps what it was sent."""
+    monkeypatch.setattr(alerts, "_PAUSES", (0, 0, 0))
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            server.is_open.wait()
+            server.posts.append((self.headers["Authorization"], json.loads(body)))
+            self.send_response(server.statuses.pop(0))
+            self.send_header("Location", "/moved")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.is_open = [], threading.Event()
+        url = f"http://me:hush@127.0.0.1:{server.server_port}/hush"
+        server.sink = lambda: AlertSink(load_config(webhook=url))
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.is_open.set()
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("statuses", "outcome"),
+    [([503, 200], "delivered"), ([500] * 3, "failed"), ([404], "failed"), ([302], "failed")],
+)
+def test_the_webhook_is_retried_and_never_named(hook, caplog, statuses, outcome):
+    hook.statuses, sink = list(statuses), hook.sink()
+    hook.is_open.set()
+    sink([ALERT])
+    sink.flush(30)
+    assert [body["ranker"] for _, body in hook.posts] == [ODD] * len(statuses)
+    assert hook.posts[0][0] == "Basic bWU6aHVzaA=="
+    assert +sink.posts.read() == {outcome: 1}
+    assert "hush" not in caplog.text
+
+
+def test_a_stuck_webhook_holds_nobody_up(hook, monkeypatch):
+    monkeypatch.setattr(alerts, "_MOST_WAITING", 2)
+    hook.statuses, sink = [200] * 3, hook.sink()
+    sink([ALERT] * 10)
+    assert sink.posts.read()["dropped"] >= 7
+    hook.is_open.set()
+    sink.flush(30)
+
+
+def test_a_bad_webhook_is_not_echoed():
+    with pytest.raises(SettingsError, match="webhook: expected") as error:
+        load_config(webhook="file:///hush")
+    assert "hush" not in str(error.value)
