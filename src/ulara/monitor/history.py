@@ -57,7 +57,8 @@ class History:
         """The position of the first of these requests after which a point is due."""
         finest = self.tiers[0]
         if not finest.times:
-            return 0
+            first = max(_FEW_REQUESTS - requests - 1, 0)
+            return first if first < len(times) else None
         due = _next_step(finest.times[-1], STEPS[0])
         if max(times) < due:
             return None
