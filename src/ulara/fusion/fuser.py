@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ulara.fusion import robust
 from ulara.fusion.batch import Requests
 from ulara.fusion.kernels.ranking import MUTED, rank
 from ulara.fusion.method import Method
@@ -76,8 +77,11 @@ class Fuser:
             requests.lists["gap"] = gap = 0 if method.gap is None else method.gap(requests)
             if not (np.isfinite(worth).all() and np.isfinite(gap).all()):
                 raise SettingsError(f"method {method.name} gave a worth that is not finite")
-        by_ranker, newcomer = self.weights
+        by_ranker, newcomer, spreads = self.weights
         weights = np.fromiter(map(by_ranker.get, rankers, repeat(newcomer)), float, len(rankers))
+        if spreads and method.worth is robust.fill_worth:
+            usual = np.fromiter(map(spreads.get, rankers, repeat(np.nan)), float, len(rankers))
+            robust.apply_confidence(requests, usual, weights)
         return rank.run(
             space,
             requests.first,

@@ -1,6 +1,6 @@
 """Weights by ranker."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ulara.fusion.kernels.compiled import Floats
@@ -11,6 +11,8 @@ class Weights(NamedTuple):
 
     by_ranker: dict[str, float]
     newcomer: float = 1.0
+    spreads: Mapping[str, float] = {}
+    """By ranker, the usual logarithm of the spread of its scores. Only `ulara-robust` reads it."""
 
     @classmethod
     def relative(cls, rankers: Sequence[str], values: Floats, newcomer: float) -> "Weights":

@@ -1,0 +1,181 @@
+"""Measure the default method against RRF: clean, without scores, under faults, and over time.
+
+python -m benchmarks.quality DATA_FOLDER [--collections NAME…] [--seeds N] [--warm-up N]
+"""
+
+import argparse
+from collections import defaultdict, deque
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from msgspec.structs import replace
+
+from ulara.engine.fusing import fuse_one
+from ulara.engine.local import LocalEngine
+from ulara.replay.evaluation import TREC_DEPTH, Evaluator, means
+from ulara.replay.faults import FAULTS, break_rankers, inject, only
+from ulara.replay.inputs import read_messages, read_qrels
+from ulara.replay.replayer import Replayer
+from ulara.replay.timeline import as_entries
+from ulara.schemas.codec import unpacked
+from ulara.schemas.settings import DEFAULT_METHOD, Settings
+
+SETTINGS = Settings(top=TREC_DEPTH)
+# With a method that needs no weights, replay learns in batches. It learns the same sums.
+BATCHED = Settings(method="rrf")
+MOST_RANKERS_OVER_TIME = 8
+TO_LOSE, TO_REGAIN, STEP = 200, 500, 10
+
+
+def collections_in(folder):
+    return sorted(path.parent.name for path in folder.glob("*/qrels.txt"))
+
+
+def load(folder):
+    messages = [entry.message for entry in read_messages([folder / "runs"], SETTINGS)]
+    return messages, Evaluator(read_qrels(folder / "qrels.txt"))
+
+
+def rankers_of(messages):
+    return sorted({ranking.ranker for message in messages for ranking in message.rankings})
+
+
+def runs_of(messages, plans):
+    """A run for each name that `plans(book, stream)` yields with a plan, fusing before learning."""
+    replayer, runs = Replayer(SETTINGS), defaultdict(dict)
+    for request in replayer.requests(as_entries(messages, "the benchmark"), singly=True):
+        message = request.messages[0]
+        for name, plan in plans(replayer.engine.book, request.stream):
+            runs[name][message.request_id] = fuse_one(request.requests, message, plan).items
+    return runs
+
+
+def measured(messages, evaluator, method=DEFAULT_METHOD):
+    run = runs_of(messages, lambda book, stream: [(method, book.plan_for(stream, method))])[method]
+    return means(evaluator.evaluate(run))
+
+
+def without_scores(messages, rankers):
+    def stripped(ranking):
+        return replace(ranking, scores=None) if ranking.ranker in rankers else ranking
+
+    return [replace(each, rankings=list(map(stripped, each.rankings))) for each in messages]
+
+
+def pairs_of(messages, evaluator, seeds):
+    """By column, the default's figure and RRF's. A fault has one pair for each seed."""
+    rankers, runs = rankers_of(messages), defaultdict(dict)
+    ours, rrf = measured(messages, evaluator), measured(messages, evaluator, "rrf")
+    pairs = {"MAP": [(ours["map"], rrf["map"])], "nDCG@10": [(ours["ndcg@10"], rrf["ndcg@10"])]}
+    for column, stripped in (("No scores", rankers), ("Half with scores", rankers[1::2])):
+        found = measured(without_scores(messages, stripped), evaluator)
+        pairs[column] = [(found["map"], rrf["map"])]
+    for message in messages:
+        for ranking in message.rankings:
+            runs[ranking.ranker][message.request_id] = unpacked(ranking).items
+    quality = {ranker: means(evaluator.evaluate(run))["map"] for ranker, run in runs.items()}
+    for fault in FAULTS:
+        pairs[fault.capitalize()] = draws = []
+        for seed in range(seeds):
+            faulty = inject(messages, fault, seed=seed, quality=quality)
+            healthy = measured(only(faulty.messages, faulty.healthy), evaluator, "rrf")
+            draws.append((measured(faulty.messages, evaluator)["map"], healthy["map"]))
+    return pairs
+
+
+def gains(pairs):
+    return [ours / baseline - 1 for ours, baseline in pairs]
+
+
+def print_row(*cells):
+    print(
+        "|", " | ".join(f"{c:+.1%}" if isinstance(c, float) else c for c in cells), "|", flush=True
+    )
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
+def print_quality(folders, seeds):
+    columns = defaultdict(list)
+    for folder in folders:
+        pairs = pairs_of(*load(folder), seeds)
+        if not columns:
+            print_header("Collection", "RRF's MAP", *pairs)
+        baseline = f"{pairs['MAP'][0][1]:.4f}"
+        print_row(folder.name, baseline, *(fmean(gains(each)) for each in pairs.values()))
+        for column, each in pairs.items():
+            columns[column] += each
+    print_row("Mean of ratios", "", *(fmean(gains(each)) for each in columns.values()))
+    print_row("Ratio of means", "", *gains(np.sum(each, 0) for each in columns.values()))
+    print_row("Worst single run", "", *(min(gains(each)) for each in columns.values()))
+
+
+def resampled(messages, count, rng):
+    for drawn in rng.integers(len(messages), size=count).tolist():
+        yield replace(messages[drawn], request_id=str(rng.integers(2**62)))
+
+
+def learn(engine, messages):
+    """The default method's weights afterwards."""
+    deque(Replayer(BATCHED, engine).requests(as_entries(messages, "the benchmark")), 0)
+    (report,) = engine.weights(DEFAULT_METHOD).values()
+    return report["weights"]
+
+
+def break_and_mend(saved, messages, ranker, usual, rng):
+    """The ranker's weight as a part of its usual one, every few requests: broken, then mended."""
+    engine = LocalEngine(BATCHED, saved)
+
+    def follow(requests):
+        parts = (requests[start : start + STEP] for start in range(0, len(requests), STEP))
+        return np.array([learn(engine, part)[ranker] / usual for part in parts])
+
+    broken = break_rankers(resampled(messages, TO_LOSE, rng), "random", ranker)
+    return follow(list(broken)), follow(list(resampled(messages, TO_REGAIN, rng)))
+
+
+def requests_until(holds):
+    """From when it holds to the end."""
+    return str(STEP * (np.flatnonzero(~holds).max(initial=-1) + 2)) if holds[-1] else "never"
+
+
+def print_forgetting(folders, warm_up):
+    print_header(
+        *("Collection", "Ranker", "Weight", f"Left after {TO_LOSE}", "Requests to under 10%"),
+        *(f"Back after {TO_REGAIN}", "Requests to over 50%"),
+    )
+    for folder in folders:
+        if len(list((folder / "runs").iterdir())) > MOST_RANKERS_OVER_TIME:
+            continue
+        (messages, _), rng, engine = load(folder), np.random.default_rng(0), LocalEngine(BATCHED)
+        for ranker, usual in learn(engine, resampled(messages, warm_up, rng)).items():
+            broken, mended = break_and_mend(engine.save(), messages, ranker, usual, rng)
+            print_row(
+                *(folder.name, ranker, f"{usual:.2f}"),
+                *(f"{broken[-1]:.1%}", requests_until(broken < 0.1)),
+                *(f"{mended[-1]:.0%}", requests_until(mended > 0.5)),
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds NAME/runs/ and NAME/qrels.txt")
+    parser.add_argument("--collections", nargs="+", help="default: all")
+    parser.add_argument("--seeds", type=int, default=3, help="draws of each fault")
+    parser.add_argument("--warm-up", type=int, default=100_000, help="requests before a break")
+    options = parser.parse_args()
+    names = options.collections or collections_in(options.folder)
+    if not names:
+        parser.error(f"{options.folder} has no folder with a qrels.txt")
+    folders = [options.folder / name for name in names]
+    print_quality(folders, options.seeds)
+    print_forgetting(folders, options.warm_up)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""What one list says to the default method: each entry's worth, and how sure the list is."""
+
+from math import exp, log, nan
+from typing import Any
+
+from ulara.fusion.batch import Requests
+from ulara.fusion.kernels.compiled import Floats, Kernel, inlined, unsigned
+from ulara.fusion.kernels.space import Space
+
+RANK_OFFSET = 30.0
+MOST_CONFIDENCE = 3.0
+_TOP, _DEPTH = 20, 100
+_FEWEST_TO_STRETCH = 6
+_HIGHEST_MEAN = 1 / 3
+_LEAST_MEAN = 0.02
+
+
+@inlined
+def _fill_list(space: Space, row: Any, offset: float) -> None:
+    worth, length = space.worth, row.end - row.start
+    by_rank = 0.0
+    for entry in range(row.start, row.end):
+        worth[unsigned(entry)] = value = (offset + 1) / (offset + space.rank[unsigned(entry)])
+        by_rank += value
+    has_scores = row.scored and space.score[row.start] > space.score[row.end - 1]
+    source = space.score if has_scores else worth
+    low = source[row.end - 1]
+    span = source[row.start] - low
+    if not span > 0:
+        return
+    above = 0.0
+    for entry in range(row.start, row.end):
+        above += source[unsigned(entry)] - low
+    # Rankers' scores fall in very different shapes. Scaling their odds by one factor brings them
+    # near the rank curve, and keeps both the ends and the gaps that stand out.
+    mean = min(max(above / span / length, _LEAST_MEAN), 1 - _LEAST_MEAN)
+    target = min(by_rank / length, _HIGHEST_MEAN)
+    bend = (1 - mean) / mean * target / (1 - target)
+    # Min-max would stretch any difference between two or three items over the whole range.
+    part = min(1.0, (length - 1) / (_FEWEST_TO_STRETCH - 1)) / 2
+    for entry in range(row.start, row.end):
+        scaled = (source[unsigned(entry)] - low) / span
+        bent = bend * scaled / (bend * scaled + (1 - scaled))
+        worth[unsigned(entry)] += part * (bent - worth[unsigned(entry)])
+
+
+@Kernel
+def _fill_worth(space: Space, first: int, end: int, offset: float) -> None:
+    for list_index in range(space.requests[first].first_list, space.requests[end - 1].end_list):
+        row = space.lists[unsigned(list_index)]
+        row.gap = 0.0
+        if row.end > row.start:
+            _fill_list(space, row, offset)
+
+
+def fill_worth(requests: Requests) -> None:
+    """Write each entry's worth to `space.worth`: from 1 down, with scores or without them."""
+    _fill_worth.run(requests.space, requests.first, requests.end, RANK_OFFSET)
+
+
+@inlined
+def log_spread(space: Space, row: Any) -> float:
+    """How far a list's top scores stand above its later ones; NaN if they do not."""
+    if not row.scored or row.end == row.start:
+        return nan
+    low, top = space.score[min(row.end, row.start + _DEPTH) - 1], min(row.end - row.start, _TOP)
+    above = 0.0
+    for entry in range(row.start, row.start + top):
+        above += space.score[unsigned(entry)] - low
+    return log(above / top) if above / top > 0 else nan
+
+
+@Kernel
+def _apply_confidence(
+    space: Space, first: int, usual: Floats, most: float, weights: Floats
+) -> None:
+    first_list, limit = space.requests[first].first_list, log(most)
+    for index in range(len(weights)):
+        row = space.lists[unsigned(first_list + index)]
+        excess = log_spread(space, row) - usual[index]
+        # NaN fails this test, and a muted list's negative weight is a mark that must stay as it is.
+        if abs(excess) > 0 and weights[index] > 0:
+            belief = min(1.0, (row.end - row.start - 1) / (_TOP - 1))
+            weights[index] *= exp(belief * min(max(excess, -limit), limit))
+
+
+def apply_confidence(requests: Requests, usual: Floats, weights: Floats) -> None:
+    """Scale each list's weight by its spread against its ranker's usual one. Both are by list."""
+    _apply_confidence.run(requests.space, requests.first, usual, MOST_CONFIDENCE, weights)
