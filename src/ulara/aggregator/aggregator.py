@@ -1,22 +1,39 @@
 """The in-process interface: two verbs, `fuse` and `learn`."""
 
-import threading
-import time
-from typing import Any
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self, overload
 
-from ulara.engine.fusing import fuse_one
-from ulara.engine.intake import Admitted, Group
-from ulara.engine.local import LocalEngine
-from ulara.engine.preparation import preparer
-from ulara.fusion.batch import Requests
-from ulara.schemas.errors import InvalidMessageError
+from msgspec.structs import replace
+
+from ulara.aggregator.backend import Backend, Render
+from ulara.aggregator.checks import Count, argument, envelope, stream_name
+from ulara.aggregator.controls import Controls
+from ulara.aggregator.embedded import Embedded
+from ulara.engine.book import Plan
+from ulara.engine.fusing import fuse_encoded, fuse_one
+from ulara.engine.health import health_report
+from ulara.engine.intake import Group
+from ulara.engine.warming import compile_fusing, compile_learning
+from ulara.feedback.review import Suspect
+from ulara.fusion.batch import Batch
+from ulara.schemas.codec import Decoder
+from ulara.schemas.config import Config, load_config
+from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.lists import Lists, as_rankings
-from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, Message
-from ulara.schemas.settings import Settings, checked
+from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, ItemId, Message, Name, Ranking
+from ulara.schemas.settings import checked
+
+State = str | os.PathLike[str] | None
+OnAlert = Callable[[Alert], object] | None
 
 
-class Aggregator:
+class Aggregator(Controls):
     """Fuses rankers' lists, and learns from them how far to trust each ranker.
+
+    Threads, asyncio tasks and forked processes may all use one.
 
     >>> aggregator = Aggregator(top=2)
     >>> lists = {"bm25": ["a", "b", "c"], "dense": ["b", "d"], "title": ["b", "a"]}
@@ -24,45 +41,213 @@ class Aggregator:
     ['b', 'a']
     """
 
-    def __init__(self, **settings: Any) -> None:
-        """Takes any field of `Settings`, such as `method` or `top`."""
-        self.settings = checked(Settings, **settings)
-        self._engine = LocalEngine(self.settings)
-        self._prepare = preparer(self.settings)
-        self._lock = threading.Lock()
+    def __init__(self, *, state: State = None, on_alert: OnAlert = None, **settings: Any) -> None:
+        """Takes any setting, such as `method` or `top`.
+
+        With `redis` and `kafka` it is connected, and other settings fall back to `ULARA_*`
+        variables. Otherwise it is embedded: it reads no variable, keeps what it learns in the file
+        `state` if one is given, and calls `on_alert` with each alert.
+        """
+        kafka, redis = settings.get("kafka"), settings.get("redis")
+        if redis is None:
+            config = checked(Config, **settings)
+        else:
+            file = os.environ.get("ULARA_CONFIG")
+            config = load_config(Path(file) if file else None, **settings)
+            config = config if kafka else config.model_copy(update={"kafka": None})
+        self._open(config, state, on_alert)
+
+    @classmethod
+    def from_config(cls, config: Config, *, state: State = None, on_alert: OnAlert = None) -> Self:
+        """With exactly these settings. It is connected if they name a server."""
+        aggregator = cls.__new__(cls)
+        aggregator._open(config, state, on_alert)
+        return aggregator
+
+    def _open(self, config: Config, state: State, on_alert: OnAlert) -> None:
+        self.settings, self._decoder = config, Decoder(config)
+        self.is_connected = config.redis is not None
+        self.is_read_only = self.is_connected and config.kafka is None
+        backend: Backend
+        if self.is_connected:
+            if state is not None:
+                raise SettingsError("state is for running embedded; leave it out, or Redis")
+            from ulara.aggregator.connected import Connected
+
+            compile_fusing()
+            backend = Connected(config)
+        elif config.kafka is not None:
+            raise SettingsError("Kafka is set, but not Redis, where the weights come from")
+        else:
+            compile_learning()
+            backend = Embedded(config, state, on_alert)
+        super().__init__(backend)
+        self._ready, self._batches = backend.book.ready, backend.batches
+        self._prepare = backend.prepare
+        weakref.finalize(self, backend.stop).atexit = False
 
     def fuse(
         self,
         lists: Lists,
         *,
         stream: str = DEFAULT_STREAM,
-        request_id: str = "",
+        request_id: str | int = "",
         top: int | None = None,
         explain: bool = False,
+        learn: bool = False,
+        query: str | None = None,
     ) -> Fused:
-        """One ranking from the lists, with the latest weights. Nothing is learned."""
-        if top is not None and top < 1:
-            raise InvalidMessageError("top must be at least 1")
-        message = Message(request_id, as_rankings(lists), stream, top=top, explain=explain)
-        with self._lock:
-            return fuse_one(self._read(message), message, self._engine.book.plan(stream))
+        """One ranking from the lists, with the latest weights.
+
+        Nothing is learned or published unless `learn` is set. Then a request without an id gets
+        one, which the result holds and `feedback` can name.
+        """
+        # Every search comes this way, so `Backend.fuse` is written out, and a check that
+        # can wait for something to look odd does.
+        rankings: Sequence[Ranking] = as_rankings(lists)
+        if top is not None and (type(top) is not int or not 0 < top <= 2**31):
+            top = argument("top", top, Count, InvalidMessageError)
+        if type(request_id) is not str:
+            request_id = str(argument("request_id", request_id, ItemId, InvalidMessageError))
+        message = Message(request_id, rankings, stream, None, query, None, top, explain)
+        if learn:
+            return self._backend.fuse_and_learn(envelope(message, self._decoder), _as_object)
+        try:
+            plan = self._ready(stream) or self._backend.plan(stream_name(stream))
+        except TypeError:
+            plan = self._backend.plan(stream_name(stream))
+        if self._prepare:
+            rankings = self._prepare(stream, rankings)
+        try:
+            batch = self._batches.pop()
+        except IndexError:
+            batch = Batch(self.settings)
+        try:
+            return fuse_one(batch.one(rankings), message, plan)
+        finally:
+            self._batches.append(batch)
 
     def learn(
-        self, lists: Lists, *, stream: str = DEFAULT_STREAM, request_id: str = ""
+        self,
+        lists: Lists,
+        *,
+        stream: str = DEFAULT_STREAM,
+        request_id: str | int = "",
+        query: str | None = None,
     ) -> list[Alert]:
-        """Update the stream's weights. Returns the alerts that this request set off."""
-        message = Message(request_id, as_rankings(lists), stream)
-        with self._lock:
-            group = Group(stream, self._read(message), [message], [0])
-            return self._engine.learn(Admitted([group]), [time.time()])
+        """Learn from the lists, unless the same ones came under this id before.
+
+        Embedded, it returns the alerts that they set off. Connected, it publishes them without
+        waiting, and returns none.
+        """
+        name: Any = request_id
+        message = Message(name, as_rankings(lists), stream, query=query)
+        return self._backend.learn(envelope(message, self._decoder))
+
+    def feedback(
+        self,
+        request_id: str | int,
+        *,
+        judgments: Mapping[Any, float] | None = None,
+        shown: Sequence[ItemId] | None = None,
+        clicks: Sequence[ItemId] | None = None,
+        lists: Lists | None = None,
+        stream: str = DEFAULT_STREAM,
+    ) -> None:
+        """Give grades, or what was shown and clicked. With `lists`, it needs no earlier request."""
+        if judgments is None and shown is None:
+            raise InvalidMessageError("feedback needs `judgments`, or `shown` and any `clicks`")
+        if request_id == "" and lists is None:
+            raise InvalidMessageError("feedback needs a request's id: fuse with `learn=True`")
+        name: Any = request_id
+        rankings = () if lists is None else as_rankings(lists)
+        message = Message(name, rankings, stream, judgments=judgments, shown=shown, clicks=clicks)
+        self._backend.learn(envelope(message, self._decoder))
+
+    @overload
+    def process(self, message: Message, *, learn: bool = False) -> Fused: ...
+    @overload
+    def process(self, message: Message, *, learn: bool = ..., encoded: Literal[True]) -> bytes: ...
+    def process(self, message: Message, *, learn: bool = False, encoded: bool = False) -> Any:
+        """`fuse` for a request from a `Decoder`. With `encoded`, the result is MessagePack."""
+        render: Render[Any] = _as_bytes if encoded else _as_object
+        if message.is_feedback:
+            raise InvalidMessageError("the message is feedback, and not a request to fuse")
+        if message.expected:
+            absent = set(message.expected).difference(each.ranker for each in message.rankings)
+            rankings = [*message.rankings, *(Ranking(name, failed=True) for name in absent)]
+            output = self._backend.fuse(replace(message, rankings=rankings), render)
+            if learn:
+                self._backend.learn(message)
+            return output
+        return (self._backend.fuse_and_learn if learn else self._backend.fuse)(message, render)
+
+    def submit(self, message: Message) -> list[Alert]:
+        """`learn` or `feedback` for a message from a `Decoder`."""
+        return self._backend.learn(message)
 
     def weights(self, stream: str = DEFAULT_STREAM, method: str | None = None) -> dict[str, float]:
-        """Each ranker's share of the stream's weight."""
-        with self._lock:
-            return self._engine.book.plan_for(stream, method).fuser.weights.shares()
+        """Each ranker's share of the stream's weight, under its own method or another."""
+        shares: dict[str, float] = self._report(stream_name(stream), method)["weights"]
+        return shares
 
-    def _read(self, message: Message) -> Requests:
-        rankings = message.rankings
-        if self._prepare:
-            rankings = self._prepare(message.stream, rankings)
-        return self._engine.batch.one(rankings)
+    def report(self, method: str | None = None) -> dict[str, Any]:
+        """`{stream: {"queries": count, "weights": {ranker: share}}}`, as `ulara weights` gives."""
+        if method is not None:
+            self._report(DEFAULT_STREAM, method)
+        with self._backend.lock:
+            streams = self._backend.streams()
+        return {stream: self._report(stream, method) for stream in sorted(streams)}
+
+    def _report(self, stream: str, method: str | None) -> Any:
+        method = argument("method", method, Name | None)
+        with self._backend.lock:
+            return self._backend.book.report([stream], method)[stream]
+
+    def streams(self) -> list[str]:
+        """Those of which something is learned, or that have a control in force."""
+        with self._backend.lock:
+            controls = self._backend.book.controls
+            return sorted(self._backend.streams() | {s for s in controls if controls[s].overrides})
+
+    def health(self, stream: str = DEFAULT_STREAM) -> dict[str, Any]:
+        """Each ranker's status, figures and history, and which are alike, as plain data."""
+        weights = self.weights(stream)
+        return self._backend.inspect(
+            stream, lambda parts, record: health_report(stream, parts, record, weights)
+        )
+
+    def alerts(self, limit: int = 100) -> list[Alert]:
+        """The latest alerts of all streams, newest first."""
+        return self._backend.alerts(argument("limit", limit, Count))
+
+    def review(self, stream: str = DEFAULT_STREAM, limit: int = 50) -> list[Suspect]:
+        """The judgments that are most likely to be wrong, with the evidence."""
+        return self._backend.review(stream_name(stream), argument("limit", limit, Count))
+
+    def counts(self) -> dict[str, int]:
+        """What became of the requests and feedback that were given for learning."""
+        return self._backend.counts()
+
+    @property
+    def age(self) -> float:
+        """Seconds since the weights were last known to be the latest; 0 when embedded."""
+        return self._backend.age
+
+    def close(self) -> None:
+        """Save the state or deliver what is published, and stop. `fuse` still works."""
+        self._backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _as_object(group: Group, plan: Plan) -> Fused:
+    return fuse_one(group.requests, group.messages[0], plan)
+
+
+def _as_bytes(group: Group, plan: Plan) -> bytes:
+    return fuse_encoded(group, plan)[0]

@@ -14,8 +14,9 @@ from ulara.fusion.kernels.ranking import MUTED
 from ulara.fusion.method import Method
 from ulara.fusion.weights import Weights
 from ulara.schemas.controls import Control
-from ulara.schemas.settings import Settings, StreamSettings
+from ulara.schemas.settings import DEFAULT_METHOD, Settings, StreamSettings
 
+_UNLEARNED = ("equal", "fixed")
 _NO_CONTROL = Control()
 _NO_FIT = Fit()
 
@@ -44,6 +45,8 @@ class Book:
         self.controls: dict[str, Control] = {}
         self.fits: dict[str, Fit] = {}
         self._plans: dict[str, Plan] = {}
+        self.ready: Callable[[str], Plan | None] = self._plans.get
+        """A stream's plan if it is at hand. Any thread may ask, without a lock."""
         for own in (settings, *self._by_stream.values()):
             _method(own.method, bool(own.fixed_weights))
 
@@ -72,14 +75,37 @@ class Book:
         """A fresh plan, for another method if one is given."""
         own = self._by_stream.get(stream, self._settings)
         control, evidence = self.controls.get(stream, _NO_CONTROL), self.evidence(stream)
-        spec = method or control.method or own.method
-        # Fixed weights go with the method they were set for, and with any other that asks for them.
-        is_fixed = bool(own.fixed_weights) and (spec == own.method or "weights=fixed" in spec)
-        chosen = _method(spec, is_fixed)
-        fit = self.fits.get(stream, _NO_FIT)
-        weights = overridden(_weights(chosen, own, evidence, fit), control)
+        chosen, fit = self.method(stream, method), self.fits.get(stream, _NO_FIT)
+        weights = overridden(self._underlying(stream, chosen, evidence), control)
         fuser = Fuser(chosen, weights, self._settings.max_rankers)
         return Plan(fuser, evidence.queries + control.revision + fit.revision, own.top, own.explain)
+
+    def method(self, stream: str, spec: str | None = None) -> Method:
+        """The stream's method, or another one as the stream would have it."""
+        own = self._by_stream.get(stream, self._settings)
+        spec = spec or self.controls.get(stream, _NO_CONTROL).method or own.method
+        # Fixed weights go with the method they were set for, and with any other that asks for them.
+        is_fixed = bool(own.fixed_weights) and (spec == own.method or "weights=fixed" in spec)
+        return _method(spec, is_fixed)
+
+    def learned(self, stream: str) -> Weights:
+        """What freezing keeps: the method's latest weights, or the default's if it learns none."""
+        if (method := self.method(stream)).weighting in _UNLEARNED:
+            method = _method(DEFAULT_METHOD, False)
+        own = self._by_stream.get(stream, self._settings)
+        return _weights(method, own, self.evidence(stream), self.fits.get(stream, _NO_FIT))
+
+    def underlying(self, stream: str) -> Weights:
+        """The weights to which pins, caps and mutes apply."""
+        return self._underlying(stream, self.method(stream), self.evidence(stream))
+
+    def _underlying(self, stream: str, method: Method, evidence: Evidence) -> Weights:
+        frozen = self.controls.get(stream, _NO_CONTROL).frozen
+        if frozen is None or method.weighting in _UNLEARNED:
+            own = self._by_stream.get(stream, self._settings)
+            return _weights(method, own, evidence, self.fits.get(stream, _NO_FIT))
+        by_ranker = dict.fromkeys(evidence.rankers, frozen.newcomer) | frozen.weights
+        return Weights(by_ranker, frozen.newcomer, frozen.spreads)
 
     def report(self, streams: Iterable[str], method: str | None = None) -> dict[str, Any]:
         """`{stream: {"queries": count, "weights": {ranker: share}}}`"""

@@ -1,5 +1,7 @@
 """The whole pipeline in one process: a single partition, and the weights that follow from it."""
 
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +20,7 @@ from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import Settings
 
+_MOST_ALERTS = 1000
 _SMALL_SAMPLE = 64
 """Up to this many labelled requests, every new label takes effect at once."""
 _LABELS_TO_REFIT = 1 / 8
@@ -32,6 +35,7 @@ class _Saved(Struct):
     window: list[Row] = []
     fits: dict[str, Fit] = {}
     fitted_at: dict[str, int] = {}
+    alerts: list[Alert] = []
 
 
 class LocalEngine:
@@ -46,6 +50,8 @@ class LocalEngine:
         self.book = Book(settings, self._parts_of)
         self.book.controls = stored.controls
         self.incidents = stored.incidents
+        self.alerts = deque(stored.alerts, _MOST_ALERTS)
+        """The latest, for a driver that keeps them."""
         self.partition.labels.window.add(stored.window, [0.0])
         self.book.fits, self._fitted_at = stored.fits, stored.fitted_at
         self._settings = settings
@@ -54,19 +60,24 @@ class LocalEngine:
         learner = self.partition.learner.streams.get(stream)
         return [learner.evidence if learner else Evidence()]
 
-    def learn(self, admitted: Admitted, times: list[float]) -> list[Alert]:
-        """Learn from what the intake admitted, with effect on the next plan."""
+    def learn(
+        self, admitted: Admitted, times: list[float], on_due: Callable[[str], None] | None = None
+    ) -> list[Alert]:
+        """Learn from what the intake admitted, with effect on the next plan.
+
+        A stream whose labels are due to be fitted is fitted now, or else passed to `on_due`.
+        """
         findings = self.partition.learn(admitted, times)
         alerts = settle_alone(self.incidents, findings, self.partition.learner.streams)
         for group in admitted.groups + admitted.feedback:
             self.book.stale(group.stream)
-            if self._unfitted(group.stream) and self._is_due(group.stream):
-                self._fit(group.stream)
+            if self.unfitted(group.stream) and self._is_due(group.stream):
+                (on_due or self._fit)(group.stream)
         return alerts
 
     def refit(self) -> None:
         """Bring every label into effect now, whether or not a fit is due."""
-        for stream in filter(self._unfitted, self.partition.labels.sample.revisions):
+        for stream in filter(self.unfitted, self.partition.labels.sample.revisions):
             self._fit(stream)
 
     def drop(self, stream: str) -> None:
@@ -75,20 +86,29 @@ class LocalEngine:
         self._forget_dropped_fits()
         self.book.stale(stream)
 
-    def _unfitted(self, stream: str) -> int:
+    def unfitted(self, stream: str) -> int:
+        """How many changes of its labels are not yet in effect."""
         revision = self.partition.labels.sample.revisions.get(stream, 0)
         return revision and revision - self.book.fits.get(stream, Fit()).revision
 
     def _is_due(self, stream: str) -> bool:
         size = self.partition.labels.sample.count(stream)
         requests = self.book.evidence(stream).queries - self._fitted_at.get(stream, 0)
-        work = self._unfitted(stream) / _LABELS_TO_REFIT + requests / _REQUESTS_TO_REFIT
+        work = self.unfitted(stream) / _LABELS_TO_REFIT + requests / _REQUESTS_TO_REFIT
         return size <= _SMALL_SAMPLE or work >= size
 
     def _fit(self, stream: str) -> None:
-        sample = self.partition.labels.sample
-        fitted = fit([sample.examples(stream)], self.book.unsupervised(stream), self._settings)
-        self.book.fits[stream] = replace(fitted, revision=sample.revisions[stream])
+        self.take_fit(stream, self.fitting(stream)())
+
+    def fitting(self, stream: str) -> Callable[[], Fit]:
+        """The work of fitting the stream's present labels, which another thread may do."""
+        sample, prior = self.partition.labels.sample, self.book.unsupervised(stream)
+        examples, revision = sample.examples(stream), sample.revisions[stream]
+        return lambda: replace(fit([examples], prior, self._settings), revision=revision)
+
+    def take_fit(self, stream: str, fitted: Fit) -> None:
+        """Bring the result of `fitting` into effect."""
+        self.book.fits[stream] = fitted
         self._fitted_at[stream] = self.book.evidence(stream).queries
         self.book.stale(stream)
         self._forget_dropped_fits()
@@ -104,9 +124,18 @@ class LocalEngine:
 
     def save(self) -> bytes:
         """All the state, with a format version and a checksum."""
+        return seal(self.snapshot())
+
+    def snapshot(self) -> Struct:
+        """What `save` seals. Later learning leaves it as it is."""
         fields = self._fields | self.partition.changes()
         self._fields = {name: value for name, value in fields.items() if value is not None}
-        book, window = self.book, self.partition.labels.window.rows()
-        return seal(
-            _Saved(self._fields, book.controls, self.incidents, window, book.fits, self._fitted_at)
+        return _Saved(
+            self._fields,
+            self.book.controls.copy(),
+            self.incidents.copy(),
+            self.partition.labels.window.rows(),
+            self.book.fits.copy(),
+            self._fitted_at.copy(),
+            list(self.alerts),
         )

@@ -9,6 +9,14 @@ from ulara.schemas.messages import Name
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
+class Frozen(Struct, frozen=True):
+    """All that was learned and bears on a ranking. Only the weights' ratios matter."""
+
+    weights: dict[Name, float]
+    newcomer: float
+    spreads: dict[Name, float] = {}
+
+
 class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Overrides of what was learned. Learning goes on underneath them.
 
@@ -19,5 +27,15 @@ class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     pinned: dict[Name, Share] = {}
     capped: dict[Name, Share] = {}
     muted: frozenset[Name] = frozenset()
-    frozen: dict[Name, Share] | None = None
+    frozen: Frozen | None = None
     revision: int = 0
+
+    @property
+    def rankers(self) -> frozenset[str]:
+        """Those with a pin, a cap or a mute."""
+        return self.muted.union(self.pinned, self.capped)
+
+    @property
+    def overrides(self) -> bool:
+        """Whether anything is in force."""
+        return self != Control(revision=self.revision)

@@ -1,0 +1,154 @@
+"""What an `Aggregator` stands on: its own engine, or a deployment."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from ulara.engine.book import Book, Plan
+from ulara.engine.intake import Group
+from ulara.engine.preparation import preparer
+from ulara.engine.stream import StreamLearner
+from ulara.feedback.review import Suspect
+from ulara.fusion.batch import Batch
+from ulara.schemas.config import Config
+from ulara.schemas.controls import Control
+from ulara.schemas.messages import Alert, Message
+
+Output = TypeVar("Output")
+Render = Callable[[Group, Plan], Output]
+"""Fuses a group of one request."""
+
+_open: "WeakSet[Backend]" = WeakSet()
+_forking = threading.local()
+
+
+class Backend(ABC):
+    """`lock` guards `book` and all that is learned. Nobody holds it while waiting for I/O."""
+
+    def __init__(self, config: Config, book: Book, lock: threading.Lock) -> None:
+        self.config, self.book, self.lock = config, book, lock
+        self.prepare = preparer(config)
+        self.batches = [Batch(config)]
+        """Idle ones. Each call takes one out, so fusing needs no lock."""
+        self._stops: SimpleQueue[None] = SimpleQueue()
+
+    def plan(self, stream: str) -> Plan:
+        """The stream's method with its latest weights."""
+        if plan := self.book.ready(stream):
+            return plan
+        with self.lock:
+            return self.book.plan(stream)
+
+    def fuse(self, message: Message, render: Render[Output]) -> Output:
+        """Fuse a checked message, and learn nothing."""
+        stream, rankings = message.stream, message.rankings
+        try:
+            batch = self.batches.pop()
+        except IndexError:
+            batch = Batch(self.config)
+        try:
+            request = batch.one(self.prepare(stream, rankings) if self.prepare else rankings)
+            return render(Group(stream, request, [message], [0]), self.plan(stream))
+        finally:
+            self.batches.append(batch)
+
+    @abstractmethod
+    def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
+        """Fuse a whole request with the weights that came before it, and then learn from it."""
+
+    @abstractmethod
+    def learn(self, message: Message) -> list[Alert]:
+        """Take a checked request or feedback."""
+
+    @abstractmethod
+    def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
+        """Replace a stream's control with what `change` makes of it. That runs under the lock."""
+
+    @abstractmethod
+    def streams(self) -> set[str]:
+        """Those of which something is learned. Call it under the lock."""
+
+    @abstractmethod
+    def inspect(
+        self, stream: str, look: Callable[[Sequence[StreamLearner], bytes | None], Output]
+    ) -> Output:
+        """What `look` makes of each partition's view of the stream, and of its incident record."""
+
+    @abstractmethod
+    def alerts(self, limit: int) -> list[Alert]:
+        """The latest, newest first."""
+
+    @abstractmethod
+    def review(self, stream: str, limit: int) -> list[Suspect]:
+        """The most doubtful judgments first."""
+
+    @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """What became of the messages that were given for learning."""
+
+    @property
+    @abstractmethod
+    def age(self) -> float:
+        """Seconds since the weights were last known to be the latest."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Make lasting what was learned, and stop."""
+
+    @abstractmethod
+    def forked(self) -> None:
+        """Go on in a child process, which has none of the parent's threads."""
+
+    def opened(self) -> None:
+        """From now on, take care of forks."""
+        _open.add(self)
+
+    def stop(self) -> None:
+        """Tell the background thread to end. A finalizer may call it, since it takes no lock."""
+        self._stops.put(None)
+
+    def is_stopped_within(self, seconds: float) -> bool:
+        """Wait so long for `stop`."""
+        try:
+            self._stops.get(timeout=seconds)
+        except Empty:
+            return False
+        self.stop()
+        return True
+
+
+def start(work: Callable[..., object], name: str, *arguments: Any) -> threading.Thread:
+    """Run on a thread that never keeps the process from ending."""
+    thread = threading.Thread(target=work, args=arguments, name=f"ulara-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def _before_fork() -> None:
+    """With every lock held, the child gets no state that is half changed."""
+    _forking.held = sorted(_open, key=id)
+    for backend in _forking.held:
+        backend.lock.acquire()
+
+
+def _after_fork() -> list[Backend]:
+    held: list[Backend] = vars(_forking).pop("held", [])
+    for backend in held:
+        backend.lock.release()
+    return held
+
+
+def _in_child() -> None:
+    for backend in _after_fork():
+        is_stopped, backend._stops = not backend._stops.empty(), SimpleQueue()
+        if is_stopped:
+            backend.stop()
+        backend.forked()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

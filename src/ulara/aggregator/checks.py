@@ -1,0 +1,40 @@
+"""Checks of what a Python caller passes, by the rules that hold on the wire."""
+
+import secrets
+from typing import Annotated, Any
+
+from msgspec import Meta, ValidationError, convert
+from msgspec.structs import replace
+
+from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.errors import InvalidMessageError, SettingsError
+from ulara.schemas.messages import Message, Name, Ranking
+
+Count = Annotated[int, Meta(ge=1, le=2**31)]
+
+
+def argument(name: str, value: Any, kind: Any, error: type[Exception] = SettingsError) -> Any:
+    """The value as the type, or an error that names the argument."""
+    try:
+        return convert(value.item() if hasattr(value, "dtype") else value, kind)
+    except (ValidationError, ValueError) as cause:
+        raise error(f"{name}: {cause}") from None
+
+
+def stream_name(stream: Any) -> str:
+    """A usable name, or an error."""
+    name: str = argument("stream", stream, Name, InvalidMessageError)
+    encode(name)
+    return name
+
+
+def envelope(message: Message, decoder: Decoder) -> Message:
+    """The message with all but its lists checked, and with a new id if it has none."""
+    outline = replace(
+        message,
+        request_id=secrets.token_hex(12) if message.request_id == "" else message.request_id,
+        rankings=[Ranking(each.ranker) for each in message.rankings],
+    )
+    checked = decoder.decode(encode(outline))
+    checked.rankings = message.rankings
+    return checked

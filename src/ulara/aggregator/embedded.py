@@ -1,0 +1,226 @@
+"""Learning in process, with no server."""
+
+import atexit
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from ulara.aggregator.backend import Backend, Output, Render, start
+from ulara.engine.intake import Admitted
+from ulara.engine.local import LocalEngine
+from ulara.engine.stored import seal
+from ulara.engine.stream import StreamLearner
+from ulara.feedback.review import Suspect, suspects
+from ulara.schemas.config import Config
+from ulara.schemas.controls import Control
+from ulara.schemas.errors import InvalidMessageError, SettingsError, StateError, UlaraError
+from ulara.schemas.messages import Alert, Message
+
+if TYPE_CHECKING:
+    from ulara.aggregator.state_file import StateFile
+
+_SAVE_SECONDS = 1.0
+_REST_AFTER_SAVE = 50
+"""Times as long as the save took, so that a large state is saved less often."""
+
+log = logging.getLogger(__name__)
+
+
+class Embedded(Backend):
+    """Fitting labels, encoding the state and writing it all happen outside the lock."""
+
+    age = 0.0
+
+    def __init__(
+        self,
+        config: Config,
+        state: str | os.PathLike[str] | None,
+        on_alert: Callable[[Alert], object] | None,
+    ) -> None:
+        self._file: StateFile | None = None
+        self._engine = LocalEngine(config) if state is None else self._load(config, state)
+        super().__init__(config, self._engine.book, threading.Lock())
+        self._on_alert = on_alert
+        self._changes = self._saved_changes = 0
+        self._now = 0.0
+        self._refusal = ""
+        """Why nothing more may change, if a change could no longer be saved."""
+        self._saving, self._fitting = threading.Lock(), threading.Lock()
+        self.opened()
+        if self._file:
+            atexit.register(self.close)
+            start(self._keep_saved, "state")
+
+    def _load(self, config: Config, state: str | os.PathLike[str]) -> LocalEngine:
+        from ulara.aggregator.state_file import StateFile
+
+        file = self._file = StateFile(state)
+        try:
+            engine = LocalEngine(config, file.read(), str(file.path))
+            for stream in engine.book.controls:
+                engine.book.plan(stream)
+        except BaseException:
+            file.release()
+            raise
+        return engine
+
+    def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
+        """A search must not wait for a fit, so one that falls due runs in the background."""
+        due: list[str] = []
+        with self.lock:
+            admitted = self._admit(message)
+            plan, groups = self.book.plan(message.stream), admitted.groups
+            own = [one for each in groups for one in each.singly() if one.messages[0] is message]
+            output = render(own[0], plan) if own else None
+            alerts = self._learn(admitted, due)
+        if due and not self._fitting.locked():
+            start(self._fit, "fit", due)
+        self._announce(alerts)
+        return self.fuse(message, render) if output is None else output
+
+    def learn(self, message: Message) -> list[Alert]:
+        """As in `replay`, a fit that falls due ends before the caller's next request."""
+        due: list[str] = []
+        with self.lock:
+            alerts = self._learn(self._admit(message), due)
+        if due:
+            self._fit(due)
+        self._announce(alerts)
+        return alerts
+
+    def _admit(self, message: Message) -> Admitted:
+        self._note_change()
+        self._now = max(self._now, time.time())
+        admitted = self._engine.partition.intake.admit([message], [self._now])
+        if admitted.rejections:
+            self._learn(admitted, [])  # Other requests' joins may have closed.
+            raise InvalidMessageError(admitted.rejections[0].cause)
+        return admitted
+
+    def _learn(self, admitted: Admitted, due: list[str]) -> list[Alert]:
+        alerts = self._engine.learn(admitted, [self._now], due.append)
+        self._engine.alerts.extend(alerts)
+        return alerts
+
+    def _announce(self, alerts: list[Alert]) -> None:
+        for alert in alerts:
+            log.warning("%s: ranker %r of stream %r", alert.kind, alert.ranker, alert.stream)
+            if self._on_alert:
+                try:
+                    self._on_alert(alert)
+                except Exception:
+                    log.exception("on_alert raised an error")
+
+    def _fit(self, streams: list[str]) -> None:
+        with self._fitting:
+            for stream in streams:
+                with self.lock:
+                    if not self._engine.unfitted(stream):
+                        continue
+                    fitting = self._engine.fitting(stream)
+                fit = fitting()
+                with self.lock:
+                    self._engine.take_fit(stream, fit)
+                    self._changes += 1
+
+    def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
+        """A control is saved at once, so that no crash can undo it."""
+        with self.lock:
+            controls, most = self.book.controls, self.config.max_streams
+            changed = change(controls.get(stream, Control()))
+            if stream not in controls and len(controls) >= most:
+                if not (idle := [name for name, each in controls.items() if not each.overrides]):
+                    raise SettingsError(f"max_streams streams, {most}, have controls already")
+                del controls[idle[0]]
+            self._note_change()
+            controls[stream] = changed
+            self.book.stale(stream)
+        self._save()
+
+    def streams(self) -> set[str]:
+        """Those with requests or labels."""
+        return {*self._engine.partition.learner.streams, *self.book.fits}
+
+    def inspect(
+        self, stream: str, look: Callable[[Sequence[StreamLearner], bytes | None], Output]
+    ) -> Output:
+        """This process is the only partition."""
+        with self.lock:
+            learner = self._engine.partition.learner.streams.get(stream)
+            return look([learner] if learner else [], self._engine.incidents.get(stream))
+
+    def alerts(self, limit: int) -> list[Alert]:
+        """They are saved with the state."""
+        with self.lock:
+            return list(islice(reversed(self._engine.alerts), limit))
+
+    def review(self, stream: str, limit: int) -> list[Suspect]:
+        """Against the fit that is in force."""
+        with self.lock:
+            examples = self._engine.partition.labels.sample.examples(stream)
+            fit = self.book.fits.get(stream)
+        return suspects(stream, examples, fit, limit) if fit and fit.rankers else []
+
+    def counts(self) -> dict[str, int]:
+        """By outcome, such as `requests` or `unmatched_feedback`."""
+        with self.lock:
+            return dict(self._engine.partition.intake.counts)
+
+    def close(self) -> None:
+        """Save for the last time, and let the file go."""
+        self.stop()
+        atexit.unregister(self.close)
+        if file := self._file:
+            with self.lock:
+                self._refusal = f"the Aggregator is closed, and no longer saves to {file.path}"
+            self._save(is_last=True)
+
+    def forked(self) -> None:
+        """The file stays the parent's."""
+        self._saving, self._fitting = threading.Lock(), threading.Lock()
+        if file := self._file:
+            file.release()
+            self._file = None
+            self._refusal = (
+                f"{file.path} belongs to the process that forked this one, so what is learned here "
+                "would be lost. Make the Aggregator after the fork, or connect it to Kafka and Redis"
+            )
+
+    def _note_change(self) -> None:
+        if self._refusal:
+            raise StateError(self._refusal)
+        self._changes += 1
+
+    def _save(self, *, is_last: bool = False) -> None:
+        with self._saving:
+            if not (file := self._file):
+                return
+            try:
+                if self._changes != self._saved_changes:
+                    with self.lock:
+                        changes, snapshot = self._changes, self._engine.snapshot()
+                    file.write(seal(snapshot))
+                    self._saved_changes = changes
+            finally:
+                if is_last:
+                    self._file = None
+                    file.release()
+
+    def _keep_saved(self) -> None:
+        pause, is_last, trouble = _SAVE_SECONDS, False, ""
+        while not is_last:
+            is_last = self.is_stopped_within(pause) and not self._refusal
+            if self._refusal:
+                return
+            started = time.thread_time()
+            try:
+                self.close() if is_last else self._save()
+                trouble = ""
+            except (UlaraError, OSError) as error:
+                if trouble != (trouble := str(error)):
+                    log.error("the state is not saved: %s", error)
+            pause = max(_SAVE_SECONDS, _REST_AFTER_SAVE * (time.thread_time() - started))
