@@ -12,25 +12,25 @@ from ulara.aggregator.backend import Backend, Render
 from ulara.aggregator.checks import Count, argument, envelope, stream_name
 from ulara.aggregator.controls import Controls
 from ulara.aggregator.embedded import Embedded
+from ulara.aggregator.gathering import Gatherer, Rankers
+from ulara.aggregator.reports import Reports
 from ulara.engine.book import Plan
 from ulara.engine.fusing import fuse_encoded, fuse_one
-from ulara.engine.health import health_report
 from ulara.engine.intake import Group
 from ulara.engine.warming import compile_fusing, compile_learning
-from ulara.feedback.review import Suspect
 from ulara.fusion.batch import Batch
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
 from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.lists import Lists, as_rankings
-from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, ItemId, Message, Name, Ranking
+from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, ItemId, Message, Ranking
 from ulara.schemas.settings import checked
 
 State = str | os.PathLike[str] | None
 OnAlert = Callable[[Alert], object] | None
 
 
-class Aggregator(Controls):
+class Aggregator(Reports, Controls):
     """Fuses rankers' lists, and learns from them how far to trust each ranker.
 
     Threads, asyncio tasks and forked processes may all use one.
@@ -83,7 +83,7 @@ class Aggregator(Controls):
             backend = Embedded(config, state, on_alert)
         super().__init__(backend)
         self._ready, self._batches = backend.book.ready, backend.batches
-        self._prepare = backend.prepare
+        self._prepare, self._gatherer = backend.prepare, Gatherer()
         weakref.finalize(self, backend.stop).atexit = False
 
     def fuse(
@@ -164,6 +164,22 @@ class Aggregator(Controls):
         message = Message(name, rankings, stream, judgments=judgments, shown=shown, clicks=clicks)
         self._backend.learn(envelope(message, self._decoder))
 
+    def gather(self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any) -> Fused:
+        """Call all the rankers at once with the arguments, and fuse what came in so many seconds.
+
+        A ranker that is late, raises or returns something unusable is named in `missing`. The
+        options are those of `fuse`.
+        """
+        rankings = self._gatherer.ask(rankers, arguments, deadline)
+        return self._gatherer.fused(self.fuse, rankings, **options)
+
+    async def gather_async(
+        self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any
+    ) -> Fused:
+        """`gather` under asyncio. The rankers may be coroutine functions or plain ones."""
+        rankings = await self._gatherer.ask_async(rankers, arguments, deadline)
+        return self._gatherer.fused(self.fuse, rankings, **options)
+
     @overload
     def process(self, message: Message, *, learn: bool = False) -> Fused: ...
     @overload
@@ -185,54 +201,6 @@ class Aggregator(Controls):
     def submit(self, message: Message) -> list[Alert]:
         """`learn` or `feedback` for a message from a `Decoder`."""
         return self._backend.learn(message)
-
-    def weights(self, stream: str = DEFAULT_STREAM, method: str | None = None) -> dict[str, float]:
-        """Each ranker's share of the stream's weight, under its own method or another."""
-        shares: dict[str, float] = self._report(stream_name(stream), method)["weights"]
-        return shares
-
-    def report(self, method: str | None = None) -> dict[str, Any]:
-        """`{stream: {"queries": count, "weights": {ranker: share}}}`, as `ulara weights` gives."""
-        if method is not None:
-            self._report(DEFAULT_STREAM, method)
-        with self._backend.lock:
-            streams = self._backend.streams()
-        return {stream: self._report(stream, method) for stream in sorted(streams)}
-
-    def _report(self, stream: str, method: str | None) -> Any:
-        method = argument("method", method, Name | None)
-        with self._backend.lock:
-            return self._backend.book.report([stream], method)[stream]
-
-    def streams(self) -> list[str]:
-        """Those of which something is learned, or that have a control in force."""
-        with self._backend.lock:
-            controls = self._backend.book.controls
-            return sorted(self._backend.streams() | {s for s in controls if controls[s].overrides})
-
-    def health(self, stream: str = DEFAULT_STREAM) -> dict[str, Any]:
-        """Each ranker's status, figures and history, and which are alike, as plain data."""
-        weights = self.weights(stream)
-        return self._backend.inspect(
-            stream, lambda parts, record: health_report(stream, parts, record, weights)
-        )
-
-    def alerts(self, limit: int = 100) -> list[Alert]:
-        """The latest alerts of all streams, newest first."""
-        return self._backend.alerts(argument("limit", limit, Count))
-
-    def review(self, stream: str = DEFAULT_STREAM, limit: int = 50) -> list[Suspect]:
-        """The judgments that are most likely to be wrong, with the evidence."""
-        return self._backend.review(stream_name(stream), argument("limit", limit, Count))
-
-    def counts(self) -> dict[str, int]:
-        """What became of the requests and feedback that were given for learning."""
-        return self._backend.counts()
-
-    @property
-    def age(self) -> float:
-        """Seconds since the weights were last known to be the latest; 0 when embedded."""
-        return self._backend.age
 
     def close(self) -> None:
         """Save the state or deliver what is published, and stop. `fuse` still works."""

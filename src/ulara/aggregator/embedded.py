@@ -172,11 +172,11 @@ class Embedded(Backend):
 
     def close(self) -> None:
         """Save for the last time, and let the file go."""
-        self.stop()
         atexit.unregister(self.close)
         if file := self._file:
             with self.lock:
                 self._refusal = f"the Aggregator is closed, and no longer saves to {file.path}"
+            self.stop()
             self._save(is_last=True)
 
     def forked(self) -> None:
@@ -187,7 +187,7 @@ class Embedded(Backend):
             self._file = None
             self._refusal = (
                 f"{file.path} belongs to the process that forked this one, so what is learned here "
-                "would be lost. Make the Aggregator after the fork, or connect it to Kafka and Redis"
+                "would be lost. Make the Aggregator after the fork, or use Kafka and Redis"
             )
 
     def _note_change(self) -> None:
@@ -211,14 +211,15 @@ class Embedded(Backend):
                     file.release()
 
     def _keep_saved(self) -> None:
-        pause, is_last, trouble = _SAVE_SECONDS, False, ""
-        while not is_last:
-            is_last = self.is_stopped_within(pause) and not self._refusal
+        """Save now and then, and close if the `Aggregator` was dropped without that."""
+        pause, trouble = _SAVE_SECONDS, ""
+        while self._file:
+            is_dropped = self.is_stopped_within(pause)
             if self._refusal:
                 return
             started = time.thread_time()
             try:
-                self.close() if is_last else self._save()
+                (self.close if is_dropped else self._save)()
                 trouble = ""
             except (UlaraError, OSError) as error:
                 if trouble != (trouble := str(error)):

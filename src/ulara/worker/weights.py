@@ -4,9 +4,10 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from redis import RedisError
@@ -20,6 +21,7 @@ from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.worker.checkpoints import INDEX, POSITION, CheckpointStore, redis_cause
 from ulara.worker.connections import check_redis, redis_client
+from ulara.worker.controls import BookControls, ControlStore
 from ulara.worker.position import Position
 
 _POLL_SECONDS = 0.1
@@ -50,9 +52,13 @@ class WeightsReader:
     def __init__(self, config: Config) -> None:
         self._store = CheckpointStore(redis_client(config), config.prefix)
         self._held: dict[int, _Held] = {}
-        self._book = Book(config, self._parts_of)
-        # Never held while waiting for Redis.
-        self._lock = threading.Lock()
+        self.book = self._book = Book(config, self._parts_of)
+        self.lock = self._lock = threading.Lock()
+        """Guards the book. It is never held while waiting for Redis."""
+        self.turn = threading.Lock()
+        """Held by the one thread that refreshes, or uses `controls`."""
+        store = ControlStore(self._store.redis, config.prefix)
+        self.controls = BookControls(store, self.book, self.lock)
         self._confirmed = time.monotonic()
 
     @property
@@ -76,34 +82,46 @@ class WeightsReader:
             return {stream: self._book.evidence(stream) for stream in sorted(self._streams())}
 
     def refresh(self) -> None:
-        """Fetch what has changed, or raise after taking all that is sound. For one thread."""
-        started, trouble = time.monotonic(), None
-        try:
-            versions = self._store.versions()
-            for partition in sorted(versions.keys() | self._held.keys()):
-                try:
-                    self._refresh(partition, versions.get(partition))
-                except (StateError, UnavailableError) as error:
-                    trouble = trouble or error
-        except RedisError as error:
-            raise UnavailableError(f"cannot read the weights: {redis_cause(error)}") from None
-        if trouble:
-            raise trouble
-        self._confirmed = started
+        """Fetch what has changed, or raise after taking all that is sound."""
+        with self.turn:
+            started, trouble = time.monotonic(), None
+            try:
+                for step in self._steps():
+                    try:
+                        step()
+                    except (StateError, UnavailableError) as error:
+                        trouble = trouble or error
+            except RedisError as error:
+                raise UnavailableError(f"cannot read the weights: {redis_cause(error)}") from None
+            if trouble:
+                raise trouble
+            self._confirmed = started
+
+    def _steps(self) -> Iterator[Callable[[], None]]:
+        """The parts of a refresh. One that is refused does not stop the next."""
+        yield self.controls.refresh
+        versions = self._store.versions()
+        for partition in sorted(versions.keys() | self._held.keys()):
+            yield partial(self._refresh, partition, versions.get(partition))
 
     @contextmanager
     def following(self) -> Iterator[None]:
         """Refresh on a thread of its own for as long as the block lasts."""
         stop = threading.Event()
-        threading.Thread(target=self._follow, args=[stop], name="weights", daemon=True).start()
+        threading.Thread(target=self.follow, args=[stop.wait], name="weights", daemon=True).start()
         try:
             yield
         finally:
             stop.set()
 
-    def _follow(self, stop: threading.Event) -> None:
+    def streams(self) -> set[str]:
+        """Those of which something is learned. Call it under the lock."""
+        return self._streams()
+
+    def follow(self, is_stopped_within: Callable[[float], bool]) -> None:
+        """Refresh again and again, logging any lasting failure."""
         reported = -math.inf
-        while not stop.wait(_POLL_SECONDS):
+        while not is_stopped_within(_POLL_SECONDS):
             try:
                 self.refresh()
             except (StateError, UnavailableError) as error:

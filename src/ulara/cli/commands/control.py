@@ -1,0 +1,245 @@
+"""`ulara control`"""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from typer import Argument, Option, Typer
+
+from ulara.cli import options
+from ulara.cli.app import app
+from ulara.cli.terminal import note, print_table
+from ulara.schemas.errors import SettingsError, UlaraError
+
+if TYPE_CHECKING:
+    from ulara.aggregator.connected import Connected
+    from ulara.aggregator.controls import Controls
+    from ulara.schemas.config import Config
+    from ulara.schemas.controls import Control
+
+control = Typer(help="Override what was learned. It takes effect everywhere, with no restart.")
+app.add_typer(control, name="control")
+
+Ranker = Annotated[str, Argument(help="The ranker's name.")]
+Share = Annotated[float, Argument(help="Of the stream's weight, from 0 to 1.")]
+Stream = Annotated[str, Option(help="The stream's name.")]
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+class _Servers(NamedTuple):
+    config: Path | None
+    kafka: str | None
+    redis: str | None
+    prefix: str | None
+
+
+@control.command()
+def pin(
+    ranker: Ranker,
+    share: Share,
+    stream: Stream = "default",
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Give a ranker exactly this share of the weight."""
+    _act(
+        _Servers(config, kafka, redis, prefix),
+        stream,
+        lambda on: on.pin(ranker, share, stream=stream),
+    )
+
+
+@control.command()
+def cap(
+    ranker: Ranker,
+    share: Share,
+    stream: Stream = "default",
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Give a ranker at most this share of the weight."""
+    _act(
+        _Servers(config, kafka, redis, prefix),
+        stream,
+        lambda on: on.cap(ranker, share, stream=stream),
+    )
+
+
+@control.command()
+def mute(
+    ranker: Ranker,
+    stream: Stream = "default",
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Fuse as if a ranker had not answered."""
+    _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.mute(ranker, stream=stream))
+
+
+@control.command()
+def release(
+    ranker: Ranker,
+    stream: Stream = "default",
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """End a ranker's pin, cap or mute."""
+    _act(
+        _Servers(config, kafka, redis, prefix), stream, lambda on: on.release(ranker, stream=stream)
+    )
+
+
+@control.command()
+def freeze(
+    stream: Stream = "default",
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Keep the learned weights as they are now."""
+    _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.freeze(stream))
+
+
+@control.command()
+def unfreeze(
+    stream: Stream = "default",
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Go back to the latest learned weights, after freeze or rollback."""
+    _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.unfreeze(stream))
+
+
+@control.command()
+def rollback(
+    to: Annotated[str, Argument(help="So long ago, such as 15m, or a time: 2024-01-31T09:30Z.")],
+    stream: Stream = "default",
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Freeze the weights as they were at an earlier time."""
+    seconds = _unix_time(to)
+    _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.roll_back(stream, seconds))
+
+
+@control.command()
+def method(
+    name: Annotated[str, Argument(help="Such as rrf:k=20, or `default` for the configured one.")],
+    stream: Stream = "default",
+    kafka: options.Kafka = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Fuse with another method."""
+    chosen = None if name == "default" else name
+    _act(
+        _Servers(config, kafka, redis, prefix),
+        stream,
+        lambda on: on.set_method(chosen, stream=stream),
+    )
+
+
+@control.command()
+def show(
+    stream: Annotated[str | None, Option(help="Only this stream.", show_default="all")] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON, not tables.")] = False,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """List the controls that are in force."""
+    from msgspec.json import encode
+
+    from ulara.aggregator.connected_reads import reaching_redis
+    from ulara.schemas.config import load_config
+
+    with _connected(load_config(config, redis=redis, prefix=prefix)) as backend:
+        with reaching_redis(), backend.reader.turn:
+            backend.reader.controls.refresh()
+            held = sorted(backend.book.controls.items())
+        shown = {name: each for name, each in held if each.overrides and stream in (None, name)}
+        if json:
+            print(encode(shown, order="deterministic").decode())
+            return
+        for name, each in shown.items():
+            _print(backend, name, each)
+    if not shown:
+        note("no control is in force")
+
+
+def _unix_time(text: str) -> float:
+    if number := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", text):
+        value, unit = float(number[1]), number[2]
+        return time.time() - value * _UNITS[unit] if unit else value
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise SettingsError(
+            f"{text!r} is not a time; write 90s, 15m, 2h, 1d, 2024-01-31T09:30Z or Unix seconds"
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _connected(settings: "Config") -> "closing[Connected]":
+    from ulara.aggregator.connected import Connected
+    from ulara.worker.connections import check_redis
+
+    check_redis(settings).close()
+    return closing(Connected(settings.model_copy(update={"kafka": None})))
+
+
+def _act(servers: _Servers, stream: str, action: Callable[["Controls"], "Control"]) -> None:
+    from ulara.aggregator.controls import Controls
+    from ulara.schemas.config import load_config
+
+    file, kafka, redis, prefix = servers
+    settings = load_config(file, kafka=kafka, redis=redis, prefix=prefix)
+    with _connected(settings) as backend:
+        _print(backend, stream, action(Controls(backend)))
+    if settings.kafka:
+        try:
+            _back_up(settings)
+        except UlaraError as error:
+            note(f"it is in effect, but has no backup until a worker makes one: {error}")
+
+
+def _back_up(settings: "Config") -> None:
+    from ulara.worker.connections import redis_client
+    from ulara.worker.control_backups import ControlBackups
+    from ulara.worker.topics import ensure_topics
+
+    ControlBackups(settings, redis_client(settings), ensure_topics(settings)["checkpoints"]).sync()
+
+
+def _print(backend: "Connected", stream: str, held: "Control") -> None:
+    with backend.lock:
+        fuser, seen = backend.book.plan(stream).fuser, backend.book.evidence(stream).rankers
+    overrides = {
+        **{ranker: f"pinned at {share:g}" for ranker, share in held.pinned.items()},
+        **{ranker: f"capped at {share:g}" for ranker, share in held.capped.items()},
+        **dict.fromkeys(held.muted, "muted"),
+    }
+    shares = fuser.weights.shares()
+    rows = [(ranker, f"{share:.4f}", overrides.get(ranker, "")) for ranker, share in shares.items()]
+    title = f"{stream}: {fuser.method.name}{', frozen' if held.frozen else ''}"
+    print_table(title, ["ranker", "weight", "control"], rows)
+    for ranker in sorted(held.rankers.difference(seen)):
+        note(f"stream {stream!r} has not seen a ranker named {ranker!r} so far")
