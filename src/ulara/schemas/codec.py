@@ -4,7 +4,7 @@ Decoding checks everything but the inside of the lists. The kernel that numbers 
 those, for every encoding, so that no Python object is ever made for an id from the wire.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -86,7 +86,9 @@ class RawRanking(Ranking):
     ranks: Raw = None  # type: ignore[assignment]
 
 
-def message_type(limits: Limits, *, raw_lists: bool = False) -> type[Message]:
+def message_type(
+    limits: Limits, new_id: Callable[[], str] | None = None, *, raw_lists: bool = False
+) -> type[Message]:
     """`Message` with the limits built into its types, so that they hold while it is decoded."""
 
     def at_most(kind: Any, length: int) -> Any:
@@ -103,8 +105,9 @@ def message_type(limits: Limits, *, raw_lists: bool = False) -> type[Message]:
     ranking: Any = RawRanking if raw_lists else plain_ranking
     request_id: Any = Annotated[str, Meta(min_length=1, max_length=limits.max_id_bytes)]
     judged: Any = Mapping[ItemId, Grade] if raw_lists else Mapping[str, Grade]
+    default_id = msgspec.field(default_factory=new_id) if new_id else msgspec.NODEFAULT
     fields: list[Any] = [
-        ("request_id", request_id | int),
+        ("request_id", request_id | int, default_id),
         ("rankings", at_most(Sequence[ranking], limits.max_rankers), ()),
         ("expected", at_most(list[Name], limits.max_rankers) | None, None),
         ("judgments", at_most(judged, limits.max_items) | None, None),
@@ -121,13 +124,13 @@ def _cause(error: Exception) -> str:
 
 
 class Decoder:
-    """Reads messages within one set of limits."""
+    """Reads messages within one set of limits. With `new_id`, `request_id` is optional."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, new_id: Callable[[], str] | None = None) -> None:
         self._max_bytes = limits.max_message_bytes
         self._max_id_bytes = limits.max_id_bytes
-        self._msgpack = msgspec.msgpack.Decoder(message_type(limits, raw_lists=True)).decode
-        self._json = msgspec.json.Decoder(message_type(limits)).decode
+        self._msgpack = msgspec.msgpack.Decoder(message_type(limits, new_id, raw_lists=True)).decode
+        self._json = msgspec.json.Decoder(message_type(limits, new_id)).decode
 
     def decode(self, value: bytes, *, json: bool = False) -> Message:
         """One message, or `InvalidMessageError` with the cause and the field."""
