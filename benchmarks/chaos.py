@@ -11,7 +11,6 @@ import random
 import signal
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -30,7 +29,9 @@ from ulara.schemas.messages import Message, Ranking
 PARTITIONS = 4
 SESSION_SECONDS = 2
 WORKER_FAULTS = [
-    f"{fault}_{role}" for fault in ("kill", "pause", "add", "remove") for role in ("learn", "fuse")
+    f"{fault}_{role}"
+    for fault in ("kill", "pause", "stall", "add", "remove")
+    for role in ("learn", "fuse")
 ]
 FAULTS = [*WORKER_FAULTS, "redis_restart", "redis_wipe", "redis_rollback", "lost_replies"]
 BROKER_FAULT_IN = 25
@@ -56,6 +57,12 @@ def workload(count: int, rng: random.Random) -> tuple[list[Message], list[Messag
     return requests, [message for _, message in sorted(timed, key=lambda each: each[0])]
 
 
+def send(worker, number: int) -> None:
+    if worker.is_alive():
+        with suppress(ProcessLookupError):
+            os.kill(worker.pid, number)
+
+
 class Cluster(ExitStack):
     """The servers and the workers. It has a method for each fault."""
 
@@ -76,7 +83,7 @@ class Cluster(ExitStack):
             # A restarting broker must not make a part late, or no two runs would be alike.
             "ULARA_JOIN_DEADLINE_MS": "3600000",
         }
-        self.started, self._wakers = [], []
+        self.started, self._paused_until = [], {}
         self.workers = {role: [self.start(role), self.start(role)] for role in ("learn", "fuse")}
         self._older_keys = {}
 
@@ -91,6 +98,24 @@ class Cluster(ExitStack):
         """A worker that starts while a server is down exits, as it should, and is started again."""
         for role, workers in self.workers.items():
             workers[:] = [each if each.is_alive() else self.start(role) for each in workers]
+        self.wake()
+
+    def wake(self) -> None:
+        for worker, until in self._paused_until.items():
+            if time.monotonic() > until:
+                send(worker, signal.SIGCONT)
+
+    def is_pausing(self, fault: str) -> bool:
+        """Whether the fault would stop a second worker of a kind, and leave none to take over."""
+        action, _, role = fault.partition("_")
+        ends = [self._paused_until.get(each, 0) for each in self.workers.get(role, ())]
+        return action in ("pause", "stall") and time.monotonic() < max(ends) + 1
+
+    def wait_for(self, processes: list, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while any(each.is_alive() for each in processes) and time.monotonic() < deadline:
+            self.wake()
+            time.sleep(0.1)
 
     def learned_offsets(self) -> int:
         with suppress(RedisError):
@@ -109,14 +134,12 @@ class Cluster(ExitStack):
         worker.kill()
         worker.join()
 
-    def pause(self, role: str, worker) -> None:
-        def send(number: int) -> None:
-            if worker.is_alive():
-                os.kill(worker.pid, number)
+    def pause(self, role: str, worker, number: int = signal.SIGSTOP) -> None:
+        self._paused_until[worker] = time.monotonic() + 3 * SESSION_SECONDS
+        send(worker, number)
 
-        send(signal.SIGSTOP)
-        self._wakers.append(threading.Timer(2.5 * SESSION_SECONDS, send, [signal.SIGCONT]))
-        self._wakers[-1].start()
+    def stall(self, role: str, worker) -> None:
+        self.pause(role, worker, signal.SIGUSR1)
 
     def add(self, role: str, worker) -> None:
         self.workers[role].append(self.start(role))
@@ -154,20 +177,20 @@ class Cluster(ExitStack):
 
     def settle(self) -> list[str]:
         """Let the workers finish, and stop them. Returns what went wrong."""
-        for waker in self._wakers:
-            waker.join()
         self.supervise()
         waiting = [self.start(role, "--until-end") for role in self.workers]
-        for process in waiting:
-            process.join(300)
+        self.wait_for(waiting, 300)
         problems = [f"--until-end ended with {p.exitcode}" for p in waiting if p.exitcode != 0]
         for process in self.started:
             process.terminate()
-        for process in self.started:
-            process.join(60)
-            if process.exitcode not in (0, 1, -signal.SIGKILL, -signal.SIGTERM):
-                problems.append(f"a worker ended with {process.exitcode}")
-        return problems
+        self.wait_for(self.started, 60)
+        endings = {each.exitcode for each in self.started} - {
+            0,
+            1,
+            -signal.SIGKILL,
+            -signal.SIGTERM,
+        }
+        return problems + [f"a worker ended with {ending}" for ending in endings]
 
 
 def schedule(options: argparse.Namespace, rng: random.Random) -> list[str]:
@@ -190,7 +213,7 @@ def disturb(cluster: Cluster, messages: list[Message], faults: list[str]) -> Non
             deployment.producer.poll(0)
             cluster.supervise()
             is_stuck = step < steps // 2 and cluster.learned_offsets() == before
-            time.sleep(0.3 if is_stuck else 0.04)
+            time.sleep(0.4 if cluster.is_pausing(fault) else 0.3 if is_stuck else 0.04)
         cluster.inject(fault)
         print(f"{number}/{len(faults)} {fault}", file=sys.stderr)
     deployment.publish(unsent)

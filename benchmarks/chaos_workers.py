@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -9,11 +10,16 @@ from pathlib import Path
 from ulara.cli import main
 from ulara.schemas.config import Config
 from ulara.worker import checkpoints
+from ulara.worker.journal import Journal
 from ulara.worker.role import compile_kernels
 
 CRASHED = 70
 _FENCE = "stored ~= expected and stored ~= new"
 
+_stalls: list[int] = []
+
+# Set here, so that no worker is ever without it.
+signal.signal(signal.SIGUSR1, lambda number, _: _stalls.append(number))
 compile_kernels(Config())
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload([__name__, "tests.worker.deployment"])
@@ -26,12 +32,26 @@ def start(arguments: list[str], variables: dict[str, str], log: Path, has_fence:
     return process
 
 
+def _stalling(write):
+    """After SIGUSR1, stop at the worst moment: sure of owning a partition, and about to write."""
+
+    def stalled(*arguments):
+        if _stalls:
+            _stalls.clear()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return write(*arguments)
+
+    return stalled
+
+
 def _run(arguments: list[str], variables: dict[str, str], log: Path, has_fence: bool) -> None:
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
     if not has_fence:
         # Any writer is now accepted. A wipe is still noticed.
         assert _FENCE in checkpoints._WRITE
         checkpoints._WRITE = checkpoints._WRITE.replace(_FENCE, "not stored")
+    checkpoints.Claim.write = _stalling(checkpoints.Claim.write)
+    Journal.record = _stalling(Journal.record)
     os.environ.update(variables)
     sys.argv = ["ulara", *arguments]
     try:
