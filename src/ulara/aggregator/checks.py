@@ -3,7 +3,7 @@
 import secrets
 from typing import Annotated, Any
 
-from msgspec import Meta, ValidationError, convert
+from msgspec import DecodeError, Meta, msgpack
 from msgspec.structs import replace
 
 from ulara.schemas.codec import Decoder, encode
@@ -16,15 +16,14 @@ Count = Annotated[int, Meta(ge=1, le=2**31)]
 def argument(name: str, value: Any, kind: Any, error: type[Exception] = SettingsError) -> Any:
     """The value as the type, or an error that names the argument."""
     try:
-        return convert(value.item() if hasattr(value, "dtype") else value, kind)
-    except (ValidationError, ValueError) as cause:
+        return msgpack.decode(encode(value), type=kind)
+    except (DecodeError, InvalidMessageError) as cause:
         raise error(f"{name}: {cause}") from None
 
 
 def stream_name(stream: Any) -> str:
     """A usable name, or an error."""
     name: str = argument("stream", stream, Name, InvalidMessageError)
-    encode(name)
     return name
 
 

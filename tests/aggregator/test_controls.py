@@ -1,0 +1,150 @@
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from tests.aggregator.lists import LISTS, scored, teach
+from ulara import Aggregator, UlaraError
+from ulara.aggregator import embedded
+
+
+@pytest.fixture
+def aggregator():
+    return teach(Aggregator())
+
+
+def ranking(aggregator, lists):
+    fused = aggregator.fuse(lists)
+    return fused.items, fused.scores
+
+
+@pytest.mark.parametrize("method", ["ulara-robust", "ulara-add", "ulara-exp", "rrf", "combmnz"])
+def test_each_override_holds_until_it_is_released(method):
+    aggregator = teach(Aggregator(method=method))
+    before, version = ranking(aggregator, LISTS), aggregator.fuse(LISTS).weights_version
+    aggregator.pin("odd", 0.9)
+    assert aggregator.weights()["odd"] == pytest.approx(0.9)
+    assert ranking(aggregator, LISTS) != before
+    assert aggregator.cap("odd", 1e-4).pinned == {}
+    assert aggregator.weights()["odd"] <= 1.0001e-4
+    aggregator.mute("odd")
+    assert ranking(aggregator, LISTS) == ranking(aggregator, LISTS | {"odd": None})
+    assert "z" not in aggregator.fuse(LISTS).items
+    assert not aggregator.release("odd").overrides
+    assert ranking(aggregator, LISTS) == before
+    assert aggregator.fuse(LISTS).weights_version == version + 4
+
+
+def test_a_control_is_for_one_stream_and_may_come_before_its_requests(aggregator):
+    aggregator.mute("odd", stream="new")
+    assert "z" in aggregator.fuse(LISTS).items
+    assert "z" not in aggregator.fuse(LISTS, stream="new").items
+    assert aggregator.streams() == ["default", "new"]
+
+
+def test_freezing_keeps_all_that_bears_on_a_ranking():
+    aggregator = Aggregator()
+    for seed in range(30):
+        aggregator.learn(scored(seed))
+    probe = scored(99) | {"newcomer": scored(98)["a"]}
+    before = ranking(aggregator, probe)
+    aggregator.freeze()
+    for seed in range(60):
+        lists = scored(seed, broken="d") | {"newcomer": scored(seed, broken="a")["a"]}
+        aggregator.learn(lists, request_id=seed)
+    aggregator.feedback(0, judgments={"0-0": 1, "0-9": 0})
+    aggregator.freeze()
+    assert ranking(aggregator, probe) == before
+    aggregator.unfreeze()
+    assert aggregator.weights()["d"] < aggregator.weights()["a"] / 2
+
+
+def test_freezing_before_any_request_keeps_the_weights_equal():
+    aggregator = Aggregator()
+    aggregator.freeze()
+    assert teach(aggregator).weights() == pytest.approx(dict.fromkeys(LISTS, 1 / 3))
+
+
+def test_a_mute_is_not_frozen_in(aggregator):
+    before = aggregator.weights()
+    aggregator.mute("a")
+    aggregator.freeze()
+    aggregator.release("a")
+    assert aggregator.weights() == before
+
+
+def test_freezing_leaves_fixed_weights_as_they_are():
+    aggregator = teach(Aggregator(method="rrf", fixed_weights={"a": 3, "odd": 0}))
+    before = ranking(aggregator, LISTS)
+    aggregator.freeze()
+    assert ranking(teach(aggregator), LISTS) == before
+
+
+def test_another_method_is_that_method_even_when_frozen(aggregator):
+    aggregator.freeze()
+    aggregator.set_method("rrf:k=1")
+    assert ranking(aggregator, LISTS) == ranking(Aggregator(method="rrf:k=1"), LISTS)
+    aggregator.set_method(None)
+    assert aggregator.fuse(LISTS).method == "ulara-robust"
+
+
+def test_rolling_back_restores_earlier_weights(monkeypatch):
+    aggregator, clock = Aggregator(), SimpleNamespace()
+    monkeypatch.setattr(embedded, "time", clock)
+    for second in range(1000, 1120):
+        clock.time = lambda second=second: second
+        aggregator.learn(scored(second, "d" * (second > 1060)))
+        if second == 1060:
+            healthy = aggregator.weights()
+    assert aggregator.weights()["d"] < healthy["d"] - 0.05
+    aggregator.roll_back("default", datetime.fromtimestamp(1060, UTC))
+    assert aggregator.weights() == pytest.approx(healthy, abs=0.02)
+    with pytest.raises(UlaraError, match="does not reach back"):
+        aggregator.roll_back("default", 999)
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        *[
+            (lambda on, share=share: on.cap("b", share), "share")
+            for share in (-0.1, 1.1, float("nan"), "0.5", None)
+        ],
+        (lambda on: on.pin("b", 0.6), "add up to 1.1"),
+        (lambda on: on.cap("b", 0.1), "to 0.6 of the weight"),
+        (lambda on: on.mute(""), "ranker"),
+        (lambda on: on.mute("\ud800"), "encode"),
+        (lambda on: on.mute("b", stream=""), "stream"),
+        (lambda on: on.release("b"), "has no pin"),
+        (lambda on: on.set_method("best"), "unknown method"),
+        (lambda on: on.set_method("rrf:weights=fixed"), "fixed_weights is not set"),
+        (lambda on: on.roll_back("default", float("nan")), "to_time"),
+    ],
+)
+def test_a_refused_action_changes_nothing(aggregator, action, cause):
+    aggregator.mute("odd")
+    before = aggregator.pin("a", 0.5)
+    with pytest.raises(UlaraError, match=cause):
+        action(aggregator)
+    assert aggregator.control() == before
+
+
+def test_a_mute_may_break_a_cap_but_not_silence_the_last_ranker(aggregator):
+    aggregator.cap("a", 0.1)
+    aggregator.mute("b")
+    aggregator.mute("odd")
+    for action in (lambda: aggregator.mute("a"), lambda: aggregator.pin("a", 0)):
+        with pytest.raises(UlaraError, match="every ranker would be muted"):
+            action()
+    assert aggregator.fuse(LISTS).items == LISTS["a"]
+
+
+def test_controls_are_bounded():
+    aggregator = Aggregator(max_streams=1, max_rankers=1)
+    aggregator.mute("a")
+    with pytest.raises(UlaraError, match="max_rankers"):
+        aggregator.mute("b")
+    with pytest.raises(UlaraError, match="max_streams"):
+        aggregator.mute("a", stream="other")
+    aggregator.release("a")
+    assert aggregator.mute("a", stream="other").muted == {"a"}
