@@ -59,7 +59,7 @@ def test_feedback_with_its_own_lists_gives_weights_before_any_request():
     world = World()
     world.send(*(replace(r, judgments=grades) for r, grades in (world.request() for _ in range(9))))
     assert world.engine.weights()["default"]["queries"] == 0
-    assert world.weights()["odd"] > 0.6
+    assert world.weights()["odd"] > 0.5
 
 
 def test_a_dropped_stream_leaves_no_labels():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ulara.engine.evidence import Evidence, merged
 from ulara.engine.overrides import overridden
-from ulara.feedback.blending import blended
+from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
 from ulara.fusion import methods, paper, robust
 from ulara.fusion.fuser import Fuser
@@ -77,7 +77,8 @@ class Book:
         control, evidence = self.controls.get(stream, _NO_CONTROL), self.evidence(stream)
         chosen, fit = self.method(stream, method), self.fits.get(stream, _NO_FIT)
         weights = overridden(self._underlying(stream, chosen, evidence), control)
-        fuser = Fuser(chosen, weights, self._settings.max_rankers)
+        power = confidence(_NO_FIT if control.frozen else fit)
+        fuser = Fuser(chosen, weights, self._settings.max_rankers, power)
         return Plan(fuser, evidence.queries + control.revision + fit.revision, own.top, own.explain)
 
     def method(self, stream: str, spec: str | None = None) -> Method:

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 
-from ulara.feedback.example import Example
-from ulara.fusion.kernels.compiled import Floats, Indexes, Matrix
+from ulara.feedback.example import Example, Rows
+from ulara.fusion.kernels.compiled import Floats, Matrix
 
 _CHANGED, _UNCHANGED = 0.25, 0.6
 """Ratios of agreement at which labels count for nothing, and in full."""
@@ -46,7 +46,7 @@ def reference_of(examples: Sequence[Example], column_of: Mapping[str, int]) -> R
     return Reference(agreement.astype("<f2").tobytes(), (slack + _LEAST_SLACK).tolist())
 
 
-def drift(reference: Reference, columns: Indexes, now: Matrix) -> tuple[Floats, Floats]:
+def drift(reference: Reference, columns: Rows, now: Matrix) -> tuple[Floats, Floats]:
     """For each of these rankers, from 0 to 1: how far it has broken, and how far it has mended.
 
     `now` is their recent order agreement. Only what sets a ranker apart counts, so a change in

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from ulara.fusion import agreement, robust
 from ulara.fusion.batch import Requests
@@ -20,6 +21,7 @@ HEAD = 100
 _OBJECT_BYTES = 80
 _UNLABELLED = (nan, 0)
 
+Rows = NDArray[np.intp]
 Identity = Callable[[str], str]
 """Gives the same text for ids that name one item."""
 

@@ -20,7 +20,7 @@ Samples = Sequence[Sequence[Example]]
 _MOST_EXAMPLES = 2000
 _MOST_CELLS = 2**22
 HALF_TRUST_REQUESTS = 2.0
-HALF_TRUST_LOGITS = 0.5
+HALF_TRUST_LOGITS = 0.6
 
 
 class Fit(Struct, frozen=True):

@@ -19,7 +19,7 @@ PULL_PER_RANKER = 2.5
 """Its bound in a small pool, where each weight is larger and has more labels to itself."""
 SIGMA = 2.0
 CUT_OFF = -1.0
-_SIGMOID_HEIGHT = 3.0
+_SIGMOID_HEIGHT = 6.0
 _SHRINK = 0.1
 _PERCEPTRON_EPOCHS = 5
 _PERCEPTRON_BATCHES = 100

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ulara.feedback import clicks
-from ulara.feedback.example import Example
-from ulara.fusion.kernels.compiled import Floats, Indexes, Matrix
+from ulara.feedback.example import Example, Rows
+from ulara.fusion.kernels.compiled import Floats, Matrix
 
 CLICK_WEIGHT = 0.25
 """Clicks say less than judgments, and popular queries repeat them."""
@@ -23,10 +23,10 @@ class Pairs(NamedTuple):
 
     A request's items are together.
     """
-    request: Indexes
+    request: Rows
     """By item."""
-    better: Indexes
-    worse: Indexes
+    better: Rows
+    worse: Rows
     weight: Floats
     unit: float
     """What the worths were divided by."""
@@ -44,7 +44,7 @@ class Pairs(NamedTuple):
         gradient: Floats = by_item @ self.features
         return gradient
 
-    def only(self, kept: Indexes) -> "Pairs":
+    def only(self, kept: Rows) -> "Pairs":
         """Some of the pairs."""
         return self._replace(
             better=self.better[kept], worse=self.worse[kept], weight=self.weight[kept]
@@ -94,7 +94,7 @@ def pairs_of(examples: Sequence[Example], column_of: Mapping[str, int]) -> Pairs
     return Pairs(features, request, better, worse, weight * stands_for, unit)
 
 
-def _drawn(request: Indexes, gain: Floats, count: int) -> tuple[Indexes, Indexes, Indexes]:
+def _drawn(request: Rows, gain: Floats, count: int) -> tuple[Rows, Rows, Rows]:
     """Pairs spread evenly over each request's own, and how many each has in all.
 
     Items are sorted by request and gain, so an item's worse ones begin where its request does.
@@ -103,7 +103,7 @@ def _drawn(request: Indexes, gain: Floats, count: int) -> tuple[Indexes, Indexes
     start = np.searchsorted(request, request)
     is_new_gain = (index == start) | (gain != np.roll(gain, 1))
     worse_items = np.maximum.accumulate(index * is_new_gain) - start
-    totals = np.bincount(request, worse_items, count).astype(np.int64)
+    totals = np.bincount(request, worse_items, count).astype(np.intp)
     taken = np.minimum(totals, min(_MOST_PAIRS_OF_ONE, _MOST_PAIRS // count))
     owner = np.repeat(np.arange(count), taken)
     step = np.arange(len(owner)) - (taken.cumsum() - taken)[owner]

@@ -28,9 +28,13 @@ _decode = msgspec.msgpack.Decoder(_Ranked).decode
 class Fuser:
     """A method with its weights. It holds no state, so threads may share it."""
 
-    __slots__ = ("_by_hits", "method", "weights")
+    __slots__ = ("_by_hits", "_confidence", "method", "weights")
 
-    def __init__(self, method: Method, weights: Weights, max_rankers: int) -> None:
+    def __init__(
+        self, method: Method, weights: Weights, max_rankers: int, confidence: float = 1.0
+    ) -> None:
+        """The default method raises each list's confidence to this power."""
+        self._confidence = confidence
         self.method, self.weights = method, weights
         self._by_hits = method.combine.factors(max_rankers)
 
@@ -81,7 +85,7 @@ class Fuser:
         weights = np.fromiter(map(by_ranker.get, rankers, repeat(newcomer)), float, len(rankers))
         if spreads and method.worth is robust.fill_worth:
             usual = np.fromiter(map(spreads.get, rankers, repeat(np.nan)), float, len(rankers))
-            robust.apply_confidence(requests, usual, weights)
+            robust.apply_confidence(requests, usual, self._confidence, weights)
         return rank.run(
             space,
             requests.first,

@@ -72,7 +72,7 @@ def log_spread(space: Space, row: Any) -> float:
 
 @Kernel
 def _apply_confidence(
-    space: Space, first: int, usual: Floats, most: float, weights: Floats
+    space: Space, first: int, usual: Floats, most: float, power: float, weights: Floats
 ) -> None:
     first_list, limit = space.requests[first].first_list, log(most)
     for index in range(len(weights)):
@@ -81,9 +81,9 @@ def _apply_confidence(
         # NaN fails this test, and a muted list's negative weight is a mark that must stay as it is.
         if abs(excess) > 0 and weights[index] > 0:
             belief = min(1.0, (row.end - row.start - 1) / (_TOP - 1))
-            weights[index] *= exp(belief * min(max(excess, -limit), limit))
+            weights[index] *= exp(power * belief * min(max(excess, -limit), limit))
 
 
-def apply_confidence(requests: Requests, usual: Floats, weights: Floats) -> None:
+def apply_confidence(requests: Requests, usual: Floats, power: float, weights: Floats) -> None:
     """Scale each list's weight by its spread against its ranker's usual one. Both are by list."""
-    _apply_confidence.run(requests.space, requests.first, usual, MOST_CONFIDENCE, weights)
+    _apply_confidence.run(requests.space, requests.first, usual, MOST_CONFIDENCE, power, weights)

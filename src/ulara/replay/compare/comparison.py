@@ -10,10 +10,17 @@ from ulara.replay import faults
 from ulara.replay.compare.observation import Observation, shared
 from ulara.replay.compare.report import BASELINE, FaultReport, Report, StreamReport
 from ulara.replay.compare.scoring import evaluator_for, stream_report
+from ulara.replay.compare.trained import (
+    FOLDS,
+    TRAINED_METHODS,
+    CrossValidation,
+    is_trained,
+    settings_of,
+)
 from ulara.replay.evaluation import Qrels, means
 from ulara.replay.replayer import Replayer
 from ulara.replay.timeline import Entries, OnBadLine, as_entries, refuse, steps
-from ulara.schemas.errors import InputError
+from ulara.schemas.errors import InputError, SettingsError
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
 
@@ -36,8 +43,8 @@ class Question:
 def compare(
     entries: Entries, settings: Settings, question: Question, on_bad_line: OnBadLine = refuse
 ) -> Report:
-    """A report on each stream. The judgments only score the methods, and teach them nothing."""
-    question = replace(question, methods=_specs(question.methods, settings))
+    """A report on each stream. No method is scored on a query whose judgments it was given."""
+    question = replace(question, methods=_specs(question, settings))
     settings = _neutral(settings)
     run = _Pass(settings, question)
     intake = run.engine.partition.intake
@@ -63,9 +70,14 @@ def compare(
     return Report(question.k, question.learn_first, streams, dict(sorted(intake.counts.items())))
 
 
-def _specs(given: Sequence[str], settings: Settings) -> list[str]:
+def _specs(question: Question, settings: Settings) -> list[str]:
     own = () if settings.fixed_weights else (settings.method,)
-    specs = [spec.replace(" ", "").lower() for spec in given or (*own, *USUAL_METHODS)]
+    usual = [*own, *USUAL_METHODS, *(TRAINED_METHODS if len(question.qrels) >= FOLDS else ())]
+    specs = [spec.replace(" ", "").lower() for spec in question.methods or usual]
+    for spec in filter(is_trained, specs):
+        settings_of(spec)
+        if len(question.qrels) < 2:
+            raise SettingsError(f"method {spec} needs --qrels with at least two topics")
     if settings.fixed_weights and not any("weights=fixed" in spec for spec in specs):
         specs.append(_FIXED)
     return list(dict.fromkeys([*specs, BASELINE]))
@@ -90,12 +102,13 @@ class _Pass:
     def __init__(self, settings: Settings, question: Question) -> None:
         self._settings, self._question = settings, question
         self.engine = LocalEngine(settings)
-        for method in question.methods:
+        self.untrained = [method for method in question.methods if not is_trained(method)]
+        for method in self.untrained:
             self.engine.book.plan_for("", method)
         qrels = question.qrels
         topics = {topic for topic in qrels if max(qrels[topic].values(), default=0) > 0}
         self.seen: dict[str, Observation] = defaultdict(
-            lambda: Observation(question.methods, topics, question.k)
+            lambda: Observation(self.untrained, topics, question.k)
         )
         self.heads: dict[str, dict[str, list[str]]] = {}
 
@@ -111,6 +124,11 @@ class _Pass:
     def report(self, stream: str) -> StreamReport:
         seen, question = self.seen[stream], self._question
         evaluator = evaluator_for(seen, question.qrels, question.k)
+        if len(seen.judged) > 1:
+            book = self.engine.book
+            folds = CrossValidation(stream, seen.judged, question.qrels, self._settings, book)
+            for method in filter(is_trained, question.methods):
+                seen.rankings[method] = folds.rankings(method, question.k)
         return stream_report(
             stream, seen, self.engine.book, evaluator, learn_first=question.learn_first
         )
@@ -144,7 +162,7 @@ def _with_fault(
             method: fmean(
                 shared(own[method], clean.heads[name][method]) for name, own in broken.heads.items()
             )
-            for method in question.methods
+            for method in clean.untrained
         },
         {name: method.quality.means for name, method in before.methods.items() if method.quality},
         healthy_means,
