@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ulara.aggregator.backend import Backend, Output, Render, start
 from ulara.engine.intake import Admitted
 from ulara.engine.local import LocalEngine
-from ulara.engine.stored import seal
+from ulara.engine.stored import seal_in_pieces
 from ulara.engine.stream import StreamLearner
 from ulara.feedback.review import Suspect, suspects
 from ulara.schemas.config import Config
@@ -203,7 +203,7 @@ class Embedded(Backend):
                 if self._changes != self._saved_changes:
                     with self.lock:
                         changes, snapshot = self._changes, self._engine.snapshot()
-                    file.write(seal(snapshot))
+                    file.write(seal_in_pieces(snapshot))
                     self._saved_changes = changes
             finally:
                 if is_last:

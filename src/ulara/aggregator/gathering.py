@@ -32,7 +32,7 @@ class Gatherer:
 
     def __init__(self) -> None:
         self._caller = Caller()
-        self._warned = -math.inf
+        self._warned: dict[str, float] = {}
 
     def ask(self, rankers: Rankers, arguments: tuple[Any, ...], deadline: float) -> list[Ranking]:
         """Call each on a thread."""
@@ -116,8 +116,10 @@ class Gatherer:
 
     def _warn(self, name: str, error: BaseException) -> None:
         """A ranker's own error may quote a URL with a key in it, so only its type is logged."""
-        if (now := time.monotonic()) > self._warned + _SECONDS_BETWEEN_WARNINGS:
-            self._warned = now
+        if (now := time.monotonic()) > self._warned.get(
+            name, -math.inf
+        ) + _SECONDS_BETWEEN_WARNINGS:
+            self._warned[name] = now
             cause = error if isinstance(error, InvalidMessageError) else type(error).__name__
             log.warning("fusing without ranker %r: %s", name, cause)
 

@@ -11,6 +11,7 @@ from ulara.schemas.errors import StateError
 
 # Long enough for a predecessor that is on its way out to save for the last time.
 _PATIENCE = 2.0
+_PIECES_AT_ONCE = 64
 
 
 class StateFile:
@@ -45,12 +46,13 @@ class StateFile:
         except OSError as error:
             raise StateError(f"cannot read {self.path}: {error.strerror}") from None
 
-    def write(self, state: bytes) -> None:
+    def write(self, pieces: list[bytes]) -> None:
         """Replace the file in one step, unless a program that takes no lock has written it."""
         if self._version() not in (self._known, None):
             raise StateError(f"{self.path} was changed by another program, and is left as it is")
         with atomic_file(self.path) as write:
-            write(state)
+            for first in range(0, len(pieces), _PIECES_AT_ONCE):
+                write(b"".join(pieces[first : first + _PIECES_AT_ONCE]))
         self._known = self._version()
 
     def release(self) -> None:

@@ -1,16 +1,18 @@
 """The envelope of everything stored: a mark, a format version and a checksum."""
 
 import struct
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from ulara.schemas.errors import StateError
 
 STATE_VERSION = 1
 _MARK = b"ULARA"
 _HEADER = struct.Struct("<5sHQ")
+_COUNTED, _ARRAY, _MAP = struct.Struct(">BI"), 0xDD, 0xDF  # MessagePack headers.
 _Value = TypeVar("_Value")
 
 Fields = dict[str, bytes]
@@ -23,6 +25,21 @@ def seal(value: Any) -> bytes:
     """Bytes that `unseal` can vouch for."""
     body = msgspec.msgpack.encode(value)
     return _HEADER.pack(_MARK, STATE_VERSION, xxh3_64_intdigest(body)) + body
+
+
+def seal_in_pieces(value: msgspec.Struct) -> list[bytes]:
+    """As `seal`, for a struct of large lists and dicts. Other threads run between the entries."""
+    encode, checksum = msgspec.msgpack.Encoder().encode, xxh3_64()
+    fields = msgspec.structs.asdict(value)
+    pieces = [_COUNTED.pack(_MAP, len(fields))]
+    for name, field in fields.items():
+        is_map = isinstance(field, dict)
+        pieces += encode(name), _COUNTED.pack(_MAP if is_map else _ARRAY, len(field))
+        entries = chain.from_iterable(field.items()) if is_map else field
+        pieces += [encode(entry) for entry in entries]
+    for piece in pieces:
+        checksum.update(piece)
+    return [_HEADER.pack(_MARK, STATE_VERSION, checksum.intdigest()), *pieces]
 
 
 def unseal(stored: bytes, kind: type[_Value], place: str) -> _Value:
