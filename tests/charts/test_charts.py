@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ulara.charts import bars, heat_map, lines
+from ulara.charts import bars, heat_map, lines, timeline
 from ulara.charts.axis import axis
 
 MARKUP = '<b title="x">&'
@@ -61,3 +61,12 @@ def test_very_many_bars_are_sampled_with_both_ends():
 def test_no_data_is_said_in_words():
     for chart in (lines([], {}, label="X"), heat_map([], [], label="X"), bars({}, label="X")):
         assert "X: nothing to show yet" in chart
+
+
+def test_a_timeline_has_round_times_and_colours_only_the_marked_of_many():
+    series = {f"{MARKUP}{number}": [0.1, 0.2] for number in range(20)}
+    chart, sparks = timeline([30, 290], series, label="X", y_text=str, marked=[f"{MARKUP}7"])
+    texts = [each.text for each in fromstring(chart).iter("text")]
+    assert texts[-5:] == ["00:01", "00:02", "00:03", "00:04", "UTC"]
+    assert [name.text for name in fromstring(chart).iter("bdi")] == [f"{MARKUP}7"]
+    assert len(titles(chart, "path")) == len(sparks) == 20

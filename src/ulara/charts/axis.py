@@ -4,6 +4,8 @@ import math
 from typing import NamedTuple
 
 _ROUND_STEPS = (1, 2, 5, 10)
+DAY = 86400
+_CLOCK_STEPS = (1, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, DAY)
 
 
 class Axis(NamedTuple):
@@ -29,3 +31,12 @@ def axis(low: float, high: float, intervals: int = 4, *, widen: bool = True) -> 
     first, last = down(round(low / step, 9)), up(round(high / step, 9))
     ticks = [number * step for number in range(first, last + 1)]
     return Axis(ticks[0], ticks[-1], ticks) if widen else Axis(low, high, ticks)
+
+
+def clock_axis(low: float, high: float, intervals: int = 5) -> Axis:
+    """Unix seconds, with at most so many intervals between round times of the clock."""
+    low = min(low, high - 1)
+    least = (high - low) / intervals
+    step = next((each for each in _CLOCK_STEPS if each >= least), DAY * math.ceil(least / DAY))
+    numbers = range(math.ceil(low / step), math.floor(high / step) + 1)
+    return Axis(low, high, [number * step for number in numbers])

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
 from markupsafe import Markup
 
-from ulara.charts.axis import Axis, axis
+from ulara.charts.axis import DAY, Axis, axis, clock_axis
 from ulara.charts.pages import render
 
 _COLOURS = 8
+_FINEST_PERCENT = 0.5
+_Values = Mapping[str, Sequence[float | None]]
 
 
 class _Series(NamedTuple):
@@ -22,7 +25,7 @@ class _Series(NamedTuple):
 
 def lines(
     xs: Sequence[float],
-    series: Mapping[str, Sequence[float | None]],
+    series: _Values,
     *,
     label: str,
     x_label: str = "requests",
@@ -34,27 +37,73 @@ def lines(
 
     Colours follow the order of `series`. The `marked` ones stand out, as being unwell.
     """
-    points = {
-        name: [value if value is not None and math.isfinite(value) else None for value in values]
-        for name, values in series.items()
-    }
-    known = [value for values in points.values() for value in values if value is not None]
-    if not known:
+    if not (y := _y_axis(series)):
         return render("empty", label=label)
-    x, y = axis(xs[0], xs[-1], 6, widen=False), axis(min(0, *known), max(0, *known), 5)
-    drawn = [
-        _Series(name, _path(xs, values, x, y), values[-1], name in marked)
-        for name, values in points.items()
-    ]
+    x = axis(xs[0], xs[-1], 6, widen=False)
+    drawn = _drawn(xs, series, x, y, marked)
     chart = "lines" if len(drawn) <= _COLOURS else "small_lines"
-    return render(
-        chart, series=drawn, x=x, y=y, label=label, x_label=x_label, x_text=x_text, y_text=y_text
+    texts = {"label": label, "x_label": x_label, "x_text": x_text, "y_text": y_text}
+    return render(chart, series=drawn, crowd=[], x=x, y=y, **texts)
+
+
+def timeline(
+    times: Sequence[float],
+    series: _Values,
+    *,
+    label: str,
+    y_text: Callable[[float], str],
+    marked: Collection[str],
+) -> tuple[Markup, dict[str, Markup]]:
+    """One chart over Unix times, and each series' sparkline on the same axes.
+
+    Among many series only the `marked` ones get a colour, and the rest make a grey crowd.
+    """
+    if not (y := _y_axis(series)):
+        return render("empty", label=label), dict.fromkeys(series, Markup())
+    x = clock_axis(times[0], times[-1])
+    # Recent points are dense, and on a long axis most of them would fall on one another.
+    kept = list({x.percent(time) // _FINEST_PERCENT: at for at, time in enumerate(times)}.values())
+    thinned = {name: [values[at] for at in kept] for name, values in series.items()}
+    drawn = _drawn([times[at] for at in kept], thinned, x, y, marked)
+    named = [one for one in drawn if one.is_marked or len(drawn) <= _COLOURS][:_COLOURS]
+    span = x.high - x.low
+    form = "%H:%M:%S" if span <= 150 else "%H:%M" if span <= DAY else "%a %H:%M"
+    chart = render(
+        "lines",
+        series=named,
+        crowd=[one for one in drawn if one not in named],
+        x=x,
+        y=y,
+        label=label,
+        x_label="UTC",
+        x_text=lambda time: datetime.fromtimestamp(time, UTC).strftime(form),
+        y_text=y_text,
     )
+    return chart, {one.name: render("spark", path=one.path) for one in drawn}
 
 
-def _path(xs: Sequence[float], values: Sequence[float | None], x: Axis, y: Axis) -> str:
+def _y_axis(series: _Values) -> Axis | None:
+    known = [value for own in series.values() for value in _finite(own) if value is not None]
+    return axis(min(0, *known), max(0, *known), 5) if known else None
+
+
+def _finite(values: Sequence[float | None]) -> list[float | None]:
+    return [value if value is not None and math.isfinite(value) else None for value in values]
+
+
+def _drawn(
+    xs: Sequence[float], series: _Values, x: Axis, y: Axis, marked: Collection[str]
+) -> list[_Series]:
+    places = [f"{x.percent(at):g}" for at in xs]
+    return [
+        _Series(name, _path(places, values, y), values[-1], name in marked)
+        for name, values in zip(series, map(_finite, series.values()), strict=True)
+    ]
+
+
+def _path(xs: Sequence[str], values: Sequence[float | None], y: Axis) -> str:
     places = [
-        None if value is None else f"{x.percent(at):g},{100 - y.percent(value):.4g}"
+        None if value is None else f"{at},{100 - y.percent(value):.4g}"
         for at, value in zip(xs, values, strict=True)
     ]
     # A stroke of no length shows as a dot, so a lone point between gaps is still seen.

@@ -4,13 +4,16 @@ import secrets
 import signal
 import time
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ulara.cli import options
 from ulara.cli.app import app
+from ulara.cli.commands.serve import DEFAULT_HOST, DEFAULT_PORT, Host, Port
 from ulara.cli.terminal import note, print_table, progress_bar
+from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     from ulara.schemas.config import Config
@@ -23,20 +26,40 @@ def demo(
     publish: Annotated[
         bool, Option("--publish", help="Send the stream to Kafka instead, until stopped.")
     ] = False,
+    serve: Annotated[
+        bool, Option("--serve", help="Show the stream live on the dashboard, until stopped.")
+    ] = False,
     rate: Annotated[
-        float, Option(min=0.01, max=10_000, help="With --publish, the most requests a second.")
-    ] = 20,
+        float, Option(min=0.01, max=10_000, help="With either, the most requests a second.")
+    ] = 10,
+    host: Host = DEFAULT_HOST,
+    port: Port = DEFAULT_PORT,
     kafka: options.Kafka = None,
     prefix: options.Prefix = None,
     config: options.ConfigFile = None,
 ) -> None:
     """Watch the weights move on synthetic searches. It needs no server and no download."""
-    if publish:
-        from ulara.schemas.config import load_config
-
-        _publish(load_config(config, kafka=kafka, prefix=prefix), rate)
-    else:
+    if not (publish or serve):
         _show()
+        return
+    if publish and serve:
+        raise SettingsError("give --publish or --serve; `ulara serve` shows what is published")
+    from ulara.schemas.config import load_config
+
+    settings = load_config(config, kafka=kafka, prefix=prefix)
+    if publish:
+        _publish(settings, rate)
+    else:
+        _serve(settings, host, port, rate)
+
+
+def _serve(settings: "Config", host: str, port: int, rate: float) -> None:
+    from ulara.schemas.config import Config
+    from ulara.web import demo, server
+
+    # Synthetic requests and alerts must not reach a deployment that the variables may name.
+    alone = Config.model_validate({"token": settings.token, "log_level": settings.log_level})
+    server.serve(alone, host, port, None, demo.notice(rate), partial(demo.feeding, rate=rate))
 
 
 def _show() -> None:

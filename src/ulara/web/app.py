@@ -1,0 +1,68 @@
+"""The routes put together, behind the guard."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from ulara.schemas.errors import UlaraError
+from ulara.telemetry import AlertSink
+from ulara.web.controls import add_controls
+from ulara.web.dashboard import add_dashboard
+from ulara.web.exchange import Failure, as_json, failure
+from ulara.web.fusing import add_fusing
+from ulara.web.guard import Guard
+from ulara.web.probes import add_probes
+from ulara.web.reading import add_reading
+from ulara.web.service import Service, only_known_parameters
+
+_ABOUT = (
+    "Fuses rankers' lists, learns how far to trust each ranker, and reports those that break. "
+    'A refusal has a 4xx status and the body {"error": cause}. Operator actions need the header '
+    "Authorization: Bearer <token>, as does all but the health checks when the server is not on "
+    "loopback."
+)
+
+
+def create_app(service: Service, sink: AlertSink | None = None, notice: str = "") -> ASGIApp:
+    """The whole server, less its socket."""
+    app = FastAPI(
+        title="ulara",
+        version=version("ulara"),
+        description=_ABOUT,
+        openapi_url=None,  # FastAPI's own pages load their scripts from another host.
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name.replace("-", "_"),
+        exception_handlers=dict.fromkeys(
+            (UlaraError, RequestValidationError, HTTPException), _refusal
+        ),
+    )
+    api = APIRouter(prefix="/v1", dependencies=[Depends(only_known_parameters)])
+    pages = APIRouter(include_in_schema=False)
+    shortcuts = add_fusing(api, service)
+    add_reading(api, service)
+    add_controls(api, service)
+    add_dashboard(pages, service, notice, lambda: service.document.of(app))
+
+    @pages.get("/openapi.json")
+    async def openapi() -> Response:
+        return as_json(service.document.of(app))
+
+    app.include_router(api)
+    add_probes(app.router, service, sink)
+    app.include_router(pages)
+    return Guard(app, service.access, shortcuts)
+
+
+async def _refusal(
+    request: Request, error: UlaraError | RequestValidationError | HTTPException
+) -> Response:
+    if isinstance(error, UlaraError):
+        return failure(error)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return as_json(Failure(f"parameter `{first['loc'][-1]}`: {first['msg']}"), 422)
+    cause = f"{request.method} {request.scope['path'][:200]}: {error.detail}; /docs lists the API"
+    return as_json(Failure(cause), error.status_code, error.headers)

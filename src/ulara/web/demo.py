@@ -1,0 +1,52 @@
+"""Synthetic searches for `ulara demo --serve`."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ulara.aggregator import Aggregator
+from ulara.replay.demo import BREAKING_RANKER, BROKEN, CYCLE, demo_stream
+from ulara.replay.synthetic import POOR_RANKER, Judged
+from ulara.schemas.codec import as_list
+from ulara.web.wording import duration
+
+_JUDGED_EVERY = 50
+
+
+def notice(rate: float) -> str:
+    """What a visitor is looking at."""
+    return (
+        f"This is a demo, and its data is synthetic. “{POOR_RANKER}” is always poor. "
+        f"“{BREAKING_RANKER}” answers at random for about {duration(len(BROKEN) / rate)} in every "
+        f"{duration(CYCLE / rate)}. One request in {_JUDGED_EVERY} gets simulated labels, one of "
+        "them wrong."
+    )
+
+
+@contextmanager
+def feeding(aggregator: Aggregator, rate: float) -> Iterator[None]:
+    """Teach the aggregator up to so many requests a second, for as long as the block lasts."""
+    stop = threading.Event()
+
+    def feed() -> None:
+        for number, judged in enumerate(demo_stream()):
+            if stop.wait(1 / rate):
+                return
+            aggregator.submit(judged.message)
+            if number % _JUDGED_EVERY == 0:
+                aggregator.feedback(judged.message.request_id, judgments=_labels(judged))
+
+    thread = threading.Thread(target=feed, name="demo")
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _labels(judged: Judged) -> dict[str, int]:
+    """A grade for every item that was returned. The very best is marked as not relevant."""
+    message, relevant = judged
+    returned = [item for ranking in message.rankings for item in as_list(ranking.items)]
+    return dict.fromkeys(returned, 0) | relevant | {next(iter(relevant)): 0}

@@ -1,0 +1,97 @@
+"""Bodies in and answers out, as plain ASGI: the framework's objects cost as much as a fusion."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Send
+
+from ulara.schemas.codec import JSON_CONTENT_TYPE, encode_json
+from ulara.schemas.errors import InvalidMessageError, StateError, UlaraError, UnavailableError
+
+JSON = JSON_CONTENT_TYPE.encode()
+MSGPACK = b"application/msgpack"
+_MEDIA = {
+    JSON: JSON,
+    MSGPACK: MSGPACK,
+    b"application/x-msgpack": MSGPACK,
+    b"application/vnd.msgpack": MSGPACK,
+}
+_SMALL_BODY = 2**20
+"""The most bytes in a body that a person writes."""
+
+Headers = Mapping[bytes, bytes]
+Answer = tuple[bytes, bytes]
+"""A body and its media type."""
+_Body = TypeVar("_Body")
+
+
+class RefusedError(UlaraError):
+    """A request that is turned away with a status of its own."""
+
+    def __init__(self, status: int, cause: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(cause)
+        self.status, self.headers = status, headers
+
+
+class Failure(msgspec.Struct):
+    """Why a request failed: the cause and, for a fault in the body, the place."""
+
+    error: str
+
+
+def failure(error: UlaraError) -> Response:
+    """The answer to an error that was raised on purpose."""
+    if isinstance(error, RefusedError):
+        return as_json(Failure(str(error)), error.status, error.headers)
+    is_ours = isinstance(error, UnavailableError | StateError)
+    return as_json(Failure(str(error)), 503 if is_ours else 422)
+
+
+def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """A response from anything that msgspec can encode."""
+    return Response(encode_json(value), status, headers, JSON_CONTENT_TYPE)
+
+
+def media_type(header: bytes) -> bytes | None:
+    """`JSON` or `MSGPACK`, if a Content-Type or Accept header leads with either."""
+    return _MEDIA.get(header) or _MEDIA.get(header.split(b",")[0].split(b";")[0].strip().lower())
+
+
+async def read_body(headers: Headers, receive: Receive, limit: int) -> Answer:
+    """The body and its media type. Reading stops at the limit, whatever length was declared."""
+    # A page of another site can post forms and plain text without asking, but not these types.
+    if not (media := media_type(headers.get(b"content-type", b""))):
+        raise RefusedError(415, "set Content-Type to application/json or application/msgpack")
+    if headers.get(b"content-encoding", b"identity") != b"identity":
+        raise RefusedError(415, "compressed bodies are not read; leave out Content-Encoding")
+    declared, body = int(headers.get(b"content-length", 0)), bytearray()
+    while declared <= limit:
+        event = await receive()
+        if event["type"] == "http.disconnect":
+            raise RefusedError(400, "the connection closed in the middle of the body")
+        chunk, has_more = event.get("body", b""), event.get("more_body")
+        if len(body) + len(chunk) > limit:
+            break
+        if not has_more:
+            return b"".join((body, chunk)) if body else chunk, media
+        body += chunk
+    raise RefusedError(413, f"the body is over the limit of {limit} bytes")
+
+
+async def read_as(kind: type[_Body], request: Request) -> _Body:
+    """A small body, checked against its type."""
+    body, media = await read_body(dict(request.headers.raw), request.receive, _SMALL_BODY)
+    try:
+        return (msgspec.json if media is JSON else msgspec.msgpack).decode(body, type=kind)  # type: ignore[no-any-return]
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidMessageError(str(error)[:300]) from None
+
+
+async def send_body(send: Send, body: bytes, media: bytes) -> None:
+    """A whole answer with status 200."""
+    headers = [(b"content-type", media), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,44 @@
+"""`/healthz`, `/readyz` and `/metrics`."""
+
+import time
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from ulara.telemetry import AlertSink, Metrics, Reading
+from ulara.telemetry.metrics import CONTENT_TYPE
+from ulara.web.service import Service
+
+_PENDING = "pending"
+
+
+def add_probes(router: APIRouter, service: Service, sink: AlertSink | None) -> None:
+    """Add the routes. `sink` is where this process's own alerts go, if it raises any."""
+    aggregator, started = service.aggregator, time.monotonic()
+    pending = Reading(
+        "messages_pending", "On their way to Kafka.", lambda: aggregator.counts().get(_PENDING, 0)
+    )
+    metrics = Metrics(
+        lambda: {name: count for name, count in aggregator.counts().items() if name != _PENDING},
+        lambda: aggregator.age,
+        sink.counts if sink else None,
+        lambda: map(aggregator.health, aggregator.streams()),
+        [pending, *([sink.posts] if sink else [])],
+    )
+
+    @router.get("/healthz", response_class=PlainTextResponse)
+    async def healthz() -> str:
+        """200 while the process answers. It needs no token."""
+        return "ok\n"
+
+    @router.get("/readyz", response_class=PlainTextResponse)
+    async def readyz() -> Response:
+        """503 until weights have been read once. Later outages leave it at 200: fusing goes on."""
+        if aggregator.age < time.monotonic() - started:
+            return PlainTextResponse("ready\n")
+        return PlainTextResponse("the weights have not been read from Redis yet\n", 503)
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def prometheus_metrics() -> Response:
+        """Counts by outcome, the weights' age, alerts, and each ranker's figures."""
+        return Response(await service.aside(metrics.text), media_type=CONTENT_TYPE)

@@ -1,0 +1,105 @@
+"""Weights, health, alerts and doubtful labels."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from msgspec import Struct, defstruct
+
+from ulara.feedback.review import Suspect, as_csv
+from ulara.schemas.messages import DEFAULT_STREAM, Alert
+from ulara.web.exchange import as_json
+from ulara.web.service import AnyStream, Service, Stream
+
+MOST_LISTED = 10_000
+Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
+
+
+class StreamWeights(Struct):
+    """How many requests a stream has learned from, and each ranker's share of its weight."""
+
+    queries: int
+    weights: dict[str, float]
+
+
+class OpenIncident(Struct):
+    """A fault that has not ended. One about a pair names the `other` ranker in its evidence."""
+
+    kind: str
+    since: float
+    ranker: str
+    evidence: dict[str, Any]
+
+
+class RankerHealth(Struct):
+    """`status` is `healthy` or its gravest incident's kind. `history` follows `history_times`."""
+
+    status: str
+    since: float | None
+    incidents: list[OpenIncident]
+    weight: float | None
+    agreement: float | None
+    answer_rate: float | None
+    list_length: float | None
+    latency_ms: float | None
+    history: dict[str, list[float | None]]
+
+
+class Alike(Struct):
+    """How far each pair of rankers has lately held the same items near the top."""
+
+    rankers: list[str]
+    overlap: list[list[float | None]]
+
+
+class Health(Struct):
+    """A stream's rankers, now and over time. Times are Unix seconds."""
+
+    stream: str
+    queries: int
+    rankers: dict[str, RankerHealth]
+    history_times: list[float]
+    alike: Alike
+
+
+_DoubtfulLabel: Any = defstruct(
+    "DoubtfulLabel", Suspect.__annotations__.items(), namespace={"__doc__": Suspect.__doc__}
+)
+
+
+def add_reading(router: APIRouter, service: Service) -> None:
+    """Add the routes."""
+    aggregator, route, aside = service.aggregator, service.document.route, service.aside
+
+    @router.get("/weights", **route(dict[str, StreamWeights]))
+    async def weights(stream: AnyStream = None, method: str | None = None) -> Response:
+        """The weights in force, by stream; or those that another method would have."""
+        report = await aside(lambda: aggregator.report(method))
+        return as_json({name: own for name, own in report.items() if stream in (None, name)})
+
+    @router.get("/health", **route(Health))
+    async def ranker_health(stream: Stream = DEFAULT_STREAM) -> Response:
+        """Each ranker's status, figures and history, and which rankers are alike."""
+        return await aside(lambda: as_json(aggregator.health(service.known(stream))))
+
+    @router.get("/alerts", **route(list[Alert]))
+    async def alerts(stream: AnyStream = None, limit: Limit = 100) -> Response:
+        """The latest alerts, newest first."""
+        latest = await aside(lambda: aggregator.alerts(limit if stream is None else MOST_LISTED))
+        return as_json([alert for alert in latest if stream in (None, alert.stream)][:limit])
+
+    @router.get("/review", **route(list[_DoubtfulLabel], also_gives="text/csv"))
+    async def review(
+        stream: Stream = DEFAULT_STREAM,
+        limit: Limit = 50,
+        form: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
+    ) -> Response:
+        """The judgments that are most likely to be wrong, with the evidence."""
+
+        def answer() -> Response:
+            found = aggregator.review(service.known(stream), limit)
+            if form == "json":
+                return as_json([each._asdict() for each in found])
+            download = {"Content-Disposition": 'attachment; filename="doubtful-labels.csv"'}
+            return Response(as_csv(found), headers=download, media_type="text/csv")
+
+        return await aside(answer)

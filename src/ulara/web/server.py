@@ -1,0 +1,80 @@
+"""Running the app until a signal comes, and leaving nothing unsaved."""
+
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from ulara.aggregator import Aggregator
+from ulara.schemas.config import Config
+from ulara.telemetry import AlertSink, start_logging
+from ulara.telemetry.access import Access
+from ulara.web.app import create_app
+from ulara.web.service import Service
+
+_DRAINING_SECONDS = 5
+_SWITCH_SECONDS = 0.0005
+"""How long a slow read keeps the interpreter. At Python's 5 ms, each wait dwarfs a fusion."""
+
+log = logging.getLogger(__name__)
+
+
+def server_for(app: ASGIApp) -> uvicorn.Server:
+    """Uvicorn, without the features that cost time on each request and are not used."""
+    return uvicorn.Server(
+        uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_DRAINING_SECONDS,
+        )
+    )
+
+
+def serve(
+    config: Config,
+    host: str,
+    port: int,
+    state: Path | None,
+    notice: str = "",
+    beside: Callable[[Aggregator], AbstractContextManager[object]] = nullcontext,
+) -> None:
+    """Answer until SIGTERM or Ctrl-C. The block that `beside` gives lasts for as long."""
+    access, sink = Access(host, config.token), AlertSink(config)
+    start_logging(config)
+    # The sink logs each alert with its evidence, so the aggregator's own line would repeat it.
+    logging.getLogger("ulara.aggregator.embedded").setLevel(logging.ERROR)
+    with (
+        access.listen(port) as listener,
+        Aggregator.from_config(config, state=state, on_alert=lambda one: sink([one])) as aggregator,
+        beside(aggregator),
+    ):
+        service = Service(aggregator, access)
+        server = server_for(create_app(service, None if aggregator.is_connected else sink, notice))
+        # Uvicorn raises the signal again once it has stopped, which would skip the last save.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        address = f"[{host}]" if ":" in host else host
+        url = f"http://{address}:{listener.getsockname()[1]}/"
+        log.info("serving %s, %s", url, _mode(aggregator, state), extra={"fields": {"url": url}})
+        server.run([listener])
+        service.catch_up()
+    sink.flush()
+
+
+def _mode(aggregator: Aggregator, state: Path | None) -> str:
+    if aggregator.is_read_only:
+        return "with weights from Redis; with no Kafka set, nothing sent here is learned from"
+    if aggregator.is_connected:
+        return "with weights from Redis, and publishing to Kafka"
+    return f"learning in process and saving to {state}" if state else "learning in process"

@@ -1,0 +1,67 @@
+"""What all the routes share."""
+
+import secrets
+from collections.abc import Callable
+from itertools import count
+from typing import Annotated, TypeVar
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import Query, Request
+
+from ulara.aggregator import Aggregator
+from ulara.aggregator.embedded import Embedded
+from ulara.schemas.codec import Decoder
+from ulara.schemas.messages import LONGEST_NAME
+from ulara.telemetry.access import Access
+from ulara.web.backlog import Backlog
+from ulara.web.exchange import RefusedError
+from ulara.web.openapi import Document
+
+Stream = Annotated[str, Query(min_length=1, max_length=LONGEST_NAME)]
+AnyStream = Annotated[str | None, Query(min_length=1, max_length=LONGEST_NAME)]
+_Result = TypeVar("_Result")
+_MOST_READERS = 2
+"""Each busy thread takes the interpreter from fusing, so slow reads queue instead."""
+
+
+class Service:
+    """An aggregator as it is served."""
+
+    def __init__(self, aggregator: Aggregator, access: Access) -> None:
+        self.aggregator, self.access, self.document = aggregator, access, Document()
+        backend = aggregator._backend
+        self.backlog = Backlog(backend) if isinstance(backend, Embedded) else None
+        new_id = map(f"{secrets.token_hex(8)}-{{}}".format, count(1)).__next__
+        self.decoder = Decoder(aggregator.settings, new_id)
+        self._readers = CapacityLimiter(_MOST_READERS)
+
+    async def aside(self, read: Callable[[], _Result]) -> _Result:
+        """Do a slow read on another thread, while this one goes on fusing."""
+        return await to_thread.run_sync(self._caught_up, read, limiter=self._readers)
+
+    async def change(self, write: Callable[[], _Result]) -> _Result:
+        """As `aside`, but feedback and operators do not queue behind slow reads."""
+        return await to_thread.run_sync(self._caught_up, write)
+
+    def catch_up(self) -> None:
+        """Learn from every request that has been answered."""
+        if self.backlog:
+            self.backlog.learn()
+
+    def _caught_up(self, work: Callable[[], _Result]) -> _Result:
+        self.catch_up()
+        return work()
+
+    def known(self, stream: str) -> str:
+        """The stream, or a 404."""
+        if stream not in self.aggregator.streams():
+            raise RefusedError(404, f"nothing is known of stream {stream!r}")
+        return stream
+
+
+async def only_known_parameters(request: Request) -> None:
+    """A misspelt `stream` would otherwise get the default stream's answer."""
+    known = [each.alias for each in request.scope["route"].dependant.query_params]
+    if unknown := request.query_params.keys() - known:
+        offered = f"it takes {', '.join(known)}" if known else "it takes none"
+        raise RefusedError(422, f"{min(unknown)[:80]!r} is no parameter of this path; {offered}")

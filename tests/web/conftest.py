@@ -1,0 +1,49 @@
+import socket
+import threading
+from contextlib import ExitStack, contextmanager
+
+import httpx
+import pytest
+from pydantic import SecretStr
+
+from tests.web.traffic import TOKEN
+from ulara import Aggregator
+from ulara.telemetry.access import Access
+from ulara.web.app import create_app
+from ulara.web.server import server_for
+from ulara.web.service import Service
+
+
+@contextmanager
+def _served(aggregator=None, *, token=TOKEN, is_public=False):
+    aggregator = aggregator or Aggregator()
+    # A public server's rules, on a socket that stays on loopback.
+    access = Access("0.0.0.0" if is_public else "127.0.0.1", token and SecretStr(token))
+    server = server_for(create_app(Service(aggregator, access)))
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    thread = threading.Thread(target=server.run, args=[[listener]])
+    thread.start()
+
+    def stop():
+        server.should_exit = True
+        thread.join()
+
+    try:
+        with httpx.Client(base_url=url, timeout=60, verify=False, trust_env=False) as client:
+            client.url, client.aggregator, client.stop = url, aggregator, stop
+            yield client
+    finally:
+        stop()
+
+
+@pytest.fixture
+def serve():
+    """Starts a real server on a thread, and gives a client with `url`, `aggregator` and `stop`."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(_served(*arguments, **options))
+
+
+@pytest.fixture
+def client(serve):
+    return serve()

@@ -1,0 +1,86 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import httpx
+import pytest
+
+from tests.web.traffic import OPERATOR, REQUEST
+from ulara import Aggregator
+from ulara.schemas.config import load_config
+from ulara.schemas.errors import SettingsError
+from ulara.web import server
+
+
+@contextmanager
+def command(*arguments, folder):
+    """A client of the running command, which is then stopped as a service manager would."""
+    whole = [sys.executable, "-m", "ulara", *arguments, "--port", "0"]
+    with subprocess.Popen(whole, cwd=folder, stderr=subprocess.PIPE) as process:
+        try:
+            url = next(line["url"] for line in map(json.loads, process.stderr) if "url" in line)
+            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                yield client
+        finally:
+            process.send_signal(signal.SIGTERM)
+            process.communicate()
+    assert process.returncode == 0
+
+
+def test_what_was_learned_outlives_sigterm(tmp_path):
+    with command("serve", folder=tmp_path) as client:
+        assert client.get("/readyz").status_code == 200
+        for _ in range(3):
+            client.post("/v1/fuse", json=REQUEST)
+    with Aggregator(state=tmp_path / "ulara.state") as aggregator:
+        assert aggregator.report()["default"]["queries"] == 3
+
+
+def test_the_demo_feeds_itself_and_says_that_it_is_synthetic(tmp_path):
+    with command("demo", "--serve", "--rate", "500", folder=tmp_path) as client:
+        wanted = {("dense", "degraded"), ("dense", "recovered")}
+        while wanted - {(each["ranker"], each["kind"]) for each in client.get("/v1/alerts").json()}:
+            time.sleep(0.1)
+        assert "synthetic" in client.get("/").text
+        assert client.get("/v1/review").json()
+    assert not any(tmp_path.iterdir())
+
+
+def test_another_address_is_refused_without_a_token(tmp_path):
+    with pytest.raises(SettingsError, match="ULARA_TOKEN"):
+        server.serve(load_config(), "0.0.0.0", 0, tmp_path / "state")
+
+
+def test_connected_it_publishes_and_keeps_controls_in_redis(serve, services, prefix):
+    from ulara.worker.topics import ensure_topics
+
+    config = load_config(kafka=services.kafka, redis=services.redis, prefix=prefix)
+    ensure_topics(config)
+    with Aggregator.from_config(config) as aggregator:
+        client = serve(aggregator)
+        assert client.post("/v1/fuse", json=REQUEST).json()["items"][0] == "b"
+        client.post("/v1/controls/method", json={"method": "rrf"}, headers=OPERATOR)
+        while 'outcome="delivered"} 1.0' not in client.get("/metrics").text:
+            time.sleep(0.05)
+        while client.get("/readyz").status_code != 200:
+            time.sleep(0.05)
+    with Aggregator(redis=services.redis, prefix=prefix) as other:
+        while other.control().method != "rrf":
+            time.sleep(0.05)
+        assert serve(other).post("/v1/fuse", json=REQUEST).json()["method"] == "rrf"
+
+
+def test_without_its_redis_it_fuses_and_says_what_is_wrong(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr("ulara.web.overview._STALE_SECONDS", 0)
+    with Aggregator(redis=f"unix://{tmp_path}/none") as aggregator:
+        client = serve(aggregator)
+        assert client.post("/v1/fuse", json=REQUEST).json()["items"][0] == "b"
+        assert [client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
+        assert client.get("/v1/health").status_code in (404, 503)
+        page = client.get("/").text
+        assert "The weights are stale" in page
+        assert "Health is unknown" in page
+        assert "ulara_weights_age_seconds" in client.get("/metrics").text

@@ -1,0 +1,42 @@
+"""Requests for the tests, with names that mean something in a page, a path or a spreadsheet."""
+
+import random
+
+TOKEN = "open-sesame"
+OPERATOR = {"Authorization": f"Bearer {TOKEN}"}
+SCRIPT = "<script>window.wasRun=1</script>"
+ODD_STREAM = 'shop/eu?a=1&b#"><img src=x onerror=window.wasRun=1>'
+REQUEST = {
+    "rankings": [
+        {"ranker": "bm25", "items": ["a", "b", "c"]},
+        {"ranker": "dense", "items": ["b", "d"]},
+        {"ranker": "title", "items": ["b", "a"]},
+    ]
+}
+
+
+def lists(number, broken=(), rankers=("a/b", "bm25", "dense", SCRIPT)):
+    """Noisy views of the order 0, 1, 2, …; a broken ranker shuffles it."""
+    rng = random.Random(number)
+    return {
+        ranker: [
+            f"={SCRIPT}/{item}"
+            for item in sorted(
+                range(40), key=lambda i: rng.gauss(i, 999 if ranker in broken else 4)
+            )
+        ][:15]
+        for ranker in rankers
+    }
+
+
+def break_a_ranker(aggregator, stream):
+    for number in range(160):
+        aggregator.learn(lists(number, [SCRIPT] if number >= 100 else []), stream=stream)
+
+
+def mislabel(aggregator, stream):
+    """Judge the first eight items relevant, but for item 0 of the last request."""
+    for number in range(10):
+        grades = {f"={SCRIPT}/{item}": int(item < 8) for item in range(16)}
+        grades[f"={SCRIPT}/0"] = int(number < 9)
+        aggregator.feedback(f"q/{number}", judgments=grades, lists=lists(number), stream=stream)
