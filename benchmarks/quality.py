@@ -166,7 +166,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NAME/runs/ and NAME/qrels.txt")
     parser.add_argument("--collections", nargs="+", help="default: all")
-    parser.add_argument("--seeds", type=int, default=3, help="draws of each fault")
+    parser.add_argument("--seeds", type=int, default=2, help="draws of each fault")
     parser.add_argument("--warm-up", type=int, default=100_000, help="requests before a break")
     options = parser.parse_args()
     names = options.collections or collections_in(options.folder)

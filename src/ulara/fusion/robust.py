@@ -130,7 +130,7 @@ def weights(rankers: Sequence[str], sums: Sums) -> Weights:
         for ranker, (_, spread, count) in zip(rankers, sums.own.tolist(), strict=True)
         if count > _FORGOTTEN
     }
-    known = np.flatnonzero(sums.pairs[_MET].diagonal() > _FORGOTTEN)
+    known = np.flatnonzero(sums.pairs[_MET].diagonal() > _FORGOTTEN).astype(np.int32)
     if len(known) < _FEWEST_TO_JUDGE:
         return Weights(dict.fromkeys(rankers, 1.0), spreads=spreads)
     _, own, pairs = sums if len(known) == len(rankers) else sums.only(known)

@@ -10,7 +10,7 @@ COPY_POWER = 4.0
 SUPPORT_POWER = 0.75
 _RANDOM_BELOW, _SOUND_ABOVE = 0.15, 0.4
 _DOUBT = 2.0
-_STRAY_SUPPORT = 0.1
+_STRAY_SUPPORT = 0.25
 """A floor under the ratio, which fading alone would not lower for a ranker gone off-topic."""
 _LEAST_SOUNDNESS = 0.005
 _LEAST_DIFFERENCE = 0.05
