@@ -29,6 +29,7 @@ x-worker: &worker
   environment:
     <<: *servers
     ULARA_METRICS_PORT: "9100"
+    ULARA_WEBHOOK: ${ULARA_WEBHOOK:-}
   healthcheck:
     <<: *health
     test:
@@ -83,11 +84,12 @@ services:
 
   producer:
     <<: *ulara
-    command: [demo, --publish]
+    command: [demo, --publish, --rate, "10"]
     # The workers create the topics.
     depends_on:
       learner: { condition: service_healthy }
 
+  # At http://127.0.0.1:8000, sign in with any user name and the token as the password.
   dashboard:
     <<: *ulara
     command: [serve, --host, 0.0.0.0, --port, "8000"]
@@ -101,7 +103,7 @@ services:
         - CMD
         - python
         - -c
-        - from urllib.request import urlopen; urlopen("http://127.0.0.1:8000/healthz")
+        - from urllib.request import urlopen; urlopen("http://127.0.0.1:8000/readyz")
 
 volumes:
   kafka:

@@ -86,7 +86,7 @@ def test_odd_names_stay_text_on_every_page(client, page):
     expect(page.locator("#explained")).to_contain_text(f"ranker '{SCRIPT}': expected ids")
     assert client.aggregator.counts() == counts
 
-    page.click("text=Doubtful labels")
+    page.click("nav >> text=Labels")
     expect(page.locator("tbody tr").first).to_contain_text(f"={SCRIPT}/0")
     with page.expect_download() as download:
         page.click("text=Download CSV")

@@ -79,7 +79,7 @@ def test_without_its_redis_it_fuses_and_says_what_is_wrong(serve, tmp_path, monk
         client = serve(aggregator)
         assert client.post("/v1/fuse", json=REQUEST).json()["items"][0] == "b"
         assert [client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
-        assert client.get("/v1/health").status_code in (404, 503)
+        assert client.get("/v1/health").status_code == 503
         page = client.get("/").text
         assert "The weights are stale" in page
         assert "Health is unknown" in page

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
@@ -51,9 +52,12 @@ def probes(
             server.shutdown()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler, ABC):
     timeout = 10
-    answer: Callable[[Any, str], tuple[int, bytes]]
+
+    @abstractmethod
+    def answer(self, path: str) -> tuple[int, bytes]:
+        """A status and a body."""
 
     def handle(self) -> None:
         with suppress(ConnectionError):

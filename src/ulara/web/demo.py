@@ -16,10 +16,9 @@ _JUDGED_EVERY = 50
 def notice(rate: float) -> str:
     """What a visitor is looking at."""
     return (
-        f"This is a demo, and its data is synthetic. “{POOR_RANKER}” is always poor. "
+        f"Demo: the searches and labels are synthetic. “{POOR_RANKER}” is always poor, and "
         f"“{BREAKING_RANKER}” answers at random for about {duration(len(BROKEN) / rate)} in every "
-        f"{duration(CYCLE / rate)}. One request in {_JUDGED_EVERY} gets simulated labels, one of "
-        "them wrong."
+        f"{duration(CYCLE / rate)}."
     )
 
 

@@ -10,8 +10,8 @@ from ulara.schemas.messages import DEFAULT_STREAM, Alert
 from ulara.web.exchange import as_json
 from ulara.web.service import AnyStream, Service, Stream
 
-MOST_LISTED = 10_000
-Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
+_MOST_LISTED = 10_000
+Limit = Annotated[int, Query(ge=1, le=_MOST_LISTED)]
 
 
 class StreamWeights(Struct):
@@ -79,12 +79,18 @@ def add_reading(router: APIRouter, service: Service) -> None:
     @router.get("/health", **route(Health))
     async def ranker_health(stream: Stream = DEFAULT_STREAM) -> Response:
         """Each ranker's status, figures and history, and which rankers are alike."""
-        return await aside(lambda: as_json(aggregator.health(service.known(stream))))
+
+        def answer() -> Response:
+            report = aggregator.health(stream)
+            service.check_known(stream)
+            return as_json(report)
+
+        return await aside(answer)
 
     @router.get("/alerts", **route(list[Alert]))
     async def alerts(stream: AnyStream = None, limit: Limit = 100) -> Response:
         """The latest alerts, newest first."""
-        latest = await aside(lambda: aggregator.alerts(limit if stream is None else MOST_LISTED))
+        latest = await aside(lambda: aggregator.alerts(limit if stream is None else _MOST_LISTED))
         return as_json([alert for alert in latest if stream in (None, alert.stream)][:limit])
 
     @router.get("/review", **route(list[_DoubtfulLabel], also_gives="text/csv"))
@@ -96,7 +102,8 @@ def add_reading(router: APIRouter, service: Service) -> None:
         """The judgments that are most likely to be wrong, with the evidence."""
 
         def answer() -> Response:
-            found = aggregator.review(service.known(stream), limit)
+            found = aggregator.review(stream, limit)
+            service.check_known(stream)
             if form == "json":
                 return as_json([each._asdict() for each in found])
             download = {"Content-Disposition": 'attachment; filename="doubtful-labels.csv"'}

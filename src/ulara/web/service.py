@@ -52,11 +52,10 @@ class Service:
         self.catch_up()
         return work()
 
-    def known(self, stream: str) -> str:
-        """The stream, or a 404."""
+    def check_known(self, stream: str) -> None:
+        """A 404. Call it after reading, so that a lost Redis is not taken for a wrong name."""
         if stream not in self.aggregator.streams():
             raise RefusedError(404, f"nothing is known of stream {stream!r}")
-        return stream
 
 
 async def only_known_parameters(request: Request) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ulara.schemas.config import Config
 
 _CLOSING_SECONDS = 5
+_PUBLISHED_RATE, _SERVED_RATE = 20, 10
 
 
 @app.command()
@@ -30,8 +31,14 @@ def demo(
         bool, Option("--serve", help="Show the stream live on the dashboard, until stopped.")
     ] = False,
     rate: Annotated[
-        float, Option(min=0.01, max=10_000, help="With either, the most requests a second.")
-    ] = 10,
+        float | None,
+        Option(
+            min=0.01,
+            max=10_000,
+            help="The most requests a second.",
+            show_default=f"{_PUBLISHED_RATE} published, {_SERVED_RATE} served",
+        ),
+    ] = None,
     host: Host = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
     kafka: options.Kafka = None,
@@ -48,9 +55,9 @@ def demo(
 
     settings = load_config(config, kafka=kafka, prefix=prefix)
     if publish:
-        _publish(settings, rate)
+        _publish(settings, rate or _PUBLISHED_RATE)
     else:
-        _serve(settings, host, port, rate)
+        _serve(settings, host, port, rate or _SERVED_RATE)
 
 
 def _serve(settings: "Config", host: str, port: int, rate: float) -> None:

@@ -67,7 +67,7 @@ async function explain(event) {
     const response = await ask("explain", {
       method: "POST",
       headers: { "Content-Type": "application/json" },
-      body: JSON.stringify({ stream: byId("shown").dataset.stream, text: byId("lists").value }),
+      body: JSON.stringify({ stream: byId("stream").dataset.stream, text: byId("lists").value }),
     });
     if (!response.ok) throw new Error((await response.json()).error);
     output.innerHTML = await response.text();
