@@ -6,6 +6,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from ulara import Aggregator
+from ulara.engine import local
 from ulara.engine.local import LocalEngine
 from ulara.replay import timeline
 from ulara.replay.inputs import Place
@@ -163,3 +164,24 @@ def test_the_size_of_the_chunks_changes_nothing(messages, learn_first):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timeline, "_CHUNK_BYTES", 1)
         assert replay(messages, learn_first, method="rrf") == expected
+
+
+@pytest.mark.parametrize("method", ["ulara-robust", "rrf"])
+@pytest.mark.parametrize("cut", [9, 10, 14])
+def test_an_older_stream_changes_weights_by_strides_however_it_is_driven(monkeypatch, method, cut):
+    monkeypatch.setattr(local, "_YOUNG", 5)
+    monkeypatch.setattr(local, "_STRIDE", 5)
+    messages = [each.message for each in islice(hybrid_search(), 17)]
+    expected = replay(messages, method=method)
+    versions = [fused.weights_version for fused in expected]
+    assert versions == [0, 1, 2, 3, 4, *[5] * 5, *[10] * 5, 15, 15]
+
+    aggregator = Aggregator(method=method)
+    assert expected == [
+        aggregator.fuse(each.rankings, request_id=each.request_id, learn=True) for each in messages
+    ]
+    settings = Settings(method=method)
+    first = Replayer(settings)
+    fused = list(first.fused(as_entries(messages[:cut], ""), close_joins=False))
+    second = Replayer(settings, LocalEngine(settings, first.engine.save()))
+    assert fused + list(second.fused(as_entries(messages[cut:], ""))) == expected

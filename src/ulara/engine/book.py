@@ -16,7 +16,6 @@ from ulara.fusion.weights import Weights
 from ulara.schemas.controls import Control
 from ulara.schemas.settings import DEFAULT_METHOD, Settings, StreamSettings
 
-_UNLEARNED = ("equal", "fixed")
 _NO_CONTROL = Control()
 _NO_FIT = Fit()
 
@@ -29,6 +28,14 @@ class Plan(NamedTuple):
     """0 before anything is learned; it rises as requests, labels and overrides come."""
     top: int | None
     explain: bool
+
+
+class KeptPlan(NamedTuple):
+    """What a plan does not take from the settings."""
+
+    method: str
+    weights: Weights
+    version: int
 
 
 @lru_cache(256)
@@ -62,6 +69,21 @@ class Book:
             plan = self._plans[stream] = self.plan_for(stream)
         return plan
 
+    def kept(self) -> dict[str, KeptPlan]:
+        """The plans at hand, in a form that can be stored."""
+        return {
+            stream: KeptPlan(plan.fuser.method.name, plan.fuser.weights, plan.version)
+            for stream, plan in self._plans.items()
+        }
+
+    def keep(self, stream: str, kept: KeptPlan) -> None:
+        """Go on with a stored plan, unless the settings now ask for another method."""
+        plan = self.plan_for(stream)
+        if plan.fuser.method.name == kept.method:
+            if plan.fuser.method.is_learned:
+                plan.fuser.weights = kept.weights
+            self._plans[stream] = plan._replace(version=kept.version)
+
     def evidence(self, stream: str) -> Evidence:
         """What all the partitions know of the stream."""
         return merged(self._parts_of(stream))
@@ -91,7 +113,7 @@ class Book:
 
     def learned(self, stream: str) -> Weights:
         """What freezing keeps: the method's latest weights, or the default's if it learns none."""
-        if (method := self.method(stream)).weighting in _UNLEARNED:
+        if not (method := self.method(stream)).is_learned:
             method = _method(DEFAULT_METHOD, False)
         own = self._by_stream.get(stream, self._settings)
         return _weights(method, own, self.evidence(stream), self.fits.get(stream, _NO_FIT))
@@ -102,7 +124,7 @@ class Book:
 
     def _underlying(self, stream: str, method: Method, evidence: Evidence) -> Weights:
         frozen = self.controls.get(stream, _NO_CONTROL).frozen
-        if frozen is None or method.weighting in _UNLEARNED:
+        if frozen is None or not method.is_learned:
             own = self._by_stream.get(stream, self._settings)
             return _weights(method, own, evidence, self.fits.get(stream, _NO_FIT))
         by_ranker = dict.fromkeys(evidence.rankers, frozen.newcomer) | frozen.weights

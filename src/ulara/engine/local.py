@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ulara.engine.book import Book
+from ulara.engine.book import Book, KeptPlan
 from ulara.engine.evidence import Evidence
 from ulara.engine.incidents import settle_alone
 from ulara.engine.intake import Admitted
@@ -21,6 +21,9 @@ from ulara.schemas.messages import Alert
 from ulara.schemas.settings import Settings
 
 _MOST_ALERTS = 1000
+_YOUNG, _STRIDE = 1024, 32
+"""Weights cost more to work out than a small request does to fuse. So they follow every request
+while a stream is young, and after that every stride of requests."""
 _SMALL_SAMPLE = 64
 """Up to this many labelled requests, every new label takes effect at once."""
 _LABELS_TO_REFIT = 1 / 8
@@ -36,6 +39,7 @@ class _Saved(Struct):
     fits: dict[str, Fit] = {}
     fitted_at: dict[str, int] = {}
     alerts: list[Alert] = []
+    plans: dict[str, KeptPlan] = {}
 
 
 class LocalEngine:
@@ -55,6 +59,8 @@ class LocalEngine:
         self.partition.labels.window.add(stored.window, [0.0])
         self.book.fits, self._fitted_at = stored.fits, stored.fitted_at
         self._settings = settings
+        for stream, plan in stored.plans.items():
+            self.book.keep(stream, plan)
 
     def _parts_of(self, stream: str) -> list[Evidence]:
         learner = self.partition.learner.streams.get(stream)
@@ -70,13 +76,30 @@ class LocalEngine:
         findings = self.partition.learn(admitted, times)
         alerts = settle_alone(self.incidents, findings, self.partition.learner.streams)
         for group in admitted.groups + admitted.feedback:
-            self.book.stale(group.stream)
+            # A stride has just ended if fewer requests than these are into the next one.
+            into_stride = self.book.evidence(group.stream).queries % _STRIDE
+            if into_stride < len(group.messages) or not self._has_stride(group.stream):
+                self.book.stale(group.stream)
             if self.unfitted(group.stream) and self._is_due(group.stream):
                 (on_due or self._fit)(group.stream)
         return alerts
 
+    def steady_for(self, stream: str) -> int:
+        """How many of the stream's next requests are sure to be fused with the same plan."""
+        if not self._has_stride(stream):
+            return 1
+        return _STRIDE - self.book.evidence(stream).queries % _STRIDE
+
+    def _has_stride(self, stream: str) -> bool:
+        """Labels may take effect after any request, so a stream that gets them has none."""
+        labels = self.partition.labels
+        has_labels = stream in labels.sample.revisions or labels.early.waiting
+        return self.book.evidence(stream).queries >= _YOUNG and not has_labels
+
     def refit(self) -> None:
-        """Bring every label into effect now, whether or not a fit is due."""
+        """Bring every request and every label into effect now, whether or not that is due."""
+        for stream in self.partition.learner.streams:
+            self.book.stale(stream)
         for stream in filter(self.unfitted, self.partition.labels.sample.revisions):
             self._fit(stream)
 
@@ -138,4 +161,5 @@ class LocalEngine:
             self.book.fits.copy(),
             self._fitted_at.copy(),
             list(self.alerts),
+            {name: plan for name, plan in self.book.kept().items() if self._has_stride(name)},
         )

@@ -56,6 +56,11 @@ class Method:
     weighting: Weighting = "equal"
     name: str = ""
 
+    @property
+    def is_learned(self) -> bool:
+        """Whether its weights change as requests come."""
+        return self.weighting not in ("equal", "fixed")
+
 
 _Factory = TypeVar("_Factory", bound=Callable[..., Method])
 REGISTRY: dict[str, Callable[..., Method]] = {}

@@ -2,13 +2,13 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from sys import maxsize
 from typing import Any
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from ulara.engine.book import Plan
-from ulara.engine.fusing import fuse_encoded, fuse_one
+from ulara.engine.fusing import fuse_encoded
 from ulara.engine.intake import Admitted, Group
 from ulara.engine.local import LocalEngine
 from ulara.engine.preparation import preparer
@@ -21,11 +21,6 @@ from ulara.schemas.settings import Settings
 
 _LENGTH_BYTES = 8
 _decode_fused = msgpack.Decoder(Fused).decode
-
-
-def has_learned_weights(plan: Plan) -> bool:
-    """Whether the plan's weights can change from one request to the next."""
-    return plan.fuser.method.weighting not in ("equal", "fixed")
 
 
 class Replayer:
@@ -52,13 +47,7 @@ class Replayer:
         """Each request's ranking, in the log's order."""
         for group in self.requests(entries, learn_first=learn_first, close_joins=close_joins):
             plan = self.engine.book.plan(group.stream)
-            if learn_first or not has_learned_weights(plan):
-                for index, fused in enumerate(map(_decode_fused, fuse_encoded(group, plan))):
-                    # The version is that of fusing one by one, wherever the chunks happen to end.
-                    fused.weights_version += 0 if learn_first else index
-                    yield fused
-            else:
-                yield fuse_one(group.requests, group.messages[0], plan)
+            yield from map(_decode_fused, fuse_encoded(group, plan))
 
     def requests(
         self,
@@ -70,39 +59,29 @@ class Replayer:
     ) -> Iterator[Group]:
         """Requests, each at the moment when the engine holds the weights to fuse it with.
 
-        Several come together only if their stream's own method gives them the same weights.
+        Several come together only if they are to be fused with the same weights.
         """
         timeline = steps(
             entries, self.engine.partition.intake, self._on_bad_line, close_joins=close_joins
         )
         if learn_first:
-            for group in self._read_twice(self._learned_afterwards(timeline, lambda _: False)):
+            for group in self._read_twice(self._learned_afterwards(timeline, lambda _: maxsize)):
                 yield from group.singly() if singly else (group,)
         else:
             yield from self._learned_afterwards(
-                timeline, lambda stream: singly or self._plan_moves(stream)
+                timeline, (lambda _: 1) if singly else self.engine.steady_for
             )
         if close_joins:
             self.engine.partition.labels.give_up()
 
-    def _plan_moves(self, stream: str) -> bool:
-        """Labels can take effect after any request, and that shows in every method's version."""
-        book, labels = self.engine.book, self.engine.partition.labels
-        return (
-            stream in book.fits
-            or bool(labels.early.waiting)
-            or has_learned_weights(book.plan(stream))
-        )
-
     def _learned_afterwards(
-        self, timeline: Iterable[Step], is_split: Callable[[str], bool]
+        self, timeline: Iterable[Step], most_at_once: Callable[[str], int]
     ) -> Iterator[Group]:
         for whole in timeline:
             if whole.is_feedback:
                 self._learn(Admitted(feedback=[whole.group]), whole.times)
                 continue
-            split = self._qrels or is_split(whole.group.stream)
-            for group, times in whole.singly() if split else (whole,):
+            for group, times in whole.in_parts((lambda _: 1) if self._qrels else most_at_once):
                 yield group
                 self._learn(Admitted([group]), times)
                 if judgments := self._qrels.get(group.messages[0].request_id):

@@ -45,10 +45,15 @@ class Step(NamedTuple):
         """Whether the step is feedback rather than requests."""
         return self.group.messages[0].is_feedback
 
-    def singly(self) -> Iterator["Step"]:
-        """One step for each request."""
-        for group, time in zip(self.group.singly(), self.times, strict=True):
-            yield Step(group._replace(positions=(0,)), [time])
+    def in_parts(self, size: Callable[[str], int]) -> Iterator["Step"]:
+        """Smaller steps. Each one's size is asked for the stream when its turn comes."""
+        stream, requests, messages, _ = self.group
+        end = 0
+        while (first := end) < len(messages):
+            end = min(first + size(stream), len(messages))
+            part = Requests(requests.batch, requests.first + first, requests.first + end)
+            group = Group(stream, part, messages[first:end], range(end - first))
+            yield Step(group, self.times[first:end])
 
 
 def refuse(line: BadLine) -> None:

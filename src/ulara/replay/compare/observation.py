@@ -10,7 +10,6 @@ from ulara.engine.intake import Group
 from ulara.replay.compare.pool import Pool
 from ulara.replay.compare.report import BASELINE
 from ulara.replay.evaluation import TREC_DEPTH
-from ulara.replay.replayer import has_learned_weights
 from ulara.replay.trail import TrailKeeper
 from ulara.schemas.codec import packed
 from ulara.schemas.messages import Message
@@ -49,7 +48,7 @@ class Observation:
             heads[method] = items[: self._k]
             if is_judged:
                 self.rankings[method][topic] = items
-            if has_learned_weights(plan):
+            if plan.fuser.method.is_learned:
                 self.trails[method].offer(self.requests, plan.fuser.weights.shares)
         for method, head in heads.items():
             self.overlaps[method] += shared(head, heads[BASELINE])
