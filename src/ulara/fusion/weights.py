@@ -19,7 +19,7 @@ class Weights(NamedTuple):
         """Scaled so that the largest is 1: equal weights then round nothing, and ties stay ties."""
         largest = float(values.max(initial=0)) or 1.0
         by_ranker = dict(zip(rankers, (values / largest).tolist(), strict=True))
-        return cls(by_ranker, newcomer / largest)
+        return cls(by_ranker, float(newcomer) / largest)
 
     def shares(self) -> dict[str, float]:
         """The weights as users see them, adding up to 1."""
