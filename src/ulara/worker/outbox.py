@@ -1,6 +1,7 @@
 """A producer that can say whether all it was given has arrived."""
 
 import time
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -70,6 +71,8 @@ class Outbox:
     def discard(self) -> None:
         """Give up on what is queued. The next record gets a new producer."""
         if producer := vars(self).pop("producer", None):
-            producer.purge(blocking=False)
-            producer.poll(0)
+            # A producer that the broker has fenced raises that from any call.
+            with suppress(KafkaException):
+                producer.purge(blocking=False)
+                producer.poll(0)
         self._failures = []
