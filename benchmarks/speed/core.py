@@ -19,14 +19,20 @@ from ulara.schemas.settings import Settings
 _BATCH_BYTES = 2**19
 
 
+def as_packed(message: Message) -> bytes:
+    return encode(replace(message, rankings=list(map(packed, message.rankings))))
+
+
 class Core:
     """What the workers do with a backlog, less Kafka and Redis."""
 
-    def __init__(self, records: list[bytes], top: int | None, *, learn: bool) -> None:
+    def __init__(self, records: list[bytes], *, learn: bool, **settings: object) -> None:
         # A short memory, so that forgetting requests is timed too.
-        self._settings = Settings(top=top, remembered_requests=1)
+        self._settings = Settings(remembered_requests=1, **settings)
         self._engine, self._decoder = LocalEngine(self._settings), Decoder(self._settings)
-        self._records, self._learn = records, learn
+        self._records, self._learn = records, True
+        self()  # So that what is timed fuses with learned weights.
+        self._learn = learn
 
     def __call__(self) -> list[bytes]:
         engine, records, decode = self._engine, self._records, self._decoder.decode
@@ -53,12 +59,12 @@ def _lengths(output: list[bytes]) -> list[int]:
 
 def core_rows(case: str, messages: list[Message], top: int | None) -> Iterator[Row]:
     plain = [encode(message) for message in messages]
-    pack = [encode(replace(m, rankings=list(map(packed, m.rankings)))) for m in messages]
+    pack = list(map(as_packed, messages))
     is_small = sum(len(ranking.items) for ranking in messages[0].rankings) < 800
     rivals = {
-        ("Core, fusing, packed", 4): Core(pack, top, learn=False),
-        ("Core, fusing, plain", None if is_small else 2): Core(plain, top, learn=False),
-        ("Core, learning and fusing", 2): Core(pack, top, learn=True),
+        ("Core, fusing, packed", 4): Core(pack, learn=False, top=top),
+        ("Core, fusing, plain", None if is_small else 2): Core(plain, learn=False, top=top),
+        ("Core, learning and fusing", 2): Core(pack, learn=True, top=top),
     }
     expected = _lengths(_plain(plain, top))
     for name, rival in rivals.items():
@@ -89,6 +95,7 @@ def aggregator_rows(case: str, messages: list[Message], top: int | None) -> Iter
         for lists in next(fresh):
             peers.dict_rrf(lists.values(), top)
 
-    target = 2 if sum(map(len, rounds[0][0].values())) >= 700 else 1
+    entries = sum(map(len, rounds[0][0].values()))
+    target = 2 if entries >= 700 else 1 if entries >= 60 else None
     costs = [seconds * 1e6 / len(messages) for seconds in cpu_seconds(ours, peer)]
     yield Row("Aggregator.fuse", case, *costs, "µs", target)

@@ -1,0 +1,74 @@
+"""Whole processes against ranx: replay, compare, and the wait for a first result."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.speed.timing import Row
+
+ULARA = [sys.executable, "-m", "ulara"]
+_RANX = [sys.executable, "-P", str(Path(__file__).with_name("ranx_jobs.py"))]
+_METHODS = ["rrf", "combsum", "combmnz", "isr", "borda"]
+_FIRST_FUSION = "import ulara; print(ulara.Aggregator().fuse({'a': ['x'], 'b': ['y', 'x']}).items)"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str
+
+
+def run(*command: object, cache: Path | None = None) -> Cost:
+    """A process's CPU time and peak memory. Numba keeps its cache in `cache`, if given."""
+    variables = os.environ | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
+    # Installed packages have their bytecode, so a checkout gets its own too.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=variables) as child:
+        output = child.stdout.read().decode()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise AssertionError(f"{command} failed")
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
+
+
+def _warm(*command: object) -> Cost:
+    """Numba rewrites its cache as it learns new signatures, so the first run may still compile."""
+    return min(run(*command), run(*command))
+
+
+def start_rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as cache:
+        for case in ("the first run ever", "a later run"):
+            ours = run(sys.executable, "-c", _FIRST_FUSION, cache=Path(cache))
+            peer = run(*_RANX, "first", cache=Path(cache))
+            if not ours.output == peer.output == "['x', 'y']\n":
+                raise AssertionError("the first results differ")
+            yield Row("Start to first result", case, ours.seconds, peer.seconds, "s", 5)
+
+
+def replay_rows(collection: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        ours_file, peer_file = Path(folder, "ours.run"), Path(folder, "peer.run")
+        ours = _warm(*ULARA, "replay", collection / "runs", "--output", ours_file)
+        peer = _warm(*_RANX, "fuse", collection / "runs", peer_file)
+        if len({len(each.read_text().splitlines()) for each in (ours_file, peer_file)}) > 1:
+            raise AssertionError("the fused runs differ in length")
+    yield Row("ulara replay", collection.name, ours.seconds, peer.seconds, "s", 5)
+    yield Row("ulara replay, memory", collection.name, ours.megabytes, peer.megabytes, "MB", 2)
+
+
+def compare_rows(collection: Path) -> Iterator[Row]:
+    runs, qrels = collection / "runs", collection / "qrels.txt"
+    methods = [f"--method={method}" for method in _METHODS]
+    ours = _warm(*ULARA, "compare", runs, "--qrels", qrels, "--json", *methods)
+    peer = _warm(*_RANX, "compare", runs, qrels)
+    if not all(f'"{method}"' in ours.output for method in _METHODS):
+        raise AssertionError("our comparison is incomplete")
+    if len(json.loads(peer.output)["model_names"]) != len(_METHODS):
+        raise AssertionError("ranx's comparison is incomplete")
+    yield Row("ulara compare", collection.name, ours.seconds, peer.seconds, "s", 3)
