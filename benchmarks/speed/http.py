@@ -138,7 +138,7 @@ def _fuse_rows(ours: _Client, peer: _Client, shape: Shape) -> Iterator[Row]:
             costs["peer"].append(seconds)
             for name, path in paths.items():
                 # New ids each time, since a repeat is not learned from.
-                fresh = [replace(m, request_id=f"r-{next(numbers)}") for m in messages]
+                fresh = [replace(m, request_id=f"{shape.depth}-{next(numbers)}") for m in messages]
                 seconds, answers = ours.cost(path, list(map(encoder, fresh)), media)
                 if _lengths(answers, media) != _lengths(expected, media):
                     raise AssertionError(f"{name} on {shape}: the output is incomplete")

@@ -38,6 +38,16 @@ def test_learning_in_batches_needs_no_reader_and_equals_learning_singly(client):
     assert client.aggregator.weights() == pytest.approx(alone.weights())
 
 
+def test_a_part_is_fused_as_it_is_and_learned_from_when_whole(serve):
+    client = serve(Aggregator(join_deadline_ms=60_000))
+    named = {"request_id": "r", "expected": ["bm25", "dense", "title"]}
+    first, *rest = REQUEST["rankings"]
+    fused = client.post("/v1/fuse", json=named | {"rankings": [first]}).json()
+    assert (fused["items"], fused["missing"]) == (["a", "b", "c"], ["dense", "title"])
+    client.post("/v1/fuse", json=named | {"rankings": rest})
+    assert client.get("/v1/weights").json()["default"]["queries"] == 1
+
+
 def test_the_encodings_agree(client):
     request, path = REQUEST | {"request_id": "r", "top": 2}, "/v1/fuse?learn=false"
     expected, packed = client.post(path, json=request).json(), msgpack.packb(request)

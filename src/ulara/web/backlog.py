@@ -9,7 +9,7 @@ from ulara.aggregator.embedded import Embedded
 from ulara.schemas.messages import Message
 
 _WAIT_SECONDS = 0.05
-_BATCH_BYTES = 2**18
+_BATCH_BYTES = 2**20
 _MOST_BYTES = 2**24
 """Past this, fusing waits its turn to learn, so that memory stays bounded."""
 

@@ -32,17 +32,19 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
     async def fused(learn: bool, headers: Headers, receive: Receive) -> Answer:
         body, media = await read_body(headers, receive, limit)
         message = decode(body, json=media is JSON)
-        # A join may yet refuse a part of a split request, and its sender must hear of that.
-        backlog = service.backlog if learn and not message.expected else None
-        learn = learn and not backlog
+        backlog = service.backlog if learn else None
         if backlog and media is JSON:
             # Lists wait as bytes, so that their ids are encoded once and freed while still warm.
             message.rankings = _as_raw(encode(message.rankings))
+        learn_now = learn and not backlog
         if (media_type(headers.get(b"accept", media)) or media) is JSON:
-            answer = encode_json(aggregator.process(message, learn=learn)), JSON
+            answer = encode_json(aggregator.process(message, learn=learn_now)), JSON
         else:
-            answer = aggregator.process(message, learn=learn, encoded=True), MSGPACK
-        if backlog:
+            answer = aggregator.process(message, learn=learn_now, encoded=True), MSGPACK
+        if backlog and message.expected:
+            # A join may yet refuse a part of a split request, and its sender must hear of that.
+            await service.change(partial(aggregator.submit, message))
+        elif backlog:
             backlog.add(message, len(body))
         return answer
 
