@@ -8,10 +8,9 @@ import traceback
 from pathlib import Path
 
 from ulara.cli import main
-from ulara.schemas.config import Config
+from ulara.engine.warming import compile_learning
 from ulara.worker import checkpoints
 from ulara.worker.journal import Journal
-from ulara.worker.role import compile_kernels
 
 CRASHED = 70
 _FENCE = "stored ~= expected and stored ~= new"
@@ -20,7 +19,7 @@ _stalls: list[int] = []
 
 # Set here, so that no worker is ever without it.
 signal.signal(signal.SIGUSR1, lambda number, _: _stalls.append(number))
-compile_kernels(Config())
+compile_learning()
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload([__name__, "tests.worker.deployment"])
 

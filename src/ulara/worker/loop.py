@@ -54,7 +54,7 @@ class Worker(Generic[AnyTask]):
 
     def run(self, is_stopping: Callable[[], bool]) -> None:
         """Work until told to stop or finished. Raises if the last commit cannot be made."""
-        with closing(self._source), closing(self._group):
+        with closing(self._source), closing(self._group), self.role.controls.following():
             try:
                 while not (self._is_finished or is_stopping()):
                     self._attempt(self._step)

@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ulara.engine.fusing import fuse_encoded
-from ulara.engine.local import LocalEngine
+from ulara.engine.warming import compile_learning
 from ulara.fusion.batch import Batch
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
-from ulara.schemas.messages import DEFAULT_STREAM, Message, Ranking
 from ulara.worker.archive import Archive
 from ulara.worker.connections import check_redis
+from ulara.worker.control_backups import ControlBackups
 from ulara.worker.group import Membership
 from ulara.worker.outbox import Outbox
 from ulara.worker.position import Position
@@ -40,7 +39,9 @@ class Role(ABC, Generic[AnyTask]):
         self.rejects = Rejects(
             config, self.topics["dead"], self.outbox, waits_for_redis=waits_for_redis
         )
-        compile_kernels(config)
+        self.controls = ControlBackups(config, self.redis, self.topics["checkpoints"])
+        self.controls.try_sync()
+        compile_learning()
 
     @abstractmethod
     def open(self, partitions: Sequence[int], group: Membership) -> list[AnyTask]:
@@ -58,13 +59,3 @@ class Role(ABC, Generic[AnyTask]):
         """Forget all that is not committed. The tasks are gone, and will be opened again."""
         self.rejects.discard()
         self.outbox.discard()
-
-
-def compile_kernels(config: Config) -> None:
-    """Run one request through, so that no real one waits for the compiler."""
-    engine = LocalEngine(config)
-    message = Message("0", [Ranking("a", ["0"]), Ranking("b", ["0"])])
-    admitted = engine.partition.intake.admit([message], [0])
-    engine.learn(admitted, [0])
-    for group in admitted.groups:
-        fuse_encoded(group, engine.book.plan(DEFAULT_STREAM))

@@ -44,7 +44,7 @@ class _Held:
 
 
 class WeightsReader:
-    """A `Book` that follows the learners' checkpoints. Any thread may use it.
+    """A `Book` that follows the learners' checkpoints and the controls. Any thread may use it.
 
     A partition that Redis has lost keeps its last good evidence, and `age` grows.
     """
@@ -52,8 +52,8 @@ class WeightsReader:
     def __init__(self, config: Config) -> None:
         self._store = CheckpointStore(redis_client(config), config.prefix)
         self._held: dict[int, _Held] = {}
-        self.book = self._book = Book(config, self._parts_of)
-        self.lock = self._lock = threading.Lock()
+        self.book = Book(config, self._parts_of)
+        self.lock = threading.Lock()
         """Guards the book. It is never held while waiting for Redis."""
         self.turn = threading.Lock()
         """Held by the one thread that refreshes, or uses `controls`."""
@@ -68,18 +68,18 @@ class WeightsReader:
 
     def plan(self, stream: str) -> Plan:
         """The stream's method with its latest weights, which are equal if nothing is learned."""
-        with self._lock:
-            return self._book.plan(stream)
+        with self.lock:
+            return self.book.plan(stream)
 
     def report(self, method: str | None = None) -> dict[str, Any]:
         """`{stream: {"queries": count, "weights": {ranker: share}}}`"""
-        with self._lock:
-            return self._book.report(self._streams(), method)
+        with self.lock:
+            return self.book.report(self.streams(), method)
 
     def evidence(self) -> dict[str, Evidence]:
         """What all the partitions know of each stream."""
-        with self._lock:
-            return {stream: self._book.evidence(stream) for stream in sorted(self._streams())}
+        with self.lock:
+            return {stream: self.book.evidence(stream) for stream in sorted(self.streams())}
 
     def refresh(self) -> None:
         """Fetch what has changed, or raise after taking all that is sound."""
@@ -114,10 +114,6 @@ class WeightsReader:
         finally:
             stop.set()
 
-    def streams(self) -> set[str]:
-        """Those of which something is learned. Call it under the lock."""
-        return self._streams()
-
     def follow(self, is_stopped_within: Callable[[float], bool]) -> None:
         """Refresh again and again, logging any lasting failure."""
         reported = -math.inf
@@ -133,7 +129,8 @@ class WeightsReader:
                     log.info("the weights are current again")
                 reported = -math.inf
 
-    def _streams(self) -> set[str]:
+    def streams(self) -> set[str]:
+        """Those of which something is learned. Call it under the lock."""
         return {name[len(SUMMARY) :] for held in self._held.values() for name in held.summaries}
 
     def _parts_of(self, stream: str) -> list[Evidence]:
@@ -171,10 +168,10 @@ class WeightsReader:
                 for name, value in zip(wanted, values, strict=True)
                 if value is not None
             }
-        with self._lock:
+        with self.lock:
             self._held[partition] = _Held(version, position, kept | fetched)
             for name in (held.summaries.keys() - kept.keys()) | fetched.keys():
-                self._book.stale(name[len(SUMMARY) :])
+                self.book.stale(name[len(SUMMARY) :])
 
 
 def latest_weights(config: Config) -> WeightsReader:
