@@ -80,13 +80,21 @@ def test_judgments_of_relevant_items_alone_teach_too():
     assert world.weights()["odd"] > 0.7
 
 
+def example(grades):
+    """Its one ranker's worths are the grades."""
+    worths, count = np.nan_to_num(grades).astype("<f2").tobytes(), len(grades)
+    labels = np.array(grades, "<f4").tobytes(), bytes(4 * count)
+    return Example("r", None, 0, False, ("A",), [""] * count, worths, b"", *labels)
+
+
+def test_gaps_count_as_irrelevant_in_pooled_judgments_only():
+    pooled, top_half = [1, *[np.nan, 0] * 49, np.nan], [1, *[0] * 49, *[np.nan] * 50]
+    assert len(pairs_of([example(pooled)], {"A": 0}).weight) == 99
+    assert len(pairs_of([example(top_half)], {"A": 0}).weight) == 49
+
+
 @given(st.lists(st.lists(st.integers(0, 3), min_size=1, max_size=6), min_size=1, max_size=4))
 def test_pairs_are_all_those_with_unequal_grades_in_one_request(requests):
-    def example(grades):
-        worths, count = np.array(grades, "<f2").tobytes(), len(grades)
-        labels = np.array(grades, "<f4").tobytes(), bytes(4 * count)
-        return Example("r", None, 0, False, ("A",), [""] * count, worths, b"", *labels)
-
     pairs = pairs_of(list(map(example, requests)), {"A": 0})
     assert (pairs.request[pairs.better] == pairs.request[pairs.worse]).all()
     assert (pairs.decision_scores(np.ones(1)) > 0).all()

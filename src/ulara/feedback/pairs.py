@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ulara.feedback import clicks
-from ulara.feedback.example import Example, Rows
+from ulara.feedback.example import HEAD, Example, Rows
 from ulara.fusion.kernels.compiled import Floats, Matrix
 
 CLICK_WEIGHT = 0.25
 """Clicks say less than judgments, and popular queries repeat them."""
+_DEEP_SHARE, _GAPPY_SHARE = 0.2, 0.8
+"""Pooled judgments cover at least this of the head's end, and at most this of all of it."""
 _MOST_PAIRS = 100_000
 _MOST_PAIRS_OF_ONE = 2000
 
@@ -57,6 +59,20 @@ def grades_of(example: Example) -> Floats:
     return grades if (grades <= 0).any() else np.nan_to_num(grades)
 
 
+def _gains(example: Example) -> Floats:
+    """In pooled judgments a gap is telling, as no assessed system ranked the item well.
+
+    Leaving the gaps out would flatter the rankers that return most of them.
+    """
+    grades = grades_of(example)
+    if example.is_clicks or len(grades) < HEAD:
+        return grades
+    is_judged = ~np.isnan(example.grade_array()[:HEAD])
+    if is_judged[-HEAD // 4 :].mean() < _DEEP_SHARE or is_judged.mean() > _GAPPY_SHARE:
+        return grades
+    return np.concatenate((np.nan_to_num(grades[:HEAD]), np.full(len(grades) - HEAD, np.nan)))
+
+
 def features_of(example: Example, column_of: Mapping[str, int]) -> Matrix:
     """The example's worths in the given columns. A ranker that did not answer gives nothing."""
     spare = len(column_of)
@@ -70,7 +86,7 @@ def pairs_of(examples: Sequence[Example], column_of: Mapping[str, int]) -> Pairs
     lengths = [len(example.items) for example in examples]
     request = np.repeat(np.arange(len(examples)), lengths)
     of_clicks = np.array([example.is_clicks for example in examples])
-    gain = np.concatenate([grades_of(example) for example in examples], dtype=float)
+    gain = np.concatenate([_gains(example) for example in examples], dtype=float)
     places = np.frombuffer(b"".join(example.places for example in examples), "<u4").astype(np.int32)
     gain[places > 0] = clicks.gains(gain[places > 0], places[places > 0])
     order = np.lexsort((gain, request))
