@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -21,19 +22,23 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
     output: str
+    wait: float
 
 
 def run(*command: object, cache: Path | None = None) -> Cost:
-    """A process's CPU time and peak memory. Numba keeps its cache in `cache`, if given."""
+    """A process's CPU time, peak memory and wall time. Numba keeps its cache in `cache`, if given."""
     variables = os.environ | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
     # Installed packages have their bytecode, so a checkout gets its own too.
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
+    start = time.monotonic()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=variables) as child:
         output = child.stdout.read().decode()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise AssertionError(f"{command} failed")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
+    return Cost(
+        usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output, time.monotonic() - start
+    )
 
 
 def _warm(*command: object) -> Cost:
@@ -48,7 +53,7 @@ def start_rows() -> Iterator[Row]:
             peer = run(*_RANX, "first", cache=Path(cache))
             if not ours.output == peer.output == "['x', 'y']\n":
                 raise AssertionError("the first results differ")
-            yield Row("Start to first result", case, ours.seconds, peer.seconds, "s", 5)
+            yield Row("Start to first result", case, ours.wait, peer.wait, "s", 5)
 
 
 def replay_rows(collection: Path) -> Iterator[Row]:

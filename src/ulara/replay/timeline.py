@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from ulara.engine.intake import Admitted, Group, Intake
+from ulara.engine.warming import compile_learning
 from ulara.fusion.batch import Requests
 from ulara.replay.inputs import BadLine, Entry, Place
 from ulara.schemas.errors import InputError
@@ -72,6 +73,7 @@ def steps(
 ) -> Iterator[Step]:
     """Whole requests and feedback. A split request stands where it was completed or gave up."""
     for chunk in _chunks(entries, on_bad_line):
+        compile_learning()  # Not sooner, so that a mistake in the input is reported at once.
         times = [each.time if isinstance(each, Arrival) else each.message.time for each in chunk]
         admitted = intake.admit([each.message for each in chunk], times)
         for position, cause in sorted(admitted.rejections):

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_origin
+from typing import Annotated, Any, ClassVar, Generic, ParamSpec, TypeVar, get_origin
 
 import numba
 import numpy as np
@@ -45,21 +45,25 @@ class Kernel(Generic[_Args, _Result]):
     so nothing checks the arguments: arrays must be contiguous and of the annotated type.
     """
 
-    def __init__(self, function: Callable[_Args, _Result]) -> None:
-        self._function = function
-        self.run: Callable[_Args, _Result] = self._compile_and_run
+    every: ClassVar[list["Kernel[..., Any]"]] = []
+    """All that have been imported."""
 
-    def _compile_and_run(self, *args: _Args.args, **kwargs: _Args.kwargs) -> _Result:
-        self._dispatcher = numba.jit(**_OPTIONS)(self._function)
+    def __init__(self, function: Callable[_Args, _Result]) -> None:
+        self._dispatcher = numba.jit(**_OPTIONS)(function)
+        self.run: Callable[_Args, _Result] = self._compile_and_run
+        self.every.append(self)
+
+    def compile(self) -> None:
+        """Make `run` the machine code, from the cache if it is there."""
         # With no writable folder for the cache, each process compiles for itself.
         with contextlib.suppress(RuntimeError):
             self._dispatcher.enable_caching()
-        parameters = inspect.signature(self._function).parameters.values()
-        compiled: Callable[_Args, _Result] = self._dispatcher.compile(
-            tuple(_numba_type(parameter.annotation) for parameter in parameters)
-        )
-        self.run = compiled
-        return compiled(*args, **kwargs)
+        parameters = inspect.signature(self._dispatcher.py_func).parameters.values()
+        self.run = self._dispatcher.compile(tuple(_numba_type(p.annotation) for p in parameters))
+
+    def _compile_and_run(self, *args: _Args.args, **kwargs: _Args.kwargs) -> _Result:
+        self.compile()
+        return self.run(*args, **kwargs)
 
 
 def inlined(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
