@@ -8,14 +8,14 @@ import secrets
 from collections.abc import Iterator
 from contextlib import closing
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Message
 from msgspec import Struct
 
 from ulara.engine.stored import Changes, Fields, seal, unseal
 from ulara.schemas.config import Config
-from ulara.worker.connections import KAFKA_TIMEOUT, kafka_options
 from ulara.worker.outbox import Outbox
 from ulara.worker.position import BEGINNING, applied
+from ulara.worker.reading import PartitionReader
 from ulara.worker.topics import TopicState
 
 _PIECE_BYTES = 2**19
@@ -82,26 +82,5 @@ class Archive:
 
     def records(self, partition: int, offset: int) -> Iterator[Message]:
         """From this offset to the end."""
-        options = {
-            "group.id": f"{self._config.prefix}.checkpoints",
-            "enable.auto.commit": False,
-            "enable.partition.eof": True,
-            "auto.offset.reset": "earliest",
-            "fetch.wait.max.ms": 1,
-            "fetch.queue.backoff.ms": 10,
-            "queued.max.messages.kbytes": 4096,
-            "log_level": 0,
-        }
-        with closing(Consumer(kafka_options(self._config) | options)) as consumer:
-            # Left to find the beginning by itself, librdkafka takes half a second.
-            place = TopicPartition(self.topic, partition)
-            first, end = consumer.get_watermark_offsets(place, KAFKA_TIMEOUT)
-            consumer.assign([TopicPartition(self.topic, partition, min(max(offset, first), end))])
-            while (record := consumer.poll(KAFKA_TIMEOUT)) is not None:
-                if not (error := record.error()):
-                    yield record
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    return
-                else:
-                    raise KafkaException(error)
-            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+        with closing(PartitionReader(self._config, "checkpoints", partition)) as reader:
+            yield from reader.records(offset)

@@ -7,19 +7,16 @@ from typing import NamedTuple
 
 import msgspec
 from confluent_kafka import (
-    OFFSET_BEGINNING,
-    Consumer,
     KafkaError,
     KafkaException,
     Message,
-    TopicPartition,
 )
 
 from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
-from ulara.schemas.errors import UnavailableError
 from ulara.schemas.messages import FORMAT_VERSION, DeadLetter
-from ulara.worker.connections import KAFKA_TIMEOUT, check_kafka, kafka_options, kafka_producer
+from ulara.worker.connections import KAFKA_TIMEOUT, kafka_producer
+from ulara.worker.reading import PartitionReader, reading
 
 _LONGEST_TEXT = 500
 # A cut letter cannot be sent again, so it keeps only enough to be recognised.
@@ -57,7 +54,9 @@ def origin(letter: DeadLetter) -> str:
 def content_type(record: Message) -> str | None:
     """A record's last content-type header, in lower case and without its parameters."""
     try:
-        headers = dict(record.headers() or ())
+        if not (pairs := record.headers()):
+            return None
+        headers = dict(pairs)
     except (UnicodeDecodeError, SystemError):
         # confluent-kafka cannot hand over headers if the name of one is not UTF-8.
         return None
@@ -97,39 +96,11 @@ def _decoded(value: bytes | None) -> DeadLetter | None:
 
 def read_letters(config: Config) -> Iterator[Filed]:
     """The letters that were on the topic at the start, oldest first in each partition."""
-    name = config.topic("dead")
-    topic = check_kafka(config).list_topics(name, timeout=KAFKA_TIMEOUT).topics[name]
-    if topic.error:
-        raise UnavailableError(f"cannot read {name}: {topic.error.str()}")
-    options = {
-        "group.id": f"{config.prefix}.dead-letters",
-        "enable.auto.commit": False,
-        "enable.partition.eof": True,
-        "auto.offset.reset": "earliest",
-        "fetch.wait.max.ms": 10,
-        "log_level": 0,
-    }
-    with closing(Consumer(kafka_options(config) | options)) as consumer:
-        try:
-            for partition in sorted(topic.partitions):
-                yield from _read_partition(consumer, TopicPartition(name, partition))
-        except KafkaException as error:
-            raise UnavailableError(f"cannot read {name}: {error.args[0].str()}") from None
-
-
-def _read_partition(consumer: Consumer, place: TopicPartition) -> Iterator[Filed]:
-    # A letter that is sent again may come straight back, so the end is fixed beforehand.
-    _, end = consumer.get_watermark_offsets(place, timeout=KAFKA_TIMEOUT)
-    consumer.assign([TopicPartition(place.topic, place.partition, OFFSET_BEGINNING)])
-    while True:
-        record = consumer.poll(KAFKA_TIMEOUT)
-        if record is None:
-            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-        if (error := record.error()) and error.code() != KafkaError._PARTITION_EOF:
-            raise KafkaException(error)
-        if error or (offset := record.offset() or 0) >= end:
-            return
-        yield Filed(place.partition, offset, _decoded(record.value()))
+    with reading(config, "dead") as partitions:
+        for partition in partitions:
+            with closing(PartitionReader(config, "dead", partition)) as reader:
+                for record in reader.records():
+                    yield Filed(partition, record.offset() or 0, _decoded(record.value()))
 
 
 def resend(config: Config, letters: Iterable[Filed]) -> tuple[int, list[str]]:

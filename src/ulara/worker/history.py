@@ -1,23 +1,18 @@
 """Reading a time range of the requests topic. It joins no group and commits nothing."""
 
 import heapq
-import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
 
 from ulara.schemas.codec import JSON_CONTENT_TYPE, Decoder
 from ulara.schemas.config import Config
-from ulara.schemas.errors import InvalidMessageError, UnavailableError
+from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
-from ulara.schemas.servers import record_bytes
-from ulara.worker.connections import KAFKA_TIMEOUT, check_kafka, kafka_options
 from ulara.worker.dead_letters import content_type
-
-_FETCH_BYTES = 2**20
+from ulara.worker.reading import PartitionReader, reading
 
 
 class Past(NamedTuple):
@@ -38,72 +33,21 @@ def read_history(
 
     Partitions are merged by time, and by number within a millisecond, so the order is repeatable.
     """
-    name, decoder = config.topic("requests"), Decoder(config)
-    try:
-        topic = check_kafka(config).list_topics(name, timeout=KAFKA_TIMEOUT).topics[name]
-        if topic.error:
-            raise KafkaException(topic.error)
-        with ExitStack() as stack:
-            readers, total = [], 0
-            for partition in sorted(topic.partitions):
-                # The merge needs each partition's next record, and one queue would have to hold
-                # any amount of the others to reach it.
-                consumer = stack.enter_context(closing(Consumer(_options(config))))
-                offsets = _offsets(consumer, TopicPartition(name, partition), since, until)
-                readers.append(_records(consumer, name, partition, offsets))
-                total += len(offsets)
-            for done, record in enumerate(heapq.merge(*readers, key=_time), 1):
-                on_progress(done, total)
-                if (value := record.value()) is not None:
-                    yield _decoded(record, value, decoder)
-    except KafkaException as error:
-        raise UnavailableError(f"cannot read {name}: {error.args[0].str()}") from None
-
-
-def _options(config: Config) -> dict[str, object]:
-    return kafka_options(config) | {
-        # The client insists on a name, but a consumer that is assigned by hand never joins.
-        "group.id": f"{config.prefix}.history",
-        "enable.auto.commit": False,
-        "enable.partition.eof": True,
-        # If retention overtakes the reading, that is an error rather than a silent gap.
-        "auto.offset.reset": "error",
-        "fetch.wait.max.ms": 10,
-        "fetch.queue.backoff.ms": 10,
-        "queued.max.messages.kbytes": _FETCH_BYTES // 1024,
-        "receive.message.max.bytes": 2 * record_bytes(config, "requests") + _FETCH_BYTES,
-        "log_level": 0,
-    }
-
-
-def _offsets(
-    consumer: Consumer, place: TopicPartition, since: float | None, until: float | None
-) -> range:
-    first, end = consumer.get_watermark_offsets(place, timeout=KAFKA_TIMEOUT)
-
-    def offset_at(time: float) -> int:
-        asked = TopicPartition(place.topic, place.partition, math.ceil(round(time * 1000, 3)))
-        [found] = consumer.offsets_for_times([asked], timeout=KAFKA_TIMEOUT)
-        if found.error:
-            raise KafkaException(found.error)
-        return found.offset if 0 <= found.offset < end else end
-
-    return range(
-        first if since is None else offset_at(since), end if until is None else offset_at(until)
-    )
-
-
-def _records(consumer: Consumer, topic: str, partition: int, offsets: range) -> Iterator[Record]:
-    if not offsets:
-        return
-    consumer.assign([TopicPartition(topic, partition, offsets.start)])
-    while (record := consumer.poll(KAFKA_TIMEOUT)) is not None:
-        if (error := record.error()) and error.code() != KafkaError._PARTITION_EOF:
-            raise KafkaException(error)
-        if error or record.offset() not in offsets:
-            return
-        yield record
-    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+    decoder = Decoder(config)
+    with reading(config, "requests") as partitions, ExitStack() as stack:
+        runs, total = [], 0
+        for partition in partitions:
+            # The merge needs each partition's next record, and one queue would have to hold
+            # any amount of the others to reach it.
+            reader = stack.enter_context(closing(PartitionReader(config, "requests", partition)))
+            start = reader.offsets.start if since is None else reader.offset_at(since)
+            stop = reader.offsets.stop if until is None else reader.offset_at(until)
+            runs.append(reader.records(start, stop))
+            total += max(0, stop - start)
+        for done, record in enumerate(heapq.merge(*runs, key=_time), 1):
+            on_progress(done, total)
+            if (value := record.value()) is not None:
+                yield _decoded(record, value, decoder)
 
 
 def _time(record: Record) -> float:
