@@ -6,20 +6,31 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ulara.aggregator import Aggregator
     from ulara.producer import Producer
-    from ulara.schemas.errors import InvalidMessageError, UlaraError
-    from ulara.schemas.messages import Fused, Ranking
+    from ulara.schemas.errors import InvalidMessageError, UlaraError, UnavailableError
+    from ulara.schemas.messages import Alert, Fused, Ranking
 
 # Loaded on first use, so that a service that only publishes never imports Numba.
 _HOMES = {
     "Aggregator": "ulara.aggregator",
+    "Alert": "ulara.schemas.messages",
     "Fused": "ulara.schemas.messages",
     "InvalidMessageError": "ulara.schemas.errors",
     "Producer": "ulara.producer",
     "Ranking": "ulara.schemas.messages",
     "UlaraError": "ulara.schemas.errors",
+    "UnavailableError": "ulara.schemas.errors",
 }
 
-__all__ = ["Aggregator", "Fused", "InvalidMessageError", "Producer", "Ranking", "UlaraError"]
+__all__ = [
+    "Aggregator",
+    "Alert",
+    "Fused",
+    "InvalidMessageError",
+    "Producer",
+    "Ranking",
+    "UlaraError",
+    "UnavailableError",
+]
 
 
 def __getattr__(name: str) -> Any:
