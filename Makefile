@@ -20,10 +20,12 @@ lint: .venv/test-installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
 
-# Without constraints.txt, whose versions are newer than Quix Streams allows.
+# Quix Streams needs an older confluent-kafka than ulara does, so the two cannot share a home.
 bench-env: $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv/bin/python .venv-bench
-	$(UV) pip install --quiet --python .venv-bench --editable '.[bench]'
+	$(UV) pip install --quiet --python .venv-bench --constraint constraints.txt --editable '.[bench]'
+	$(UV) venv --quiet --allow-existing --python .venv/bin/python .venv-quix
+	$(UV) pip install --quiet --python .venv-quix 'quixstreams>=3.20' msgpack
 
 constraints: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
