@@ -12,6 +12,7 @@ from ulara.engine.evidence import Evidence
 from ulara.engine.incidents import settle_alone
 from ulara.engine.intake import Admitted
 from ulara.engine.partition import Partition
+from ulara.engine.schedule import is_fit_due
 from ulara.engine.stored import Fields, seal, unseal
 from ulara.engine.window import Row
 from ulara.feedback.fitting import Fit, fit
@@ -24,11 +25,6 @@ _MOST_ALERTS = 1000
 _YOUNG, _STRIDE = 1024, 32
 """Weights cost more to work out than a small request does to fuse. So they follow every request
 while a stream is young, and after that every stride of requests."""
-_SMALL_SAMPLE = 64
-"""Up to this many labelled requests, every new label takes effect at once."""
-_LABELS_TO_REFIT = 1 / 8
-_REQUESTS_TO_REFIT = 8
-"""Both are relative to the size of the sample, as the cost of a fit is."""
 
 
 class _Saved(Struct):
@@ -117,8 +113,7 @@ class LocalEngine:
     def _is_due(self, stream: str) -> bool:
         size = self.partition.labels.sample.count(stream)
         requests = self.book.evidence(stream).queries - self._fitted_at.get(stream, 0)
-        work = self.unfitted(stream) / _LABELS_TO_REFIT + requests / _REQUESTS_TO_REFIT
-        return size <= _SMALL_SAMPLE or work >= size
+        return is_fit_due(size, self.unfitted(stream), requests)
 
     def _fit(self, stream: str) -> None:
         self.take_fit(stream, self.fitting(stream)())

@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict, defaultdict
 
+from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from ulara.engine.standing import Standing
@@ -64,7 +65,12 @@ class Sample:
             return self._latest.get((shelf, request_id))
         return self._shelves[shelf].get((request_id, digest)) if shelf in self._shelves else None
 
-    def put(self, stream: str, example: Example) -> None:
+    def adopt(self, stream: str, examples: list[Example]) -> None:
+        """Take examples from elsewhere, oldest first. Only the limit on bytes applies."""
+        for serial, example in enumerate(examples, self.revisions.get(stream, 0) + 1):
+            self.put(stream, replace(example, serial=serial), is_adopted=True)
+
+    def put(self, stream: str, example: Example, *, is_adopted: bool = False) -> None:
         """Keep an example, in place of any earlier one of its request."""
         while stream not in self.revisions and len(self.revisions) >= self._settings.max_streams:
             self.drop(self._standing.weakest(frozenset()) or "")
@@ -75,7 +81,7 @@ class Sample:
         self._standing.use(stream, 1)
         self._changed[_field(stream, example)] = example
         self._changed[REVISION + stream] = self.revisions[stream] = example.serial
-        if len(self._shelves[shelf]) > MOST_EXAMPLES:
+        if len(self._shelves[shelf]) > MOST_EXAMPLES and not is_adopted:
             self._remove(shelf, next(iter(self._shelves[shelf].values())))
         while self._size > self._settings.max_feedback_bytes:
             _, largest = max(zip(self._sizes.values(), self._sizes, strict=True))

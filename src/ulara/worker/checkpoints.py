@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Raw
 from redis import Redis, RedisError, ResponseError
@@ -11,13 +11,17 @@ from redis.sentinel import MasterNotFoundError
 from xxhash import xxh3_64_intdigest
 
 from ulara.engine.learner import SUMMARY
+from ulara.engine.sample import REVISION
 from ulara.engine.stored import Changes, Fields, seal, unseal
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.worker.position import Checkpoint, Position, applied
 
 POSITION = "@position"
 INDEX = "@index"
-"""A digest of each summary, so that a reader fetches only those that changed."""
+"""A digest of each field that others follow, so that they fetch only those that changed."""
+FIT = "fit:"
+"""With a stream's name, the fit of its labels from all partitions."""
+_INDEXED = (SUMMARY, FIT, REVISION)
 _VERSION = "@version"
 
 _CLAIM = """
@@ -45,6 +49,11 @@ return 1
 class FencedError(UnavailableError):
     """Redis no longer holds what we last wrote: another owner took over, or it lost data."""
 
+    @classmethod
+    def of(cls, name: str) -> Self:
+        """For the partition with this key."""
+        return cls(f"{name} has another owner, or Redis has lost our last write")
+
 
 def key(prefix: str, *parts: object) -> str:
     """A key of this deployment. The braces keep all of them in one slot of a Redis Cluster."""
@@ -63,14 +72,14 @@ class CheckpointStore:
 
     def __init__(self, redis: Redis, prefix: str) -> None:
         self.redis: Any = redis
-        self._prefix = prefix
+        self.prefix = prefix
         self.versions_key = key(prefix, "versions")
         self._claim = redis.register_script(_CLAIM)
         self.write_script = redis.register_script(_WRITE)
 
     def key(self, partition: int) -> str:
         """The name of a partition's hash."""
-        return key(self._prefix, "partition", partition)
+        return key(self.prefix, "partition", partition)
 
     def versions(self) -> dict[int, bytes]:
         """Each partition that has a checkpoint, with a value that changes when that does."""
@@ -137,6 +146,11 @@ class Claim:
         self._writes = 0
         self._digests = _digests(stored.fields if stored else {})
 
+    @property
+    def version(self) -> str:
+        """What the partition's hash holds as its version while this claim is good."""
+        return f"{self._token}:{self._writes}"
+
     def replace(self, checkpoint: Checkpoint) -> None:
         """Make Redis hold exactly this."""
         held = self.stored.fields if self.stored else {}
@@ -163,12 +177,14 @@ class Claim:
 
     def _run(self, writes: int, *arguments: Any) -> None:
         keys = [self._store.key(self.partition), self._store.versions_key]
-        versions = f"{self._token}:{self._writes}", f"{self._token}:{writes}"
+        versions = self.version, f"{self._token}:{writes}"
         if not self._store.write_script(keys, [*versions, self.partition, *arguments]):
-            raise FencedError(f"{keys[0]} has another owner, or Redis has lost our last write")
+            raise FencedError.of(keys[0])
 
 
 def _digests(fields: Fields) -> dict[str, int]:
     return {
-        name: xxh3_64_intdigest(value) for name, value in fields.items() if name.startswith(SUMMARY)
+        name: xxh3_64_intdigest(value)
+        for name, value in fields.items()
+        if name.startswith(_INDEXED)
     }

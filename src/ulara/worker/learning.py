@@ -2,18 +2,27 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from confluent_kafka import Message as Record
 from confluent_kafka import TopicPartition
 
-from ulara.engine.incidents import settle_alone
 from ulara.engine.intake import Admitted
+from ulara.engine.learner import SUMMARY
 from ulara.engine.partition import Partition
+from ulara.engine.stored import Changes
+from ulara.monitor.findings import Finding
 from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
+from ulara.schemas.messages import Alert
+from ulara.telemetry import AlertSink
+from ulara.worker import refilling
 from ulara.worker.backups import Backups
 from ulara.worker.checkpoints import CheckpointStore, Claim
+from ulara.worker.fitter import Fits, Fitter
 from ulara.worker.group import Membership
+from ulara.worker.incidents import COPY, Incidents, IncidentStore
+from ulara.worker.live import LiveState
 from ulara.worker.position import Checkpoint, Position, applied
 from ulara.worker.role import Role
 from ulara.worker.task import Task
@@ -30,16 +39,20 @@ class LearnerTask(Task):
         self.state = Partition(role.config, role.batch, checkpoint.fields)
         intake = self.state.intake
         super().__init__(claim.partition, checkpoint.position, intake, role.decoder, role.rejects)
-        self._outbox, self._alerts = role.outbox, role.topics["alerts"].name
-        self._incidents: dict[str, bytes] = {}
+        self.findings: list[Finding] = []
+        self.incidents = Incidents(role.incidents, claim, checkpoint.fields)
+        self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
         self.claim, self.checkpoint = claim, checkpoint
         self.backed_up_at = time.monotonic()
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
-        """Learn, and queue any alerts."""
-        findings = self.state.learn(admitted, times)
-        for alert in settle_alone(self._incidents, findings, self.state.learner.streams):
-            self._outbox.send(self._alerts, encode(alert), alert.stream)
+        """Learn. The findings are settled at the next commit."""
+        self.findings += self.state.learn(admitted, times)
+
+    def changes(self) -> Changes:
+        """What the next checkpoint must write."""
+        own = self.incidents.changes(self.state.learner.streams) | self.fits.changes()
+        return self.state.changes() | own
 
     @property
     def is_backup_due(self) -> bool:
@@ -62,6 +75,15 @@ class Learning(Role[LearnerTask]):
         self._store = CheckpointStore(self.redis, config.prefix)
         self._backups = Backups(self.archive)
         self._latest: dict[int, Checkpoint] = {}
+        self.live, self.incidents = LiveState(self._store), IncidentStore(self._store)
+        self.fitter, self.sink = Fitter(config, self.live), AlertSink(config)
+        self._announced: list[Alert] = []
+        self._committed_at = time.monotonic()
+
+    @property
+    def age(self) -> float:
+        """Seconds since Redis was known to hold all that we had learned."""
+        return time.monotonic() - self._committed_at
 
     def open(self, partitions: Sequence[int], group: Membership) -> list[LearnerTask]:
         """Claim the partitions, and mend Redis wherever a copy has come further than it has."""
@@ -74,24 +96,35 @@ class Learning(Role[LearnerTask]):
             tasks.append(LearnerTask(self, claim, checkpoint))
             claim.replace(checkpoint)
             self._latest[claim.partition] = checkpoint
+        deadline = time.monotonic() + refilling.SECONDS
+        for task in tasks:
+            if task.position.topic_id == self.source.id:
+                end = task.position.offset
+                refilling.refill(self.config, task.state, task.partition, end, deadline)
         return tasks
 
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
         """Checkpoint what has changed, check that Redis still has the rest, and back up."""
-        self.outbox.confirm()
+        self._announce(tasks)
         self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
         places = []
         for task in tasks:
             if not task.is_dirty:
                 task.claim.verify()
                 continue
-            changes = task.state.changes()
+            # The fitter's thread may set it again at any moment.
+            task.is_dirty = False
+            changes = task.changes()
             task.checkpoint = Checkpoint(task.position, applied(task.checkpoint.fields, changes))
             self._latest[task.partition] = task.checkpoint
             task.claim.write(task.position, changes)
-            task.is_dirty = False
+            if evicted := _evicted(changes):
+                self.incidents.drop_if_unheld(evicted)
             if task.position.offset >= 0:
                 places.append(TopicPartition(group.topic, task.partition, task.position.offset))
+        self._committed_at = time.monotonic()
+        if not is_last:
+            self.fitter.start(_fits_of(tasks), self.source.partitions)
         if places:
             # Only for the tools that show a group's lag.
             group.consumer.commit(offsets=places, asynchronous=True)
@@ -101,6 +134,37 @@ class Learning(Role[LearnerTask]):
                 self._backups.save(task.partition, task.checkpoint)
                 task.backed_up_at = time.monotonic()
 
+    def _announce(self, tasks: Sequence[LearnerTask]) -> None:
+        """Settle the findings, and deliver all that is queued and every alert that is unsent."""
+        unsent = [alert for task in tasks for alert in task.incidents.unsent]
+        heard = [(finding, task) for task in tasks for finding in task.findings]
+        for finding, task in sorted(heard, key=lambda each: each[0].time):
+            unsent += task.incidents.hear(finding)
+        # Redis may have failed just after the last delivery, before that could be marked.
+        alerts = [alert for alert in unsent if alert not in self._announced]
+        for alert in alerts:
+            self.outbox.send(self.topics["alerts"].name, encode(alert), alert.stream)
+        self.outbox.confirm()
+        self.sink(alerts)
+        self._announced = unsent
+        for task in tasks:
+            task.incidents.mark_sent()
+            task.findings.clear()
+        self._announced = []
+
+    def finish(self, tasks: Sequence[LearnerTask]) -> None:
+        """Leave no label out of the weights."""
+        self.fitter.finish(_fits_of(tasks), self.source.partitions)
+
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
         """The positions in Redis."""
         return self._store.positions(partitions)
+
+
+def _fits_of(tasks: Sequence[LearnerTask]) -> dict[int, Fits]:
+    return {task.partition: task.fits for task in tasks}
+
+
+def _evicted(changes: Changes) -> set[str]:
+    gone = [name for name, value in changes.items() if value is None]
+    return {name.partition(":")[2] for name in gone if name.startswith((SUMMARY, COPY))}

@@ -6,7 +6,7 @@ them again from their last commit. So no task ever goes on from a state that is 
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import closing
 from itertools import groupby
@@ -63,6 +63,15 @@ class Worker(Generic[AnyTask]):
             finally:
                 # Leaving the group would commit the tasks, which an error may have left half done.
                 self._drop_tasks()
+
+    @property
+    def owned(self) -> set[int] | None:
+        """The partitions that the group has given us; None until we have joined it."""
+        return set(self._group.owned) if self._group.has_joined else None
+
+    def ask_ends(self, partitions: Iterable[int]) -> dict[int, Future[Any]]:
+        """Ask where partitions end. Any thread may."""
+        return self._source.ask_ends(partitions)
 
     def _attempt(self, action: Callable[[], None]) -> None:
         try:
@@ -135,6 +144,7 @@ class Worker(Generic[AnyTask]):
         wanted = sorted(self._group.owned - self.tasks.keys())
         self.role.outbox.connect(self.role.archive.topic)
         for task in self.role.open(wanted, self._group):
+            self.role.totals.watch(task.partition, task.intake.counts)
             task.follow(self._source.identity)
             self._source.start(task.partition, task.position)
             self.tasks[task.partition] = task
@@ -155,6 +165,7 @@ class Worker(Generic[AnyTask]):
     def _check_topic(self) -> None:
         if not self._source.is_same_topic():
             raise UnavailableError(f"{self._source.name} was deleted and made again")
+        self.role.source = self._source.identity
 
     def _commit(self, *, is_last: bool) -> None:
         self._committed_at = time.monotonic()
@@ -179,6 +190,8 @@ class Worker(Generic[AnyTask]):
             self._commit(is_last=True)
             others = finish.partitions - self.tasks.keys()
             positions = self.role.committed(others, self._group) if others else {}
-            self._is_finished = not any(task.is_dirty for task in self.tasks.values()) and all(
+            if not any(task.is_dirty for task in self.tasks.values()) and all(
                 finish.is_passed(partition, positions.get(partition)) for partition in others
-            )
+            ):
+                self.role.finish(list(self.tasks.values()))
+                self._is_finished = True

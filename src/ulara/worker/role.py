@@ -15,8 +15,10 @@ from ulara.worker.group import Membership
 from ulara.worker.outbox import Outbox
 from ulara.worker.position import Position
 from ulara.worker.rejects import Rejects
+from ulara.worker.source import Identity
 from ulara.worker.task import Task
 from ulara.worker.topics import ensure_topics
+from ulara.worker.totals import Totals
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 
@@ -33,6 +35,9 @@ class Role(ABC, Generic[AnyTask]):
         self.config = config
         self.redis = check_redis(config)
         self.topics = ensure_topics(config)
+        self.source = Identity("", self.topics["requests"].partitions)
+        """The requests topic as the loop last saw it."""
+        self.totals = Totals()
         self.batch, self.decoder = Batch(config), Decoder(config)
         self.outbox = Outbox(config)
         self.archive = Archive(config, self.topics["checkpoints"], self.outbox)
@@ -54,6 +59,9 @@ class Role(ABC, Generic[AnyTask]):
     @abstractmethod
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
         """How far these partitions have been committed, by any worker."""
+
+    def finish(self, tasks: Sequence[AnyTask]) -> None:
+        """All partitions have reached their end, and one more commit follows."""
 
     def abandon(self) -> None:
         """Forget all that is not committed. The tasks are gone, and will be opened again."""

@@ -1,20 +1,31 @@
 """Export, import and reset of what streams have learned, with or without running learners."""
 
 import sys
+from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import chain
+from operator import attrgetter
+from typing import NamedTuple
 
+from confluent_kafka import murmur2
 from msgspec.structs import replace
 
 from ulara.engine.evidence import Evidence
 from ulara.engine.local import LocalEngine
 from ulara.engine.partition import Partition
+from ulara.engine.stored import Changes, seal
+from ulara.feedback.example import Example
+from ulara.feedback.fitting import Fit
 from ulara.fusion.batch import Batch
 from ulara.schemas.config import Config
 from ulara.schemas.errors import InputError, UnavailableError
 from ulara.worker.archive import Archive
 from ulara.worker.backups import Backups
-from ulara.worker.checkpoints import CheckpointStore, FencedError
+from ulara.worker.checkpoints import FIT, CheckpointStore, FencedError
 from ulara.worker.connections import check_redis
+from ulara.worker.fitter import home_of
+from ulara.worker.incidents import COPY, IncidentStore
+from ulara.worker.live import LiveState
 from ulara.worker.outbox import Outbox
 from ulara.worker.position import Checkpoint, applied
 from ulara.worker.topics import ensure_topics
@@ -24,13 +35,42 @@ from ulara.worker.weights import latest_weights
 _ATTEMPTS = 10
 
 
+class _Learned(NamedTuple):
+    """What an import brings of one stream."""
+
+    evidence: Evidence
+    examples: list[Example]
+    fit: Fit | None
+
+
 def export_streams(config: Config, streams: Collection[str] = ()) -> bytes:
     """These streams, or all, in the form of `LocalEngine.save`, with their partitions added up."""
-    unlimited = dict.fromkeys(["max_streams", "max_ranker_pairs"], sys.maxsize)
-    engine = LocalEngine(config.model_copy(update=unlimited))
-    for name, evidence in _chosen(latest_weights(config).evidence(), streams, "Redis").items():
-        engine.partition.learner.adopt(name, evidence)
-    return engine.save()
+    return live_engine(config, streams).save()
+
+
+def live_engine(config: Config, streams: Collection[str] = ()) -> LocalEngine:
+    """An engine with the sums, every label and the fit of these streams, or of all."""
+    limits = ["max_streams", "max_ranker_pairs", "max_feedback_bytes"]
+    engine = LocalEngine(config.model_copy(update=dict.fromkeys(limits, sys.maxsize)))
+    reader = latest_weights(config)
+    live, evidence = (
+        LiveState(CheckpointStore(check_redis(config), config.prefix)),
+        reader.evidence(),
+    )
+    sample = engine.partition.labels.sample
+    with server_errors():
+        if (revisions := live.revisions()) is None:
+            raise UnavailableError("Redis has lost a partition; a learner restores it")
+        for name in _chosen({*evidence, *revisions}, streams, "Redis"):
+            if name in evidence and evidence[name].rankers:
+                engine.partition.learner.adopt(name, evidence[name])
+            if name in revisions:
+                sample.adopt(name, sorted(chain(*live.samples(name)), key=attrgetter("time")))
+            fit = reader.book.fits.get(name)
+            if fit and name in sample.revisions:
+                is_behind = fit.revision != revisions[name]
+                engine.take_fit(name, replace(fit, revision=sample.revisions[name] - is_behind))
+    return engine
 
 
 def import_streams(
@@ -40,38 +80,68 @@ def import_streams(
 
     `saved` comes from `export_streams` or `LocalEngine.save`, and `place` names it in an error.
     """
-    learned = LocalEngine(config, saved, place).partition.learner.streams
-    chosen = _chosen({name: each.evidence for name, each in learned.items()}, streams, place)
-    widths = [len(evidence.rankers) for evidence in chosen.values()]
+    engine = LocalEngine(config, saved, place)
+    sample = engine.partition.labels.sample
+    names = _chosen({*engine.partition.learner.streams, *sample.revisions}, streams, place)
+    engine.refit()
+    chosen = {
+        name: _Learned(
+            engine.book.evidence(name), sample.examples(name), engine.book.fits.get(name)
+        )
+        for name in names
+    }
+    widths = [len(each.evidence.rankers) for each in chosen.values()]
+    partitions, sizes = ensure_topics(config)["requests"].partitions, Counter[int]()
+    for example in chain(*(each.examples for each in chosen.values())):
+        sizes[_partition_of(example, partitions)] += example.size
     for limit, needed in {
         "max_streams": len(widths),
         "max_rankers": max(widths),
         "max_ranker_pairs": sum(width**2 for width in widths),
+        "max_feedback_bytes": max(sizes.values(), default=0),
     }.items():
         if needed > getattr(config, limit):
             raise InputError(f"{place} needs {limit} to be {needed} or more")
-    _edit(config, chosen.keys(), chosen)
-    return sorted(chosen)
+    _edit(config, names, chosen)
+    return names
 
 
 def reset_stream(config: Config, stream: str) -> None:
-    """Forget what a stream has learned. Requests that are still unread will count."""
+    """Forget a stream's sums, labels and incidents. Requests that are still unread will count."""
     if not _edit(config, [stream], {}):
         raise InputError(f"nothing had been learned of stream {stream!r}")
 
 
-def _chosen(
-    known: dict[str, Evidence], streams: Collection[str], place: str
-) -> dict[str, Evidence]:
-    if unknown := set(streams) - known.keys():
+def _chosen(known: set[str], streams: Collection[str], place: str) -> list[str]:
+    if unknown := set(streams) - known:
         raise InputError(f"{place} holds nothing of stream {min(unknown)!r}")
     if not known:
         raise InputError(f"{place} holds no learned stream")
-    return {name: known[name] for name in streams or known}
+    return sorted(set(streams) or known)
 
 
-def _edit(config: Config, dropped: Collection[str], added: Mapping[str, Evidence]) -> set[str]:
-    """Drop streams from every partition, and add some to the first. Returns those it found.
+def _partition_of(example: Example, partitions: int) -> int:
+    """Where a correction of its labels would arrive."""
+    return int(murmur2(example.request_id.encode(), partitions))
+
+
+def _adopt(
+    state: Partition, partition: int, partitions: int, added: Mapping[str, _Learned]
+) -> Changes:
+    """Give a partition its share of the streams, and return the fields of the fits among it."""
+    fits: Changes = {}
+    for name, (evidence, examples, fit) in added.items():
+        if partition == 0 and evidence.rankers:
+            state.learner.adopt(name, evidence)
+        own = [each for each in examples if _partition_of(each, partitions) == partition]
+        state.labels.sample.adopt(name, own)
+        if fit and partition == home_of(name, partitions):
+            fits[FIT + name] = seal(replace(fit, revision=len(examples)))
+    return fits
+
+
+def _edit(config: Config, dropped: Collection[str], added: Mapping[str, _Learned]) -> set[str]:
+    """Drop streams from every partition, and add some. Returns the dropped ones that it found.
 
     Each partition is claimed as a new learner would claim it. Its learner finds itself fenced out,
     and goes on from the edited checkpoint.
@@ -80,19 +150,21 @@ def _edit(config: Config, dropped: Collection[str], added: Mapping[str, Evidence
     topics = ensure_topics(config)
     backups = Backups(Archive(config, topics["checkpoints"], Outbox(config)))
     batch, found = Batch(config), set()
+    gone: Changes = dict.fromkeys(kind + name for kind in (FIT, COPY) for name in dropped)
 
     def edit(partition: int) -> None:
         claim = store.claim(partition)
         position, fields = backups.best(partition, claim.stored)
         state = Partition(config, batch, fields)
-        found.update(state.learner.streams.keys() & dropped)
+        found.update({*state.learner.streams, *state.labels.sample.revisions} & set(dropped))
         for name in dropped:
             state.drop(name)
-        for name, evidence in added.items() if partition == 0 else ():
-            state.learner.adopt(name, evidence)
+        fits = _adopt(state, partition, topics["requests"].partitions, added)
         position = replace(position, edits=position.edits + 1)
-        edited = Checkpoint(position, applied(fields, state.changes()))
+        edited = Checkpoint(position, applied(fields, state.changes() | gone | fits))
         claim.replace(edited)
+        # Each time, since the learner of a partition that is not yet edited may put one back.
+        IncidentStore(store).drop(dropped)
         backups.save(partition, edited)
 
     with server_errors():

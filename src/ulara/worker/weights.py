@@ -17,9 +17,10 @@ from ulara.engine.book import Book, Plan
 from ulara.engine.evidence import Evidence
 from ulara.engine.learner import SUMMARY
 from ulara.engine.stored import unseal
+from ulara.feedback.fitting import Fit
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
-from ulara.worker.checkpoints import INDEX, POSITION, CheckpointStore, redis_cause
+from ulara.worker.checkpoints import FIT, INDEX, POSITION, CheckpointStore, redis_cause
 from ulara.worker.connections import check_redis, redis_client
 from ulara.worker.controls import BookControls, ControlStore
 from ulara.worker.position import Position
@@ -38,8 +39,8 @@ class _Held:
 
     version: bytes = b""
     position: Position = field(default_factory=Position)
-    summaries: dict[str, tuple[int, Evidence]] = field(default_factory=dict)
-    """By field, each with its digest."""
+    summaries: dict[str, tuple[int, Evidence | Fit]] = field(default_factory=dict)
+    """Sums and fits by field, each with its digest."""
     behind_since: float = math.inf
 
 
@@ -131,10 +132,13 @@ class WeightsReader:
 
     def streams(self) -> set[str]:
         """Those of which something is learned. Call it under the lock."""
-        return {name[len(SUMMARY) :] for held in self._held.values() for name in held.summaries}
+        return {name.partition(":")[2] for held in self._held.values() for name in held.summaries}
 
     def _parts_of(self, stream: str) -> list[Evidence]:
-        found = (self._held[each].summaries.get(SUMMARY + stream) for each in sorted(self._held))
+        return self._all(SUMMARY + stream)
+
+    def _all(self, name: str) -> list[Any]:
+        found = (self._held[each].summaries.get(name) for each in sorted(self._held))
         return [summary[1] for summary in found if summary]
 
     def _refresh(self, partition: int, version: bytes | None) -> None:
@@ -153,7 +157,7 @@ class WeightsReader:
                 raise UnavailableError(f"Redis has an older partition {partition} than it had")
 
         kept = {name: old for name, old in held.summaries.items() if old[0] == digests.get(name)}
-        wanted = [name for name in digests if name not in kept]
+        wanted = [name for name in digests if name not in kept and name.startswith((SUMMARY, FIT))]
         fetched = {}
         if wanted:
             still, *values = store.redis.hmget(store.key(partition), [POSITION, *wanted])
@@ -161,17 +165,28 @@ class WeightsReader:
                 raise UnavailableError(f"Redis lost partition {partition} as it was being read")
             # A checkpoint may have come in between. Then its version brings us back for the rest.
             fetched = {
-                name: (
-                    xxh3_64_intdigest(value),
-                    Evidence.from_bytes(value, store.place(partition, name)),
-                )
+                name: (xxh3_64_intdigest(value), _read(name, value, store.place(partition, name)))
                 for name, value in zip(wanted, values, strict=True)
                 if value is not None
             }
         with self.lock:
             self._held[partition] = _Held(version, position, kept | fetched)
             for name in (held.summaries.keys() - kept.keys()) | fetched.keys():
-                self.book.stale(name[len(SUMMARY) :])
+                stream = name.partition(":")[2]
+                if name.startswith(FIT):
+                    self._choose_fit(stream)
+                self.book.stale(stream)
+
+    def _choose_fit(self, stream: str) -> None:
+        """Two partitions hold one only for a moment, after partitions were added."""
+        if fits := self._all(FIT + stream):
+            self.book.fits[stream] = max(fits, key=lambda each: each.revision)
+        else:
+            self.book.fits.pop(stream, None)
+
+
+def _read(name: str, value: bytes, place: str) -> Evidence | Fit:
+    return unseal(value, Fit, place) if name.startswith(FIT) else Evidence.from_bytes(value, place)
 
 
 def latest_weights(config: Config) -> WeightsReader:

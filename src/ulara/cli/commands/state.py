@@ -54,7 +54,7 @@ def export_state(
     prefix: options.Prefix = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Save what streams have learned to a file."""
+    """Save what streams have learned, with their labels, to a file."""
     from ulara.replay.outputs import atomic_file
     from ulara.schemas.config import load_config
     from ulara.worker.streams import export_streams
@@ -86,7 +86,7 @@ def import_state(
 
 @state.command("reset")
 def reset_state(
-    stream: Annotated[str, Argument(help="Its weights become equal again.")],
+    stream: Annotated[str, Argument(help="Its weights become equal again, and its labels go.")],
     kafka: options.Kafka = None,
     redis: options.Redis = None,
     prefix: options.Prefix = None,

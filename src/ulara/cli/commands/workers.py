@@ -1,6 +1,5 @@
 """`ulara learn` and `ulara fuse`."""
 
-import logging
 import signal
 from collections.abc import Callable
 from typing import Annotated
@@ -18,9 +17,8 @@ ExactlyOnce = Annotated[
 ]
 
 
-def _as_service() -> Callable[[], bool]:
-    """Log to stderr, and return a test of whether to stop. A second signal ends us at once."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+def _heed_signals() -> Callable[[], bool]:
+    """Return a test of whether to stop. A second signal ends us at once."""
     asked = []
 
     def note(number: int, _: object) -> None:
@@ -44,14 +42,23 @@ def learn(
     config: options.ConfigFile = None,
 ) -> None:
     """Learn the rankers' weights from the requests topic, and checkpoint them to Redis."""
-    is_stopping = _as_service()
+    is_stopping = _heed_signals()
     from ulara.schemas.config import load_config
+    from ulara.telemetry import start_logging
     from ulara.worker.learning import Learning
     from ulara.worker.loop import Worker
+    from ulara.worker.watching import watching_learner
 
     servers = {"kafka": kafka, "redis": redis, "prefix": prefix}
     settings = load_config(config, theta=theta, kappa=kappa, identity=identity, **servers)
-    Worker(Learning(settings), until_end=until_end).run(is_stopping)
+    start_logging(settings)
+    role = Learning(settings)
+    worker = Worker(role, until_end=until_end)
+    try:
+        with watching_learner(worker, role):
+            worker.run(is_stopping)
+    finally:
+        role.sink.flush()
 
 
 @app.command()
@@ -70,10 +77,12 @@ def fuse(
     config: options.ConfigFile = None,
 ) -> None:
     """Fuse each request with the latest weights, and write its ranking to the fused topic."""
-    is_stopping = _as_service()
+    is_stopping = _heed_signals()
     from ulara.schemas.config import load_config
+    from ulara.telemetry import start_logging
     from ulara.worker.fusing import Fusing
     from ulara.worker.loop import Worker
+    from ulara.worker.watching import watching_fuser
 
     settings = load_config(
         config,
@@ -88,6 +97,8 @@ def fuse(
         redis=redis,
         prefix=prefix,
     )
+    start_logging(settings)
     role = Fusing(settings)
-    with role.weights.following():
-        Worker(role, until_end=until_end).run(is_stopping)
+    worker = Worker(role, until_end=until_end)
+    with role.weights.following(), watching_fuser(worker, role):
+        worker.run(is_stopping)

@@ -1,0 +1,164 @@
+"""Fitting the labels of all partitions, beside the learner's loop.
+
+A stream's fit is a field of one partition's checkpoint, so only that partition's owner writes it.
+It names the labels' revision that it saw, and one that is lost or out of date is simply made again.
+"""
+
+import heapq
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from operator import attrgetter
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from redis import RedisError
+from xxhash import xxh3_64_intdigest
+
+from ulara.engine.book import Book
+from ulara.engine.sample import MOST_EXAMPLES
+from ulara.engine.schedule import is_fit_due
+from ulara.engine.stored import Changes, Fields, seal, unseal
+from ulara.feedback.example import Example
+from ulara.feedback.fitting import Fit, fit
+from ulara.schemas.config import Config
+from ulara.worker.checkpoints import FIT
+from ulara.worker.live import LiveState
+
+_LONGEST_WAIT_SECONDS = 10
+"""On a quiet stream nothing else would make the last few labels due."""
+_REST = 4
+"""Times the CPU time of a fit, since the loop shares the interpreter with it."""
+
+log = logging.getLogger(__name__)
+
+
+def home_of(stream: str, partitions: int) -> int:
+    """The partition whose owner fits a stream and reports its health."""
+    return xxh3_64_intdigest(stream.encode()) % partitions
+
+
+class Fits:
+    """The fits in one partition's checkpoint. The fitter's thread puts, and the loop takes."""
+
+    def __init__(self, fields: Fields, on_change: Callable[[], None]) -> None:
+        self.revisions = {
+            name.removeprefix(FIT): unseal(value, Fit, name).revision
+            for name, value in fields.items()
+            if name.startswith(FIT)
+        }
+        self._on_change = on_change
+        self._changed: SimpleQueue[tuple[str, bytes | None]] = SimpleQueue()
+
+    def put(self, stream: str, fitted: Fit | None) -> None:
+        """Replace a stream's fit, or with None delete it."""
+        if fitted:
+            self.revisions[stream] = fitted.revision
+        else:
+            del self.revisions[stream]
+        self._changed.put((FIT + stream, fitted and seal(fitted)))
+        self._on_change()
+
+    def changes(self) -> Changes:
+        """What was put since the last call."""
+        return dict(self._changed.get() for _ in range(self._changed.qsize()))
+
+
+class _LastFit(NamedTuple):
+    size: int
+    queries: int
+    time: float
+
+
+class Fitter:
+    """Runs one round at a time, in which it fits what is due of the streams that are ours."""
+
+    def __init__(self, config: Config, live: LiveState) -> None:
+        self._config, self._live = config, live
+        self._book = Book(config, live.evidence)
+        self._last: dict[str, _LastFit] = {}
+        self._thread: threading.Thread | None = None
+        self._hurry = threading.Event()
+        self.counts = {"fitted": 0, "failed": 0}
+
+    def start(self, owned: Mapping[int, Fits], partitions: int) -> None:
+        """Begin a round on a thread, unless one is under way."""
+        if not (self._thread and self._thread.is_alive()):
+            self._thread = threading.Thread(
+                target=self._try_round, args=[owned, partitions], name="fit", daemon=True
+            )
+            self._thread.start()
+
+    def finish(self, owned: Mapping[int, Fits], partitions: int) -> None:
+        """Fit every label now, due or not."""
+        self._hurry.set()
+        if self._thread:
+            self._thread.join()
+        self._round(owned, partitions)
+
+    def _try_round(self, owned: Mapping[int, Fits], partitions: int) -> None:
+        try:
+            # The loop reports an outage, and the next round does the work.
+            with suppress(RedisError):
+                self._round(owned, partitions)
+        except Exception as error:
+            self._note_failure("the labels cannot be read", error)
+            self._hurry.wait(_LONGEST_WAIT_SECONDS)
+
+    def _round(self, owned: Mapping[int, Fits], partitions: int) -> None:
+        if (revisions := self._live.revisions(partitions)) is None:
+            return
+        self._last = {stream: last for stream, last in self._last.items() if stream in revisions}
+        for partition, fits in owned.items():
+            for stream in list(fits.revisions):
+                if stream not in revisions or home_of(stream, partitions) != partition:
+                    fits.put(stream, None)
+        for stream, revision in revisions.items():
+            home = owned.get(home_of(stream, partitions))
+            if home and self._is_due(stream, revision, home.revisions.get(stream, 0)):
+                started = time.thread_time()
+                self._fit(stream, revision, home, partitions)
+                self._hurry.wait(_REST * (time.thread_time() - started))
+
+    def _is_due(self, stream: str, revision: int, fitted: int) -> bool:
+        if revision == fitted:
+            return False
+        last = self._last.get(stream)
+        if last is None or self._hurry.is_set():
+            return True
+        if time.monotonic() > last.time + _LONGEST_WAIT_SECONDS:
+            return True
+        requests = self._book.evidence(stream).queries - last.queries
+        return is_fit_due(last.size, abs(revision - fitted), requests)
+
+    def _fit(self, stream: str, revision: int, home: Fits, partitions: int) -> None:
+        examples, queries = self._newest(stream), self._book.evidence(stream).queries
+        prior = self._book.unsupervised(stream)
+        if self._live.revisions(partitions) is None:
+            return  # Redis was wiped meanwhile, so these may be only some of the labels.
+        size = len(examples)
+        try:
+            home.put(stream, replace(fit([examples], prior, self._config), revision=revision))
+            self.counts["fitted"] += 1
+        except Exception as error:
+            self._note_failure(f"the labels of stream {stream!r} cannot be fitted", error)
+            size = sys.maxsize  # Nothing but the longest wait makes it due again.
+        self._last[stream] = _LastFit(size, queries, time.monotonic())
+
+    def _newest(self, stream: str) -> list[Example]:
+        """All that a fit can use, in memory that does not grow with the partitions."""
+        kept: list[Example] = []
+        for sample in self._live.samples(stream):
+            both, kept = kept + sample, []
+            for is_clicks in (False, True):
+                own = (each for each in both if each.is_clicks == is_clicks)
+                kept += heapq.nlargest(MOST_EXAMPLES, own, key=attrgetter("time", "serial"))
+        return kept
+
+    def _note_failure(self, what: str, error: Exception) -> None:
+        self.counts["failed"] += 1
+        log.error("%s; the last fit stays in force", what, exc_info=error)

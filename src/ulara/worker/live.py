@@ -1,0 +1,75 @@
+"""One stream's state, read from every partition's checkpoint in Redis when it is asked for."""
+
+from collections.abc import Iterator, Sequence
+
+from ulara.engine.evidence import Evidence
+from ulara.engine.health import restored
+from ulara.engine.sample import EXAMPLE, REVISION, stored_examples
+from ulara.engine.stored import Fields, unseal
+from ulara.engine.stream import SUMMARY, StreamLearner, field_names
+from ulara.feedback.example import Example
+from ulara.worker.checkpoints import INDEX, CheckpointStore
+
+# Redis serves nobody else while it answers, and an example may be large.
+_FIELDS_AT_ONCE = 64
+
+
+class LiveState:
+    """Any thread may use it. It raises the Redis client's own errors."""
+
+    def __init__(self, store: CheckpointStore) -> None:
+        self._store = store
+
+    def parts(self, stream: str) -> list[StreamLearner]:
+        """The stream as each partition last saved it."""
+        names = field_names(stream)
+        return restored(stream, [self._fields(each, names) for each in self._partitions()])
+
+    def evidence(self, stream: str) -> list[Evidence]:
+        """Each partition's sums."""
+        return [
+            Evidence.from_bytes(value, self._store.place(partition, name))
+            for partition in self._partitions()
+            for name, value in self._fields(partition, [SUMMARY + stream]).items()
+        ]
+
+    def samples(self, stream: str) -> Iterator[list[Example]]:
+        """Each partition's labelled requests, one partition at a time."""
+        store = self._store
+        for partition in self._partitions():
+            held = (
+                name.decode(errors="replace") for name in store.redis.hkeys(store.key(partition))
+            )
+            own = [n for n in held if n.startswith(EXAMPLE) and n.split(":", 2)[2:] == [stream]]
+            yield stored_examples(self._fields(partition, own)).get(stream, [])
+
+    def revisions(self, at_least: int = 0) -> dict[str, int] | None:
+        """How many times each stream's labels have changed, over all the partitions.
+
+        None if Redis lacks one of the first so many partitions, as it does just after a wipe.
+        """
+        store = self._store
+        revisions: dict[str, int] = {}
+        for partition in sorted({*range(at_least), *store.versions()}):
+            if (index := store.redis.hget(store.key(partition), INDEX)) is None:
+                return None
+            listed = unseal(index, dict[str, int], store.place(partition, INDEX))
+            names = [name for name in listed if name.startswith(REVISION)]
+            for name, value in self._fields(partition, names).items():
+                stream, count = (
+                    name[len(REVISION) :],
+                    unseal(value, int, store.place(partition, name)),
+                )
+                revisions[stream] = revisions.get(stream, 0) + count
+        return revisions
+
+    def _partitions(self) -> list[int]:
+        return sorted(self._store.versions())
+
+    def _fields(self, partition: int, names: Sequence[str]) -> Fields:
+        fields = {}
+        for start in range(0, len(names), _FIELDS_AT_ONCE):
+            some = names[start : start + _FIELDS_AT_ONCE]
+            values = self._store.redis.hmget(self._store.key(partition), some)
+            fields |= {name: value for name, value in zip(some, values, strict=True) if value}
+        return fields
