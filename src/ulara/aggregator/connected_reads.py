@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from redis import RedisError
 
-from ulara.engine.health import restored
-from ulara.engine.stream import StreamLearner, field_names
-from ulara.feedback.review import Suspect
+from ulara.engine.stream import StreamLearner
+from ulara.feedback.review import Suspect, suspects
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
 from ulara.schemas.messages import Alert
 from ulara.worker.checkpoints import CheckpointStore, redis_cause
 from ulara.worker.connections import redis_client
+from ulara.worker.incidents import IncidentStore
+from ulara.worker.live import LiveState
 from ulara.worker.weights import WeightsReader
 
 
@@ -29,24 +31,27 @@ class ConnectedReads:
     """Any thread may use it. While Redis is down, a read raises `UnavailableError`."""
 
     def __init__(self, config: Config, reader: WeightsReader) -> None:
-        self._store, self._reader = CheckpointStore(redis_client(config), config.prefix), reader
+        store = CheckpointStore(redis_client(config), config.prefix)
+        self._live, self._incidents, self._reader = LiveState(store), IncidentStore(store), reader
 
     def parts(self, stream: str) -> list[StreamLearner]:
         """The stream as each partition last saved it."""
-        store, names = self._store, field_names(stream)
         with reaching_redis():
-            rows = [store.redis.hmget(store.key(each), names) for each in sorted(store.versions())]
-        pairs = [zip(names, row, strict=True) for row in rows]
-        return restored(stream, [{name: value for name, value in own if value} for own in pairs])
+            return self._live.parts(stream)
 
     def incidents(self, stream: str) -> bytes | None:
-        """The stream's incident record. Learners keep none in Redis."""
-        return None
+        """The stream's incident record."""
+        with reaching_redis():
+            return self._incidents.record(stream)
 
     def alerts(self, limit: int) -> list[Alert]:
-        """The latest, newest first. Learners keep none in Redis."""
-        return []
+        """The latest, newest first."""
+        with reaching_redis():
+            return self._incidents.recent(limit)
 
     def review(self, stream: str, limit: int) -> list[Suspect]:
-        """The most doubtful judgments first. That needs a fit, and learners keep none in Redis."""
-        return []
+        """The most doubtful judgments first, against the fit that is in force."""
+        if not (fit := self._reader.book.fits.get(stream)) or not fit.rankers:
+            return []
+        with reaching_redis():
+            return suspects(stream, chain.from_iterable(self._live.samples(stream)), fit, limit)
