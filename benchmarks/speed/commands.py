@@ -26,7 +26,7 @@ class Cost(NamedTuple):
 
 
 def run(*command: object, cache: Path | None = None) -> Cost:
-    """A process's CPU time, peak memory and wall time. Numba keeps its cache in `cache`, if given."""
+    """What a process costs. Numba keeps its cache in `cache`, if that is given."""
     variables = os.environ | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
     # Installed packages have their bytecode, so a checkout gets its own too.
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
