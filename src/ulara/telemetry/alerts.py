@@ -69,6 +69,11 @@ class AlertSink:
             "webhook_posts_total", "Alerts for the webhook.", self._posts.copy, "outcome"
         )
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether every alert so far has been posted, or given up."""
+        return not self._waiting.unfinished_tasks
+
     def flush(self, seconds: float = 3) -> None:
         """Before the process ends, give the webhook so long to take what waits."""
         deadline = time.monotonic() + seconds
