@@ -1,9 +1,7 @@
 """The fuser: emits each request's ranking, with the latest weights."""
 
 import logging
-import secrets
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from confluent_kafka import KafkaException
 from confluent_kafka import Message as Record
@@ -14,13 +12,13 @@ from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
 from ulara.schemas.messages import Message
-from ulara.worker.connections import KAFKA_TIMEOUT
 from ulara.worker.group import Membership
 from ulara.worker.journal import Journal, read_commits
 from ulara.worker.outbox import Outbox
 from ulara.worker.position import Position
 from ulara.worker.role import Role
 from ulara.worker.task import Task
+from ulara.worker.transactions import Transactions
 from ulara.worker.trouble import raise_if_lasting
 from ulara.worker.weights import WeightsReader
 
@@ -81,42 +79,45 @@ class Fusing(Role[FuserTask]):
             log.warning("starting without the latest weights: %s", error)
         limit = self.topics["fused"].max_bytes
         self.room = limit - limit // 128 - 4 * config.max_id_bytes - _FRAMING
-        options: dict[str, object] = {
+        self._options: dict[str, object] = {
             "delivery_report_only_error": True,
             "batch_size": max(1, min(self.room, _BATCH_BYTES)),
         }
-        if config.exactly_once:
-            # The group fences a former owner's transactions, so the id need not outlive us.
-            options["transactional_id"] = f"{config.prefix}.{self.name}.{secrets.token_hex(8)}"
-            options["transaction_timeout_ms"] = int(1000 * KAFKA_TIMEOUT)
-        self.output = Outbox(config, **options)
+        self.output = Outbox(config, **self._options)
         # Readers wait for a transaction. Otherwise a commit only bounds what a crash repeats.
         self.commit_seconds = 0.1 if config.exactly_once else 3.0
-        self._in_transaction = False
 
     def open(self, partitions: Sequence[int], group: Membership) -> list[FuserTask]:
         """Go on from the group's offsets, with the joins that were open there."""
-        self.output.connect(self.topics["fused"].name)
-        if self.config.exactly_once and not self._in_transaction:
-            self.output.producer.init_transactions(KAFKA_TIMEOUT)
-            self.output.producer.begin_transaction()
-            self._in_transaction = True
+        if self.config.exactly_once:
+            for partition in partitions:
+                taken = Transactions(self.config, partition, group, **self._options)
+                if not isinstance(self.output, Transactions):
+                    self.output = taken
+        else:
+            self.output.connect(self.topics["fused"].name)
         commits = read_commits(partitions, group)
         return [FuserTask(self, Journal(self.archive, each, commits[each])) for each in partitions]
 
     def commit(self, tasks: Sequence[FuserTask], group: Membership, *, is_last: bool) -> None:
         """Store the joins, and commit offsets that point to them."""
-        if not (tasks := [task for task in tasks if task.is_dirty]):
-            return
+        if dirty := [task for task in tasks if task.is_dirty]:
+            self._commit(dirty, group)
+        if is_last:
+            self.outbox.confirm()
+        if isinstance(self.output, Transactions) and self.output.partition not in group.owned:
+            # Our transactional id goes with its partition.
+            self._discard_output()
+            if kept := [task.partition for task in tasks if task.partition in group.owned]:
+                self.output = Transactions(self.config, min(kept), group, **self._options)
+
+    def _commit(self, tasks: Sequence[FuserTask], group: Membership) -> None:
         self.output.confirm()
         places = [
             task.journal.record(group.topic, task.position, task.intake.changes()) for task in tasks
         ]
-        if self.config.exactly_once:
-            producer = self.output.producer
-            producer.send_offsets_to_transaction(places, group.credentials(), KAFKA_TIMEOUT)
-            producer.commit_transaction(KAFKA_TIMEOUT)
-            producer.begin_transaction()
+        if isinstance(self.output, Transactions):
+            self.output.commit(places, group)
         else:
             try:
                 group.commit(places)
@@ -128,18 +129,16 @@ class Fusing(Role[FuserTask]):
         for task in tasks:
             task.journal.forget_replaced()
             task.is_dirty = False
-        if is_last:
-            self.outbox.confirm()
 
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
         """The group's offsets."""
         return {each: commit.position for each, commit in read_commits(partitions, group).items()}
 
     def abandon(self) -> None:
-        """Also abort the transaction. If that fails, the broker does it after the time-out."""
+        """Also give up on the output that is queued, or not yet committed."""
         super().abandon()
-        if self._in_transaction:
-            self._in_transaction = False
-            with suppress(KafkaException):
-                self.output.producer.abort_transaction(1)
+        self._discard_output()
+
+    def _discard_output(self) -> None:
         self.output.discard()
+        self.output = Outbox(self.config, **self._options)

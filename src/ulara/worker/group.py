@@ -25,7 +25,7 @@ class Membership:
     def __init__(
         self, config: Config, name: str, on_leaving: Callable[[set[int], bool], None]
     ) -> None:
-        self.topic, self._on_leaving = config.topic("requests"), on_leaving
+        self.name, self.topic, self._on_leaving = name, config.topic("requests"), on_leaving
         self.owned: set[int] = set()
         self.has_joined = False
         options = {
@@ -39,6 +39,8 @@ class Membership:
             "topic.metadata.refresh.interval.ms": METADATA_REFRESH_MS,
         }
         self.consumer = Consumer(kafka_options(config) | options)
+        self.no_credentials = self.consumer.consumer_group_metadata()
+        """The group's name alone, which no rebalance makes stale."""
         self.consumer.subscribe(
             [self.topic],
             on_assign=self._assigned,
