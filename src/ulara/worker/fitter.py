@@ -60,7 +60,7 @@ class Fits:
             self.revisions[stream] = fitted.revision
         else:
             del self.revisions[stream]
-        self._changed.put((FIT + stream, fitted and seal(fitted)))
+        self._changed.put((FIT + stream, seal(fitted) if fitted else None))
         self._on_change()
 
     def changes(self) -> Changes:

@@ -1,7 +1,7 @@
 """Incident records that all learners share, and the alerts that follow from changing them.
 
 A finding that is heard twice raises nothing. So its alerts are stored in the write that changes the
-record, and stay there until their topic has them.
+record, and stay there until their topic and the webhook have them.
 """
 
 from collections.abc import Collection, Container
@@ -32,7 +32,13 @@ end
 redis.call('LTRIM', KEYS[4], 0, {MOST_RECENT - 1})
 return 1
 """
-_SENT = f"{_FENCE} return redis.call('DEL', KEYS[2])"
+# In a partition's list, the topic has all that comes before an empty entry.
+_SENT = f"""{_FENCE}
+if ARGV[2] == '1' then return redis.call('DEL', KEYS[2]) end
+redis.call('RPUSH', KEYS[2], '')
+redis.call('LTRIM', KEYS[2], -{2 * MOST_RECENT}, -1)
+return 1
+"""
 _FORGET = f"""
 for _, stream in ipairs(ARGV) do
     local held = 1 - redis.call('HEXISTS', KEYS[1], stream)
@@ -99,8 +105,14 @@ class Incidents:
         self._changed: Changes = {}
         for stream, copy in self._copies.items():
             self._mend(stream, copy)
-        unsent = store.redis.lrange(self._unsent_key, 0, -1)
-        self.unsent = [unseal(each, Alert, f"Redis key {self._unsent_key}") for each in unsent]
+        self.unsent: list[Alert] = []
+        self.unposted: list[Alert] = []
+        """Those that the topic has, but perhaps not the webhook."""
+        for entry in store.redis.lrange(self._unsent_key, 0, -1):
+            if entry:
+                self.unsent.append(unseal(entry, Alert, f"Redis key {self._unsent_key}"))
+            else:
+                self.unposted, self.unsent = self.unposted + self.unsent, []
 
     def _mend(self, stream: str, copy: bytes) -> None:
         place = self._store.checkpoints.place(self._claim.partition, COPY + stream)
@@ -127,10 +139,11 @@ class Incidents:
             self._changed[COPY + stream] = self._copies[stream] = stored
         return alerts
 
-    def mark_sent(self) -> None:
-        """Note that the topic has all of `unsent`."""
-        if self.unsent:
-            self._run(self._store.sent)
+    def mark_sent(self, *, is_posted: bool) -> None:
+        """Note that the topic has every alert so far, and whether the webhook has too."""
+        if self.unsent or (self.unposted and is_posted):
+            self._run(self._store.sent, int(is_posted))
+            self.unposted = [] if is_posted else (self.unposted + self.unsent)[-MOST_RECENT:]
             self.unsent = []
 
     def changes(self, streams: Container[str]) -> Changes:

@@ -10,11 +10,10 @@ from confluent_kafka import TopicPartition
 from ulara.engine.intake import Admitted
 from ulara.engine.learner import SUMMARY
 from ulara.engine.partition import Partition
-from ulara.engine.stored import Changes
+from ulara.engine.stored import Changes, seal
 from ulara.monitor.findings import Finding
 from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
-from ulara.schemas.messages import Alert
 from ulara.telemetry import AlertSink
 from ulara.worker import refilling
 from ulara.worker.backups import Backups
@@ -25,6 +24,7 @@ from ulara.worker.incidents import COPY, Incidents, IncidentStore
 from ulara.worker.live import LiveState
 from ulara.worker.position import Checkpoint, Position, applied
 from ulara.worker.role import Role
+from ulara.worker.source import Identity
 from ulara.worker.task import Task
 
 # A backup is the whole state, so a larger one is made less often.
@@ -37,6 +37,7 @@ class LearnerTask(Task):
 
     def __init__(self, role: "Learning", claim: Claim, checkpoint: Checkpoint) -> None:
         self.state = Partition(role.config, role.batch, checkpoint.fields)
+        self.state.learner.partitions = role.topics["requests"].partitions
         intake = self.state.intake
         super().__init__(claim.partition, checkpoint.position, intake, role.decoder, role.rejects)
         self.findings: list[Finding] = []
@@ -44,6 +45,11 @@ class LearnerTask(Task):
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
         self.claim, self.checkpoint = claim, checkpoint
         self.backed_up_at = time.monotonic()
+
+    def process(self, records: list[Record], topic: Identity) -> None:
+        """Take the next records. The topic may have gained partitions since the last."""
+        self.state.learner.partitions = topic.partitions
+        super().process(records, topic)
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Learn. The findings are settled at the next commit."""
@@ -77,7 +83,8 @@ class Learning(Role[LearnerTask]):
         self._latest: dict[int, Checkpoint] = {}
         self.live, self.incidents = LiveState(self._store), IncidentStore(self._store)
         self.fitter, self.sink = Fitter(config, self.live), AlertSink(config)
-        self._announced: list[Alert] = []
+        self._announced: set[bytes] = set()
+        """Alerts that we delivered, but which Redis may still list when a task is opened again."""
         self._committed_at = time.monotonic()
 
     @property
@@ -105,7 +112,7 @@ class Learning(Role[LearnerTask]):
 
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
         """Checkpoint what has changed, check that Redis still has the rest, and back up."""
-        self._announce(tasks)
+        self._announce(tasks, is_last=is_last)
         self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
         places = []
         for task in tasks:
@@ -134,23 +141,25 @@ class Learning(Role[LearnerTask]):
                 self._backups.save(task.partition, task.checkpoint)
                 task.backed_up_at = time.monotonic()
 
-    def _announce(self, tasks: Sequence[LearnerTask]) -> None:
+    def _announce(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
         """Settle the findings, and deliver all that is queued and every alert that is unsent."""
+        unposted = [alert for task in tasks for alert in task.incidents.unposted]
         unsent = [alert for task in tasks for alert in task.incidents.unsent]
         heard = [(finding, task) for task in tasks for finding in task.findings]
         for finding, task in sorted(heard, key=lambda each: each[0].time):
             unsent += task.incidents.hear(finding)
-        # Redis may have failed just after the last delivery, before that could be marked.
-        alerts = [alert for alert in unsent if alert not in self._announced]
-        for alert in alerts:
-            self.outbox.send(self.topics["alerts"].name, encode(alert), alert.stream)
+        for alert in unsent:
+            if seal(alert) not in self._announced:
+                self.outbox.send(self.topics["alerts"].name, encode(alert), alert.stream)
         self.outbox.confirm()
-        self.sink(alerts)
-        self._announced = unsent
+        fresh = [alert for alert in unposted + unsent if seal(alert) not in self._announced]
+        self.sink(fresh)
+        self._announced = set(map(seal, unposted + unsent))
+        if is_last:
+            self.sink.flush()
         for task in tasks:
-            task.incidents.mark_sent()
             task.findings.clear()
-        self._announced = []
+            task.incidents.mark_sent(is_posted=self.sink.is_idle)
 
     def finish(self, tasks: Sequence[LearnerTask]) -> None:
         """Leave no label out of the weights."""

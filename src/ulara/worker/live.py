@@ -67,7 +67,7 @@ class LiveState:
         return sorted(self._store.versions())
 
     def _fields(self, partition: int, names: Sequence[str]) -> Fields:
-        fields = {}
+        fields: Fields = {}
         for start in range(0, len(names), _FIELDS_AT_ONCE):
             some = names[start : start + _FIELDS_AT_ONCE]
             values = self._store.redis.hmget(self._store.key(partition), some)

@@ -54,11 +54,8 @@ def learn(
     start_logging(settings)
     role = Learning(settings)
     worker = Worker(role, until_end=until_end)
-    try:
-        with watching_learner(worker, role):
-            worker.run(is_stopping)
-    finally:
-        role.sink.flush()
+    with watching_learner(worker, role):
+        worker.run(is_stopping)
 
 
 @app.command()

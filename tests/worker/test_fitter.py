@@ -1,0 +1,121 @@
+import json
+import subprocess
+from collections import Counter
+
+import pytest
+
+from tests.feedback.world import World
+from tests.services.process import free_port
+from tests.worker.deployment import eventually
+from tests.worker.test_watching import scrape
+from ulara import Aggregator, Producer
+from ulara.engine import sample
+from ulara.engine.local import LocalEngine
+from ulara.schemas.errors import InputError
+from ulara.schemas.messages import Message
+from ulara.worker import refilling
+from ulara.worker.fitter import home_of
+from ulara.worker.live import LiveState
+from ulara.worker.streams import export_streams, import_streams, reset_stream
+from ulara.worker.weights import latest_weights
+
+
+def fitted(deployment):
+    """How many labelled requests the fit in force has seen."""
+    fit = latest_weights(deployment.config).book.fits.get("default")
+    return fit.requests if fit else 0
+
+
+def odd_weight(deployment):
+    return deployment.weights(None)["default"]["weights"]["odd"]
+
+
+def judgments(asked):
+    return [Message(request.request_id, judgments=grades) for request, grades in asked]
+
+
+def test_feedback_changes_the_weights_across_a_killed_learner_and_a_wipe(deploy):
+    deployment, world = deploy(4, session_timeout_ms=6000), World()
+    config = deployment.config
+    servers = {"kafka": config.kafka, "prefix": config.prefix}
+    port = free_port()
+    doomed = deployment.spawn("learn", settings={"metrics_port": port}, stderr=subprocess.PIPE)
+    asked = [world.request() for _ in range(40)]
+    deployment.publish(request for request, _ in asked)
+    producer = deployment.enter_context(Producer(**servers))
+
+    def judge(some):
+        for request, grades in some:
+            producer.feedback(request.request_id, judgments=grades)
+        assert producer.flush(30).pending == 0
+
+    eventually(lambda: deployment.queries() == 40, 150)
+    unlabelled = odd_weight(deployment)
+    judge(asked[:10])
+    eventually(lambda: fitted(deployment) == 10)
+    assert odd_weight(deployment) > unlabelled + 0.15
+    assert scrape(port)["ulara_fits_total", "fitted"] >= 1
+
+    doomed.kill()
+    assert "ulara.worker.loop" in {json.loads(line)["logger"] for line in doomed.stderr}
+    learners = [deployment.learner(), deployment.learner()]
+    judge(asked[10:30])
+    eventually(lambda: fitted(deployment) == 30)
+    eventually(lambda: all(len(each.worker.tasks) == 2 for each in learners))
+    deployment.wipe_keys()
+    before = [each.worker.role.fitter.counts["fitted"] for each in learners]
+    judge(asked[30:])
+    eventually(lambda: fitted(deployment) == 40)
+    home = home_of("default", 4)
+    for learner, earlier in zip(learners, before, strict=True):
+        has_fitted = learner.worker.role.fitter.counts["fitted"] > earlier
+        assert has_fitted == (home in learner.worker.owned)
+
+    world.send(*(request for request, _ in asked), *judgments(asked))
+    assert odd_weight(deployment) == pytest.approx(world.weights()["odd"], abs=0.05)
+    with Aggregator(redis=config.redis_url.get_secret_value(), prefix=config.prefix) as connected:
+        eventually(lambda: connected.weights().get("odd") == odd_weight(deployment))
+        reviewed = {each.request_id for each in connected.review(limit=10**4)}
+        assert reviewed == {request.request_id for request, _ in asked}
+
+
+def test_a_takeover_that_runs_out_of_time_says_so_and_goes_on(deployment, monkeypatch, caplog):
+    monkeypatch.setattr(refilling, "SECONDS", 0)
+    world = World()
+    earlier, later = world.request(), world.request()
+    deployment.publish([earlier[0]])
+    deployment.learn()
+    deployment.publish([later[0], *judgments([earlier, later])])
+    deployment.learn()
+    assert "feedback may miss some earlier requests" in caplog.text
+    assert fitted(deployment) == 1
+
+
+def test_export_reset_and_import_carry_every_label_and_the_fit(deploy, monkeypatch):
+    monkeypatch.setattr(sample, "MOST_EXAMPLES", 12)
+    deployment, world = deploy(2), World()
+    config, live = deployment.config, LiveState(deployment.store)
+
+    def labels():
+        return [Counter(each.request_id for each in own) for own in live.samples("default")]
+
+    asked = [world.request() for _ in range(16)]
+    deployment.publish([request for request, _ in asked] + judgments(asked))
+    deployment.learn()
+    held, weight, saved = labels(), odd_weight(deployment), export_streams(config)
+    assert fitted(deployment) == 16
+    resumed = LocalEngine(config, saved)
+    assert resumed.partition.labels.sample.count("default") == 16
+    assert resumed.weights()["default"]["weights"]["odd"] == pytest.approx(weight)
+
+    reset_stream(config, "default")
+    assert (labels(), deployment.weights()) == ([{}, {}], {})
+    with pytest.raises(InputError, match="max_feedback_bytes"):
+        import_streams(config.model_copy(update={"max_feedback_bytes": 10}), saved, "a file")
+    import_streams(config, saved, "a file")
+    assert (labels(), odd_weight(deployment)) == (held, pytest.approx(weight))
+
+    deployment.publish(judgments((r, {x: 1 - g for x, g in own.items()}) for r, own in asked))
+    deployment.learn()
+    assert labels() == held
+    assert odd_weight(deployment) < weight

@@ -1,0 +1,141 @@
+import pytest
+from redis import RedisError
+
+from tests.monitor.traffic import Search
+from tests.worker.deployment import eventually, requests
+from ulara import Aggregator
+from ulara.monitor.findings import Condition, Finding
+from ulara.schemas.config import load_config
+from ulara.worker import incidents
+from ulara.worker.checkpoints import CheckpointStore, FencedError
+from ulara.worker.connections import redis_client
+from ulara.worker.incidents import Incidents, IncidentStore
+from ulara.worker.streams import reset_stream
+
+
+@pytest.fixture
+def store(services, prefix):
+    return IncidentStore(CheckpointStore(redis_client(load_config(redis=services.redis)), prefix))
+
+
+def owner(store, partition, fields=None):
+    return Incidents(store, store.checkpoints.claim(partition), fields or {})
+
+
+def finding(time, *, is_over=False, rankers="a"):
+    conditions = [Condition("degraded", ranker, 0.0, time, {}) for ranker in rankers]
+    holding, ended = ([], conditions) if is_over else (conditions, [])
+    return Finding("s", "r", time, time, int(time), list(rankers), holding, ended)
+
+
+def kinds(alerts):
+    return [alert.kind for alert in alerts]
+
+
+def test_of_two_partitions_that_read_the_same_record_one_raises_the_alert(store, monkeypatch):
+    first, second, read = owner(store, 0), owner(store, 1), store.read
+
+    def overtaken(stream):
+        stale = read(stream)
+        monkeypatch.undo()
+        second.hear(finding(1.0))
+        return stale
+
+    monkeypatch.setattr(store, "read", overtaken)
+    assert first.hear(finding(2.0)) == []
+    assert kinds(second.unsent) == kinds(store.recent(10)) == ["degraded"]
+
+
+def test_the_next_owner_gets_what_was_unsent_and_the_former_is_fenced_out(store):
+    former = owner(store, 0)
+    alerts = former.hear(finding(1.0))
+    later = owner(store, 0)
+    assert later.hear(finding(1.0)) == []
+    assert later.unsent == alerts != []
+    with pytest.raises(FencedError):
+        former.mark_sent(is_posted=True)
+    with pytest.raises(FencedError):
+        former.hear(finding(2.0, is_over=True))
+
+    later.mark_sent(is_posted=False)
+    last = owner(store, 0)
+    assert (last.unsent, last.unposted) == ([], alerts)
+    last.mark_sent(is_posted=True)
+    assert owner(store, 0).unposted == []
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_wiped_record_comes_back_from_the_latest_copy(store, order):
+    owners = [owner(store, 0), owner(store, 1)]
+    owners[0].hear(finding(1.0))
+    owners[1].hear(finding(2.0, is_over=True))
+    record = store.record("s")
+    store.drop(["s"])
+    for partition in order:
+        owner(store, partition, owners[partition].changes({"s"}))
+    assert store.record("s") == record
+
+
+def test_recent_alerts_are_bounded_and_newest_first(store):
+    rankers = [str(number) for number in range(incidents.MOST_RECENT + 5)]
+    owner(store, 0).hear(finding(1.0, rankers=rankers))
+    assert store.redis.llen(store.recent_key) == incidents.MOST_RECENT
+    assert [alert.ranker for alert in store.recent(2)] == rankers[:-3:-1]
+
+
+def test_two_learners_on_four_partitions_give_one_alert_each_way_through_a_wipe(deploy):
+    deployment, search = deploy(4), Search()
+    learners = [deployment.learner(), deployment.learner()]
+    eventually(lambda: all(len(each.worker.tasks) == 2 for each in learners))
+    aggregator = deployment.enter_context(
+        Aggregator(
+            redis=deployment.config.redis_url.get_secret_value(), prefix=deployment.config.prefix
+        )
+    )
+
+    def send(messages):
+        deployment.publish(messages)
+        eventually(lambda: deployment.queries() == search.sent)
+
+    send(search.requests(800))
+    send(search.requests(200, b="random"))
+    assert [(each.kind, each.ranker) for each in aggregator.alerts()] == [("degraded", "b")]
+    assert aggregator.health()["rankers"]["b"]["status"] == "degraded"
+
+    deployment.wipe_keys()
+    send(search.requests(100, b="random"))
+    assert aggregator.health()["rankers"]["b"]["status"] == "degraded"
+    send(search.requests(800))
+    assert aggregator.health()["rankers"]["b"]["status"] == "healthy"
+    assert kinds(deployment.read("alerts")) == ["degraded", "recovered"]
+    raised = [kind for each in learners for kind in each.worker.role.sink.counts().items()]
+    assert sorted(raised) == [("degraded", 1), ("recovered", 1)]
+
+
+def test_failures_around_delivery_neither_lose_nor_repeat_and_records_go_with_their_streams(deploy):
+    deployment, search = deploy(max_streams=1), Search()
+    store = deployment.learner().worker.role.incidents
+    swap, sent = store.swap, store.sent
+
+    def lose_the_reply(*arguments):
+        store.swap = swap
+        swap(*arguments)
+        raise RedisError("the reply is lost")
+
+    def lose_the_command(*_):
+        store.sent = sent
+        raise RedisError("the command is lost")
+
+    store.swap, store.sent = lose_the_reply, lose_the_command
+    deployment.publish(search.requests(200) + search.requests(50, b="random"))
+    eventually(lambda: deployment.queries() == 250)
+    assert (store.swap, store.sent) == (swap, sent)
+    assert kinds(deployment.read("alerts")) == ["degraded"]
+
+    assert store.record("default")
+    reset_stream(deployment.config, "default")
+    assert not store.record("default")
+    deployment.publish(search.requests(200) + search.requests(50, c="random"))
+    eventually(lambda: store.record("default"))
+    deployment.publish(requests(3, stream="other"))
+    eventually(lambda: not store.record("default"))
