@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 UV := .venv/bin/uv
 
-# Tests start `ulara` and `python` by name.
+# Tests start `ulara` and `python` by name, so often that they need their bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 test: export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test lint bench-env constraints
@@ -38,9 +39,9 @@ $(UV):
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 .venv/runtime-installed: pyproject.toml constraints.txt | $(UV)
-	$(UV) pip install --quiet --python .venv --constraint constraints.txt --editable .
+	$(UV) pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable .
 	@touch $@
 
 .venv/test-installed: pyproject.toml constraints.txt | $(UV)
-	$(UV) pip install --quiet --python .venv --constraint constraints.txt --editable '.[test]'
+	$(UV) pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable '.[test]'
 	@touch $@
