@@ -28,13 +28,15 @@ class Batch:
     Within a request the lists are sorted by ranker: nothing depends on the order they came in.
     """
 
-    __slots__ = ("_bounds", "_room", "first_lists", "limits", "rankers", "size", "space")
+    __slots__ = ("_bounds", "_room", "first_lists", "limits", "output", "rankers", "size", "space")
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._bounds = (limits.max_rankers, limits.max_items, limits.max_id_bytes)
         self._room = Room()
         self.space = allocate(self._room, bytearray())
+        self.output = self.space.output.data
+        """`space.output`, in a form that is quicker to slice."""
         self.rankers: list[str] = []
         self.first_lists = [0]
         self.size = 0
@@ -94,6 +96,7 @@ class Batch:
             max(room.text, 2 * len(text)),
         )
         self.space = allocate(self._room, text)
+        self.output = self.space.output.data
 
     def _cause(self, request: Any) -> str:
         return faults.CAUSES[int(request["fault"])].format(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ulara.fusion import robust
 from ulara.fusion.batch import Requests
+from ulara.fusion.kernels.compiled import Floats
 from ulara.fusion.kernels.ranking import MUTED, rank
 from ulara.fusion.method import Method
 from ulara.fusion.weights import Weights
@@ -26,9 +27,9 @@ _decode = msgspec.msgpack.Decoder(_Ranked).decode
 
 
 class Fuser:
-    """A method with its weights. It holds no state, so threads may share it."""
+    """A method with its weights. Threads may share it."""
 
-    __slots__ = ("_by_hits", "_confidence", "method", "weights")
+    __slots__ = ("_by_hits", "_confidence", "_last", "method", "weights")
 
     def __init__(
         self, method: Method, weights: Weights, max_rankers: int, confidence: float = 1.0
@@ -36,19 +37,19 @@ class Fuser:
         """The default method raises each list's confidence to this power."""
         self._confidence = confidence
         self.method, self.weights = method, weights
+        # Most requests have the same rankers as the one before.
+        self._last: tuple[list[str], Floats, Floats | None] = ([], np.empty(0), None)
         self._by_hits = method.combine.factors(max_rankers)
 
     def encoded(self, requests: Requests, top: int | None) -> list[bytes]:
         """Each request's `items` and `scores`, as the last two entries of a MessagePack map."""
-        size = self._rank(requests, top)
-        output = requests.space.output[:size].tobytes()
+        output = requests.batch.output[: self._rank(requests, top)].tobytes()
         ends = requests.space.output_ends[: len(requests)].tolist()
         return [output[start + 1 : end] for start, end in pairwise([0, *ends])]
 
     def decoded(self, request: Requests, top: int | None) -> tuple[list[str], list[float]]:
         """A single request's items and scores."""
-        size = self._rank(request, top)
-        ranked = _decode(request.space.output[:size])
+        ranked = _decode(request.batch.output[: self._rank(request, top)])
         return ranked.items, ranked.scores
 
     def explanations(self, request: Requests, count: int) -> list[dict[str, Contribution]]:
@@ -81,10 +82,11 @@ class Fuser:
             requests.lists["gap"] = gap = 0 if method.gap is None else method.gap(requests)
             if not (np.isfinite(worth).all() and np.isfinite(gap).all()):
                 raise SettingsError(f"method {method.name} gave a worth that is not finite")
-        by_ranker, newcomer, spreads = self.weights
-        weights = np.fromiter(map(by_ranker.get, rankers, repeat(newcomer)), float, len(rankers))
-        if spreads and method.worth is robust.fill_worth:
-            usual = np.fromiter(map(spreads.get, rankers, repeat(np.nan)), float, len(rankers))
+        last_rankers, weights, usual = self._last
+        if rankers != last_rankers:
+            _, weights, usual = self._last = rankers, *self._by_list(rankers)
+        if usual is not None:
+            weights = weights.copy()
             robust.apply_confidence(requests, usual, self._confidence, weights)
         return rank.run(
             space,
@@ -96,3 +98,11 @@ class Fuser:
             method.combine.averaged,
             top or _EVERYTHING,
         )
+
+    def _by_list(self, rankers: list[str]) -> tuple[Floats, Floats | None]:
+        """The lists' weights, and their usual spreads if the method reads any."""
+        by_ranker, newcomer, spreads = self.weights
+        weights = np.fromiter(map(by_ranker.get, rankers, repeat(newcomer)), float, len(rankers))
+        if not spreads or self.method.worth is not robust.fill_worth:
+            return weights, None
+        return weights, np.fromiter(map(spreads.get, rankers, repeat(np.nan)), float, len(rankers))
