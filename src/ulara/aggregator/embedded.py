@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -46,7 +47,8 @@ class Embedded(Backend):
         super().__init__(config, self._engine.book, threading.Lock())
         self._on_alert = on_alert
         self._changes = self._saved_changes = 0
-        self._now = 0.0
+        self._times = [0.0]
+        """Of the messages last admitted. They never go back, though the clock may."""
         self._refusal = ""
         """Why nothing more may change, if a change could no longer be saved."""
         self._saving, self._fitting = threading.Lock(), threading.Lock()
@@ -77,10 +79,32 @@ class Embedded(Backend):
             own = [one for each in groups for one in each.singly() if one.messages[0] is message]
             output = render(own[0], plan) if own else None
             alerts = self._learn(admitted, due)
+        self._follow_up(alerts, due)
+        return self.fuse(message, render) if output is None else output
+
+    def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
+        """Empty a queue of requests that were fused, and so checked, and learn from all at once.
+
+        Returns False, having done nothing, if the state is in use and the caller may not wait.
+        """
+        if not self.lock.acquire(may_wait):
+            return False
+        due: list[str] = []
+        try:
+            messages = [fused.popleft() for _ in range(len(fused))]
+            alerts = self._learn(self._admit(*messages), due) if messages else []
+            # With its plan ready, the next request needs no lock.
+            for stream in {message.stream for message in messages}:
+                self.book.plan(stream)
+        finally:
+            self.lock.release()
+        self._follow_up(alerts, due)
+        return True
+
+    def _follow_up(self, alerts: list[Alert], due: list[str]) -> None:
         if due and not self._fitting.locked():
             start(self._fit, "fit", due)
         self._announce(alerts)
-        return self.fuse(message, render) if output is None else output
 
     def learn(self, message: Message) -> list[Alert]:
         """As in `replay`, a fit that falls due ends before the caller's next request."""
@@ -92,17 +116,17 @@ class Embedded(Backend):
         self._announce(alerts)
         return alerts
 
-    def _admit(self, message: Message) -> Admitted:
+    def _admit(self, *messages: Message) -> Admitted:
         self._note_change()
-        self._now = max(self._now, time.time())
-        admitted = self._engine.partition.intake.admit([message], [self._now])
+        self._times = [max(self._times[0], time.time())] * len(messages)
+        admitted = self._engine.partition.intake.admit(messages, self._times)
         if admitted.rejections:
             self._learn(admitted, [])  # Other requests' joins may have closed.
             raise InvalidMessageError(admitted.rejections[0].cause)
         return admitted
 
     def _learn(self, admitted: Admitted, due: list[str]) -> list[Alert]:
-        alerts = self._engine.learn(admitted, [self._now], due.append)
+        alerts = self._engine.learn(admitted, self._times, due.append)
         self._engine.alerts.extend(alerts)
         return alerts
 

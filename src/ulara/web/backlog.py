@@ -1,10 +1,8 @@
 """Learning from fused requests in batches. Singly, it costs several times as much as fusing."""
 
 import asyncio
-import time
 from collections import deque
 
-from ulara.aggregator.backend import start
 from ulara.aggregator.embedded import Embedded
 from ulara.schemas.messages import Message
 
@@ -44,24 +42,4 @@ class Backlog:
 
     def learn(self, *, may_wait: bool = True) -> bool:
         """Catch up, from any thread. False if a slow read has the state and we may not wait."""
-        backend = self._backend
-        if not backend.lock.acquire(may_wait):
-            return False
-        due: list[str] = []
-        try:
-            if not (messages := [self._waiting.popleft() for _ in range(len(self._waiting))]):
-                return True
-            backend._note_change()
-            backend._now = max(backend._now, time.time())
-            times, engine = [backend._now] * len(messages), backend._engine
-            alerts = engine.learn(engine.partition.intake.admit(messages, times), times, due.append)
-            engine.alerts.extend(alerts)
-            # With its plan ready, the next request needs no lock.
-            for stream in {message.stream for message in messages}:
-                backend.book.plan(stream)
-        finally:
-            backend.lock.release()
-        if due and not backend._fitting.locked():
-            start(backend._fit, "fit", due)
-        backend._announce(alerts)
-        return True
+        return self._backend.catch_up(self._waiting, may_wait=may_wait)
