@@ -10,16 +10,16 @@ from statistics import fmean
 from unittest.mock import patch
 
 from benchmarks.quality import collections_in, load, measured, print_header, print_row, runs_of
-from ulara.fusion import robust_trust, robust_worth
+from ulara.fusion.robust import trust, worth
 from ulara.replay.evaluation import means
 
-GRID = list(product((20.0, 30.0, 60.0), (1.0, 3.0), (2.0, 4.0, 6.0), (0.5, 0.75, 1.0)))
+GRID = list(product((20.0, 30.0, 60.0), (1.0, 3.0), (2, 4, 6), (0.5, 0.75, 1.0)))
 NAMES = ("Rank offset", "Most confidence", "Copy power", "Support power")
 SHIPPED = (
-    robust_worth.RANK_OFFSET,
-    robust_worth.MOST_CONFIDENCE,
-    robust_trust.COPY_POWER,
-    robust_trust.SUPPORT_POWER,
+    worth.RANK_OFFSET,
+    worth.MOST_CONFIDENCE,
+    trust.COPY_POWER,
+    trust.SUPPORT_POWER,
 )
 
 
@@ -28,8 +28,8 @@ def plans(book, stream):
     for choice in dict.fromkeys([*GRID, SHIPPED]):
         offset, confidence, copy, support = choice
         with (
-            patch.multiple(robust_worth, RANK_OFFSET=offset, MOST_CONFIDENCE=confidence),
-            patch.multiple(robust_trust, COPY_POWER=copy, SUPPORT_POWER=support),
+            patch.multiple(worth, RANK_OFFSET=offset, MOST_CONFIDENCE=confidence),
+            patch.multiple(trust, COPY_POWER=copy, SUPPORT_POWER=support),
         ):
             yield choice, book.plan_for(stream)
 

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.fusion.strategies import requests
+from tests.monitor.traffic import Cluster, Search
 from ulara import Aggregator, Ranking
 from ulara.engine.evidence import merged
 from ulara.engine.local import LocalEngine
@@ -141,6 +142,23 @@ def test_partitions_add_up_to_nearly_the_weights_of_one():
     parts = [evidence_of(messages[first::4]) for first in range(4)]
     assert shares(merged(parts)) == pytest.approx(whole, abs=0.01)
     assert whole["E"] < 0.01 < whole["A"] < whole["B"]
+
+
+@pytest.mark.parametrize("partitions", [4, 32])
+def test_many_partitions_forget_as_fast_as_one(partitions):
+    search, cluster = Search("abcd"), Cluster(partitions)
+    learners = [partition.learner for partition in cluster.partitions]
+    for learner in learners:
+        learner.partitions = partitions
+
+    def weight_after(requests):
+        cluster.send(requests)
+        evidence = merged([learner.streams["default"].evidence for learner in learners])
+        return robust.weights(evidence.rankers, evidence.sums["robust"]).shares()["a"]
+
+    assert weight_after(search.requests(1000)) == pytest.approx(0.25, abs=0.02)
+    assert weight_after(search.requests(200, a="random")) < 0.025
+    assert weight_after(search.requests(200)) > 0.2
 
 
 def test_worth_of_a_short_list_by_hand():

@@ -42,7 +42,7 @@ def test_a_topic_made_anew_is_read_from_its_start(deployment):
 
 
 def test_new_partitions_are_read_from_their_start(deployment):
-    deployment.learner()
+    learner = deployment.learner()
     deployment.publish(requests(3))
     eventually(lambda: deployment.queries() == 3)
     grown = deployment.admin.create_partitions([NewPartitions(deployment.topic, 2)])
@@ -51,6 +51,9 @@ def test_new_partitions_are_read_from_their_start(deployment):
     eventually(lambda: len(producer.list_topics().topics[deployment.topic].partitions) == 2)
     deployment.publish(requests(3, 8), partition=1)
     eventually(lambda: deployment.queries() == 8)
+    deployment.publish(requests(8, 9), partition=0)
+    eventually(lambda: deployment.queries() == 9)
+    assert [task.state.learner.partitions for task in learner.worker.tasks.values()] == [2, 2]
 
 
 def test_until_end_passes_transaction_markers_and_empty_partitions(deploy):

@@ -23,6 +23,8 @@ class Learner:
 
     def __init__(self, settings: Settings, counts: Tally) -> None:
         self._settings, self._counts = settings, counts
+        self.partitions = 1
+        """How many share the requests, so that together they forget as fast as one would."""
         self.streams: dict[str, StreamLearner] = {}
         self._book = Book(settings, lambda name: [self.streams[name].evidence])
         self._standing = Standing()
@@ -57,7 +59,7 @@ class Learner:
         self._changed.add(name)
         if newcomers and not self._seat(name, newcomers, frozenset(group.requests.rankers)):
             return []
-        return stream.learn(group.requests, times, group.messages)
+        return stream.learn(group.requests, times, group.messages, self.partitions)
 
     def drop(self, name: str) -> None:
         """Forget a stream."""

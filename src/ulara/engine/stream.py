@@ -48,7 +48,11 @@ class StreamLearner:
         self.slots: dict[str, int] = {}
 
     def learn(
-        self, requests: Requests, times: Sequence[float], messages: Sequence[Message]
+        self,
+        requests: Requests,
+        times: Sequence[float],
+        messages: Sequence[Message],
+        partitions: int,
     ) -> list[Finding]:
         """Update every method's sums, and the monitor. Each ranker must have a slot."""
         evidence, sums, findings = self.evidence, self.evidence.sums, []
@@ -57,7 +61,7 @@ class StreamLearner:
             slots = np.fromiter(map(self.slots.__getitem__, part.rankers), np.int32)
             agreed = agreement.measure(part, pairs)
             paper.learn(part, slots, self._theta, sums["paper"])
-            robust.learn(part, slots, agreed, sums["robust"])
+            robust.learn(part, slots, agreed, partitions, sums["robust"])
             own = slice(part.first - requests.end, part.end - requests.end or None)
             findings += self.monitor.observe(
                 part, slots, agreed, recent[own], messages[own], evidence.rankers

@@ -10,10 +10,11 @@ from pathlib import Path
 from numba.core import event
 
 import ulara.engine.stream  # noqa: F401  It brings in the kernels that learn.
-from ulara.fusion import methods
+from ulara.fusion import methods, robust
 from ulara.fusion.batch import Batch
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.kernels.compiled import Kernel
+from ulara.fusion.sums import Sums
 from ulara.fusion.weights import Weights
 from ulara.schemas.messages import Ranking
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
@@ -27,6 +28,7 @@ def compile_fusing() -> None:
     settings = Settings()
     fuser = Fuser(methods.build(DEFAULT_METHOD), Weights({}, spreads={"a": 0.0}), len(_LISTS))
     fuser.decoded(Batch(settings).one(_LISTS), None)
+    robust.weights([], Sums.zeros(robust.SHAPE))
 
 
 @cache

@@ -13,6 +13,9 @@ SILENCE_BAR = 2 * BAR
 """Higher, since failures come in bursts."""
 SIGNS_OF_LIFE = 5
 COPY_FROM, COPY_UNTIL = 0.8, 0.5
+_COPY_OVERLAP = 0.9
+"""Below this overlap, two lists are too far apart for their places to be worth comparing."""
+_LEAST_DIFFERENCE = 0.05
 _CLEAR_OF_CHANCE = 4.5**2
 _OUT_OF_STEP = 0.4
 """A list is out of step below this part of the agreement expected of it."""
@@ -92,7 +95,7 @@ def _judge(i: int, slots: Indexes, order: Floats, sums: Sums, scratch: Matrix, t
     count, mine = len(slots), unsigned(slots[i])
     row, usual = sums.own[mine], sums.pairs[at.USUAL]
     state = row[at.ORDER + at.STATE]
-    peers = total = usual_total = jury = usual_jury = 0.0
+    peers = total = kept = usual_kept = jury = usual_jury = 0.0
     found = expected = belief = squares = forth = back = 0.0
     for j in range(count):
         if j == i or not scratch[j, _IS_WITNESS] or not order[i * count + j] > -2:
@@ -114,8 +117,15 @@ def _judge(i: int, slots: Indexes, order: Floats, sums: Sums, scratch: Matrix, t
         found, expected = found + trust * ours, expected + trust * trust * our_usual
         belief, squares = belief + trust, squares + trust * trust
         forth += our_usual * (ours - _OUT_OF_STEP * our_usual)
-        peers, total, usual_total = peers + 1, total + ours, usual_total + our_usual
-        jury, usual_jury = jury + support, usual_jury + usual_support
+        peers, total = peers + 1, total + ours
+        # Near-copies may break together, so one barely vouches for the other.
+        alike = sums.pairs[at.ALIKE, mine, unsigned(slots[j])]
+        say = 1 + _LEAST_DIFFERENCE - alike * alike
+        kept, usual_kept = kept + say * ours, usual_kept + say * our_usual
+        # A witness stands for the suspect as far as they usually agree, so that a ranker which
+        # loses its closest peer is not held against strangers who have lost nothing.
+        say *= our_usual / (1 + usual_support)
+        jury, usual_jury = jury + say * support, usual_jury + say * usual_support
     if peers == 0:
         return False
     _add_faded(row, at.SHORT_COUNT, total / peers, _SHORT)
@@ -124,8 +134,8 @@ def _judge(i: int, slots: Indexes, order: Floats, sums: Sums, scratch: Matrix, t
     if state == pair_state == at.WELL:
         _add_faded(row, at.LONG_COUNT, total / peers, _LONG)
     is_due = (state == at.NEVER_AGREED or pair_state == at.NEVER_AGREED) and agrees_lately(row)
-    if state == at.WELL and min(usual_total, usual_jury) > 1e-9:
-        shortfall = min(max(jury / usual_jury - total / usual_total, -2.0), 2.0)
+    if state == at.WELL and min(usual_kept, usual_jury) > 1e-9:
+        shortfall = min(max(jury / usual_jury - kept / usual_kept, -2.0), 2.0)
         _add_faded(row, at.GAP_COUNT, shortfall, _LONG)
         _add_faded(row, at.RUN_GAP_COUNT, shortfall, _LONG if row[at.ORDER + at.RUN] else 1.0)
     if expected > 0 and squares > _CREDIBLE * belief:
@@ -158,7 +168,7 @@ def _compare(
         if j < i and length >= 3:
             same = (
                 _sameness(space.item, ours.start, theirs.start, length)
-                if shared > COPY_FROM
+                if shared > _COPY_OVERLAP
                 else 0.0
             )
             before = pairs[at.SAME, mine, other]

@@ -29,6 +29,7 @@ _DISMISSED, _UPHELD = 1.5, 3.3
 _CONSISTENT = 0.75
 """Where the peers' own agreement is less steady, a weak ranker cannot be told from rubbish."""
 _NEXT_TO_NOTHING = 0.1
+_AS_CLOSE = 0.02
 
 
 class Review:
@@ -128,9 +129,11 @@ class Review:
             return
         mean, pair = total / count.clip(1), self._pair()
         # Peers count by how clearly they agree, so that other rubbish does not lower the standard.
-        clarity = well * above_chance.clip(0) / np.sqrt(count.clip(1))
-        clarity[suspects] = 0
-        voice = clarity / (clarity.sum() or 1)
+        agrees = (self._own[:, at.ORDER + at.STATE] == at.WELL) & (above_chance >= 1)
+        clarity = agrees * above_chance / np.sqrt(count.clip(1))
+        voice = well * clarity / (well @ clarity or 1)
+        # All of them show how steady the pool is, or its steadiest few would speak for it.
+        is_outvoted = np.count_nonzero(voice) >= 2 and clarity[agrees].mean() >= _CONSISTENT
         for slot in suspects:
             row = self._own[slot]
             evidence = {"requests": int(row[at.COMPARED]), "agreement": mean[slot]}
@@ -138,7 +141,6 @@ class Review:
                 self._open(DRIFTED_APART, pair, row[at.FIRST_TIME], **evidence)
                 row[at.PAIR + at.STATE] = at.NEVER_AGREED
                 return
-            is_outvoted = np.count_nonzero(voice) >= 2 and voice @ clarity >= _CONSISTENT
             if is_outvoted and mean[slot] < _NEXT_TO_NOTHING * (peers := voice @ mean):
                 self._open(DEGRADED, [slot], row[at.FIRST_TIME], **evidence, peers_agreement=peers)
                 row[at.ORDER + at.STATE] = at.NEVER_AGREED
@@ -146,7 +148,8 @@ class Review:
     def _find_copies(self) -> None:
         same = self._pairs[at.SAME]
         for slot in _slots((same.max(1, initial=0) > COPY_FROM) & (self._own[:, at.IS_COPY] == 0)):
-            other = int(same[slot].argmax())
+            # Of several that are as close, the oldest is the original.
+            other = int((same[slot] > same[slot].max() - _AS_CLOSE).argmax())
             overlap = self._pairs[at.ALIKE, slot, other]
             self._open(
                 NEAR_COPY, [slot, other], self._time, same_places=same[slot, other], overlap=overlap
@@ -198,6 +201,8 @@ def release(sums: Sums, kind: str, slots: Sequence[int]) -> None:
     own = sums.own
     if kind == NEAR_COPY:
         own[slots[0], at.IS_COPY] = 0
+        # Their agreement as copies is no measure for their future.
+        sums.pairs[at.MET, slots, slots[::-1]] = 0
         return
     watch = WATCH_OF[kind]
     if own[slots, watch + at.STATE].max() > at.OPEN:
