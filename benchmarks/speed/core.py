@@ -1,7 +1,8 @@
 """The core from wire bytes to wire bytes, and `Aggregator.fuse` on Python lists."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 
 import msgpack
 from msgspec.structs import replace
@@ -34,26 +35,28 @@ class Core:
         self()  # So that what is timed fuses with learned weights.
         self._learn = learn
 
-    def __call__(self) -> list[bytes]:
+    def __call__(self) -> None:
+        deque(self.outputs(), 0)
+
+    def outputs(self) -> Iterator[list[bytes]]:
         engine, records, decode = self._engine, self._records, self._decoder.decode
         intake = Intake(self._settings, engine.batch)
-        size, output = max(1, _BATCH_BYTES // len(records[0])), []
+        size = max(1, _BATCH_BYTES // len(records[0]))
         for start in range(0, len(records), size):
             messages = list(map(decode, records[start : start + size]))
             times = [0.0] * len(messages)
             admitted = intake.admit(messages, times)
             for group in admitted.groups:
-                output += fuse_encoded(group, engine.book.plan(group.stream))
+                yield fuse_encoded(group, engine.book.plan(group.stream))
             if self._learn:
                 engine.learn(admitted, times)
-        return output
 
 
-def _plain(records: list[bytes], top: int | None) -> list[bytes]:
-    return [peers.plain_loop(record, top) for record in records]
+def _plain(records: list[bytes], top: int | None) -> Iterator[bytes]:
+    return map(peers.plain_loop, records, repeat(top))
 
 
-def _lengths(output: list[bytes]) -> list[int]:
+def _lengths(output: Iterable[bytes]) -> list[int]:
     return [len(set(msgpack.unpackb(fused)["items"])) for fused in output]
 
 
@@ -68,9 +71,9 @@ def core_rows(case: str, messages: list[Message], top: int | None) -> Iterator[R
     }
     expected = _lengths(_plain(plain, top))
     for name, rival in rivals.items():
-        if _lengths(rival()) != expected:
+        if _lengths(chain.from_iterable(rival.outputs())) != expected:
             raise AssertionError(f"{name} on {case}: the output is incomplete")
-    peer, *ours = cpu_seconds(partial(_plain, plain, top), *rivals.values())
+    peer, *ours = cpu_seconds(lambda: deque(_plain(plain, top), 0), *rivals.values())
     each = 1e6 / len(messages)
     for (interface, target), seconds in zip(rivals, ours, strict=True):
         yield Row(interface, case, seconds * each, peer * each, "µs", target)

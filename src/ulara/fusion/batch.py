@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,7 @@ class Batch:
 
     def load(self, requests: Sequence[Sequence[Ranking]]) -> dict[int, str]:
         """Read decoded requests. Returns the cause for each unusable one, by its position."""
-        ordered = [sorted(rankings, key=_ranker_of) for rankings in requests]
-        self.rankers = [ranking.ranker for rankings in ordered for ranking in rankings]
+        ordered, self.rankers = _by_ranker(requests)
         self.first_lists = [0, *accumulate(map(len, ordered))]
         return self._read(ordered)
 
@@ -61,7 +60,7 @@ class Batch:
             raise InvalidMessageError(causes[0])
         return Requests(self, 0, 1)
 
-    def _read(self, requests: list[list[Ranking]]) -> dict[int, str]:
+    def _read(self, requests: list[Sequence[Ranking]]) -> dict[int, str]:
         text, room = self.space.text, self._room
         encode_into(requests, text)
         self.size = end = len(text)
@@ -104,6 +103,18 @@ class Batch:
             place=f"[{request['fault_place']}]" if request["fault_place"] >= 0 else "",
             limits=self.limits,
         )
+
+
+def _by_ranker(requests: Sequence[Sequence[Ranking]]) -> tuple[list[Sequence[Ranking]], list[str]]:
+    """Each request's lists sorted by ranker, and all their rankers in that order."""
+    if len(counts := set(map(len, requests))) == 1 and (count := counts.pop()) > 1:
+        rankers = [ranking.ranker for rankings in requests for ranking in rankings]
+        # Usually all the requests name the same rankers, and one sort serves them all.
+        if rankers == (roster := rankers[:count]) * len(requests):
+            in_order = itemgetter(*sorted(range(count), key=roster.__getitem__))
+            return list(map(in_order, requests)), sorted(roster) * len(requests)
+    ordered: list[Sequence[Ranking]] = [sorted(rankings, key=_ranker_of) for rankings in requests]
+    return ordered, [ranking.ranker for rankings in ordered for ranking in rankings]
 
 
 class Requests:

@@ -41,9 +41,13 @@ class Fuser:
         self._last: tuple[list[str], Floats, Floats | None] = ([], np.empty(0), None)
         self._by_hits = method.combine.factors(max_rankers)
 
-    def encoded(self, requests: Requests, top: int | None) -> list[bytes]:
-        """Each request's `items` and `scores`, as the last two entries of a MessagePack map."""
-        output = requests.batch.output[: self._rank(requests, top)].tobytes()
+    def encoded(self, requests: Requests, top: int | None) -> list[memoryview]:
+        """Each request's `items` and `scores`, as the last two entries of a MessagePack map.
+
+        They lie in the batch's own buffer, and last until it is fused again.
+        """
+        self._rank(requests, top)
+        output = requests.batch.output
         ends = requests.space.output_ends[: len(requests)].tolist()
         return [output[start + 1 : end] for start, end in pairwise([0, *ends])]
 
