@@ -1,5 +1,6 @@
 """`ulara learn` and `ulara fuse`."""
 
+import gc
 import signal
 from collections.abc import Callable
 from typing import Annotated
@@ -54,6 +55,7 @@ def learn(
     start_logging(settings)
     role = Learning(settings)
     worker = Worker(role, until_end=until_end)
+    gc.freeze()  # Or each full collection would pause us to look through all of Numba.
     with watching_learner(worker, role):
         worker.run(is_stopping)
 
@@ -97,5 +99,6 @@ def fuse(
     start_logging(settings)
     role = Fusing(settings)
     worker = Worker(role, until_end=until_end)
+    gc.freeze()
     with role.weights.following(), watching_fuser(worker, role):
         worker.run(is_stopping)
