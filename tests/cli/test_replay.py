@@ -184,3 +184,10 @@ def test_the_demo_says_that_it_is_synthetic(ulara):
     assert (done.status, done.err) == (0, "")
     assert done.out.startswith("The data is synthetic")
     assert "Overall nDCG@10" in done.out
+
+
+def test_an_integer_id_of_any_size_is_its_decimal_text(ulara):
+    rankings = [{"ranker": "A", "items": [2**100, 7]}, {"ranker": "B", "items": [str(2**100)]}]
+    done = ulara("replay -", line("1") + line("2", rankings=rankings) + line("3"))
+    assert (done.status, len(done.fused)) == (0, 3)
+    assert done.fused[1]["items"] == [str(2**100), "7"]

@@ -18,6 +18,7 @@ from ulara.schemas.messages import FORMAT_VERSION, Grade, ItemId, Message, Name,
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
 _LONGEST_CAUSE = 300
+_SmallId = str | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 def _as_builtin(value: Any) -> Any:
@@ -62,7 +63,7 @@ def packed(ranking: Ranking) -> Ranking:
 
 
 def unpacked(ranking: Ranking) -> Ranking:
-    """A ranking that the kernel has accepted, with Python lists and its ids as text."""
+    """A ranking that has been checked, with Python lists and its ids as text."""
     items, scores, ranks = (as_list(getattr(ranking, name)) for name in _LISTS)
     return replace(ranking, items=items and list(map(str, items)), scores=scores, ranks=ranks)
 
@@ -87,14 +88,18 @@ class RawRanking(Ranking):
 
 
 def message_type(
-    limits: Limits, new_id: Callable[[], str] | None = None, *, raw_lists: bool = False
+    limits: Limits,
+    new_id: Callable[[], str] | None = None,
+    *,
+    raw_lists: bool = False,
+    item_id: Any = ItemId,
 ) -> type[Message]:
     """`Message` with the limits built into its types, so that they hold while it is decoded."""
 
     def at_most(kind: Any, length: int) -> Any:
         return Annotated[kind, Meta(max_length=length)]
 
-    ids = at_most(list[ItemId], limits.max_items) | None
+    ids = at_most(list[item_id], limits.max_items) | None
     numbers = at_most(list[float], limits.max_items) | None
     plain_ranking = msgspec.defstruct(
         "Ranking",
@@ -130,7 +135,10 @@ class Decoder:
         self._max_bytes = limits.max_message_bytes
         self._max_id_bytes = limits.max_id_bytes
         self._msgpack = msgspec.msgpack.Decoder(message_type(limits, new_id, raw_lists=True)).decode
-        self._json = msgspec.json.Decoder(message_type(limits, new_id)).decode
+        self._usual_json, self._any_json = (
+            msgspec.json.Decoder(message_type(limits, new_id, item_id=kind)).decode
+            for kind in (_SmallId, ItemId)
+        )
 
     def decode(self, value: bytes, *, json: bool = False) -> Message:
         """One message, or `InvalidMessageError` with the cause and the field."""
@@ -155,6 +163,15 @@ class Decoder:
         elif not message.rankings:
             raise InvalidMessageError("the message has no rankings, judgments or clicks")
         return message
+
+    def _json(self, value: bytes) -> Message:
+        """JSON's integers can outgrow MessagePack's, in which the kernel reads lists."""
+        try:
+            return self._usual_json(value)
+        except msgspec.ValidationError:
+            message = self._any_json(value)
+            message.rankings = list(map(unpacked, message.rankings))
+            return message
 
     def _check_feedback(self, message: Message) -> None:
         if message.judgments is not None:
