@@ -1,7 +1,8 @@
 """trec_eval's measures for each topic, and paired tests between methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from statistics import fmean
 
 from ulara.schemas.errors import InputError
@@ -16,13 +17,23 @@ _ROUNDING = 1e-12
 class Evaluator:
     """Scores rankings on the topics that have a relevant item, which is one graded above 0."""
 
-    def __init__(self, qrels: Qrels, *, k: int = 10, depth: int = TREC_DEPTH) -> None:
-        """nDCG and precision look at the first `k` items, the others at the first `depth`."""
+    def __init__(
+        self,
+        qrels: Qrels,
+        *,
+        k: int = 10,
+        depth: int = TREC_DEPTH,
+        identity: Callable[[str], str] = str,
+    ) -> None:
+        """nDCG and precision look at the first `k` items, the others at the first `depth`.
+
+        Ids with the same `identity` are one item, which has the highest of their grades.
+        """
         import pytrec_eval
 
         if min(k, depth) < 1:
             raise InputError("a measure's cut-off must be at least 1")
-        self._depth = max(k, depth)
+        self._depth, self._identity = max(k, depth), identity
         self._measures = {
             "map": "map",
             f"ndcg@{k}": f"ndcg_cut_{k}",
@@ -32,7 +43,11 @@ class Evaluator:
         }
         # None of these measures tells an irrelevant item from an unjudged one.
         relevant = {
-            topic: {item: grade for item, grade in grades.items() if grade > 0}
+            topic: {
+                identity(item): grade
+                for item, grade in sorted(grades.items(), key=itemgetter(1))
+                if grade > 0
+            }
             for topic, grades in qrels.items()
         }
         self._relevant = {topic: grades for topic, grades in relevant.items() if grades}
@@ -60,7 +75,8 @@ class Evaluator:
 
     def _scored(self, items: Sequence[str]) -> dict[str, int]:
         """trec_eval sorts by single-precision score, and whole numbers keep their order in that."""
-        return dict(zip(dict.fromkeys(items), range(0, -self._depth, -1), strict=False))
+        distinct = dict.fromkeys(map(self._identity, items))
+        return dict(zip(distinct, range(0, -self._depth, -1), strict=False))
 
 
 def means(values: Mapping[str, ByTopic]) -> dict[str, float]:

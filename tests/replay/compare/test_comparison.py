@@ -110,3 +110,16 @@ def test_mistakes_are_named():
         report_of([], methods=["best"])
     with pytest.raises(InputError, match="no usable request"):
         report_of([])
+
+
+def test_judged_urls_match_in_any_spelling():
+    log = [message("1", A=["https://www.a.org/", "http://b.org/"], B=["http://a.org/#top"])]
+    report = stream_of(log, Settings(identity="url"), qrels={"1": {"http://A.org": 1}})
+    scored = [*report.methods.values(), *report.rankers.values()]
+    assert {each.quality.means["map"] for each in scored} == {1}
+
+
+def test_learning_first_leaves_out_the_logs_labels_on_scored_topics():
+    labels = [Message(topic, judgments=grades) for topic, grades in QRELS.items()]
+    question = {"methods": ["ulara-robust"], "qrels": QRELS, "learn_first": True}
+    assert stream_of(MESSAGES + labels, **question) == stream_of(MESSAGES, **question)

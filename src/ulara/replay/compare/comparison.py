@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from ulara.engine.labels import identity_of
 from ulara.engine.local import LocalEngine
 from ulara.replay import faults
 from ulara.replay.compare.observation import Observation, shared
@@ -17,7 +18,8 @@ from ulara.replay.compare.trained import (
     is_trained,
     settings_of,
 )
-from ulara.replay.evaluation import Qrels, means
+from ulara.replay.evaluation import Evaluator, Qrels, means
+from ulara.replay.inputs import BadLine
 from ulara.replay.replayer import Replayer
 from ulara.replay.timeline import Entries, OnBadLine, as_entries, refuse, steps
 from ulara.schemas.errors import InputError, SettingsError
@@ -43,9 +45,11 @@ class Question:
 def compare(
     entries: Entries, settings: Settings, question: Question, on_bad_line: OnBadLine = refuse
 ) -> Report:
-    """A report on each stream. No method is scored on a query whose judgments it was given."""
+    """A report on each stream. No method is scored on a query that it learned `qrels` of."""
     question = replace(question, methods=_specs(question, settings))
     settings = _neutral(settings)
+    if question.learn_first:
+        entries = _without_feedback_on(question.qrels, entries)
     run = _Pass(settings, question)
     intake = run.engine.partition.intake
     if question.fault:
@@ -68,6 +72,16 @@ def compare(
             f"the judgments have topics like {next(iter(question.qrels))[:60]!r}"
         )
     return Report(question.k, question.learn_first, streams, dict(sorted(intake.counts.items())))
+
+
+def _without_feedback_on(qrels: Qrels, entries: Entries) -> Entries:
+    """Learned first, the log's own labels would reach the requests that they are on."""
+    return (
+        each
+        for each in entries
+        if isinstance(each, BadLine)
+        or not (each.message.is_feedback and each.message.request_id in qrels)
+    )
 
 
 def _specs(question: Question, settings: Settings) -> list[str]:
@@ -121,9 +135,12 @@ class _Pass:
                 self.heads[request.messages[0].request_id] = heads
         return self
 
+    def evaluator(self, stream: str) -> Evaluator | None:
+        question, identity = self._question, identity_of(self._settings, stream)
+        return evaluator_for(self.seen[stream], question.qrels, question.k, identity)
+
     def report(self, stream: str) -> StreamReport:
-        seen, question = self.seen[stream], self._question
-        evaluator = evaluator_for(seen, question.qrels, question.k)
+        seen, question, evaluator = self.seen[stream], self._question, self.evaluator(stream)
         if len(seen.judged) > 1:
             book = self.engine.book
             folds = CrossValidation(stream, seen.judged, question.qrels, self._settings, book)
@@ -151,7 +168,7 @@ def _with_fault(
     faulty = faults.inject(messages, fault, seed=question.seed, quality=quality or None)
     broken = run(faulty.messages)
     healthy_means = {}
-    if evaluator := evaluator_for(clean.seen[stream], question.qrels, question.k):
+    if evaluator := clean.evaluator(stream):
         healthy = run(faults.only(messages, faulty.healthy), [BASELINE]).seen[stream]
         healthy_means = means(evaluator.evaluate(healthy.rankings[BASELINE]))
     report = broken.report(stream)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ulara.engine.book import Book
+from ulara.feedback.example import Identity
 from ulara.replay.compare.observation import Observation
 from ulara.replay.compare.report import BASELINE, MethodReport, Quality, StreamReport
 from ulara.replay.evaluation import ByTopic, Evaluator, Qrels, means, significance
@@ -12,9 +13,10 @@ from ulara.schemas.settings import DEFAULT_METHOD
 _ByMeasure = dict[str, ByTopic]
 
 
-def evaluator_for(seen: Observation, qrels: Qrels, k: int) -> Evaluator | None:
+def evaluator_for(seen: Observation, qrels: Qrels, k: int, identity: Identity) -> Evaluator | None:
     """One for the judged topics that the stream asked, if there are any."""
-    return Evaluator({topic: qrels[topic] for topic in seen.judged}, k=k) if seen.judged else None
+    asked = {topic: qrels[topic] for topic in seen.judged}
+    return Evaluator(asked, k=k, identity=identity) if asked else None
 
 
 def stream_report(
