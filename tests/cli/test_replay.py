@@ -191,3 +191,13 @@ def test_an_integer_id_of_any_size_is_its_decimal_text(ulara):
     done = ulara("replay -", line("1") + line("2", rankings=rankings) + line("3"))
     assert (done.status, len(done.fused)) == (0, 3)
     assert done.fused[1]["items"] == [str(2**100), "7"]
+
+
+@pytest.mark.parametrize("inputs", ["runs", "runs/bm25.json runs/gold.json"])
+def test_the_judgments_are_not_taken_for_a_ranker(ulara, inputs):
+    Path("runs").mkdir()
+    Path("runs/bm25.json").write_text('{"1": {"a": 2, "b": 1}}')
+    Path("runs/gold.json").write_text('{"1": {"b": 1, "c": 1}}')
+    report = json.loads(ulara(f"compare {inputs} --qrels runs/gold.json --json").out)
+    assert list(report["streams"]["default"]["rankers"]) == ["bm25"]
+    assert ulara(f"replay {inputs} --qrels runs/gold.json").fused[0]["items"] == ["a", "b"]

@@ -51,14 +51,14 @@ class Reading:
             raise SettingsError("--until must be later than --since")
 
     def entries(
-        self, config: "Config", on_progress: Callable[[int, int | None], None]
+        self, config: "Config", on_progress: Callable[[int, int | None], None], qrels: Path | None
     ) -> "Entries":
         """The messages in their order, and the lines or records that are unusable."""
         from ulara.replay.inputs import BadLine, Place, read_messages
         from ulara.replay.timeline import Arrival
 
         if self.files:
-            return read_messages(self.files, config, on_progress)
+            return read_messages(self.files, config, on_progress, qrels=qrels)
         from ulara.worker.history import read_history
 
         return (

@@ -74,7 +74,7 @@ def compare(
 
     with ExitStack() as stack:
         write = stack.enter_context(atomic_file(output)) if output else None
-        entries = given.entries(settings, stack.enter_context(progress_bar("Comparing")))
+        entries = given.entries(settings, stack.enter_context(progress_bar("Comparing")), qrels)
         report = comparing.compare(entries, settings, question, bad_lines)
         if write and output and output.suffix.lower() == ".html":
             from ulara.replay.compare.page import page

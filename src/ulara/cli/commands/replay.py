@@ -112,7 +112,7 @@ def replay(
             on_alert=lambda alert: write_alert(encode_json(alert) + b"\n"),
             on_bad_line=bad_lines,
         )
-        entries = given.entries(settings, on_progress)
+        entries = given.entries(settings, on_progress, qrels)
         for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
             write(fused)
         if save_state:

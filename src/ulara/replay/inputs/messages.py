@@ -32,15 +32,22 @@ class _JudgmentsError(UnknownFormatError):
 
 
 def read_messages(
-    paths: Iterable[str | os.PathLike[str]], limits: Limits, on_progress: OnProgress | None = None
+    paths: Iterable[str | os.PathLike[str]],
+    limits: Limits,
+    on_progress: OnProgress | None = None,
+    *,
+    qrels: Path | None = None,
 ) -> Iterator[Entry | BadLine]:
     """The requests of all runs and tables, then the lines of each log in the order given.
 
     Runs and tables are checked before anything is yielded, and a fault in one raises `InputError`.
     `on_progress(done, total)` counts bytes as stored; the total is None if an input is a pipe.
+    The file `qrels` is left out, since judgments can pass for a run, and a perfect one.
     """
     paths = list(paths)
     files = find_files(paths)
+    if qrels:
+        files = {path: named for path, named in files.items() if path.resolve() != qrels.resolve()}
     progress = _Progress(files, on_progress)
     with ExitStack() as pipes:
         logs: dict[Path, Source | None] = {}
