@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 from collections import Counter
@@ -91,7 +92,7 @@ def test_a_takeover_that_runs_out_of_time_says_so_and_goes_on(deployment, monkey
     assert fitted(deployment) == 1
 
 
-def test_export_reset_and_import_carry_every_label_and_the_fit(deploy, monkeypatch):
+def test_export_review_reset_and_import_reach_every_label_and_the_fit(deploy, monkeypatch):
     monkeypatch.setattr(sample, "MOST_EXAMPLES", 12)
     deployment, world = deploy(2), World()
     config, live = deployment.config, LiveState(deployment.store)
@@ -107,6 +108,10 @@ def test_export_reset_and_import_carry_every_label_and_the_fit(deploy, monkeypat
     resumed = LocalEngine(config, saved)
     assert resumed.partition.labels.sample.count("default") == 16
     assert resumed.weights()["default"]["weights"]["odd"] == pytest.approx(weight)
+
+    status, table, _ = deployment.command("review", "--top", 10**4, "--csv", "-")
+    assert status == 0
+    assert len({row["request_id"] for row in csv.DictReader(table.splitlines())}) == 16
 
     reset_stream(config, "default")
     assert (labels(), deployment.weights()) == ([{}, {}], {})

@@ -35,20 +35,31 @@ def review(
         Path | None, Option("--output", "-o", "--csv", help="Write CSV here; - is stdout.")
     ] = None,
     identity: options.Identity = None,
+    redis: options.Redis = None,
+    prefix: options.Prefix = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """List the judgments that are most likely to be wrong, with the evidence."""
+    """List the judgments that are most likely to be wrong, with the evidence.
+
+    With no INPUT and no --state, they are those of the live deployment.
+    """
     from ulara.feedback.review import as_csv, most_doubtful, suspects
     from ulara.replay.files import check_outputs
     from ulara.replay.outputs import atomic_file
     from ulara.schemas.config import load_config
 
-    if not inputs and (qrels or not state):
-        raise SettingsError("give a log with feedback, runs with --qrels, or --state")
-    settings = load_config(config, identity=identity)
+    if qrels and not inputs:
+        raise SettingsError("--qrels needs INPUT: the runs or the log that it judges")
+    settings = load_config(config, identity=identity, redis=redis, prefix=prefix)
     check_outputs({"--output": output}, [*(inputs or ()), qrels, state, config])
     bad_lines = sources.BadLines()
-    engine = _learned(settings, inputs, qrels, state, bad_lines)
+    if inputs or state:
+        engine = _learned(settings, inputs, qrels, state, bad_lines)
+    else:
+        from ulara.worker.streams import live_engine
+
+        engine = live_engine(settings, [stream] if stream else [])
+        engine.refit()
     fits, sample = engine.book.fits, engine.partition.labels.sample
     judged = {
         name: [example for example in sample.examples(name) if not example.is_clicks]
