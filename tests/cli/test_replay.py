@@ -201,3 +201,9 @@ def test_the_judgments_are_not_taken_for_a_ranker(ulara, inputs):
     report = json.loads(ulara(f"compare {inputs} --qrels runs/gold.json --json").out)
     assert list(report["streams"]["default"]["rankers"]) == ["bm25"]
     assert ulara(f"replay {inputs} --qrels runs/gold.json").fused[0]["items"] == ["a", "b"]
+
+
+def test_a_part_that_forgot_expected_is_reported(ulara, caplog):
+    done = ulara("replay -", line("1", "A", expected=["A", "B"]) + line("1", "B"))
+    assert [each["missing"] for each in done.fused] == [[], ["B"]]
+    assert "name them all in `expected`" in caplog.text

@@ -168,6 +168,8 @@ class Intake:
         ]
         marks = list(map(xxh3_64_digest, contents, digests[first:end]))
         unusual = [m for m in own if m.expected or m.judgments is not None or m.shown is not None]
+        if joining := self._joiner.pending:
+            unusual += [m for m in own if (m.stream, m.request_id) in joining]
         if not faults and not unusual and self._recent.add_if_all_new(names, marks):
             return
         for index, message, name, mark in zip(count(first), own, names, marks):
@@ -179,7 +181,7 @@ class Intake:
                 self.counts["repeated_requests"] += 1
                 yield index
             else:
-                if earlier:
+                if earlier or (message.stream, message.request_id) in joining:
                     self.counts.name_reused(message)
                 self._recent.add(name, mark)
 
