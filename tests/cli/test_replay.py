@@ -2,6 +2,8 @@
 
 import io
 import json
+import logging
+import signal
 import sys
 from itertools import islice
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 
 from tests.producer.broker import python
 from ulara.cli import main
+from ulara.engine.local import LocalEngine
 from ulara.replay.demo import BREAKING_RANKER, BROKEN, demo_stream
 from ulara.schemas.codec import encode_json
 
@@ -207,3 +210,42 @@ def test_a_part_that_forgot_expected_is_reported(ulara, caplog):
     done = ulara("replay -", line("1", "A", expected=["A", "B"]) + line("1", "B"))
     assert [each["missing"] for each in done.fused] == [[], ["B"]]
     assert "name them all in `expected`" in caplog.text
+
+
+@pytest.mark.parametrize("command", ["replay -o out.jsonl", "compare -o out.json"])
+def test_sigterm_leaves_no_unfinished_file(ulara, monkeypatch, command):
+    def terminate(*_):
+        signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
+
+    monkeypatch.setattr(LocalEngine, "learn", terminate)
+    assert ulara(f"{command} log.jsonl").status == 143
+    assert {path.name for path in Path().iterdir()} == {"log.jsonl", "qrels"}
+
+
+def test_a_warning_is_a_note_in_which_a_name_stays_text(ulara, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ulara"), "propagate", False)
+    Path("\x1b[2J.run").touch()
+    assert (
+        ulara("replay log.jsonl \x1b[2J.run").err == "ulara: \\x1b[2J.run has no rankings in it\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "given", "said"),
+    [
+        ("replay log.jsonl --method rrf --fixed-weight a=2", "", "not in the input: a\n"),
+        ("compare log.jsonl --fixed-weight a=2 --fixed-weight B=2", "", "not in the input: a\n"),
+        ("compare log.jsonl --qrels -", "1 0 doc-a 1\n", "no ranker returned a relevant item"),
+        ("replay -", line("1", judgments={"a": 1}), "feedback is never fused"),
+    ],
+)
+def test_a_result_that_would_puzzle_is_explained(ulara, words, given, said):
+    done = ulara(words, given)
+    assert done.status == 0
+    assert said in done.err
+
+
+def test_an_indented_log_gets_one_error(ulara):
+    Path("log.jsonl").write_text(json.dumps(json.loads(line("1")), indent=2))
+    [error] = ulara("replay log.jsonl").err.splitlines()
+    assert "one message on each line" in error

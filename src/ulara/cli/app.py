@@ -1,5 +1,6 @@
 """The app, and how it ends when a user has made a mistake."""
 
+import logging
 import pkgutil
 import sys
 from importlib import import_module
@@ -7,7 +8,7 @@ from importlib import import_module
 import typer
 
 from ulara.cli import commands
-from ulara.cli.terminal import note
+from ulara.cli.terminal import Notes, note
 from ulara.schemas.errors import UlaraError
 
 app = typer.Typer(
@@ -36,10 +37,13 @@ def _fail(cause: object, status: int) -> None:
 
 def main() -> None:
     """Run the command line. A mistake gets one line and a non-zero exit."""
-    for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}")
+    logging.lastResort = Notes(logging.WARNING)
     try:
+        for module in pkgutil.iter_modules(commands.__path__):
+            import_module(f"{commands.__name__}.{module.name}")
         sys.exit(app(prog_name="ulara", standalone_mode=False))
+    except KeyboardInterrupt:
+        sys.exit(130)
     except typer.TyperException as error:
         _fail(error.format_message(), 2)
     except UlaraError as error:

@@ -1,6 +1,6 @@
 """What the commands that read INPUT… share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -55,6 +55,12 @@ def note_outcomes(counts: Mapping[str, int]) -> None:
     for outcome, count in sorted(counts.items()):
         if count > 0 and outcome in _OUTCOMES:
             note(f"{_OUTCOMES[outcome]}: {count}")
+
+
+def note_unused_weights(weights: Mapping[str, float], rankers: Iterable[Iterable[str]]) -> None:
+    """A misspelt name leaves its ranker at 1. `rankers` has those of each stream."""
+    if unused := set(weights).difference(*rankers):
+        note(f"fixed weights for rankers that are not in the input: {', '.join(sorted(unused))}")
 
 
 class BadLines:

@@ -1,5 +1,7 @@
 """What commands say on the terminal. Notes and progress go to stderr, results to stdout."""
 
+import logging
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,23 @@ def plain(text: object) -> str:
 def note(text: object) -> None:
     """One line on stderr."""
     print(f"ulara: {plain(text)}", file=sys.stderr)
+
+
+class Notes(logging.Handler):
+    """Makes notes of the warnings of a command that sets up no logging."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """SIGTERM ends the block as Ctrl-C does, so that it leaves no unfinished file behind."""
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 @contextmanager

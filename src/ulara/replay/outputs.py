@@ -107,7 +107,8 @@ def _naming(path: Path) -> Iterator[None]:
         # The reader, such as `head`, has had enough, which is no mistake of the user's.
         raise
     except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
+        name = "standard output" if path == _STANDARD_OUTPUT else path
+        raise InputError(f"{name}: cannot be written: {error.strerror or error}") from None
 
 
 def _json_line(fused: Fused) -> bytes:

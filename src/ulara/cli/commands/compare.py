@@ -8,7 +8,7 @@ from typer import Option
 
 from ulara.cli import options, reading, sources
 from ulara.cli.app import app
-from ulara.cli.terminal import note, print_table, progress_bar
+from ulara.cli.terminal import note, print_table, progress_bar, unwinding_on_sigterm
 from ulara.schemas.errors import SettingsError
 
 
@@ -72,7 +72,7 @@ def compare(
     question = comparing.Question(method or (), judgments, k, learn_first, fault, seed)
     bad_lines = sources.BadLines()
 
-    with ExitStack() as stack:
+    with unwinding_on_sigterm(), ExitStack() as stack:
         write = stack.enter_context(atomic_file(output)) if output else None
         entries = given.entries(settings, stack.enter_context(progress_bar("Comparing")), qrels)
         report = comparing.compare(entries, settings, question, bad_lines)
@@ -92,7 +92,12 @@ def compare(
                 title = f"{name}: {table.title}" if len(report.streams) > 1 else table.title
                 print_table(title, table.header, table.rows, table.note)
     sources.note_outcomes(report.counts)
+    streams = report.streams.values()
+    sources.note_unused_weights(settings.fixed_weights, (each.rankers for each in streams))
+    scored = [ranker.quality for each in streams for ranker in each.rankers.values()]
+    if judgments and not any(quality and quality.means["recall"] for quality in scored):
+        note(f"no ranker returned a relevant item; check that {qrels} spells ids as they do")
     relevant = sum(max(grades.values()) > 0 for grades in judgments.values())
-    if (absent := relevant - sum(each.judged_queries for each in report.streams.values())) > 0:
+    if (absent := relevant - sum(each.judged_queries for each in streams)) > 0:
         note(f"judged topics that are not in the input, and are not scored: {absent}")
     bad_lines.fail_if_any()

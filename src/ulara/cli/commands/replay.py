@@ -9,7 +9,7 @@ from typer import Option
 
 from ulara.cli import options, reading, sources
 from ulara.cli.app import app
-from ulara.cli.terminal import note, progress_bar
+from ulara.cli.terminal import note, progress_bar, unwinding_on_sigterm
 
 _STANDARD_OUTPUT = Path("-")
 
@@ -96,7 +96,7 @@ def replay(
     intake, bad_lines = engine.partition.intake, sources.BadLines()
     earlier = intake.counts.copy()
 
-    with ExitStack() as stack:
+    with unwinding_on_sigterm(), ExitStack() as stack:
         # The state is replaced last, so a failure never leaves it ahead of the output.
         write_state, write_weights, write_alert = (
             stack.enter_context(atomic_file(path)) if path else lambda _: None
@@ -122,7 +122,13 @@ def replay(
             engine.refit()
             write_weights(encode_json(engine.weights()) + b"\n")
 
-    sources.note_outcomes(intake.counts - earlier)
+    counts = intake.counts - earlier
+    sources.note_outcomes(counts)
+    if not counts["requests"]:
+        hint = "; feedback is never fused, even if it has rankings" if counts["feedback"] else ""
+        note(f"there was no request to fuse{hint}")
+    streams = engine.partition.learner.streams.values()
+    sources.note_unused_weights(settings.fixed_weights, (each.slots for each in streams))
     if intake.open_joins:
         note(f"split requests left open in {save_state}: {intake.open_joins}")
     if qrels and not replayer.judged_requests:

@@ -78,6 +78,8 @@ def detect(source: Source, *, named: bool = True) -> Format | Layout:
     for number, line in enumerate(source.preview(), 1):
         if not lines and _JSON_ARRAY.match(line):
             raise UnknownFormatError(f"{_JSON_FORMS}; `jq -c '.[]'` turns an array into lines")
+        if not lines and is_log and line.strip() == "{":
+            raise UnknownFormatError("a log has one message on each line; `jq -c .` makes it so")
         # A crash can leave NULs at the start of a log, and its other lines are still good.
         if not lines and "\0" in line and (not is_log or "{\0" in line):
             raise UnknownFormatError("it is not UTF-8 text, gzip or Parquet; save it as UTF-8")
