@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from tests.fusion.strategies import METHODS
@@ -119,3 +120,22 @@ def test_long_lists_with_many_ties_are_sorted(method):
     assert keys == sorted(keys, reverse=True)
     assert set(fused.items) == set().union(*lists.values())
     assert aggregator.fuse(lists, top=2500).items == fused.items[:2500]
+
+
+def test_a_users_options_keep_the_types_of_their_defaults(monkeypatch):
+    def stepped(steps=2, flip=False):
+        table = np.arange(steps, 0, -1.0) * (-1 if flip else 1)
+        return Method(lambda lists: table[:steps][lists.ranks.astype(int) - 1])
+
+    monkeypatch.setitem(REGISTRY, "stepped", stepped)
+    assert scores_of("stepped:steps=3,flip=false", RIVALS) == {"x": 4, "a": 3, "b": 3}
+
+
+def test_a_name_that_could_never_be_chosen_is_refused():
+    with pytest.raises(UlaraError, match="a-z"):
+        register("MyMethod")(lambda: None)
+
+
+def test_a_weight_that_could_overflow_a_score_is_refused():
+    with pytest.raises(UlaraError, match="fixed_weights"):
+        scores_of("borda", RIVALS, fixed_weights={"A": 1e308})

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -70,6 +71,8 @@ def register(name: str) -> Callable[[_Factory], _Factory]:
     """Name a function that builds a method. Its parameters, all with defaults, are the options."""
 
     def add(factory: _Factory) -> _Factory:
+        if not re.fullmatch(r"[a-z0-9_.-]+", name):
+            raise SettingsError(f"write the method's name {name!r} in a-z, 0-9, '_', '.' and '-'")
         if name in REGISTRY:
             raise SettingsError(f"there is already a method named {name!r}")
         REGISTRY[name] = factory
@@ -101,9 +104,17 @@ def build(spec: str, *, has_fixed_weights: bool = False) -> Method:
 def _parsed(text: str, default: object) -> object:
     if isinstance(default, str):
         return text
+    if isinstance(default, bool):
+        if text not in ("true", "false"):
+            raise ValueError(f"{text!r} is neither true nor false")
+        return text == "true"
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
-    return number
+    return (
+        int(number)
+        if isinstance(default, int) and number.is_integer() and abs(number) < 2**31
+        else number
+    )
 
 
 def _weighting(method: Method, choice: str | None, has_fixed_weights: bool) -> Weighting:

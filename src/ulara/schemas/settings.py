@@ -1,8 +1,8 @@
 """Settings of the core: how streams are joined, learned and fused."""
 
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.feedback import FeedbackSettings
@@ -11,6 +11,8 @@ from ulara.schemas.messages import LARGEST_RANK
 
 DEFAULT_METHOD = "ulara-robust"
 
+# With the bound, no score can overflow.
+_Weight = Annotated[float, Field(ge=0, le=1e15)]
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -22,7 +24,7 @@ class StreamSettings(BaseModel):
     method: str = Field(DEFAULT_METHOD, description="A fusion method, such as rrf or rrf:k=20.")
     top: int | None = Field(None, ge=1, le=2**31, description="Items to emit; all if unset.")
     explain: bool = Field(False, description="Add each ranker's rank and contribution.")
-    fixed_weights: dict[str, NonNegativeFloat] = Field(
+    fixed_weights: dict[str, _Weight] = Field(
         {}, description="Weights by ranker, for methods that take them; others get 1."
     )
     identity: Literal["exact", "url"] = Field("exact", description="When two ids are one item.")

@@ -13,9 +13,7 @@ from ulara.replay.inputs.rows import Numbers, Rows, to_arrow, to_numpy
 from ulara.replay.inputs.times import seconds
 from ulara.schemas.codec import packed
 from ulara.schemas.limits import Limits
-from ulara.schemas.messages import DEFAULT_STREAM, LARGEST_RANK, Ranking
-
-_LONGEST_NAME = 256
+from ulara.schemas.messages import DEFAULT_STREAM, LARGEST_RANK, LONGEST_NAME, Ranking
 
 
 def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]:
@@ -27,7 +25,7 @@ def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]
     if "tag" in rows.columns and _holds_several_runs(rows):
         rows.columns["ranker"] = rows.columns["tag"]
     if "ranker" in rows.columns:
-        rows.require("ranker", _LONGEST_NAME, f"{_LONGEST_NAME} bytes")
+        rows.require("ranker", LONGEST_NAME, f"{LONGEST_NAME} bytes")
     numbers: dict[str, Numbers] = {
         role: rows.numbers(role) for role in ("rank", "score", "distance") if role in rows.columns
     }
@@ -47,8 +45,8 @@ def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]
         )
         place = Place(rows.source.name, int(rows.lines[first]))
         check_length(end - start, topic, place, limits)
-        if len(stream) > _LONGEST_NAME:
-            raise rows.error(first, f"the stream's name is over {_LONGEST_NAME} characters")
+        if len(stream) > LONGEST_NAME:
+            raise rows.error(first, f"the stream's name is over {LONGEST_NAME} characters")
         own = _own_numbers(rows, members, numbers)
         ids = items[start:end].to_pylist()
         time = float(own["time"].min()) if "time" in own else None
