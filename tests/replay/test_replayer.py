@@ -83,8 +83,8 @@ class Recording(LocalEngine):
         super().__init__(Settings())
         self.taught = []
 
-    def learn(self, admitted, times):
-        super().learn(admitted, times)
+    def learn(self, admitted, times, on_due=None):
+        super().learn(admitted, times, on_due)
         alerts = []
         for group in admitted.groups + admitted.feedback:
             for message, position in zip(group.messages, group.positions, strict=True):
@@ -185,3 +185,15 @@ def test_an_older_stream_changes_weights_by_strides_however_it_is_driven(monkeyp
     fused = list(first.fused(as_entries(messages[:cut], ""), close_joins=False))
     second = Replayer(settings, LocalEngine(settings, first.engine.save()))
     assert fused + list(second.fused(as_entries(messages[cut:], ""))) == expected
+
+
+def test_labels_in_a_row_cost_one_fit_and_act_as_they_would_one_by_one(monkeypatch):
+    labels = [Message("1", judgments={item: item == "e"}) for item in "eab"]
+    aggregator = Aggregator()
+    aggregator.learn(LISTS, request_id="1")
+    for each in labels:
+        aggregator.submit(each)
+    fits, fit = [], local.fit
+    monkeypatch.setattr(local, "fit", lambda *given: fits.append(1) or fit(*given))
+    fused = replay([Message("1", LISTS), *labels, Message("2", LISTS)])
+    assert (fused[1], len(fits)) == (aggregator.fuse(LISTS, request_id="2"), 1)

@@ -77,7 +77,7 @@ class LocalEngine:
             if into_stride < len(group.messages) or not self._has_stride(group.stream):
                 self.book.stale(group.stream)
             if self.unfitted(group.stream) and self._is_due(group.stream):
-                (on_due or self._fit)(group.stream)
+                (on_due or self.fit)(group.stream)
         return alerts
 
     def steady_for(self, stream: str) -> int:
@@ -96,8 +96,8 @@ class LocalEngine:
         """Bring every request and every label into effect now, whether or not that is due."""
         for stream in self.partition.learner.streams:
             self.book.stale(stream)
-        for stream in filter(self.unfitted, self.partition.labels.sample.revisions):
-            self._fit(stream)
+        for stream in self.partition.labels.sample.revisions:
+            self.fit(stream)
 
     def drop(self, stream: str) -> None:
         """Forget all that was learned of a stream."""
@@ -115,8 +115,10 @@ class LocalEngine:
         requests = self.book.evidence(stream).queries - self._fitted_at.get(stream, 0)
         return is_fit_due(size, self.unfitted(stream), requests)
 
-    def _fit(self, stream: str) -> None:
-        self.take_fit(stream, self.fitting(stream)())
+    def fit(self, stream: str) -> None:
+        """Bring all the stream's labels into effect."""
+        if self.unfitted(stream):
+            self.take_fit(stream, self.fitting(stream)())
 
     def fitting(self, stream: str) -> Callable[[], Fit]:
         """The work of fitting the stream's present labels, which another thread may do."""

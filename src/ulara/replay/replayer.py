@@ -12,6 +12,7 @@ from ulara.engine.fusing import fuse_encoded
 from ulara.engine.intake import Admitted, Group
 from ulara.engine.local import LocalEngine
 from ulara.engine.preparation import preparer
+from ulara.engine.schedule import SMALL_SAMPLE
 from ulara.fusion.batch import Requests
 from ulara.replay.evaluation import Qrels
 from ulara.replay.timeline import Entries, OnBadLine, Step, refuse, steps
@@ -77,7 +78,17 @@ class Replayer:
     def _learned_afterwards(
         self, timeline: Iterable[Step], most_at_once: Callable[[str], int]
     ) -> Iterator[Group]:
+        # A small sample is due at every label, and of the fits in a row only the last is used.
+        owed: set[str] = set()
+        sample = self.engine.partition.labels.sample
         for whole in timeline:
+            stream = whole.group.stream
+            if whole.is_feedback and sample.count(stream) < SMALL_SAMPLE:
+                self.engine.learn(Admitted(feedback=[whole.group]), whole.times, owed.add)
+                continue
+            if stream in owed:
+                owed.remove(stream)
+                self.engine.fit(stream)
             if whole.is_feedback:
                 self._learn(Admitted(feedback=[whole.group]), whole.times)
                 continue
@@ -88,6 +99,8 @@ class Replayer:
                     self.judged_requests += 1
                     feedback = replace(group.messages[0], judgments=judgments)
                     self._learn(Admitted(feedback=[group._replace(messages=[feedback])]), times)
+        for stream in sorted(owed):
+            self.engine.fit(stream)
 
     def _learn(self, admitted: Admitted, times: list[float]) -> None:
         for alert in self.engine.learn(admitted, times):
