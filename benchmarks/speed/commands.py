@@ -1,5 +1,6 @@
 """Whole processes against ranx: replay, compare, and the wait for a first result."""
 
+import gzip
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +48,17 @@ def _warm(*command: object) -> Cost:
     return min(run(*command), run(*command))
 
 
+@contextmanager
+def _unzipped(collection: Path) -> Iterator[Path]:
+    """A scratch folder of its runs, since ranx reads no gzipped ones."""
+    with tempfile.TemporaryDirectory() as folder:
+        (runs := Path(folder, "runs")).mkdir()
+        for path in (collection / "runs").iterdir():
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+                (runs / path.name.removesuffix(".gz")).write_bytes(file.read())
+        yield runs
+
+
 def start_rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         for case in ("the first run ever", "a later run"):
@@ -57,10 +70,10 @@ def start_rows() -> Iterator[Row]:
 
 
 def replay_rows(collection: Path) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        ours_file, peer_file = Path(folder, "ours.run"), Path(folder, "peer.run")
-        ours = _warm(*ULARA, "replay", collection / "runs", "--output", ours_file)
-        peer = _warm(*_RANX, "fuse", collection / "runs", peer_file)
+    with _unzipped(collection) as runs:
+        ours_file, peer_file = runs.with_name("ours.run"), runs.with_name("peer.run")
+        ours = _warm(*ULARA, "replay", runs, "--output", ours_file)
+        peer = _warm(*_RANX, "fuse", runs, peer_file)
         if len({len(each.read_text().splitlines()) for each in (ours_file, peer_file)}) > 1:
             raise AssertionError("the fused runs differ in length")
     yield Row("ulara replay", collection.name, ours.seconds, peer.seconds, "s", 5)
@@ -68,10 +81,11 @@ def replay_rows(collection: Path) -> Iterator[Row]:
 
 
 def compare_rows(collection: Path) -> Iterator[Row]:
-    runs, qrels = collection / "runs", collection / "qrels.txt"
+    qrels = collection / "qrels.txt"
     methods = [f"--method={method}" for method in _METHODS]
-    ours = _warm(*ULARA, "compare", runs, "--qrels", qrels, "--json", *methods)
-    peer = _warm(*_RANX, "compare", runs, qrels)
+    with _unzipped(collection) as runs:
+        ours = _warm(*ULARA, "compare", runs, "--qrels", qrels, "--json", *methods)
+        peer = _warm(*_RANX, "compare", runs, qrels)
     if not all(f'"{method}"' in ours.output for method in _METHODS):
         raise AssertionError("our comparison is incomplete")
     if len(json.loads(peer.output)["model_names"]) != len(_METHODS):
