@@ -84,7 +84,7 @@ class Replayer:
         for whole in timeline:
             stream = whole.group.stream
             if whole.is_feedback and sample.count(stream) < SMALL_SAMPLE:
-                self.engine.learn(Admitted(feedback=[whole.group]), whole.times, owed.add)
+                self._learn(Admitted(feedback=[whole.group]), whole.times, owed.add)
                 continue
             if stream in owed:
                 owed.remove(stream)
@@ -102,8 +102,10 @@ class Replayer:
         for stream in sorted(owed):
             self.engine.fit(stream)
 
-    def _learn(self, admitted: Admitted, times: list[float]) -> None:
-        for alert in self.engine.learn(admitted, times):
+    def _learn(
+        self, admitted: Admitted, times: list[float], on_due: Callable[[str], None] | None = None
+    ) -> None:
+        for alert in self.engine.learn(admitted, times, on_due):
             self._on_alert(replace(alert, time=alert.time or None))
 
     def _read_twice(self, groups: Iterable[Group]) -> Iterator[Group]:
