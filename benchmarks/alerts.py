@@ -2,32 +2,22 @@
 
 python -m benchmarks.alerts DATA_FOLDER [COLLECTION…]
 
-Streams are a collection's topics, drawn with replacement. The lists are read once; each request
-then goes through a partition's learner and the incident record, with default settings.
+Streams are a collection's topics, drawn with replacement. Each request goes through a partition's
+learner and the incident record, with default settings.
 """
 
 import argparse
-import random
 import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ulara.engine.incidents import settle
-from ulara.engine.intake import Group
-from ulara.engine.learner import Learner
-from ulara.engine.tally import Tally
-from ulara.fusion.batch import Batch, Requests
+from benchmarks.partitions import BLOCK, SECONDS_APART, SETTINGS, Source, Stream, broken, heads
 from ulara.monitor.findings import DEGRADED, NEAR_COPY, RECOVERED
-from ulara.replay.faults import break_rankers
 from ulara.replay.inputs import read_messages
 from ulara.schemas.messages import Alert, Message
-from ulara.schemas.settings import Settings
 
-SETTINGS = Settings()
-WARM_UP, PATIENCE, AFTERMATH = 1000, 2000, 100
-MOST_RANKERS = 17
-SECONDS_APART = 0.001
+WARM_UP, PATIENCE, AFTERMATH = 1000, 2000, BLOCK
 CASES = {
     "random": ("random", 1.0),
     "off-topic": ("off-topic", 1.0),
@@ -35,59 +25,16 @@ CASES = {
 }
 
 
-def read(messages: Sequence[Message]) -> list[Group]:
-    batch = Batch(SETTINGS)
-    if faults := batch.load([message.rankings for message in messages]):
-        raise ValueError(faults)
-    return [
-        Group(message.stream, Requests(batch, at, at + 1), [message], [0])
-        for at, message in enumerate(messages)
-    ]
-
-
-class Stream:
-    """Partitions that share one incident record."""
-
-    def __init__(self, partitions: int, seed: int) -> None:
-        self.learners = [Learner(SETTINGS, Tally()) for _ in range(partitions)]
-        self.record: bytes | None = None
-        self.sent, self.rng = 0, random.Random(seed)
-        self.alerts: list[Alert] = []
-
-    def fork(self, seed: int) -> "Stream":
-        forked = Stream(len(self.learners), seed)
-        forked.record, forked.sent = self.record, self.sent
-        for theirs, ours in zip(forked.learners, self.saved, strict=True):
-            theirs.restore(ours)
-        return forked
-
-    def save(self) -> None:
-        self.saved = [learner.changes() for learner in self.learners]
-
-    def send(self, *sources: tuple[Sequence[Group], float]) -> list[Alert]:
-        """One request, from one of the sources by their weights."""
-        groups = self.rng.choices(*zip(*sources, strict=True))[0]
-        partition, alerts = self.rng.randrange(len(self.learners)), []
-        self.sent += 1
-        time = self.sent * SECONDS_APART
-        for finding in self.learners[partition].learn(self.rng.choice(groups), [time]):
-            self.record, emitted = settle(self.record, partition, finding)
-            alerts += emitted
-        self.alerts += alerts
-        return alerts
-
-    def run(self, requests: int, *sources: tuple[Sequence[Group], float]) -> None:
-        for _ in range(requests):
-            self.send(*sources)
-
-    def until(self, ranker: str, kind: str, *sources: tuple[Sequence[Group], float]) -> float:
-        """Requests until that alert; infinite if it does not come. The stream runs on a while."""
-        for count in range(1, PATIENCE + 1):
-            alerts = filter(is_fault_or_recovery, self.send(*sources))
-            if any((alert.ranker, alert.kind) == (ranker, kind) for alert in alerts):
-                self.run(AFTERMATH, *sources)
-                return count
-        return float("inf")
+def until(stream: Stream, ranker: str, kind: str, *sources: Source) -> float:
+    """Requests until that alert; infinite if it does not come. The stream runs on a while."""
+    start = stream.sent
+    while stream.sent < start + PATIENCE:
+        for alert in filter(is_fault_or_recovery, stream.run(BLOCK, *sources)):
+            if (alert.ranker, alert.kind) == (ranker, kind):
+                number = round(alert.time / SECONDS_APART)
+                stream.run(number + AFTERMATH - stream.sent, *sources)
+                return number - start
+    return float("inf")
 
 
 def is_fault_or_recovery(alert: Alert) -> bool:
@@ -103,10 +50,10 @@ class Trial(NamedTuple):
 
 
 def trial(
-    stream: Stream, ranker: str, healthy: list[Group], faulty: list[Group], share: float
+    stream: Stream, ranker: str, healthy: list[Message], faulty: list[Message], share: float
 ) -> Trial:
-    reported = stream.until(ranker, DEGRADED, (faulty, share), (healthy, 1 - share))
-    recovered = stream.until(ranker, RECOVERED, (healthy, 1)) if reported <= PATIENCE else None
+    reported = until(stream, ranker, DEGRADED, (faulty, share), (healthy, 1 - share))
+    recovered = until(stream, ranker, RECOVERED, (healthy, 1)) if reported <= PATIENCE else None
     faults = [a.ranker for a in stream.alerts if a.kind not in (NEAR_COPY, RECOVERED)]
     own = faults.count(ranker)
     return Trial(reported, recovered, len(faults) - own, max(own - 1, 0))
@@ -121,18 +68,17 @@ def spread(counts: Sequence[float]) -> str:
 
 
 def fault_rows(
-    messages: list[Message], healthy: list[Group], warm_up: int = WARM_UP
+    messages: list[Message], healthy: list[Message], warm_up: int = WARM_UP
 ) -> Iterator[list[object]]:
     warmed = {partitions: Stream(partitions, seed=1) for partitions in (1, 4)}
     for partitions, stream in warmed.items():
         stream.run(warm_up * partitions, (healthy, 1))
-        stream.save()
     reported = {a.ranker for s in warmed.values() for a in s.alerts if is_fault_or_recovery(a)}
     names = sorted({ranking.ranker for m in messages for ranking in m.rankings} - reported)
     trials: dict[tuple[int, str], list[Trial]] = {(p, case): [] for p in warmed for case in CASES}
-    for seed, ranker in enumerate(random.Random(0).sample(names, min(len(names), MOST_RANKERS))):
+    for seed, ranker in enumerate(names):
         faulty = {
-            fault: read(list(break_rankers(messages, fault, ranker, seed=seed)))
+            fault: broken(messages, healthy, fault, ranker, seed)
             for fault in ("random", "off-topic")
         }
         for (partitions, case), results in trials.items():
@@ -152,7 +98,7 @@ def fault_rows(
         ]
 
 
-def healthy_rows(healthy: list[Group], requests: int) -> Iterator[list[object]]:
+def healthy_rows(healthy: list[Message], requests: int) -> Iterator[list[object]]:
     for partitions in (1, 4):
         stream = Stream(partitions, seed=2 + partitions)
         stream.run(requests, (healthy, 1))
@@ -185,7 +131,7 @@ def main() -> None:
         messages = [
             entry.message for entry in read_messages([options.folder / name / "runs"], SETTINGS)
         ]
-        healthy = read(messages)
+        healthy = heads(messages)
         for row in fault_rows(messages, healthy, options.warm_up):
             show(name, *row)
         quiet += [[name, *row] for row in healthy_rows(healthy, options.healthy)]

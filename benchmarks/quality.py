@@ -1,10 +1,10 @@
-"""Measure the default method against RRF: clean, without scores, under faults, and over time.
+"""Measure the default method against RRF: clean, without scores, and under faults.
 
-python -m benchmarks.quality DATA_FOLDER [--collections NAME…] [--seeds N] [--warm-up N]
+python -m benchmarks.quality DATA_FOLDER [--collections NAME…] [--seeds N]
 """
 
 import argparse
-from collections import defaultdict, deque
+from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
@@ -12,9 +12,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from ulara.engine.fusing import fuse_one
-from ulara.engine.local import LocalEngine
 from ulara.replay.evaluation import TREC_DEPTH, Evaluator, means
-from ulara.replay.faults import FAULTS, break_rankers, inject, only
+from ulara.replay.faults import FAULTS, inject, only
 from ulara.replay.inputs import read_messages, read_qrels
 from ulara.replay.replayer import Replayer
 from ulara.replay.timeline import as_entries
@@ -22,10 +21,6 @@ from ulara.schemas.codec import unpacked
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
 
 SETTINGS = Settings(top=TREC_DEPTH)
-# With a method that needs no weights, replay learns in batches. It learns the same sums.
-BATCHED = Settings(method="rrf")
-MOST_RANKERS_OVER_TIME = 8
-TO_LOSE, TO_REGAIN, STEP = 200, 500, 10
 
 
 def collections_in(folder):
@@ -115,66 +110,17 @@ def print_quality(folders, seeds):
     print_row("Worst single run", "", *(min(gains(each)) for each in columns.values()))
 
 
-def resampled(messages, count, rng):
-    for drawn in rng.integers(len(messages), size=count).tolist():
-        yield replace(messages[drawn], request_id=str(rng.integers(2**62)))
-
-
-def learn(engine, messages):
-    """The default method's weights afterwards."""
-    deque(Replayer(BATCHED, engine).requests(as_entries(messages, "the benchmark")), 0)
-    (report,) = engine.weights(DEFAULT_METHOD).values()
-    return report["weights"]
-
-
-def break_and_mend(saved, messages, ranker, usual, rng):
-    """The ranker's weight as a part of its usual one, every few requests: broken, then mended."""
-    engine = LocalEngine(BATCHED, saved)
-
-    def follow(requests):
-        parts = (requests[start : start + STEP] for start in range(0, len(requests), STEP))
-        return np.array([learn(engine, part)[ranker] / usual for part in parts])
-
-    broken = break_rankers(resampled(messages, TO_LOSE, rng), "random", ranker)
-    return follow(list(broken)), follow(list(resampled(messages, TO_REGAIN, rng)))
-
-
-def requests_until(holds):
-    """From when it holds to the end."""
-    return str(STEP * (np.flatnonzero(~holds).max(initial=-1) + 2)) if holds[-1] else "never"
-
-
-def print_forgetting(folders, warm_up):
-    print_header(
-        *("Collection", "Ranker", "Weight", f"Left after {TO_LOSE}", "Requests to under 10%"),
-        *(f"Back after {TO_REGAIN}", "Requests to over 50%"),
-    )
-    for folder in folders:
-        if len(list((folder / "runs").iterdir())) > MOST_RANKERS_OVER_TIME:
-            continue
-        (messages, _), rng, engine = load(folder), np.random.default_rng(0), LocalEngine(BATCHED)
-        for ranker, usual in learn(engine, resampled(messages, warm_up, rng)).items():
-            broken, mended = break_and_mend(engine.save(), messages, ranker, usual, rng)
-            print_row(
-                *(folder.name, ranker, f"{usual:.2f}"),
-                *(f"{broken[-1]:.1%}", requests_until(broken < 0.1)),
-                *(f"{mended[-1]:.0%}", requests_until(mended > 0.5)),
-            )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NAME/runs/ and NAME/qrels.txt")
     parser.add_argument("--collections", nargs="+", help="default: all")
     parser.add_argument("--seeds", type=int, default=2, help="draws of each fault")
-    parser.add_argument("--warm-up", type=int, default=100_000, help="requests before a break")
     options = parser.parse_args()
     names = options.collections or collections_in(options.folder)
     if not names:
         parser.error(f"{options.folder} has no folder with a qrels.txt")
     folders = [options.folder / name for name in names]
     print_quality(folders, options.seeds)
-    print_forgetting(folders, options.warm_up)
 
 
 if __name__ == "__main__":
