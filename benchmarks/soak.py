@@ -49,6 +49,12 @@ def committed(deployment: Deployment, role: str) -> dict[int, int]:
     return {place.partition: place.offset for place in answer.result().topic_partitions}
 
 
+def is_shared(deployment: Deployment, role: str) -> bool:
+    name = f"{deployment.config.prefix}.{ROLES[role]}"
+    members = deployment.admin.describe_consumer_groups([name])[name].result().members
+    return [len(each.assignment.topic_partitions) for each in members] == [2, 2]
+
+
 def drain(deployment: Deployment, records: int) -> None:
     eventually(lambda: all(sum(committed(deployment, r).values()) == records for r in ROLES), 600)
 
@@ -115,16 +121,11 @@ def takeover(deployment: Deployment) -> bool:
         ends = dict.fromkeys(range(PARTITIONS), next(rounds))
         eventually(lambda: committed(deployment, role) == ends, 120)
 
-    def is_shared(role: str) -> bool:
-        name = f"{deployment.config.prefix}.{ROLES[role]}"
-        members = deployment.admin.describe_consumer_groups([name])[name].result().members
-        return [len(each.assignment.topic_partitions) for each in members] == [2, 2]
-
     rounds = count(1)
     for role in ROLES:
         victim, _ = deployment.spawn(role), deployment.spawn(role)
         wait_for_one_more(role)
-        eventually(lambda role=role: is_shared(role), 120)
+        eventually(lambda role=role: is_shared(deployment, role), 120)
         wait_for_one_more(role)
         victim.kill()
         killed = time.monotonic()

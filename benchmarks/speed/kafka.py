@@ -1,0 +1,188 @@
+"""The workers on a real broker, against Quix Streams and against a bare echo. It needs Linux.
+
+Every rival is a process that has started and warmed up before anything is counted.
+"""
+
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+import numpy as np
+from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+from msgspec.structs import replace
+
+from benchmarks.soak import PARTITIONS, committed, cpu_seconds, is_shared
+from benchmarks.speed import workloads
+from benchmarks.speed.timing import Row
+from tests.services.pair import started_services
+from tests.worker.deployment import Deployment, eventually
+from ulara.schemas.codec import encode, packed
+from ulara.schemas.servers import Topic
+from ulara.worker.connections import kafka_options, kafka_producer
+
+_ROOT = Path(__file__).parents[2]
+_PYTHONS = {"quix": _ROOT / ".venv-quix/bin/python", "echo": sys.executable}
+_BACKLOG_ENTRIES = 3_000_000
+_ROUNDS = 2
+_LIVE_SECONDS = 4
+_PATIENCE = 120
+
+
+class Rival(Deployment):
+    """Processes with topics of their own, and the requests that they are sent."""
+
+    def __init__(self, shape: workloads.Shape, *programs: str) -> None:
+        services = started_services() or sys.exit("run this under scripts/with-services")
+        prefix = f"speed-{uuid.uuid4().hex[:8]}"
+        # The processes are stopped while a backlog is published, and must keep their partitions.
+        super().__init__(*services, prefix, PARTITIONS, session_timeout_ms=45_000)
+        self.callback(self._delete_topics)
+        self.processes = list(map(self._launch, programs))
+        self._programs, self._sent = programs, 0
+        self.backlog = _BACKLOG_ENTRIES // (shape.rankers * shape.depth)
+        messages = workloads.requests(shape)
+        self._sizes = [len({item for r in m.rankings for item in r.items}) for m in messages]
+        # Each is sent its own format: `Producer` packs lists, and the plain loop reads arrays.
+        form = (lambda ranking: ranking) if "quix" in programs else packed
+        self._lists = [msgspec.Raw(encode(list(map(form, each.rankings)))) for each in messages]
+        self._message = messages[0]
+
+    def _launch(self, program: str) -> subprocess.Popen:
+        if program not in _PYTHONS:
+            return self.spawn(program, stderr=subprocess.DEVNULL)
+        if not Path(_PYTHONS[program]).exists():
+            sys.exit("Quix Streams needs an environment of its own: run `make bench-env`")
+        places = self.config.kafka, self.topic, self.config.topic("fused")
+        command = [_PYTHONS[program], "-m", "benchmarks.speed.kafka_peers", program, *places]
+        process = self.enter_context(subprocess.Popen(command, cwd=_ROOT))
+        self.callback(process.kill)
+        return process
+
+    def _delete_topics(self) -> None:
+        for done in self.admin.delete_topics(
+            list(map(self.config.topic, get_args(Topic)))
+        ).values():
+            done.result()
+
+    def _send(self, producer) -> None:
+        name, lists = str(self._sent), self._lists[self._sent % len(self._lists)]
+        value = encode(replace(self._message, request_id=name, rankings=lists))
+        producer.produce(self.topic, value, name)
+        self._sent += 1
+
+    def _ends(self) -> list[TopicPartition]:
+        name = self.config.topic("fused")
+        asked = {TopicPartition(name, each): OffsetSpec.latest() for each in range(PARTITIONS)}
+        answers = self.admin.list_offsets(asked).items()
+        return [TopicPartition(name, at.partition, end.result().offset) for at, end in answers]
+
+    def _is_done(self) -> bool:
+        learned = self.store.positions(range(PARTITIONS)).values()
+        if "learn" in self._programs and sum(max(0, at.offset) for at in learned) < self._sent:
+            return False
+        return sum(end.offset for end in self._ends()) >= self._sent
+
+    def _signal(self, number: int) -> None:
+        for process in self.processes:
+            process.send_signal(number)
+
+    def work_off(self, *, until_committed: bool = True) -> tuple[float, float]:
+        """CPU and wall µs for each request of a backlog. The CPU includes our last commits."""
+        count = self.backlog
+        self._signal(signal.SIGSTOP)
+        for number in range(count):
+            self._send(self.producer)
+            if number % (count // 10) == 0:
+                self.producer.flush()
+        self.producer.flush()
+        cpu, started = sum(map(cpu_seconds, self.processes)), time.monotonic()
+        self._signal(signal.SIGCONT)
+        eventually(self._is_done, _PATIENCE)
+        wall = time.monotonic() - started
+        if until_committed and "fuse" in self._programs:
+            eventually(lambda: sum(committed(self, "fuse").values()) == self._sent, _PATIENCE)
+        return 1e6 * (sum(map(cpu_seconds, self.processes)) - cpu) / count, 1e6 * wall / count
+
+    def warm_up(self) -> None:
+        self.work_off(until_committed=False)
+
+    def delays(self, rate: float) -> list[float]:
+        """Milliseconds from publishing to reading the output, at p50 and p99, at a steady rate."""
+        producer = kafka_producer(self.config)
+        options = {"group.id": "reader", "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
+        # The first second is left out, as the clients connect in it.
+        first, count, early = self._sent, int(rate * (_LIVE_SECONDS + 1)), int(rate)
+        sent, read = [], {}
+        with closing(Consumer(kafka_options(self.config) | options)) as consumer:
+            consumer.assign(self._ends())
+            producer.list_topics(self.topic)
+            started = time.monotonic()
+            while len(read) < count:
+                now = time.monotonic()
+                if now > started + _PATIENCE:
+                    raise AssertionError(f"{self._programs}: the output is incomplete")
+                while len(sent) < min(count, (now - started) * rate):
+                    sent.append(now)
+                    self._send(producer)
+                producer.poll(0)
+                if (record := consumer.poll(0.001)) is not None:
+                    records, now = [record, *consumer.consume(1000, 0)], time.monotonic()
+                    read |= {int(each.key()) - first: now for each in records}
+        seconds = [read[number] - sent[number] for number in range(early, count)]
+        return (1000 * np.percentile(seconds, [50, 99])).tolist()
+
+    def check_output(self) -> None:
+        """Each request came out once with all its items, and was learned if there is a learner."""
+        eventually(self._is_done, _PATIENCE)
+        output = (msgspec.msgpack.decode(record.value()) for record in self.records("fused"))
+        found = sorted((int(each["request_id"]), len(set(each["items"]))) for each in output)
+        expected = [(n, self._sizes[n % len(self._sizes)]) for n in range(self._sent)]
+        if found != expected or ("learn" in self._programs and self.queries() != self._sent):
+            raise AssertionError(f"{self._programs}: the output is incomplete")
+
+
+def _least(*rivals: Rival) -> np.ndarray:
+    """Each rival's least CPU and wall time, over backlogs that they work off in turns."""
+    for rival in rivals:
+        rival.warm_up()
+    rounds = [[rival.work_off() for rival in rivals] for _ in range(_ROUNDS)]
+    return np.min(rounds, axis=0)
+
+
+def _side_by_side(shape: workloads.Shape) -> Iterator[Row]:
+    with Rival(shape, "learn", "fuse") as ours:
+        with Rival(shape, "quix") as quix:
+            (cpu, wall), (peer_cpu, _) = _least(ours, quix)
+            quix.check_output()
+        yield Row("Learner and fuser, against Quix Streams", str(shape), cpu, peer_cpu, "µs", 2)
+        rate = 1e6 / wall / 2
+        with Rival(shape, "echo") as echo:
+            echo.warm_up()
+            delays = zip((50, 99), ours.delays(rate), echo.delays(rate), strict=True)
+        for rank, own, bare in delays:
+            case = f"{shape}, {rate:,.0f} a second"
+            yield Row(f"Publish to fused, p{rank}, against an echo", case, own, bare, "ms", 1 / 1.5)
+        ours.check_output()
+
+
+def _second_worker(shape: workloads.Shape) -> Row:
+    with Rival(shape, "fuse", "fuse") as two, Rival(shape, "fuse") as one:
+        eventually(lambda: is_shared(two, "fuse"), _PATIENCE)
+        one.backlog = two.backlog = 2 * one.backlog
+        (_, both), (_, alone) = _least(two, one)
+        two.check_output()
+    return Row("Two fusers against one, wall time", str(shape), both, alone, "µs", None)
+
+
+def kafka_rows() -> Iterator[Row]:
+    for shape in workloads.STANDARD:
+        yield from _side_by_side(shape)
+    yield _second_worker(workloads.STANDARD[0])
