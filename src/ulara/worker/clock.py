@@ -1,6 +1,7 @@
 """The time by which a partition's joins close."""
 
 import time
+from itertools import groupby
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME
 
@@ -17,15 +18,16 @@ class PartitionClock:
 
     def read(self, stamps: list[tuple[int, int]]) -> list[float]:
         """The times of consecutive records, from Kafka's (kind, milliseconds). They never fall."""
-        times, now, wall = [], self.now, time.time()
-        for kind, milliseconds in stamps:
+        times: list[float] = []
+        now, wall = self.now, time.time()
+        # The broker gives a whole batch one stamp.
+        for (kind, milliseconds), same in groupby(stamps):
             stamp = milliseconds / 1000
             if stamp > wall and kind != TIMESTAMP_LOG_APPEND_TIME:
                 # A producer's stamp from the future would close every open join at once.
                 stamp = min(wall, self._run_on(time.monotonic())) if self.now else now or wall
-            if stamp > now:
-                now = stamp
-            times.append(now)
+            now = max(now, stamp)
+            times += [now] * len(list(same))
         self.now, self._read_at = now, time.monotonic()
         self._is_brokers = stamps[-1][0] == TIMESTAMP_LOG_APPEND_TIME
         return times

@@ -81,6 +81,8 @@ class Fusing(Role[FuserTask]):
         self.room = limit - limit // 128 - 4 * config.max_id_bytes - _FRAMING
         self._options: dict[str, object] = {
             "delivery_report_only_error": True,
+            # Scores hardly shrink, and trying takes a tenth of a fuser's time.
+            "compression_type": "none",
             "batch_size": max(1, min(self.room, _BATCH_BYTES)),
         }
         self.output = Outbox(config, **self._options)

@@ -106,7 +106,8 @@ class Worker(Generic[AnyTask]):
 
     def _take(self, records: list[Record]) -> None:
         moved = set()
-        for _, grouped in groupby(records, _run_of):
+        has_events = any(map(Record.error, records))
+        for _, grouped in groupby(records, _run_of if has_events else Record.partition):
             run = list(grouped)
             partition, error = run[0].partition(), run[0].error()
             task = None if partition is None or partition in moved else self.tasks.get(partition)

@@ -64,6 +64,9 @@ class Source:
             # Also caps the buffer for a zstd batch, which librdkafka triples until the batch fits.
             "receive.message.max.bytes": 3 * record_bytes(config, "requests") + _FETCH_BYTES,
         }
+        # glibc keeps twice the largest block that was ever freed. Were that less than the queue,
+        # each fetch would land in fresh pages, and their faults cost more than decompressing it.
+        bytes(1024 * _QUEUE_KILOBYTES)
         self._consumer = Consumer(self._options)
         self.identity = Identity("", 0)
         self.is_same_topic()

@@ -41,7 +41,7 @@ class Task(ABC):
 
     def process(self, records: list[Record], topic: Identity) -> None:
         """Take the partition's next records."""
-        times = self._clock.read([record.timestamp() for record in records])
+        times = self._clock.read(list(map(Record.timestamp, records)))
         messages: list[Message] = []
         usable: list[Record] = []
         arrivals: list[float] = []
