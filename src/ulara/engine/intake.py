@@ -34,10 +34,15 @@ class Group(NamedTuple):
     positions: Sequence[int]
     """Which of the admitted messages completed each request."""
 
+    def part(self, first: int, end: int) -> "Group":
+        """Some of the requests."""
+        batch, base = self.requests.batch, self.requests.first
+        requests = Requests(batch, base + first, base + end)
+        return Group(self.stream, requests, self.messages[first:end], self.positions[first:end])
+
     def singly(self) -> Iterator["Group"]:
         """One group for each request."""
-        for index, pair in enumerate(zip(self.messages, self.positions, strict=True)):
-            yield Group(self.stream, self.requests[index], pair[:1], pair[1:])
+        return (self.part(index, index + 1) for index in range(len(self.messages)))
 
 
 class Rejection(NamedTuple):

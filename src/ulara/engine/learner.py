@@ -9,7 +9,6 @@ from ulara.engine.standing import REGULAR, Standing
 from ulara.engine.stored import Changes, Fields, seal, unseal
 from ulara.engine.stream import SUMMARY, StreamLearner, field_names
 from ulara.engine.tally import Tally
-from ulara.fusion.batch import Requests
 from ulara.monitor.findings import Finding
 from ulara.schemas.settings import Settings
 
@@ -43,9 +42,9 @@ class Learner:
         while (
             times and (due := stream.history.first_due(times, stream.evidence.queries)) is not None
         ):
-            findings += self._learn(stream, _part(group, 0, due + 1), times[: due + 1])
+            findings += self._learn(stream, group.part(0, due + 1), times[: due + 1])
             stream.add_to_history(times[due], self._book.plan_for(name).fuser.weights.shares())
-            group, times = _part(group, due + 1, len(times)), times[due + 1 :]
+            group, times = group.part(due + 1, len(times)), times[due + 1 :]
         return findings + self._learn(stream, group, times) if times else findings
 
     def _learn(self, stream: StreamLearner, group: Group, times: Sequence[float]) -> list[Finding]:
@@ -180,9 +179,3 @@ class Learner:
             stream.restore(name, fields)
             self._pairs += len(stream.slots) ** 2
         self._checkpointed = set(self.streams)
-
-
-def _part(group: Group, first: int, end: int) -> Group:
-    whole = group.requests
-    requests = Requests(whole.batch, whole.first + first, whole.first + end)
-    return Group(group.stream, requests, group.messages[first:end], group.positions[first:end])

@@ -106,7 +106,9 @@ class Replayer:
         self, admitted: Admitted, times: list[float], on_due: Callable[[str], None] | None = None
     ) -> None:
         for alert in self.engine.learn(admitted, times, on_due):
-            self._on_alert(replace(alert, time=alert.time or None))
+            # A log without times is learned at time 0, which is no time to report.
+            evidence = alert.evidence | {"since": alert.evidence.get("since") or None}
+            self._on_alert(replace(alert, time=alert.time or None, evidence=evidence))
 
     def _read_twice(self, groups: Iterable[Group]) -> Iterator[Group]:
         """Learn all there is, then give the groups again. A pipe or a long log waits on disk."""

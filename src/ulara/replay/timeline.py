@@ -9,7 +9,6 @@ from msgspec import Raw
 
 from ulara.engine.intake import Admitted, Group, Intake
 from ulara.engine.warming import compile_learning
-from ulara.fusion.batch import Requests
 from ulara.replay.inputs import BadLine, Entry, Place
 from ulara.schemas.errors import InputError
 from ulara.schemas.messages import Message
@@ -48,13 +47,14 @@ class Step(NamedTuple):
 
     def in_parts(self, size: Callable[[str], int]) -> Iterator["Step"]:
         """Smaller steps. Each one's size is asked for the stream when its turn comes."""
-        stream, requests, messages, _ = self.group
-        end = 0
-        while (first := end) < len(messages):
-            end = min(first + size(stream), len(messages))
-            part = Requests(requests.batch, requests.first + first, requests.first + end)
-            group = Group(stream, part, messages[first:end], range(end - first))
-            yield Step(group, self.times[first:end])
+        group, end = self.group, 0
+        while (first := end) < len(self.times):
+            end = min(first + size(group.stream), len(self.times))
+            yield _step(group.part(first, end), self.times[first:end])
+
+
+def _step(group: Group, times: list[float]) -> Step:
+    return Step(group._replace(positions=range(len(times))), times)
 
 
 def refuse(line: BadLine) -> None:
@@ -122,9 +122,7 @@ def _in_order(admitted: Admitted, arrivals: Sequence[float | None]) -> Iterator[
         for index, position in enumerate(group.positions)
     )
     for number, run in groupby(members, itemgetter(1)):
-        stream, requests, messages, positions = groups[number]
+        _, _, messages, positions = group = groups[number]
         indexes = [index for _, _, index in run]
-        first, end = indexes[0], indexes[-1] + 1
-        part = Requests(requests.batch, requests.first + first, requests.first + end)
         times = [messages[i].time or arrivals[positions[i]] or 0.0 for i in indexes]
-        yield Step(Group(stream, part, messages[first:end], range(end - first)), times)
+        yield _step(group.part(indexes[0], indexes[-1] + 1), times)

@@ -55,6 +55,8 @@ def review(
     bad_lines = sources.BadLines()
     if inputs or state:
         engine = _learned(settings, inputs, qrels, state, bad_lines)
+    elif settings.redis is None:
+        raise SettingsError("give INPUT or --state, or --redis for the live deployment's labels")
     else:
         from ulara.worker.streams import live_engine
 
@@ -107,7 +109,7 @@ def _learned(
         judgments = read_qrels(qrels) if qrels else None
         replayer = Replayer(settings, engine, qrels=judgments, on_bad_line=bad_lines)
         with progress_bar("Reading") as on_progress:
-            for _ in replayer.requests(read_messages(inputs, settings, on_progress)):
+            for _ in replayer.requests(read_messages(inputs, settings, on_progress, qrels=qrels)):
                 pass
     engine.refit()
     sources.note_outcomes(counts - earlier)
