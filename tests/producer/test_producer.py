@@ -118,6 +118,35 @@ def test_a_closed_producer_reports_and_a_failing_callback_does_not_reach_the_cal
     assert producer.counts == (0, 1, 0)
 
 
+@pytest.mark.parametrize("call", ["flush", "close"])
+def test_the_callback_may_flush_or_close(nowhere, call):
+    lost = []
+
+    def callback(each):
+        getattr(producer, call)()
+        lost.append(each.request_id)
+
+    producer = Producer(nowhere, delivery_timeout=0.3, on_undelivered=callback)
+    for number in range(3):
+        producer.publish(number, LISTS)
+    assert producer.flush(20) == (0, 3, 0)
+    assert sorted(lost) == ["0", "1", "2"]
+
+
+def test_the_callback_neither_waits_for_room_nor_calls_itself(nowhere):
+    taken = []
+    producer = Producer(
+        nowhere,
+        max_block=None,
+        buffer_bytes=1,
+        delivery_timeout=0.3,
+        on_undelivered=lambda each: taken.append(producer.publish(each.request_id, LISTS)),
+    )
+    producer.publish("r", LISTS)
+    assert producer.flush(20) == (0, 2, 0)
+    assert taken == [False]
+
+
 def test_mistakes_raise_at_once(nowhere):
     with pytest.raises(SettingsError, match="ULARA_KAFKA"):
         Producer()

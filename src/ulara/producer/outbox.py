@@ -64,6 +64,8 @@ class Outbox:
         self._size = self._published = self._delivered = self._undelivered = 0
         self._closed = False
         self._next_warning = 0.0
+        self._reporting: set[int] = set()
+        """Threads that are in `on_undelivered`. Delivery may wait for them, so they never wait."""
         self._lock = threading.RLock()
         self._room = threading.Condition(self._lock)
         self._work = threading.Condition(self._lock)
@@ -76,6 +78,8 @@ class Outbox:
     def put(self, parcel: Parcel, wait: float | None) -> bool:
         """Take a parcel, waiting so long for room; or else report it."""
         size = parcel.size
+        if threading.get_ident() in self._reporting:
+            wait = 0
 
         def decided() -> bool:
             return self._closed or self._size + size <= self._capacity or not self._pending
@@ -131,14 +135,23 @@ class Outbox:
         try:
             if warn:
                 _log.warning("%r was not delivered (%d so far): %s", lost.request_id, count, cause)
-            if self._on_undelivered:
-                self._on_undelivered(lost)
-        except Exception:
-            _log.exception("on_undelivered raised an error")
+            self._report(lost)
         finally:
             with self._lock:
                 self._undelivered += 1
                 self._release(parcel)
+
+    def _report(self, lost: Undelivered) -> None:
+        """A callback that publishes into a full buffer would otherwise call itself without end."""
+        if not self._on_undelivered or (thread := threading.get_ident()) in self._reporting:
+            return
+        self._reporting.add(thread)
+        try:
+            self._on_undelivered(lost)
+        except Exception:
+            _log.exception("on_undelivered raised an error")
+        finally:
+            self._reporting.remove(thread)
 
     def _release(self, parcel: Parcel) -> None:
         if self._pending.pop(parcel.number, None):
@@ -146,7 +159,9 @@ class Outbox:
             self._room.notify_all()
 
     def flush(self, timeout: float | None) -> list[Parcel]:
-        """Wait for what is pending now, though other threads add more. Returns what is left."""
+        """Wait for what is pending now, though other threads add more. Returns what is overdue."""
+        if threading.get_ident() in self._reporting:
+            return []
         with self._lock:
             last = self._published
             self._room.wait_for(lambda: next(iter(self._pending), last + 1) > last, timeout)
