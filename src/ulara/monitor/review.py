@@ -26,8 +26,9 @@ _NEVER_OVERLAPPED = 48
 _LONG_ENOUGH_ALONE = 200
 """Requests after which nothing at all is a fault, where no peers show what to expect."""
 _DISMISSED, _UPHELD = 1.5, 3.3
-_CONSISTENT = 0.75
-"""Where the peers' own agreement is less steady, a weak ranker cannot be told from rubbish."""
+_CONSISTENT, _DOUBT = 0.6, 1.1
+"""Where the peers' own agreement is less steady, a weak ranker cannot be told from rubbish. A few
+requests can look steady by chance, so the bar is higher by `_DOUBT` over their square root."""
 _NEXT_TO_NOTHING = 0.1
 _AS_CLOSE = 0.02
 
@@ -133,7 +134,8 @@ class Review:
         clarity = agrees * above_chance / np.sqrt(count.clip(1))
         voice = well * clarity / (well @ clarity or 1)
         # All of them show how steady the pool is, or its steadiest few would speak for it.
-        is_outvoted = np.count_nonzero(voice) >= 2 and clarity[agrees].mean() >= _CONSISTENT
+        bar = _CONSISTENT + _DOUBT / np.sqrt(count.max())
+        is_outvoted = np.count_nonzero(voice) >= 2 and clarity[agrees].mean() >= bar
         for slot in suspects:
             row = self._own[slot]
             evidence = {"requests": int(row[at.COMPARED]), "agreement": mean[slot]}
