@@ -8,6 +8,7 @@ It starts its own Kafka and Redis on loopback. The seed fixes the requests and t
 import argparse
 import os
 import random
+import shutil
 import signal
 import sys
 import tempfile
@@ -35,6 +36,7 @@ WORKER_FAULTS = [
 ]
 FAULTS = [*WORKER_FAULTS, "redis_restart", "redis_wipe", "redis_rollback", "lost_replies"]
 BROKER_FAULT_IN = 25
+SETTLE_SECONDS = 90
 QUICK_BROKER = {
     "group.min.session.timeout.ms": 1000,
     "broker.session.timeout.ms": 3000,
@@ -71,6 +73,7 @@ class Cluster(ExitStack):
         self._rng, self._has_fence = rng, not options.without_fence
         self.logs = Path(tempfile.mkdtemp(prefix="ulara-chaos-"))
         self.kafka = self.enter_context(Kafka(QUICK_BROKER))
+        self.callback(shutil.copy, self.kafka.log, self.logs / "broker.log")
         self.redis = self.enter_context(Redis())
         self.relay = self.enter_context(Relay(self.redis.port))
         self.deployment = Deployment(self.kafka.address, self.redis.url, "chaos", PARTITIONS)
@@ -179,11 +182,11 @@ class Cluster(ExitStack):
         """Let the workers finish, and stop them. Returns what went wrong."""
         self.supervise()
         waiting = [self.start(role, "--until-end") for role in self.workers]
-        self.wait_for(waiting, 300)
+        self.wait_for(waiting, SETTLE_SECONDS)
         problems = [f"--until-end ended with {p.exitcode}" for p in waiting if p.exitcode != 0]
         for process in self.started:
             process.terminate()
-        self.wait_for(self.started, 60)
+        self.wait_for(self.started, 20)
         endings = {each.exitcode for each in self.started} - {
             0,
             1,
@@ -259,14 +262,16 @@ def main() -> None:
     requests, messages = workload(options.requests, rng)
     faults = schedule(options, rng)
     with Cluster(options, rng) as cluster:
-        print(f"the workers' logs are in {cluster.logs}", file=sys.stderr)
+        print(f"the logs are in {cluster.logs}, and stay if it fails", file=sys.stderr)
         disturb(cluster, messages, faults)
         problems = cluster.settle() + check(cluster.deployment, requests, options.exactly_once)
     seconds = time.monotonic() - started
     print(
         f"{len(requests)} requests, {len(messages)} records, {len(faults)} faults, {seconds:.0f} s"
     )
-    sys.exit(f"FAILED: {'; '.join(problems)}" if problems else 0)
+    if problems:
+        sys.exit(f"FAILED: {'; '.join(problems)}")
+    shutil.rmtree(cluster.logs)
 
 
 if __name__ == "__main__":
