@@ -71,13 +71,15 @@ class LocalEngine:
         """
         findings = self.partition.learn(admitted, times)
         alerts = settle_alone(self.incidents, findings, self.partition.learner.streams)
+        taken: dict[str, int] = {}
         for group in admitted.groups + admitted.feedback:
+            taken[group.stream] = taken.get(group.stream, 0) + len(group.messages)
+        for stream, count in taken.items():
             # A stride has just ended if fewer requests than these are into the next one.
-            into_stride = self.book.evidence(group.stream).queries % _STRIDE
-            if into_stride < len(group.messages) or not self._has_stride(group.stream):
-                self.book.stale(group.stream)
-            if self.unfitted(group.stream) and self._is_due(group.stream):
-                (on_due or self.fit)(group.stream)
+            if self.book.evidence(stream).queries % _STRIDE < count or not self._has_stride(stream):
+                self.book.stale(stream)
+            if self.unfitted(stream) and self._is_due(stream):
+                (on_due or self.fit)(stream)
         return alerts
 
     def steady_for(self, stream: str) -> int:
