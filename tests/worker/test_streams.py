@@ -1,7 +1,9 @@
 import pytest
 
 from tests.worker.deployment import eventually, learned_alone, requests
-from ulara.schemas.errors import InputError, StateError
+from ulara.schemas.errors import InputError, StateError, UnavailableError
+from ulara.worker import weights
+from ulara.worker.live import LiveState
 from ulara.worker.streams import export_streams, import_streams, reset_stream
 
 
@@ -43,6 +45,38 @@ def test_the_commands_export_reset_and_import(deploy, tmp_path):
     assert deployment.command("state", "import", tmp_path / "saved")[0] == 0
     assert deployment.queries() == 20
     assert deployment.weights()["default"]["weights"] == pytest.approx(learned["weights"])
+
+
+def test_a_half_restored_redis_gives_no_partial_export_or_weights(deploy, monkeypatch):
+    deployment = deploy(2)
+    deployment.publish(requests(20))
+    deployment.learn()
+    deployment.redis.delete(deployment.store.key(1))
+    deployment.redis.hdel(deployment.store.versions_key, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(weights, "_RESTORE_SECONDS", 0)
+        for read in (export_streams, weights.latest_weights):
+            with pytest.raises(UnavailableError, match=r"lacks partitions \[1\]"):
+                read(deployment.config)
+    deployment.learner()
+    assert deployment.queries() == 20
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_a_wipe_during_an_export_is_noticed(deployment, monkeypatch, is_restored):
+    deployment.publish(requests(5))
+    deployment.learn()
+
+    def wipe(_):
+        checkpoint = deployment.store.read(0)
+        deployment.wipe_keys()
+        if is_restored:
+            deployment.store.claim(0).replace(checkpoint)
+        return {}
+
+    monkeypatch.setattr(LiveState, "revisions", wipe)
+    with pytest.raises(UnavailableError, match="changing hands" if is_restored else "has lost"):
+        export_streams(deployment.config)
 
 
 def test_mistakes_are_refused_and_change_nothing(deployment):

@@ -6,6 +6,7 @@ from functools import partial
 
 from confluent_kafka import Message as Record
 from confluent_kafka import TopicPartition
+from msgspec.structs import replace
 
 from ulara.engine.intake import Admitted
 from ulara.engine.learner import SUMMARY
@@ -99,7 +100,8 @@ class Learning(Role[LearnerTask]):
         tasks = []
         for claim in claims:
             remembered = self._latest.get(claim.partition)
-            checkpoint = self._backups.best(claim.partition, claim.stored, remembered)
+            position, fields = self._backups.best(claim.partition, claim.stored, remembered)
+            checkpoint = Checkpoint(replace(position, partitions=self.source.partitions), fields)
             tasks.append(LearnerTask(self, claim, checkpoint))
             claim.replace(checkpoint)
             self._latest[claim.partition] = checkpoint

@@ -22,6 +22,8 @@ class Position(Struct, frozen=True):
     """Rises with each import or reset, which reading the log again would not bring back."""
     clock: float = 0
     """When the last record was appended."""
+    partitions: int = 0
+    """How many the topic had when this one was claimed. By it, a reader notices that some lack."""
 
     @property
     def progress(self) -> tuple[int, int, int]:

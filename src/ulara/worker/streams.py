@@ -30,7 +30,7 @@ from ulara.worker.outbox import Outbox
 from ulara.worker.position import Checkpoint, applied
 from ulara.worker.topics import ensure_topics
 from ulara.worker.trouble import server_errors
-from ulara.worker.weights import latest_weights
+from ulara.worker.weights import WeightsReader, latest_weights
 
 _ATTEMPTS = 10
 
@@ -50,14 +50,21 @@ def export_streams(config: Config, streams: Collection[str] = ()) -> bytes:
 
 def live_engine(config: Config, streams: Collection[str] = ()) -> LocalEngine:
     """An engine with the sums, every label and the fit of these streams, or of all."""
+    for _ in range(_ATTEMPTS):
+        reader = latest_weights(config)
+        owners, engine = reader.owners(), _engine_from(config, reader, streams)
+        # Labels read during a wipe would be missing. Whoever restores a partition claims it anew.
+        reader.refresh()
+        if reader.owners() == owners:
+            return engine
+    raise UnavailableError("the partitions keep changing hands; try again")
+
+
+def _engine_from(config: Config, reader: WeightsReader, streams: Collection[str]) -> LocalEngine:
     limits = ["max_streams", "max_ranker_pairs", "max_feedback_bytes"]
     engine = LocalEngine(config.model_copy(update=dict.fromkeys(limits, sys.maxsize)))
-    reader = latest_weights(config)
-    live, evidence = (
-        LiveState(CheckpointStore(check_redis(config), config.prefix)),
-        reader.evidence(),
-    )
-    sample = engine.partition.labels.sample
+    live = LiveState(CheckpointStore(check_redis(config), config.prefix))
+    evidence, sample = reader.evidence(), engine.partition.labels.sample
     with server_errors():
         if (revisions := live.revisions()) is None:
             raise UnavailableError("Redis has lost a partition; a learner restores it")
@@ -159,8 +166,9 @@ def _edit(config: Config, dropped: Collection[str], added: Mapping[str, _Learned
         found.update({*state.learner.streams, *state.labels.sample.revisions} & set(dropped))
         for name in dropped:
             state.drop(name)
-        fits = _adopt(state, partition, topics["requests"].partitions, added)
-        position = replace(position, edits=position.edits + 1)
+        count = topics["requests"].partitions
+        fits = _adopt(state, partition, count, added)
+        position = replace(position, edits=position.edits + 1, partitions=count)
         edited = Checkpoint(position, applied(fields, state.changes() | gone | fits))
         claim.replace(edited)
         # Each time, since the learner of a partition that is not yet edited may put one back.

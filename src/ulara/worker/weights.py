@@ -29,6 +29,8 @@ _POLL_SECONDS = 0.1
 # Learners mend a rollback well within this. After it, the older state is taken to be meant.
 _ROLLBACK_SECONDS = 60
 _REPORT_SECONDS = 10
+# Long enough for a dead learner's partitions to be taken over.
+_RESTORE_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +136,17 @@ class WeightsReader:
         """Those of which something is learned. Call it under the lock."""
         return {name.partition(":")[2] for held in self._held.values() for name in held.summaries}
 
+    def lacking(self) -> list[int]:
+        """The topic's partitions that have not been read, as just after a wipe."""
+        with self.lock:
+            count = max((held.position.partitions for held in self._held.values()), default=0)
+            return [partition for partition in range(count) if partition not in self._held]
+
+    def owners(self) -> dict[int, bytes]:
+        """The token of the claim under which each partition was last written."""
+        with self.lock:
+            return {each: held.version.partition(b":")[0] for each, held in self._held.items()}
+
     def _parts_of(self, stream: str) -> list[Evidence]:
         return self._all(SUMMARY + stream)
 
@@ -190,8 +203,16 @@ def _read(name: str, value: bytes, place: str) -> Evidence | Fit:
 
 
 def latest_weights(config: Config) -> WeightsReader:
-    """A reader that has read Redis once, or an error that says why it could not."""
+    """A reader that has read every partition, or an error that says why it could not."""
     check_redis(config).close()
-    reader = WeightsReader(config)
+    reader, deadline = WeightsReader(config), time.monotonic() + _RESTORE_SECONDS
     reader.refresh()
+    while lacking := reader.lacking():
+        if time.monotonic() > deadline:
+            raise UnavailableError(
+                f"Redis lacks partitions {lacking}, so the weights would be partial; "
+                "`ulara learn` restores them"
+            )
+        time.sleep(_POLL_SECONDS)
+        reader.refresh()
     return reader

@@ -43,7 +43,7 @@ def weights(
         rows = [(ranker, f"{weight:.4f}") for ranker, weight in ranked]
         print_table(f"{stream}, after {learned['queries']:,} requests", ["ranker", "weight"], rows)
     if not report:
-        note("nothing has been learned yet")
+        note("nothing has been learned yet, or Redis was wiped and no learner has run since")
 
 
 @state.command("export")
