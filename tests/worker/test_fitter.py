@@ -11,6 +11,7 @@ from tests.worker.deployment import eventually
 from tests.worker.test_watching import scrape
 from ulara import Aggregator, Producer
 from ulara.engine import sample
+from ulara.engine.fusing import fuse_one
 from ulara.engine.local import LocalEngine
 from ulara.schemas.errors import InputError
 from ulara.schemas.messages import Message
@@ -78,6 +79,23 @@ def test_feedback_changes_the_weights_across_a_killed_learner_and_a_wipe(deploy)
         eventually(lambda: connected.weights().get("odd") == odd_weight(deployment))
         reviewed = {each.request_id for each in connected.review(limit=10**4)}
         assert reviewed == {request.request_id for request, _ in asked}
+
+
+def test_a_fuser_fuses_with_the_fit_as_one_process_does(deployment):
+    world = World()
+    asked = [world.request() for _ in range(20)]
+    messages = [request for request, _ in asked] + judgments(asked)
+    deployment.publish(messages)
+    deployment.learn()
+    deployment.fuse()
+    world.send(*messages)
+    world.engine.refit()
+    plan, fused = world.engine.book.plan_for("default"), deployment.read("fused")
+    assert world.weights()["odd"] > 0.4
+    for found, (request, _) in zip(fused, asked, strict=True):
+        expected = fuse_one(world.engine.batch.one(request.rankings), request, plan)
+        assert (found.items, found.weights_version) == (expected.items, 40)
+        assert found.scores == pytest.approx(expected.scores)
 
 
 def test_a_takeover_that_runs_out_of_time_says_so_and_goes_on(deployment, monkeypatch, caplog):
