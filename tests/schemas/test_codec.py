@@ -23,6 +23,11 @@ def test_plain_packed_and_json_lists_hold_the_same():
         assert (read.items, read.scores, read.ranks) == (["a", "7"], [2, 1], [1, 3])
 
 
+def test_json_without_its_header_is_told_so():
+    with pytest.raises(InvalidMessageError, match="content-type: application/json"):
+        DECODER.decode(b'{"request_id": "r"}')
+
+
 def test_integer_ids_in_feedback_become_text():
     judged = DECODER.decode(msgpack.packb({"request_id": "r", "judgments": {7: 1}}))
     shown = DECODER.decode(msgpack.packb({"request_id": "r", "shown": [7, "a"], "clicks": [7]}))

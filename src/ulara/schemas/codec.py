@@ -151,6 +151,9 @@ class Decoder:
         except RecursionError:
             raise InvalidMessageError("the message is nested too deeply") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if not json and value[:1] == b"{":
+                cause = f"JSON needs the header content-type: {JSON_CONTENT_TYPE}"
+                raise InvalidMessageError(f"the message is not MessagePack; {cause}") from None
             raise InvalidMessageError(_cause(error)) from None
         if type(message.request_id) is not str:
             message.request_id = str(message.request_id)
