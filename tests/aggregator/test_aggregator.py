@@ -11,6 +11,7 @@ from tests.producer.broker import python
 from ulara import Aggregator, Fused, Ranking, UlaraError
 from ulara.engine import local
 from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.lists import as_rankings
 from ulara.schemas.messages import Message
 
 
@@ -90,6 +91,20 @@ def test_a_broken_ranker_shows_in_alerts_and_health():
     assert aggregator.alerts() == heard[::-1] == returned[::-1]
     assert aggregator.alerts(1) == heard[-1:]
     assert aggregator.health("unknown")["rankers"] == {}
+
+
+@pytest.mark.parametrize("has_callback", [False, True])
+def test_an_alert_is_announced_once_though_a_bad_message_closed_its_join(has_callback, caplog):
+    heard = []
+    aggregator = Aggregator(join_deadline_ms=0.001, on_alert=heard.append if has_callback else None)
+    for seed in range(130):
+        lists = as_rankings(scored(seed, "d" * (seed >= 100)))
+        aggregator.submit(decoded(aggregator, str(seed), lists, expected=[*"abcd", "late"]))
+        with pytest.raises(UlaraError, match="scores"):
+            aggregator.learn([Ranking("a", ["x"], [1.0, 2.0])])
+    logged = [each for each in caplog.records if each.name == "ulara.aggregator.embedded"]
+    assert (count := len(aggregator.alerts())) > 0
+    assert (len(heard), len(logged)) == ((count, 0) if has_callback else (0, count))
 
 
 @pytest.mark.parametrize("learn", [False, True])

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -43,6 +44,13 @@ def test_weights_and_controls_reach_aggregators_and_fusers(deployment):
         assert "z" not in service.fuse(LISTS).items
         eventually(lambda: latest_from_the_fuser().method == "rrf")
     assert service.counts() == {"delivered": 20, "undelivered": 0, "pending": 0}
+
+
+def test_catching_up_publishes_the_queue(deployment):
+    queue = deque(map(request, range(3)))
+    with Aggregator.from_config(deployment.config) as aggregator:
+        assert aggregator.catch_up(queue, may_wait=False)
+    assert (len(queue), aggregator.counts()["delivered"]) == (0, 3)
 
 
 def test_redis_alone_reads_and_publishes_nothing_whatever_the_variables(

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, overload
@@ -46,7 +47,7 @@ class Aggregator(Reports, Controls):
 
         With `redis` and `kafka` it is connected, and other settings fall back to `ULARA_*`
         variables. Otherwise it is embedded: it reads no variable, keeps what it learns in the file
-        `state` if one is given, and calls `on_alert` with each alert.
+        `state` if one is given, and passes each alert to `on_alert`, or else logs it.
         """
         kafka, redis = settings.get("kafka"), settings.get("redis")
         if redis is None:
@@ -201,6 +202,13 @@ class Aggregator(Reports, Controls):
     def submit(self, message: Message) -> list[Alert]:
         """`learn` or `feedback` for a message from a `Decoder`."""
         return self._backend.learn(message)
+
+    def catch_up(self, fused: deque[Message], *, may_wait: bool = True) -> bool:
+        """Empty a queue of whole requests that `process` has fused, and learn from them.
+
+        Returns False, having done nothing, if the state is in use and the caller may not wait.
+        """
+        return self._backend.catch_up(fused, may_wait=may_wait)
 
     def close(self) -> None:
         """Save the state or deliver what is published, and stop. `fuse` still works."""

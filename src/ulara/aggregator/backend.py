@@ -3,6 +3,7 @@
 import os
 import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -63,6 +64,10 @@ class Backend(ABC):
     @abstractmethod
     def learn(self, message: Message) -> list[Alert]:
         """Take a checked request or feedback."""
+
+    @abstractmethod
+    def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
+        """As `Aggregator.catch_up`."""
 
     @abstractmethod
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:

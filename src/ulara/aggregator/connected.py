@@ -1,6 +1,7 @@
 """Fusing in process with a deployment's weights, and publishing for its learners."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -60,6 +61,14 @@ class Connected(Backend):
             raise SettingsError("with Redis alone, nothing can be learned: give `kafka` too")
         self._producer.send(message)
         return []
+
+    def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
+        """Publishing never has to wait."""
+        with self.lock:
+            messages = [fused.popleft() for _ in range(len(fused))]
+        for message in messages:
+            self.learn(message)
+        return True
 
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
         """It is in effect here on return, and elsewhere at the next refresh."""

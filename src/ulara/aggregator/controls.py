@@ -58,7 +58,10 @@ class Controls:
         return self._amend(stream, lambda control: replace(control, frozen=None))
 
     def roll_back(self, stream: str, to_time: float | datetime) -> Control:
-        """Freeze the weights at the last point of their history up to this Unix time."""
+        """Freeze the weights at the last point of their history up to this Unix time.
+
+        The history leaves out what feedback had added.
+        """
         seconds = to_time.timestamp() if isinstance(to_time, datetime) else to_time
         seconds = argument("to_time, in Unix seconds", seconds, Time)
         point = self._backend.inspect(

@@ -31,6 +31,16 @@ _REST_AFTER_SAVE = 50
 log = logging.getLogger(__name__)
 
 
+def _log_alert(alert: Alert) -> None:
+    log.warning("%s: ranker %r of stream %r", alert.kind, alert.ranker, alert.stream)
+
+
+def _raise_if_rejected(admitted: Admitted) -> None:
+    """Call it last: other requests' joins may have closed, and set off alerts."""
+    if admitted.rejections:
+        raise InvalidMessageError(admitted.rejections[0].cause)
+
+
 class Embedded(Backend):
     """Fitting labels, encoding the state and writing it all happen outside the lock."""
 
@@ -45,7 +55,7 @@ class Embedded(Backend):
         self._file: StateFile | None = None
         self._engine = LocalEngine(config) if state is None else self._load(config, state)
         super().__init__(config, self._engine.book, threading.Lock())
-        self._on_alert = on_alert
+        self._on_alert = on_alert or _log_alert
         self._changes = self._saved_changes = 0
         self._times = [0.0]
         """Of the messages last admitted. They never go back, though the clock may."""
@@ -80,13 +90,11 @@ class Embedded(Backend):
             output = render(own[0], plan) if own else None
             alerts = self._learn(admitted, due)
         self._follow_up(alerts, due)
+        _raise_if_rejected(admitted)
         return self.fuse(message, render) if output is None else output
 
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
-        """Empty a queue of requests that were fused, and so checked, and learn from all at once.
-
-        Returns False, having done nothing, if the state is in use and the caller may not wait.
-        """
+        """Learn from all of them at once."""
         if not self.lock.acquire(may_wait):
             return False
         due: list[str] = []
@@ -110,20 +118,18 @@ class Embedded(Backend):
         """As in `replay`, a fit that falls due ends before the caller's next request."""
         due: list[str] = []
         with self.lock:
-            alerts = self._learn(self._admit(message), due)
+            admitted = self._admit(message)
+            alerts = self._learn(admitted, due)
         if due:
             self._fit(due)
         self._announce(alerts)
+        _raise_if_rejected(admitted)
         return alerts
 
     def _admit(self, *messages: Message) -> Admitted:
         self._note_change()
         self._times = [max(self._times[0], time.time())] * len(messages)
-        admitted = self._engine.partition.intake.admit(messages, self._times)
-        if admitted.rejections:
-            self._learn(admitted, [])  # Other requests' joins may have closed.
-            raise InvalidMessageError(admitted.rejections[0].cause)
-        return admitted
+        return self._engine.partition.intake.admit(messages, self._times)
 
     def _learn(self, admitted: Admitted, due: list[str]) -> list[Alert]:
         alerts = self._engine.learn(admitted, self._times, due.append)
@@ -132,12 +138,10 @@ class Embedded(Backend):
 
     def _announce(self, alerts: list[Alert]) -> None:
         for alert in alerts:
-            log.warning("%s: ranker %r of stream %r", alert.kind, alert.ranker, alert.stream)
-            if self._on_alert:
-                try:
-                    self._on_alert(alert)
-                except Exception:
-                    log.exception("on_alert raised an error")
+            try:
+                self._on_alert(alert)
+            except Exception:
+                log.exception("on_alert raised an error")
 
     def _fit(self, streams: list[str]) -> None:
         with self._fitting:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from ulara.aggregator.embedded import Embedded
+from ulara.aggregator import Aggregator
 from ulara.schemas.messages import Message
 
 _WAIT_SECONDS = 0.05
@@ -15,8 +15,8 @@ _MOST_BYTES = 2**24
 class Backlog:
     """Requests that an embedded aggregator has fused, and so checked, but not yet learned from."""
 
-    def __init__(self, backend: Embedded) -> None:
-        self._backend = backend
+    def __init__(self, aggregator: Aggregator) -> None:
+        self._aggregator = aggregator
         self._waiting: deque[Message] = deque()
         self._bytes = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -42,4 +42,4 @@ class Backlog:
 
     def learn(self, *, may_wait: bool = True) -> bool:
         """Catch up, from any thread. False if a slow read has the state and we may not wait."""
-        return self._backend.catch_up(self._waiting, may_wait=may_wait)
+        return self._aggregator.catch_up(self._waiting, may_wait=may_wait)

@@ -51,8 +51,6 @@ def serve(
     """Answer until SIGTERM or Ctrl-C. The block that `beside` gives lasts for as long."""
     access, sink = Access(host, config.token), AlertSink(config)
     start_logging(config)
-    # The sink logs each alert with its evidence, so the aggregator's own line would repeat it.
-    logging.getLogger("ulara.aggregator.embedded").setLevel(logging.ERROR)
     with (
         access.listen(port) as listener,
         Aggregator.from_config(config, state=state, on_alert=lambda one: sink([one])) as aggregator,

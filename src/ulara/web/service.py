@@ -9,7 +9,6 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Query, Request
 
 from ulara.aggregator import Aggregator
-from ulara.aggregator.embedded import Embedded
 from ulara.schemas.codec import Decoder
 from ulara.schemas.messages import LONGEST_NAME
 from ulara.telemetry.access import Access
@@ -29,8 +28,7 @@ class Service:
 
     def __init__(self, aggregator: Aggregator, access: Access) -> None:
         self.aggregator, self.access, self.document = aggregator, access, Document()
-        backend = aggregator._backend
-        self.backlog = Backlog(backend) if isinstance(backend, Embedded) else None
+        self.backlog = None if aggregator.is_connected else Backlog(aggregator)
         new_id = map(f"{secrets.token_hex(8)}-{{}}".format, count(1)).__next__
         self.decoder = Decoder(aggregator.settings, new_id)
         self._readers = CapacityLimiter(_MOST_READERS)

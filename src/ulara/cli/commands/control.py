@@ -134,7 +134,7 @@ def rollback(
     prefix: options.Prefix = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Freeze the weights as they were at an earlier time."""
+    """Freeze the weights as they were at an earlier time, without what feedback had added."""
     seconds = _unix_time(to)
     _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.roll_back(stream, seconds))
 
