@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, nullcontext
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from ulara.engine.local import LocalEngine
 from ulara.schemas.codec import encode
@@ -174,6 +175,14 @@ class Deployment(ExitStack):
                     yield record
                 elif record.error().code() == KafkaError._PARTITION_EOF:
                     unread.discard(record.partition())
+
+    def configure(self, kind, setting, value):
+        """Change a topic's setting, as an operator might."""
+        entry = ConfigEntry(setting, str(value), incremental_operation=AlterConfigOpType.SET)
+        topic = ConfigResource("topic", self.config.topic(kind), incremental_configs=[entry])
+        self.admin.incremental_alter_configs([topic])[topic].result()
+        describe = self.admin.describe_configs
+        eventually(lambda: describe([topic])[topic].result()[setting].value == str(value))
 
     def delete_records(self, offset=-1):
         """Do what retention does, to the first partition of requests."""

@@ -1,7 +1,6 @@
 import time
 
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.services import Redis
 from tests.worker.deployment import eventually, learned_alone, parts, request, requests
@@ -106,14 +105,7 @@ def test_it_goes_on_with_its_last_weights_while_redis_is_away(deploy, caplog):
 
 
 def test_a_fused_message_that_does_not_fit_becomes_a_dead_letter(deployment):
-    limit = ConfigEntry("max.message.bytes", "50000", incremental_operation=AlterConfigOpType.SET)
-    topic = ConfigResource("topic", deployment.config.topic("fused"), incremental_configs=[limit])
-    deployment.admin.incremental_alter_configs([topic])[topic].result()
-    eventually(
-        lambda: (
-            deployment.admin.describe_configs([topic])[topic].result()[limit.name].value == "50000"
-        )
-    )
+    deployment.configure("fused", "max.message.bytes", 50000)
     long = Message("long", [Ranking("a", [f"item-{number}" for number in range(5000)])])
     deployment.publish([request(0), long, request(1)])
     deployment.fuse()

@@ -70,6 +70,7 @@ def test_json_is_read_and_a_tombstone_is_stepped_over(deployment):
     [("zstd", 64, "cannot be decompressed"), ("lz4", 17, "max_message_bytes")],
 )
 def test_a_compressed_payload_past_the_limit_stalls_nothing(deployment, codec, mebibytes, cause):
+    deployment.configure("requests", "max.decompressed.message.bytes", 2**30)
     deployment.publish(requests(3))
     producer = kafka_producer(deployment.config, compression_type=codec, message_max_bytes=2**27)
     producer.produce(deployment.topic, bytes(mebibytes * 2**20))

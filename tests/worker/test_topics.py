@@ -6,6 +6,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from tests.producer.broker import deployment, records
 from ulara.schemas.config import load_config
+from ulara.worker import topics
 from ulara.worker.connections import check_kafka, kafka_producer
 from ulara.worker.topics import ensure_topics
 
@@ -41,6 +42,24 @@ def test_an_existing_topic_is_left_alone_and_its_differences_are_named(services,
     admin.create_topics([NewTopic(name, 2)])[name].result()
     state = ensure_topics(config, 3)["requests"]
     assert (state.partitions, state.max_bytes, state.created) == (2, 1048588, False)
-    assert len(state.differences) == 3
+    assert len(state.differences) == 4
     for part in ("max.message.bytes=1048588", "needs LogAppendTime", "2 partitions, and 3"):
         assert part in caplog.text
+
+
+def test_the_broker_refuses_a_request_that_would_expand_past_the_limit(services, prefix):
+    config, errors = deployment(services.kafka, prefix), []
+    producer = kafka_producer(config, compression_type="gzip")
+    bomb = bytes(20 * 2**20)
+    producer.produce(config.topic("requests"), bomb, on_delivery=lambda e, _: errors.append(e))
+    producer.flush()
+    assert [error.name() for error in errors] == ["INVALID_RECORD"]
+
+
+def test_a_broker_that_does_not_know_that_limit_still_gets_its_topics(
+    services, prefix, monkeypatch
+):
+    monkeypatch.setattr(topics, "_EXPANDED_SIZE", "a.setting.of.a.later.release")
+    config = load_config(kafka=services.kafka, prefix=prefix)
+    assert ensure_topics(config)["requests"].created
+    assert not ensure_topics(config)["requests"].differences

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import NamedTuple, get_args
+from concurrent.futures import Future
+from typing import Any, NamedTuple, get_args
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
@@ -17,6 +18,8 @@ from ulara.worker.connections import KAFKA_TIMEOUT, check_kafka
 DEFAULT_PARTITIONS = 4
 _PARTITIONED = ("requests", "fused")
 _SIZE = "max.message.bytes"
+# librdkafka expands a record before we can refuse it, so only the broker can, if it knows this.
+_EXPANDED_SIZE = "max.decompressed.message.bytes"
 # One partition of checkpoints lists the backups, and the other holds their contents.
 _FIXED_PARTITIONS = {"alerts": 1, "dead": 1, "checkpoints": 2}
 # Compaction leaves the newest segment alone, and by default that holds a week or a gigabyte.
@@ -58,8 +61,10 @@ def ensure_topics(
 
 
 def _wanted(config: Config, kind: Topic) -> dict[str, str]:
+    size = str(record_bytes(config, kind))
     return {
-        _SIZE: str(record_bytes(config, kind)),
+        _SIZE: size,
+        **({_EXPANDED_SIZE: size} if kind == "requests" else {}),
         # Joins close by this clock, so a client must not be able to set it.
         "message.timestamp.type": "LogAppendTime",
         "cleanup.policy": "compact" if kind == "checkpoints" else "delete",
@@ -79,27 +84,27 @@ def _create_missing(admin: AdminClient, config: Config, partitions: int | None) 
     # Asking first lets a worker run with no right to create topics.
     counts = {kind: _partitions(admin, config.topic(kind))[0] for kind in get_args(Topic)}
     partitions = partitions or counts["requests"] or DEFAULT_PARTITIONS
-    missing = {
-        kind: NewTopic(
-            config.topic(kind),
-            _FIXED_PARTITIONS.get(kind, partitions),
-            config=_wanted(config, kind) | (_PROMPT_COMPACTION if kind == "checkpoints" else {}),
-        )
-        for kind, count in counts.items()
-        if not count
-    }
-    if not missing:
-        return []
-    results = admin.create_topics(list(missing.values()), request_timeout=3 * KAFKA_TIMEOUT)
+    missing = [kind for kind, count in counts.items() if not count]
+    asked = {kind: _ask_to_create(admin, config, kind, partitions) for kind in missing}
     created = []
-    for kind in missing:
-        try:
-            results[config.topic(kind)].result()
+    for kind, answer in asked.items():
+        error = answer.exception()
+        if error and error.args[0].code() == KafkaError.INVALID_CONFIG:
+            error = _ask_to_create(admin, config, kind, partitions, _EXPANDED_SIZE).exception()
+        if not error:
             created.append(kind)
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise
+        elif error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            raise error
     return created
+
+
+def _ask_to_create(
+    admin: AdminClient, config: Config, kind: Topic, partitions: int, without: str = ""
+) -> Future[Any]:
+    settings = _wanted(config, kind) | (_PROMPT_COMPACTION if kind == "checkpoints" else {})
+    settings.pop(without, None)
+    topic = NewTopic(config.topic(kind), _FIXED_PARTITIONS.get(kind, partitions), config=settings)
+    return admin.create_topics([topic], request_timeout=3 * KAFKA_TIMEOUT)[config.topic(kind)]
 
 
 def _describe(
