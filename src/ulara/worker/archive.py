@@ -46,6 +46,17 @@ class Archive:
     def write(self, changes: Changes | Fields, chain: Chain | None = None) -> Chain:
         """Add to a chain, or begin one. Returns a pointer to all of it, once that is stored."""
         chain = chain or Chain(secrets.token_hex(8), self._partition, BEGINNING, 0, 0)
+        # A few fields at a time, so that the whole state is never in memory twice.
+        some: Changes = {}
+        size = 0
+        for name, value in changes.items():
+            if some and size + len(value or b"") > _PIECE_BYTES * 0.9:
+                chain, some, size = self._append(some, chain), {}, 0
+            some[name] = value
+            size += len(value or b"")
+        return self._append(some, chain)
+
+    def _append(self, changes: Changes, chain: Chain) -> Chain:
         data, first, pieces = seal(changes), chain.first_offset, chain.pieces
         for start in range(0, len(data), _PIECE_BYTES):
             end = start + _PIECE_BYTES
