@@ -130,3 +130,14 @@ def test_the_commands_learn_show_stop_and_refuse_corrupt_state(deployment):
         f"ulara: field summary:default of Redis key {deployment.store.key(0)} is not ulara's state"
     ]
     assert deployment.redis.hgetall(deployment.store.key(0)) == before
+
+
+def test_a_learner_with_many_partitions_keeps_no_more_requests_for_feedback(deploy):
+    deployment = deploy(8, max_feedback_bytes=4000)
+    learner = deployment.learner()
+    eventually(lambda: len(learner.worker.tasks) == 8)
+    deployment.publish(requests(800))
+    eventually(lambda: deployment.queries() == 800)
+    for task in learner.worker.tasks.values():
+        _, *newer = [len(row[-1]) for row in task.state.labels.window.rows()]
+        assert 1000 < sum(newer) < 2000

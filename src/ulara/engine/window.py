@@ -59,7 +59,7 @@ class Window:
     """
 
     def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
+        self.most_bytes = most_bytes
         self._chunks: deque[tuple[list[Row], int, float]] = deque()
         self._count = self._size = self._held_count = self._held_size = 0
         self._index: dict[Name, tuple[Row, int, int]] = {}
@@ -82,7 +82,7 @@ class Window:
         self._count, self._held_count = self._count + len(rows), self._held_count + len(rows)
         self._size, self._held_size = self._size + size, self._held_size + size
         while (
-            self._held_size - chunks[0][1] >= self._most_bytes
+            self._held_size - chunks[0][1] >= self.most_bytes
             or self._held_count - len(chunks[0][0]) >= MOST_REQUESTS
         ):
             oldest, size, _ = chunks.popleft()
@@ -114,4 +114,4 @@ class Window:
                 count, size = count - 1, size - len(_lists_of(row))
 
     def _holds(self, count: int, size: int) -> bool:
-        return self._count - count < MOST_REQUESTS and self._size - size < self._most_bytes
+        return self._count - count < MOST_REQUESTS and self._size - size < self.most_bytes

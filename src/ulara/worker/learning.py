@@ -31,6 +31,7 @@ from ulara.worker.task import Task
 # A backup is the whole state, so a larger one is made less often.
 _BACKUP_BYTES_PER_SECOND = 100_000
 _BACKUP_SECONDS = (2, 60)
+_WHOLE_WINDOWS = 4
 
 
 class LearnerTask(Task):
@@ -105,6 +106,7 @@ class Learning(Role[LearnerTask]):
             tasks.append(LearnerTask(self, claim, checkpoint))
             claim.replace(checkpoint)
             self._latest[claim.partition] = checkpoint
+        self._share_windows(tasks, group)
         deadline = time.monotonic() + refilling.SECONDS
         for task in tasks:
             if task.position.topic_id == self.source.id:
@@ -115,6 +117,7 @@ class Learning(Role[LearnerTask]):
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
         """Checkpoint what has changed, check that Redis still has the rest, and back up."""
         self._announce(tasks, is_last=is_last)
+        self._share_windows(tasks, group)
         self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
         places = []
         for task in tasks:
@@ -142,6 +145,14 @@ class Learning(Role[LearnerTask]):
             if is_due and not self._backups.has(task.partition, task.position):
                 self._backups.save(task.partition, task.checkpoint)
                 task.backed_up_at = time.monotonic()
+
+    def _share_windows(self, tasks: Sequence[LearnerTask], group: Membership) -> None:
+        """They fill with or without feedback, so their total must not grow with the partitions."""
+        each = (
+            self.config.max_feedback_bytes * _WHOLE_WINDOWS // max(_WHOLE_WINDOWS, len(group.owned))
+        )
+        for task in tasks:
+            task.state.labels.window.most_bytes = each
 
     def _announce(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
         """Settle the findings, and deliver all that is queued and every alert that is unsent."""
