@@ -17,6 +17,7 @@ from ulara.worker.journal import Journal, read_commits
 from ulara.worker.outbox import Outbox
 from ulara.worker.position import Position
 from ulara.worker.role import Role
+from ulara.worker.source import LARGEST_FETCH_BYTES
 from ulara.worker.task import Task
 from ulara.worker.transactions import Transactions
 from ulara.worker.trouble import raise_if_lasting
@@ -68,7 +69,8 @@ class Fusing(Role[FuserTask]):
     """Its state lives in Kafka alone, so that it goes on while Redis is away."""
 
     name = "fusers"
-    fetching = {"fetch.wait.max.ms": 100}  # noqa: RUF012
+    # One fetch is under way at a time, so a small one lets a slow broker set the pace.
+    fetching = {"fetch.wait.max.ms": 100, "fetch.max.bytes": LARGEST_FETCH_BYTES}  # noqa: RUF012
 
     def __init__(self, config: Config) -> None:
         super().__init__(config, waits_for_redis=False)

@@ -26,6 +26,7 @@ _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[
 _MOST_RECORDS = 2000
 # librdkafka decompresses a whole fetch at once, so it is small. A larger batch still comes, alone.
 _FETCH_BYTES = 2**18
+LARGEST_FETCH_BYTES = 2**22
 _QUEUE_KILOBYTES = 4096
 # librdkafka gives the point at which two logs part only in its text.
 _TRUNCATED = re.compile(r"truncation.*broker end offset is (\d+)")
@@ -46,8 +47,7 @@ class Source:
     def __init__(self, config: Config, group: str, fetching: dict[str, Any]) -> None:
         self.name = config.topic("requests")
         self._admin = check_kafka(config)
-        self._options = kafka_options(config) | fetching
-        self._options |= {
+        self._options = kafka_options(config) | {
             "group.id": group,
             "log_level": 0,
             "enable.auto.commit": False,
@@ -62,8 +62,9 @@ class Source:
             "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
             "queued.min.messages": 10 * _MOST_RECORDS,
             # Also caps the buffer for a zstd batch, which librdkafka triples until the batch fits.
-            "receive.message.max.bytes": 3 * record_bytes(config, "requests") + _FETCH_BYTES,
+            "receive.message.max.bytes": 3 * record_bytes(config, "requests") + LARGEST_FETCH_BYTES,
         }
+        self._options |= fetching
         # glibc keeps twice the largest block that was ever freed. Were that less than the queue,
         # each fetch would land in fresh pages, and their faults cost more than decompressing it.
         bytes(1024 * _QUEUE_KILOBYTES)
@@ -103,20 +104,22 @@ class Source:
         )
         return {place.partition: answer for place, answer in asked.items()}
 
+    def _offset(self, partition: int, which: Any) -> int:
+        asked = self._ask([partition], which, IsolationLevel.READ_UNCOMMITTED)
+        return int(asked[partition].result().offset)
+
     def nearest(self, partition: int, offset: int, error: KafkaError) -> int:
         """Where to go on, after the broker has said that it does not have this offset."""
-        level = IsolationLevel.READ_UNCOMMITTED
-        first, end = (
-            int(self._ask([partition], which, level)[partition].result().offset)
-            for which in (_EARLIEST, _LATEST)
-        )
+        first, end = self._offset(partition, _EARLIEST), self._offset(partition, _LATEST)
         if truncated := _TRUNCATED.search(error.str()):
             offset = int(truncated[1])
         return min(max(offset, first), end)
 
     def start(self, partition: int, position: Position) -> None:
         """Read a partition from here. The broker checks that the epoch still leads there."""
-        place = TopicPartition(self.name, partition, position.offset, "", position.leader_epoch)
+        # Left to find the beginning by itself, librdkafka takes half a second.
+        offset = position.offset if position.offset >= 0 else self._offset(partition, _EARLIEST)
+        place = TopicPartition(self.name, partition, offset, "", position.leader_epoch)
         self._consumer.incremental_assign([place])
 
     def stop(self, partitions: Iterable[int]) -> None:
