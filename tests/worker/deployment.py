@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, closing, nullcontext
 
 import msgspec
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from ulara.engine.local import LocalEngine
@@ -16,10 +16,11 @@ from ulara.schemas.codec import encode
 from ulara.schemas.config import load_config
 from ulara.schemas.messages import Alert, DeadLetter, Fused, Message, Ranking
 from ulara.worker.checkpoints import CheckpointStore
-from ulara.worker.connections import check_kafka, kafka_options, kafka_producer, redis_client
+from ulara.worker.connections import check_kafka, kafka_producer, redis_client
 from ulara.worker.fusing import Fusing
 from ulara.worker.learning import Learning
 from ulara.worker.loop import Worker
+from ulara.worker.reading import PartitionReader
 from ulara.worker.topics import ensure_topics
 from ulara.worker.weights import latest_weights
 
@@ -104,9 +105,10 @@ class Deployment(ExitStack):
         self.config = load_config(**self._settings)
         self.topic = self.config.topic("requests")
         ensure_topics(self.config, partitions)
-        self.admin, self.producer = (
-            check_kafka(self.config),
-            kafka_producer(self.config, log_level=0),
+        self.admin = check_kafka(self.config)
+        # An idempotent one would wait half a second for its id. Workers know a repeat anyway.
+        self.producer = kafka_producer(
+            self.config, log_level=0, enable_idempotence=False, max_in_flight=1
         )
         self.producer.list_topics(self.topic, timeout=10)
         self.redis = redis_client(self.config)
@@ -163,18 +165,9 @@ class Deployment(ExitStack):
 
     def records(self, kind):
         name = self.config.topic(kind)
-        unread = set(self.admin.list_topics(name, timeout=30).topics[name].partitions)
-        options = {"group.id": "reader", "enable.partition.eof": True, "fetch.wait.max.ms": 10}
-        options |= {"enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
-        with closing(Consumer(kafka_options(self.config) | options)) as consumer:
-            consumer.assign([TopicPartition(name, each, OFFSET_BEGINNING) for each in unread])
-            while unread:
-                record = consumer.poll(30)
-                assert record is not None, f"{name} cannot be read"
-                if record.error() is None:
-                    yield record
-                elif record.error().code() == KafkaError._PARTITION_EOF:
-                    unread.discard(record.partition())
+        for partition in self.admin.list_topics(name, timeout=30).topics[name].partitions:
+            with closing(PartitionReader(self.config, kind, partition)) as reader:
+                yield from reader.records()
 
     def configure(self, kind, setting, value):
         """Change a topic's setting, as an operator might."""

@@ -23,7 +23,8 @@ class FinishLine:
         self._ends = {partition: int(end.result().offset) for partition, end in asked.items()}
         self.partitions = set(self._ends)
         self._source = source
-        self._patience = min(settings.join_deadline_ms / 1000, _MOST_JOIN_SECONDS) + 1
+        deadline = settings.join_deadline_ms / 1000
+        self._patience = 1 + (deadline if deadline <= _MOST_JOIN_SECONDS else 0)
         self._reached_at = math.inf
         self._due = 0.0
 
