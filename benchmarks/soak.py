@@ -92,7 +92,7 @@ def memory(deployment: Deployment, requests: int = 1_000_000) -> bool:
     return under_load(deployment, requests, messages_of) and deployment.queries() == requests
 
 
-def names(deployment: Deployment, requests: int = 30_000) -> bool:
+def names(deployment: Deployment, requests: int = 300_000) -> bool:
     def messages_of(number: int) -> list[Message]:
         message = fresh_request(number)
         if number % 3 == 1:
