@@ -21,7 +21,9 @@ ROOT = Path(__file__).parents[1]
 # The development page drives the test servers themselves, which tests/services covers.
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/development.md"})]
 # These never end, or need what only a running deployment has. Their own tests start them.
-NOT_ONE_OFF = re.compile(r"ulara (serve|demo|learn|fuse|dead-letters resend)|DATA_FOLDER")
+NOT_ONE_OFF = re.compile(
+    r"ulara (serve|demo|learn|fuse|dead-letters resend|review *(#|$))|DATA_FOLDER"
+)
 
 
 def blocks(language):

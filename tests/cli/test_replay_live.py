@@ -44,7 +44,8 @@ def test_a_range_comes_in_order_of_time_and_leaves_no_group_behind(services, pre
     assert read(None, None) == times
     assert read(times[1], times[5]) == times[1:5]
     assert read(times[5] + 1, None) == read(None, times[0]) == []
-    groups = check_kafka(config).list_consumer_groups().result().valid
+    admin = check_kafka(config)  # Its answer never comes if the client is collected first.
+    groups = admin.list_consumer_groups().result(30).valid
     assert not [group for group in groups if group.group_id.startswith(prefix)]
 
 
