@@ -18,6 +18,13 @@ ULARA = [sys.executable, "-m", "ulara"]
 _RANX = [sys.executable, "-P", str(Path(__file__).with_name("ranx_jobs.py"))]
 _METHODS = ["rrf", "combsum", "combmnz", "isr", "borda"]
 _FIRST_FUSION = "import ulara; print(ulara.Aggregator().fuse({'a': ['x'], 'b': ['y', 'x']}).items)"
+# A child's peak memory starts at its parent's, so the parent has to be a small process.
+_MEASURE = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{usage.ru_utime + usage.ru_stime} {usage.ru_maxrss}", end="")
+sys.exit(bool(status))
+"""
 
 
 class Cost(NamedTuple):
@@ -32,15 +39,11 @@ def run(*command: object, cache: Path | None = None) -> Cost:
     variables = os.environ | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
     # Installed packages have their bytecode, so a checkout gets its own too.
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
-    start = time.monotonic()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=variables) as child:
-        output = child.stdout.read().decode()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise AssertionError(f"{command} failed")
-    return Cost(
-        usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output, time.monotonic() - start
-    )
+    start, measured = time.monotonic(), [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
+    output = subprocess.check_output(measured, env=variables, text=True)
+    output, _, usage = output.rpartition("\n")
+    seconds, kilobytes = map(float, usage.split())
+    return Cost(seconds, kilobytes / 1024, output, time.monotonic() - start)
 
 
 def _warm(*command: object) -> Cost:
