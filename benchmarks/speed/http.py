@@ -161,9 +161,3 @@ def http_rows() -> Iterator[Row]:
         if b"ranker-59" not in page:
             raise AssertionError("the dashboard is incomplete")
         yield Row("Dashboard page", "60 rankers, 3 days", 1e3 * seconds, _REFRESH_MS, "ms", None)
-
-
-if __name__ == "__main__":
-    for row in http_rows():
-        costs = f"{row.ours:.0f} against {row.peer:.0f} {row.unit}"
-        print(f"{row.interface}; {row.case}: {costs}, {row.ratio:.2f}× (target {row.target})")
