@@ -183,3 +183,9 @@ def test_reading_standard_input_imports_nothing_it_does_not_need(text, unwanted)
     request_id, *modules = output.decode().split()
     assert request_id == "1"
     assert not {unwanted, "numba"} & set(modules)
+
+
+def test_scores_that_tie_in_single_precision_never_rise(save, messages):
+    path = save("r.run", "1 Q0 a 1 0.900000002 x\n1 Q0 b 2 0.900000001 x\n1 Q0 c 3 0.1 x\n")
+    (ranking,) = messages(path)[0].rankings
+    assert (ranking.items, ranking.scores) == (["b", "a", "c"], [0.900000001, 0.900000001, 0.1])

@@ -52,6 +52,9 @@ def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]
         time = float(own["time"].min()) if "time" in own else None
         if not is_run and (cause := _mixed_up(rows, ids, own)):
             raise rows.error(first, f"{topic[:60]!r} {cause}")
+        if is_run and "score" in own:
+            # Scores tied in single precision may rise, and a list in which they do would lose them.
+            own["score"] = np.minimum.accumulate(own["score"])
         ranking = packed(_ranking(ranker, ids, own))
         yield Answer(topic, ranking, place, stream or DEFAULT_STREAM, time, query, not is_run)
 
