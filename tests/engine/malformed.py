@@ -4,6 +4,7 @@ import math
 import random
 
 import msgpack
+from msgspec import Raw
 
 from tests.engine.drive import Pipeline
 
@@ -109,6 +110,18 @@ def flipped_bytes_stay_in_bounds(count):
     assert pipeline.counts["requests"] + len(pipeline.causes) == count
 
 
+def flipped_outlines_stay_in_bounds(count):
+    """No decoder stands before the kernel here, so maps and their keys are broken too."""
+    rng, batch, refused = random.Random(2), Pipeline().engine.batch, 0
+    for _ in range(count):
+        text = bytearray(msgpack.packb(good(rng, "r")["rankings"]))
+        for _ in range(rng.randint(1, 3)):
+            text[rng.randrange(len(text))] = rng.randrange(256)
+        cut = rng.randrange(1, len(text)) if rng.random() < 0.3 else None
+        refused += bool(batch.load([Raw(bytes(text[:cut]))]))
+    assert 0 < refused < count
+
+
 def bounds_are_checked():
     from ulara.fusion.kernels.reading import read
 
@@ -125,3 +138,4 @@ if __name__ == "__main__":
     bounds_are_checked()
     malformed_change_nothing(100_000)
     flipped_bytes_stay_in_bounds(30_000)
+    flipped_outlines_stay_in_bounds(30_000)

@@ -12,6 +12,7 @@ from ulara.schemas.codec import packed
 from ulara.schemas.limits import Limits
 
 LIMITS = Limits(max_rankers=3, max_items=5, max_id_bytes=30)
+SIZES = st.sampled_from([0, 1, 2, 3, 4, 8, 15, 16, 31, 32, 255, 256, 2**16])
 
 
 def read(*rankings):
@@ -58,6 +59,65 @@ def test_numbers_of_every_width_are_read(numbers, single):
     scores = Raw(msgpack.packb(numbers, use_single_float=single))
     request, _ = read(Ranking("A", list(range(len(numbers))), scores))
     assert request.scores.tolist() == numbers
+
+
+ANY_VALUE = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.floats()
+    | st.builds(lambda kind, size: kind * size, st.sampled_from(["x", b"x"]), SIZES)
+    | st.builds(lambda size: msgpack.ExtType(1, bytes(size)), SIZES)
+    | st.builds(lambda size: dict.fromkeys(range(size), [0] * (size < 300)), SIZES)
+    | st.builds(lambda size: [None] * size, SIZES),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+UNKNOWN_KEYS = st.sampled_from(["", "item", "items\0", "latency_mz", "lower_is_better_", "é" * 40])
+
+
+@given(st.dictionaries(UNKNOWN_KEYS, ANY_VALUE, max_size=3), st.randoms(), st.booleans())
+def test_the_order_of_fields_and_unknown_ones_change_nothing(unknown, rng, single):
+    rankings = [
+        {"ranker": "b", "items": ["x", 7], "scores": [1, 2], "lower_is_better": True},
+        {"ranker": "é", "items": ["y", "x", "z"], "ranks": [1, 3, 9], "depth": 4, "latency_ms": 2},
+        {"ranker": "ba", "failed": True, "items": None},
+    ]
+    shuffled = [
+        dict(rng.sample([*(each | unknown).items()], len(each) + len(unknown)))
+        for each in rng.sample(rankings, 3)
+    ]
+    batch = Batch(Limits())
+    written = Raw(msgpack.packb(shuffled, use_single_float=single and not unknown))
+    assert not batch.load([[Ranking(**each) for each in rankings], written])
+    assert len(set(batch.space.requests["digest"][:2])) == 1
+    request = Requests(batch, 1, 2)
+    assert (request.rankers, request.failed()) == (["b", "ba", "é"], {0: ["ba"]})
+    assert request.ids(request.space.item[request.entries]) == ["x", "7", "y", "x"]
+    assert (request.scores[:2].tolist(), request.ranks.tolist()) == ([-1, -2], [1, 2, 1, 3])
+
+
+@given(st.lists(st.text(min_size=1, max_size=20) | st.just("é" * 256), unique=True, max_size=9))
+def test_rankers_are_sorted_as_python_sorts_them(names):
+    assert read(*(Ranking(name, []) for name in names))[0].rankers == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("rankings", "cause"),
+    [
+        ({"ranker": "A"}, "`rankings` must be a list"),
+        ([{"ranker": "A", "items": []}, "B"], r"rankings\[1\] must be a whole map"),
+        ([{"ranker": "A", "items": [], 1: 2}], r"rankings\[0\] must be a whole map"),
+        ([{"items": []}], r"rankings\[0\]: a ranker's name"),
+        ([{"ranker": b"A", "items": []}], "a ranker's name"),
+        ([{"ranker": "é" * 257, "items": []}], "a ranker's name"),
+        ([{"ranker": "A", "items": [], "failed": None}], "unusable value"),
+        ([{"ranker": "A", "items": [], "latency_ms": "1"}], "unusable value"),
+    ],
+)
+def test_rankings_from_the_wire_are_checked(rankings, cause):
+    with pytest.raises(InvalidMessageError, match=cause):
+        Batch(LIMITS).one(raw(rankings))
 
 
 def test_a_repeated_id_counts_once_at_its_best_place():

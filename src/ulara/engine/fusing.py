@@ -25,7 +25,7 @@ def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
         scores,
         fuser.method.name,
         plan.version,
-        sorted([each.ranker for each in message.rankings if each.failed]),
+        request.failed().get(0, []) if request.batch.failed else [],
         fuser.explanations(request, len(items)) if message.explain or plan.explain else None,
     )
 

@@ -187,7 +187,8 @@ class Intake:
                 yield index
             else:
                 if earlier or (message.stream, message.request_id) in joining:
-                    self.counts.name_reused(message)
+                    lists = Requests(self._batch, index, index + 1).rankers
+                    self.counts.name_reused(message, looks_split=len(lists) == 1)
                 self._recent.add(name, mark)
 
     def changes(self) -> Changes:

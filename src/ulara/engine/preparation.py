@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from ulara.schemas.codec import Decoder
 from ulara.schemas.messages import Ranking
 from ulara.schemas.settings import Settings, StreamSettings
 
@@ -34,3 +35,8 @@ def preparer(settings: Settings) -> Prepare | None:
         return rankings
 
     return prepare
+
+
+def quickest_decoder(settings: Settings, new_id: Callable[[], str] | None = None) -> Decoder:
+    """For messages that go straight to a batch. Their lists are opened only if need be."""
+    return Decoder(settings, new_id, unopened=preparer(settings) is None)

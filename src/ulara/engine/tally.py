@@ -11,11 +11,10 @@ _log = logging.getLogger(__name__)
 class Tally(Counter[str]):
     """Counts by outcome, such as `requests` or `late_parts`."""
 
-    def name_reused(self, message: Message) -> None:
+    def name_reused(self, message: Message, *, looks_split: bool = False) -> None:
         """Count other content under a known name, and log the first case, the tenth, and so on."""
         self["reused_names"] += 1
         if str(self["reused_names"]).rstrip("0") == "1":
-            is_split = message.expected is None and len(message.rankings) == 1
             _log.warning(
                 "request %r of stream %r came again with other content, and is treated as a new "
                 "request (%d such so far). %s",
@@ -23,6 +22,6 @@ class Tally(Counter[str]):
                 message.stream,
                 self["reused_names"],
                 "If its rankers publish separately, name them all in `expected`."
-                if is_split
+                if looks_split
                 else "Give each request an id of its own, or set `expected` on its parts.",
             )

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
 
-from msgspec import Raw, msgpack
+from msgspec import Raw
 
 from ulara.engine.intake import Group
-from ulara.schemas.messages import Ranking
 
 MOST_REQUESTS = 10_000
 _LONGEST_QUERY = 200
@@ -20,7 +19,6 @@ Row = tuple[int, str, str, str | None, bytearray]
 
 position_of = itemgetter(0)
 _lists_of = itemgetter(4)
-_decode_lists = msgpack.Decoder(list[dict[str, Raw]]).decode
 
 
 def rows_in_order(groups: Sequence[Group]) -> list[Row]:
@@ -43,12 +41,9 @@ def _rows_of(group: Group) -> list[Row]:
     ]
 
 
-def rankings_of(row: Row) -> list[Ranking]:
-    """The lists, in a form that a batch reads as it did the first time."""
-    return [
-        Ranking(msgpack.decode(fields.pop("ranker")), **fields)  # type: ignore[arg-type]
-        for fields in _decode_lists(_lists_of(row))
-    ]
+def rankings_of(row: Row) -> Raw:
+    """The lists, as a batch read them the first time."""
+    return Raw(_lists_of(row))
 
 
 class Window:

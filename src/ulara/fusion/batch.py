@@ -1,15 +1,14 @@
 """Many requests' lists as flat arrays."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
-from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
+from msgspec import Raw, msgpack
 from numpy.typing import NDArray
 
-from ulara.fusion.kernels import faults, reading, wire
+from ulara.fusion.kernels import faults, outline, reading, wire
 from ulara.fusion.kernels.compiled import Floats
 from ulara.fusion.kernels.space import Room, allocate
 from ulara.schemas.codec import encode, encode_into
@@ -17,9 +16,12 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
 from ulara.schemas.messages import Ranking
 
-_ranker_of = attrgetter("ranker")
+Rankings = Sequence[Ranking] | Raw
+"""A request's lists, as objects or as the MessagePack array that they came in."""
+
 _PADDING = bytes(wire.LOOKAHEAD)
 _MOST_IDLE_ENTRIES = 2**19
+_decode_roll = msgpack.Decoder(tuple[list[str], list[int]]).decode
 
 
 class Batch:
@@ -28,93 +30,90 @@ class Batch:
     Within a request the lists are sorted by ranker: nothing depends on the order they came in.
     """
 
-    __slots__ = ("_bounds", "_room", "first_lists", "limits", "output", "rankers", "size", "space")
+    __slots__ = (
+        "_bounds", "_room", "failed", "first_lists", "limits", "output", "rankers", "size", "space",
+    )  # fmt: skip
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._bounds = (limits.max_rankers, limits.max_items, limits.max_id_bytes)
-        self._room = Room()
-        self.space = allocate(self._room, bytearray())
-        self.output = self.space.output.data
-        """`space.output`, in a form that is quicker to slice."""
+        self._allocate(Room(), bytearray())
         self.rankers: list[str] = []
+        self.failed: list[int] = []
+        """The lists whose rankers gave no answer."""
         self.first_lists = [0]
         self.size = 0
         """Where the last request ends in `space.text`."""
 
-    def load(self, requests: Sequence[Sequence[Ranking]]) -> dict[int, str]:
-        """Read decoded requests. Returns the cause for each unusable one, by its position."""
-        ordered, self.rankers = _by_ranker(requests)
-        self.first_lists = [0, *accumulate(map(len, ordered))]
-        return self._read(ordered)
+    def load(self, requests: Sequence[Rankings]) -> dict[int, str]:
+        """Read requests. Returns the cause for each unusable one, by its position."""
+        causes = self._read(requests)
+        self.first_lists = [0, *self.space.requests["end_list"][: len(requests)].tolist()]
+        return causes
 
-    def one(self, rankings: Sequence[Ranking]) -> "Requests":
-        """Read a single request, even an unchecked one, or raise `InvalidMessageError`."""
-        try:
-            ordered = sorted(rankings, key=_ranker_of)
-        except TypeError:
-            raise InvalidMessageError(faults.CAUSES[faults.BAD_NAME]) from None
-        self.rankers = [ranking.ranker for ranking in ordered]
-        self.first_lists = [0, len(ordered)]
-        if causes := self._read([ordered]):
+    def one(self, rankings: Rankings) -> "Requests":
+        """Read a single request, or raise `InvalidMessageError`."""
+        if causes := self._read((rankings,)):
             raise InvalidMessageError(causes[0])
+        self.first_lists = [0, len(self.rankers)]
         return Requests(self, 0, 1)
 
-    def _read(self, requests: list[Sequence[Ranking]]) -> dict[int, str]:
+    def _read(self, requests: Sequence[Rankings]) -> dict[int, str]:
         text, room = self.space.text, self._room
         encode_into(requests, text)
         self.size = end = len(text)
         text += _PADDING
-        if (
-            len(requests) > room.requests
-            or len(self.rankers) > room.lists
-            or len(text) > room.text
-            or room.entries > _MOST_IDLE_ENTRIES
-        ):
-            self._allocate(room.entries if room.entries <= _MOST_IDLE_ENTRIES else Room().entries)
+        if room.entries > _MOST_IDLE_ENTRIES:
+            self._allocate(Room(), text)
+        if len(requests) > self._room.requests or len(text) > self._room.text:
+            self._allocate(
+                self._room._replace(requests=max(room.requests, 2 * len(requests))), text
+            )
         causes: dict[int, str] = {}
         first = at = 0
-        while (stop := reading.read.run(self.space, first, at, end, *self._bounds)) != faults.DONE:
-            if stop >= 0:
+        max_lists, max_items, max_id_bytes = self._bounds
+        while (
+            outcome := reading.read.run(
+                self.space, first, at, end, max_lists, max_items, max_id_bytes
+            )
+        ) < 0:
+            if (stop := faults.REFUSED - outcome) >= 0:
                 causes[stop] = self._cause(self.space.requests[stop])
                 first, at = stop + 1, self.space.requests[stop]["at"] + len(encode(requests[stop]))
-                continue
-            if stop == faults.NEEDS_TEXT:
-                text += bytes(4 * len(text))
-            if stop == faults.NEEDS_ENTRIES or len(text) > self._room.text:
-                self._allocate(self._room.entries * (4 if stop == faults.NEEDS_ENTRIES else 1))
-            first = at = 0
+            else:
+                self._grow(outcome)
+                first = at = 0
+        self.rankers, self.failed = _decode_roll(self.output[:outcome])
         return causes
 
-    def _allocate(self, entries: int) -> None:
+    def _grow(self, lack: int) -> None:
         text, room = self.space.text, self._room
-        self._room = Room(
-            max(room.requests, 2 * len(self.first_lists)),
-            max(room.lists, 2 * len(self.rankers)),
-            entries,
-            max(room.text, 2 * len(text)),
-        )
+        if lack == faults.NEEDS_LISTS:
+            self._allocate(room._replace(lists=4 * room.lists), text)
+        elif lack == faults.NEEDS_ENTRIES:
+            self._allocate(room._replace(entries=4 * room.entries), text)
+        else:
+            text += bytes(4 * len(text))
+            if len(text) > room.text:
+                self._allocate(room, text)
+
+    def _allocate(self, room: Room, text: bytearray) -> None:
+        self._room = room._replace(text=max(room.text, 2 * len(text)))
         self.space = allocate(self._room, text)
         self.output = self.space.output.data
+        """`space.output`, in a form that is quicker to slice."""
 
     def _cause(self, request: Any) -> str:
-        return faults.CAUSES[int(request["fault"])].format(
-            ranker=f"ranker {self.rankers[request['fault_list']]!r}",
+        cause, ranker = faults.CAUSES[int(request["fault"])], ""
+        if "{ranker}" in cause:
+            at, size = self.space.outline[request["fault_list"], [outline.NAME, outline.NAME_SIZE]]
+            ranker = self.space.text[at : at + size].decode()
+        return cause.format(
+            ranker=f"ranker {ranker!r}",
+            list=request["fault_list"],
             place=f"[{request['fault_place']}]" if request["fault_place"] >= 0 else "",
             limits=self.limits,
         )
-
-
-def _by_ranker(requests: Sequence[Sequence[Ranking]]) -> tuple[list[Sequence[Ranking]], list[str]]:
-    """Each request's lists sorted by ranker, and all their rankers in that order."""
-    if len(counts := set(map(len, requests))) == 1 and (count := counts.pop()) > 1:
-        rankers = [ranking.ranker for rankings in requests for ranking in rankings]
-        # Usually all the requests name the same rankers, and one sort serves them all.
-        if rankers == (roster := rankers[:count]) * len(requests):
-            in_order = itemgetter(*sorted(range(count), key=roster.__getitem__))
-            return list(map(in_order, requests)), sorted(roster) * len(requests)
-    ordered: list[Sequence[Ranking]] = [sorted(rankings, key=_ranker_of) for rankings in requests]
-    return ordered, [ranking.ranker for rankings in ordered for ranking in rankings]
 
 
 class Requests:
@@ -205,8 +204,10 @@ class Requests:
     def failed(self) -> dict[int, list[str]]:
         """The rankers that gave no answer, by the position of their request."""
         by_position: dict[int, list[str]] = {}
-        first_lists = self.batch.first_lists
-        for index in (self.lists["failed"].nonzero()[0] + first_lists[self.first]).tolist():
-            position = bisect_right(first_lists, index) - 1 - self.first
-            by_position.setdefault(position, []).append(self.batch.rankers[index])
+        if failed := self.batch.failed:
+            first_lists = self.batch.first_lists
+            first, end = (bisect_left(failed, first_lists[at]) for at in (self.first, self.end))
+            for index in failed[first:end]:
+                position = bisect_right(first_lists, index) - 1 - self.first
+                by_position.setdefault(position, []).append(self.batch.rankers[index])
         return by_position

@@ -1,7 +1,7 @@
 """Messages to bytes and back.
 
-Decoding checks everything but the inside of the lists. The kernel that numbers the ids checks
-those, for every encoding, so that no Python object is ever made for an id from the wire.
+Decoding checks all that it opens, which is never the inside of a list. The kernel that numbers
+the ids checks the rest, so that no Python object is made for an id that came in MessagePack.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +18,7 @@ from ulara.schemas.messages import FORMAT_VERSION, Grade, ItemId, Message, Name,
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
 _LONGEST_CAUSE = 300
+_EMPTY_ARRAY_BYTES = 5
 _SmallId = str | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
@@ -92,6 +93,7 @@ def message_type(
     new_id: Callable[[], str] | None = None,
     *,
     raw_lists: bool = False,
+    unopened: bool = False,
     item_id: Any = ItemId,
 ) -> type[Message]:
     """`Message` with the limits built into its types, so that they hold while it is decoded."""
@@ -113,7 +115,7 @@ def message_type(
     default_id = msgspec.field(default_factory=new_id) if new_id else msgspec.NODEFAULT
     fields: list[Any] = [
         ("request_id", request_id | int, default_id),
-        ("rankings", at_most(Sequence[ranking], limits.max_rankers), ()),
+        ("rankings", Raw if unopened else at_most(Sequence[ranking], limits.max_rankers), ()),
         ("expected", at_most(list[Name], limits.max_rankers) | None, None),
         ("judgments", at_most(judged, limits.max_items) | None, None),
         ("shown", ids, None),
@@ -129,12 +131,23 @@ def _cause(error: Exception) -> str:
 
 
 class Decoder:
-    """Reads messages within one set of limits. With `new_id`, `request_id` is optional."""
+    """Reads messages within one set of limits. With `new_id`, `request_id` is optional.
 
-    def __init__(self, limits: Limits, new_id: Callable[[], str] | None = None) -> None:
+    With `unopened`, a whole request's `rankings` are one `Raw`. Only a batch can read that, but it
+    spares a Python object for each list.
+    """
+
+    def __init__(
+        self, limits: Limits, new_id: Callable[[], str] | None = None, *, unopened: bool = False
+    ) -> None:
         self._max_bytes = limits.max_message_bytes
-        self._max_id_bytes = limits.max_id_bytes
-        self._msgpack = msgspec.msgpack.Decoder(message_type(limits, new_id, raw_lists=True)).decode
+        self._max_id_bytes, self._unopened = limits.max_id_bytes, unopened
+        self._msgpack, self._opened = (
+            msgspec.msgpack.Decoder(
+                message_type(limits, new_id, raw_lists=True, unopened=each)
+            ).decode
+            for each in (unopened, False)
+        )
         self._usual_json, self._any_json = (
             msgspec.json.Decoder(message_type(limits, new_id, item_id=kind)).decode
             for kind in (_SmallId, ItemId)
@@ -148,6 +161,15 @@ class Decoder:
             )
         try:
             message = self._json(value) if json else self._msgpack(value)
+            is_feedback = (
+                message.judgments is not None
+                or message.shown is not None
+                or message.clicks is not None
+            )
+            if (
+                is_feedback or message.expected or len(message.rankings) <= _EMPTY_ARRAY_BYTES
+            ) and (self._unopened and not json):
+                message = self._opened(value)
         except RecursionError:
             raise InvalidMessageError("the message is nested too deeply") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -161,10 +183,12 @@ class Decoder:
             raise InvalidMessageError(
                 f"format_version is {message.format_version}; this release reads {FORMAT_VERSION}"
             )
-        if message.judgments is not None or message.shown is not None or message.clicks is not None:
+        if is_feedback:
             self._check_feedback(message)
         elif not message.rankings:
             raise InvalidMessageError("the message has no rankings, judgments or clicks")
+        elif json and self._unopened and not message.expected:
+            message.rankings = Raw(encode(message.rankings))  # type: ignore[assignment]
         return message
 
     def _json(self, value: bytes) -> Message:

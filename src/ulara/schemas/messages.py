@@ -8,13 +8,14 @@ from msgspec import Meta, Raw, Struct
 FORMAT_VERSION = 1
 DEFAULT_STREAM = "default"
 LARGEST_RANK = 1e9
+LARGEST_MEASURE = 1e15
 LONGEST_NAME = 256
 
 ItemId = str | int
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 # The bounds also keep out NaN and the infinities.
 Rank = Annotated[float, Meta(ge=1, le=LARGEST_RANK)]
-Measure = Annotated[float, Meta(ge=0, le=1e15)]
+Measure = Annotated[float, Meta(ge=0, le=LARGEST_MEASURE)]
 Time = Annotated[float, Meta(ge=0, le=1e11)]  # Seconds; a time in milliseconds is past this.
 Grade = Annotated[float, Meta(ge=-1e6, le=1e6)]
 

@@ -3,17 +3,15 @@
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
-from msgspec import Struct, defstruct, msgpack
+from msgspec import Struct, defstruct
 from starlette.types import Receive
 
-from ulara.schemas.codec import Decoder, RawRanking, encode, encode_json, message_type
+from ulara.schemas.codec import Decoder, encode_json, message_type
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Fused
 from ulara.web.exchange import JSON, MSGPACK, Answer, Headers, as_json, media_type, read_body
 from ulara.web.guard import Shortcuts
 from ulara.web.service import Service
-
-_as_raw = msgpack.Decoder(list[RawRanking]).decode
 
 
 class Accepted(Struct):
@@ -33,9 +31,6 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
         body, media = await read_body(headers, receive, limit)
         message = decode(body, json=media is JSON)
         backlog = service.backlog if learn else None
-        if backlog and media is JSON:
-            # Lists wait as bytes, so that their ids are encoded once and freed while still warm.
-            message.rankings = _as_raw(encode(message.rankings))
         learn_now = learn and not backlog
         if (media_type(headers.get(b"accept", media)) or media) is JSON:
             answer = encode_json(aggregator.process(message, learn=learn_now)), JSON

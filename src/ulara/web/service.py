@@ -9,6 +9,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Query, Request
 
 from ulara.aggregator import Aggregator
+from ulara.engine.preparation import quickest_decoder
 from ulara.schemas.codec import Decoder
 from ulara.schemas.messages import LONGEST_NAME
 from ulara.telemetry.access import Access
@@ -30,7 +31,9 @@ class Service:
         self.aggregator, self.access, self.document = aggregator, access, Document()
         self.backlog = None if aggregator.is_connected else Backlog(aggregator)
         new_id = map(f"{secrets.token_hex(8)}-{{}}".format, count(1)).__next__
-        self.decoder = Decoder(aggregator.settings, new_id)
+        # Publishing needs each list by itself.
+        decoder = Decoder if aggregator.is_connected else quickest_decoder
+        self.decoder = decoder(aggregator.settings, new_id)
         self._readers = CapacityLimiter(_MOST_READERS)
 
     async def aside(self, read: Callable[[], _Result]) -> _Result:

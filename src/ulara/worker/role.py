@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
+from ulara.engine.preparation import quickest_decoder
 from ulara.engine.warming import compile_learning
 from ulara.fusion.batch import Batch
-from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.worker.archive import Archive
 from ulara.worker.connections import check_redis
@@ -38,7 +38,7 @@ class Role(ABC, Generic[AnyTask]):
         self.source = Identity("", self.topics["requests"].partitions)
         """The requests topic as the loop last saw it."""
         self.totals = Totals()
-        self.batch, self.decoder = Batch(config), Decoder(config)
+        self.batch, self.decoder = Batch(config), quickest_decoder(config)
         self.outbox = Outbox(config)
         self.archive = Archive(config, self.topics["checkpoints"], self.outbox)
         self.rejects = Rejects(

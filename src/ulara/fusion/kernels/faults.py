@@ -1,8 +1,10 @@
 """Why the reading kernel may refuse a request."""
 
 SOUND = 0
-DONE, NEEDS_ENTRIES, NEEDS_TEXT = -1, -2, -3
-"""Not faults of a request: all are read, or the space is too small."""
+NEEDS_LISTS, NEEDS_ENTRIES, NEEDS_TEXT = -1, -2, -3
+"""Not faults of a request: the space is too small."""
+REFUSED = -4
+"""Less its position, this is the kernel's answer for an unusable request."""
 
 CAUSES = [""]
 
@@ -12,8 +14,10 @@ def _fault(cause: str) -> int:
     return len(CAUSES) - 1
 
 
-TOO_MANY_LISTS = _fault("the request has more lists than max_rankers, {limits.max_rankers}")
-BAD_NAME = _fault("a ranker's name must be text of 1 to 256 characters")
+TOO_MANY_LISTS = _fault("`rankings` has more lists than max_rankers, {limits.max_rankers}")
+BAD_RANKINGS = _fault("`rankings` must be a list")
+BAD_RANKING = _fault("rankings[{list}] must be a whole map, with text for its keys")
+BAD_NAME = _fault("rankings[{list}]: a ranker's name must be text of 1 to 256 characters")
 NAME_TWICE = _fault("{ranker} has two lists in one request")
 BAD_FIELD = _fault("{ranker}: failed, lower_is_better, depth or latency_ms has an unusable value")
 NO_ITEMS = _fault("{ranker} has no `items`; send an empty list, or set `failed`")

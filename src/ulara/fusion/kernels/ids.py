@@ -11,8 +11,9 @@ _FREE = -1
 
 
 @inlined
-def _last_word(text: bytearray, at: int, size: int) -> int:
-    """Up to eight bytes, with zeros in place of whatever follows them."""
+def word_at(text: bytearray, at: int, size: int) -> int:
+    """A span's first eight bytes, with zeros in place of whatever follows a shorter one."""
+    size = min(size, 8)
     return load(text, at) & ((1 << 4 * size << 4 * size) - 1)  # type: ignore[no-any-return]
 
 
@@ -23,7 +24,7 @@ def digest_of(text: bytearray, at: int, size: int) -> tuple[int, bool]:
     while size > 8:
         word = load(text, at)
         digest, seen, at, size = mixed(digest, word), seen | word, at + 8, size - 8
-    word = _last_word(text, at, size)
+    word = word_at(text, at, size)
     return mixed(digest, word), (seen | word) & _HIGH_BITS == 0
 
 
@@ -34,17 +35,17 @@ def same(text: bytearray, a: int, b: int, size: int) -> bool:
     while size > 8:
         difference |= load(text, a) ^ load(text, b)
         a, b, size = a + 8, b + 8, size - 8
-    return difference | (_last_word(text, a, size) ^ _last_word(text, b, size)) == 0
+    return difference | (word_at(text, a, size) ^ word_at(text, b, size)) == 0
 
 
 @inlined
-def greater(text: bytearray, first: Any, second: Any) -> bool:
-    """Whether one item's id comes after another's, as strcmp has it."""
-    a, b, size = signed(first.at), signed(second.at), signed(min(first.size, second.size))
+def compare(text: bytearray, a: int, a_size: int, b: int, b_size: int) -> int:
+    """Above 0 if the first span comes after the second, and below 0 if before, as with strcmp."""
+    size = min(a_size, b_size)
     while size > 8 and load(text, a) == load(text, b):
         a, b, size = a + 8, b + 8, size - 8
-    x, y = _last_word(text, a, min(size, 8)), _last_word(text, b, min(size, 8))
-    return unsigned(swapped(x)) > unsigned(swapped(y)) if x != y else first.size > second.size
+    x, y = word_at(text, a, size), word_at(text, b, size)
+    return 2 * (unsigned(swapped(x)) > unsigned(swapped(y))) - 1 if x != y else a_size - b_size
 
 
 @inlined
@@ -60,23 +61,24 @@ def write_decimal(magnitude: int, negative: bool, text: bytearray, end: int) -> 
 
 
 @inlined
-def is_utf8(text: bytearray, at: int, end: int) -> bool:
-    """Whether Python would decode these bytes: no overlong form, no surrogate, none cut short."""
+def characters(text: bytearray, at: int, end: int) -> int:
+    """How many Python would decode; 0 for an overlong form, a surrogate or one cut short."""
+    count = 0
     while at < end:
         lead = text[unsigned(at)]
-        at += 1
+        at, count = at + 1, count + 1
         if lead < 0x80:
             continue
         stop = at + (1 if lead < 0xE0 else 2 if lead < 0xF0 else 3)
         if lead < 0xC2 or lead > 0xF4 or stop > end:
-            return False
+            return 0
         low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
         high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
         while at < stop:
             if not low <= text[unsigned(at)] <= high:
-                return False
+                return 0
             at, low, high = at + 1, 0x80, 0xBF
-    return True
+    return count
 
 
 @inlined

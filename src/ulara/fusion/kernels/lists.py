@@ -84,7 +84,7 @@ def read_ids(
             start = ids.write_decimal(magnitude, negative, text, request.text_end)
             size = request.text_end - start
         digest, is_ascii = ids.digest_of(text, start, size)
-        if size > max_id_bytes or not (is_ascii or ids.is_utf8(text, start, start + size)):
+        if size > max_id_bytes or not (is_ascii or ids.characters(text, start, start + size)):
             fault = faults.LONG_ID if size > max_id_bytes else faults.NOT_UTF8
             break
         new = items[unsigned(item_count)]

@@ -7,7 +7,7 @@ from ulara.fusion.kernels import wire
 from ulara.fusion.kernels.compiled import Floats, Kernel, inlined, signed, unsigned
 from ulara.fusion.kernels.sorting import sort_best
 from ulara.fusion.kernels.space import Space
-from ulara.fusion.kernels.words import bits_of, load, store, swapped
+from ulara.fusion.kernels.words import bits_of, store, swapped
 
 MUTED = -1.0
 _KEY_BYTES = 7
@@ -75,12 +75,7 @@ def _write(space: Space, at: int, count: int) -> int:
     at = wire.write_header(output, at + _KEY_BYTES, count, wire.ARRAY)
     for place in range(count):
         item = space.items[unsigned(space.indexes[unsigned(place)])]
-        source, size = signed(item.at), signed(item.size)
-        at, done = wire.write_header(output, at, size, wire.TEXT), 0
-        while done < size:
-            store(output, at + done, load(space.text, source + done))
-            done += 8
-        at += size
+        at = wire.write_text(output, at, space.text, signed(item.at), signed(item.size))
     store(output, at, _BEFORE_SCORES)
     at = wire.write_header(output, at + _KEY_BYTES, count, wire.ARRAY)
     for place in range(count):

@@ -1,155 +1,166 @@
 """Turns encoded requests into flat arrays, and finds those that are unusable.
 
-The text is an array of requests, each an array of `Ranking`s sorted by ranker. Our own encoder
-wrote it, so the fields come in their declared order, and there are no others.
+The text is an array of requests, each an array of rankings as they are on the wire.
 """
 
-from math import inf, nan
+from math import nan
 from typing import Any
 
-from ulara.fusion.kernels import faults, ids, lists, wire
+from ulara.fusion.kernels import faults, ids, lists, outline, wire
 from ulara.fusion.kernels.compiled import Kernel, inlined, signed, unsigned
+from ulara.fusion.kernels.outline import DEPTH, FAILED, FLIPPED, ITEMS, RANKS, SCORES
 from ulara.fusion.kernels.space import Space
-from ulara.fusion.kernels.words import bits_of, load, mixed
-from ulara.schemas.codec import encode
-from ulara.schemas.messages import LARGEST_RANK, LONGEST_NAME
+from ulara.fusion.kernels.words import bits_of, mixed
+from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK
 
-_BEFORE_NAME = 1 + len(encode("ranker"))
-# A field is known by the first four bytes of its encoded name.
-_ITEMS, _SCORES, _RANKS, _DEPTH, _LATENCY, _FAILED, _FLIPPED = (
-    int.from_bytes(encode(name)[:4], "little")
-    for name in ("items", "scores", "ranks", "depth", "latency_ms", "failed", "lower_is_better")
-)
+_PAIR = 0x92
+_BEFORE_NAMES = 6
 
 
 @inlined
 def _read_list(
-    space: Space, at: int, end: int, request: Any, row: Any, key: int, limits: tuple[int, int]
-) -> tuple[int, int]:
-    """Read `items`, `scores` or `ranks`."""
+    space: Space, at: int, end: int, request: Any, row: Any, field: int, limits: tuple[int, int]
+) -> int:
+    """Read `items`, `scores` or `ranks`. Returns a fault."""
     max_items, max_id_bytes = limits
-    unusable = faults.BAD_SCORE if key == _SCORES else faults.BAD_RANK
-    unusable = faults.BAD_ITEMS if key == _ITEMS else unusable
+    unusable = faults.BAD_SCORE if field == SCORES else faults.BAD_RANK
+    unusable = faults.BAD_ITEMS if field == ITEMS else unusable
     count, at, packed_end = lists.open_list(space.text, at, end)
     if at == wire.WRONG:
-        return at, unusable
+        return unusable
     if count > max_items:
-        return at, faults.TOO_LONG
-    if key == _ITEMS:
+        return faults.TOO_LONG
+    if field == ITEMS:
         row.end = row.start + count
         if row.end >= space.item.size:
-            return at, faults.NEEDS_ENTRIES
+            return faults.NEEDS_ENTRIES
         at, fault = lists.read_ids(space, at, packed_end or end, request, row, max_id_bytes)
     elif count != row.end - row.start:
         fault = faults.UNEVEN
     else:
-        into = space.score if key == _SCORES else space.rank
+        into = space.score if field == SCORES else space.rank
         at, sound = lists.read_numbers(space.text, at, packed_end or end, request, row, into)
-        if sound and key == _RANKS:
+        if sound and field == RANKS:
             request.fault_place = lists.first_bad_rank(space, row)
         fault = faults.SOUND if request.fault_place < 0 else unusable
-    return at, unusable if fault == faults.SOUND and packed_end and at != packed_end else fault
+    return unusable if fault == faults.SOUND and packed_end and at != packed_end else fault
 
 
 @inlined
 def _read_ranking(
-    space: Space, at: int, end: int, request: Any, row: Any, limits: tuple[int, int]
-) -> tuple[int, int]:
-    """Read one ranking into its row. Returns the next position and a fault."""
-    text = space.text
-    fields = signed(text[unsigned(at)]) & 15
-    size, at = wire.read_header(text, at + _BEFORE_NAME, wire.TEXT)
-    if not 0 < size <= 4 * LONGEST_NAME:
-        return at, faults.BAD_NAME
-    if size == request.name_size and ids.same(text, at, request.name_at, size):
-        return at, faults.NAME_TWICE
-    request.name_at, request.name_size = at, size
-    row.digest, at = ids.digest_of(text, at, size)[0], at + size
+    space: Space, fields: Any, end: int, request: Any, row: Any, limits: tuple[int, int]
+) -> int:
+    """Read one outlined ranking into its row. Returns a fault."""
+    text, name_at, size = (
+        space.text,
+        signed(fields[outline.NAME]),
+        signed(fields[outline.NAME_SIZE]),
+    )
+    request.names_end = wire.write_text(space.output, request.names_end, text, name_at, size)
+    row.digest = ids.digest_of(text, name_at, size)[0]
     row.depth, row.latency, row.gap, row.failed, row.scored = nan, nan, 0.0, False, False
     has_items, has_ranks, sign = False, False, 1.0
-    for _ in range(fields - 1):
-        key = load(text, at) & 0xFFFFFFFF
-        at += 1 + (key & 31)
-        fault = faults.SOUND
-        if text[unsigned(at)] == wire.NIL:
-            at += 1
+    for field in range(ITEMS, outline.END):
+        at = signed(fields[unsigned(field)])
+        tag = text[unsigned(at)]
+        if at == 0 or (tag == wire.NIL and field < FAILED):
             continue
-        if key == _DEPTH or key == _LATENCY:
+        if field <= RANKS:
+            fault = _read_list(space, at, end, request, row, field, limits)
+            if fault != faults.SOUND:
+                return fault
+            has_items, has_ranks = has_items or field == ITEMS, has_ranks or field == RANKS
+            row.scored |= field == SCORES
+        elif field < FAILED:
             number, at = wire.read_number(text, at)
-            if key == _DEPTH and 1 <= number <= LARGEST_RANK:
+            if field == DEPTH and 1 <= number <= LARGEST_RANK:
                 row.depth = number
-            elif key == _LATENCY and 0 <= number < inf and at <= end:
+            elif field != DEPTH and 0 <= number <= LARGEST_MEASURE and at <= end:
                 row.latency = number
             else:
-                fault = faults.BAD_FIELD
-        elif key == _FAILED or key == _FLIPPED:
-            is_set = text[unsigned(at)] == wire.TRUE
-            row.failed |= is_set and key == _FAILED
-            sign = -1.0 if is_set and key == _FLIPPED else sign
-            fault = faults.SOUND if is_set or text[unsigned(at)] == wire.FALSE else faults.BAD_FIELD
-            at += 1
-        else:
-            at, fault = _read_list(space, at, end, request, row, key, limits)
-            has_items, has_ranks = has_items or key == _ITEMS, has_ranks or key == _RANKS
-            row.scored |= key == _SCORES
-        if fault != faults.SOUND:
-            return at, fault
+                return faults.BAD_FIELD
+        elif tag == wire.TRUE:
+            row.failed |= field == FAILED
+            sign = -1.0 if field == FLIPPED else sign
+        elif tag != wire.FALSE:
+            return faults.BAD_FIELD
     if row.end > row.start if row.failed else not has_items:
-        return at, faults.FAILED_WITH_ITEMS if row.failed else faults.NO_ITEMS
+        return faults.FAILED_WITH_ITEMS if row.failed else faults.NO_ITEMS
     row.digest = mixed(row.digest, bits_of(sign * row.depth) + bits_of(sign) + row.failed)
     lists.settle(space, row, has_ranks, sign)
-    return at, faults.SOUND
+    return faults.SOUND
 
 
 @inlined
 def _read_request(
     space: Space, at: int, end: int, request: Any, limits: tuple[int, int]
 ) -> tuple[int, int]:
-    """Read a request's rankings, then fill in what depends on all of them."""
-    largest_rank = 1.0
-    for index in range(request.first_list, request.end_list):
-        request.fault_list, row = index, space.lists[unsigned(index)]
+    """Read the rankings in the order of their rankers, then what depends on all of them."""
+    at, fault = outline.trace(space, at, end, request)
+    largest_rank, index = 1.0, request.first_list
+    while index < request.end_list and fault == faults.SOUND:
+        request.fault_list = space.outline[unsigned(index - request.first_list), outline.SORTED]
+        fields, row = space.outline[unsigned(request.fault_list)], space.lists[unsigned(index)]
         row.start = row.end = request.end_entry
-        at, fault = _read_ranking(space, at, end, request, row, limits)
-        if fault != faults.SOUND:
-            return at, fault
+        fault, index = _read_ranking(space, fields, at, request, row, limits), index + 1
         request.digest, request.end_entry = mixed(request.digest, row.digest), row.end
-        if row.end > row.start and space.rank[unsigned(row.end - 1)] > largest_rank:
-            largest_rank = space.rank[unsigned(row.end - 1)]
+        if fault == faults.SOUND and row.end > row.start:
+            largest_rank = max(largest_rank, space.rank[unsigned(row.end - 1)])
     for index in range(request.first_list, request.end_list):
         row = space.lists[unsigned(index)]
         row.depth = row.depth if row.depth >= 1 else largest_rank
-    return at, faults.SOUND
+    return at, fault
+
+
+@inlined
+def _finish_roll(space: Space, list_count: int, names_end: int) -> int:
+    output, failures = space.output, 0
+    output[0] = _PAIR
+    wire.write_wide(output, 1, wire.ARRAY32, list_count)
+    at = names_end + 5
+    for index in range(list_count):
+        if space.lists[unsigned(index)].failed:
+            at, failures = wire.write_wide(output, at, wire.UINT32, index), failures + 1
+    wire.write_wide(output, names_end, wire.ARRAY32, failures)
+    return at
 
 
 @Kernel
 def read(
     space: Space, first: int, at: int, end: int, max_lists: int, max_items: int, max_id_bytes: int
 ) -> int:
-    """Read from request `first`, which starts at `at`, until `end` or an unusable request.
+    """Read from request `first`, which starts at `at`, up to any unusable request.
 
-    Returns `DONE`, what room is lacking, or that request's position. It is left with no entries.
+    Once all are read, `output` holds the roll in MessagePack: every list's ranker, and the numbers
+    of the lists that failed. Returns its size; or else what room is lacking, or `REFUSED` less the
+    position of an unusable request, which is left with no lists.
     """
-    list_count, item_count, entry, text_end = 0, 0, 0, end + wire.LOOKAHEAD
+    list_count, item_count, entry = 0, 0, 0
+    text_end, names_end = end + wire.LOOKAHEAD, _BEFORE_NAMES
     if first:
         before = space.requests[unsigned(first - 1)]
         list_count, item_count = before.end_list, before.end_item
-        entry, text_end = before.end_entry, before.text_end
-    else:
-        at = wire.read_header(space.text, at, wire.ARRAY)[1]
-    while at < end:
+        entry, text_end, names_end = before.end_entry, before.text_end, before.names_end
+    request_count, start = wire.read_header(space.text, 0, wire.ARRAY)
+    at = min(max(at, start), end)
+    while first < request_count:
         request = space.requests[unsigned(first)]
         request.at = at
         count, at = wire.read_header(space.text, at, wire.ARRAY)
         request.first_list, request.end_list = list_count, list_count + count
         request.first_item, request.end_item, request.end_entry = item_count, item_count, entry
-        request.slots, request.name_size, request.text_end, request.digest = 0, 0, text_end, 0
-        request.fault, request.fault_list, request.fault_place = faults.TOO_MANY_LISTS, 0, -1
-        if count <= max_lists:
+        request.slots, request.digest, request.fault_list, request.fault_place = 0, 0, 0, -1
+        request.text_end, request.names_end = text_end, names_end
+        if at > end or count > max_lists:
+            request.fault = faults.BAD_RANKINGS if at > end else faults.TOO_MANY_LISTS
+        elif request.end_list > space.lists.size:
+            request.fault = faults.NEEDS_LISTS
+        else:
             at, request.fault = _read_request(space, at, end, request, (max_items, max_id_bytes))
         if request.fault != faults.SOUND:
-            request.end_item, request.end_entry = item_count, entry
-            return signed(request.fault) if request.fault < 0 else first
-        list_count, item_count = request.end_list, request.end_item
+            request.end_list, request.end_item = list_count, item_count
+            request.end_entry, request.names_end = entry, names_end
+            return signed(request.fault) if request.fault < 0 else faults.REFUSED - first
+        list_count, item_count, names_end = request.end_list, request.end_item, request.names_end
         entry, text_end, first = request.end_entry, request.text_end, first + 1
-    return faults.DONE
+    return _finish_roll(space, list_count, names_end)

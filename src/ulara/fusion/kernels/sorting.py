@@ -1,7 +1,7 @@
 """Sorting a request's items by score, in linear time for any usual spread of scores."""
 
 from ulara.fusion.kernels import ids
-from ulara.fusion.kernels.compiled import inlined, unsigned
+from ulara.fusion.kernels.compiled import inlined, signed, unsigned
 from ulara.fusion.kernels.space import Space
 from ulara.fusion.kernels.words import bits_of
 
@@ -17,11 +17,13 @@ def _insertion_pass(space: Space, count: int, stride: int) -> None:
         key, item, hole = keys[unsigned(place)], order[unsigned(place)], place
         while hole >= stride:
             ahead = unsigned(hole - stride)
-            if keys[ahead] > key or (
-                keys[ahead] == key
-                and ids.greater(space.text, items[unsigned(order[ahead])], items[unsigned(item)])
-            ):
+            if keys[ahead] > key:
                 break
+            if keys[ahead] == key:
+                a, b = items[unsigned(order[ahead])], items[unsigned(item)]
+                spans = signed(a.at), signed(a.size), signed(b.at), signed(b.size)
+                if ids.compare(space.text, *spans) > 0:
+                    break
             keys[unsigned(hole)], order[unsigned(hole)] = keys[ahead], order[ahead]
             hole -= stride
         keys[unsigned(hole)], order[unsigned(hole)] = key, item

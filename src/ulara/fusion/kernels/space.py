@@ -25,14 +25,13 @@ REQUEST = _record(
     end_item="i8",
     digest="i8",
     fault="i8",
-    fault_list="i8",
+    fault_list="i8",  # a row of `outline`
     fault_place="i8",
     at="i8",  # where it starts in `text`
     end_entry="i8",
     slots="i8",  # the rest is the reading kernel's own
     text_end="i8",
-    name_at="i8",
-    name_size="i8",
+    names_end="i8",
 )
 LIST = _record(
     start="i8",
@@ -53,6 +52,7 @@ ITEM = _record(
     hits="i4",
 )
 
+_OUTLINE_COLUMNS = 10
 _Records = NDArray[Any]
 
 
@@ -67,6 +67,7 @@ class Space(NamedTuple):
     score: Floats  # higher is better; in a list that is not `scored`, it counts down to 1
     worth: Floats
     text: bytearray  # the encoded requests, then the decimal text of integer ids
+    outline: Annotated[NDArray[np.int32], numba.int32[:, ::1]]  # of the request being read
     indexes: Indexes  # scratch, four for each entry
     keys: Floats  # scratch, two for each entry
     output: Bytes
@@ -94,6 +95,7 @@ def allocate(room: Room, text: bytearray) -> Space:
         score=np.empty(entries),
         worth=np.empty(entries),
         text=text,
+        outline=np.empty((lists, _OUTLINE_COLUMNS), np.int32),
         indexes=np.empty(4 * entries, np.int32),
         keys=np.empty(2 * entries),
         # An item adds at most 14 bytes to its id, and a request its keys and headers.
