@@ -152,7 +152,7 @@ def _compare(
     """Update what is known of list i's ranker together with each of the others."""
     count, mine, own, pairs = len(slots), unsigned(slots[i]), sums.own, sums.pairs
     ours = space.lists[first + i]
-    is_due = is_compared = overlaps = False
+    is_compared = overlaps = False
     for j in range(count):
         theirs, other, shared = space.lists[first + j], unsigned(slots[j]), overlap[i * count + j]
         length = min(ours.end - ours.start, theirs.end - theirs.start)
@@ -172,8 +172,11 @@ def _compare(
                 else 0.0
             )
             before = pairs[at.SAME, mine, other]
-            pairs[at.SAME, mine, other] = after = before + (same - before) / _RECENT
-            is_due |= after < COPY_UNTIL <= before if own[mine, at.IS_COPY] else after > COPY_FROM
+            pairs[at.SAME, mine, other] = before + (same - before) / _RECENT
+    closest = 0.0
+    for slot in range(len(own)):
+        closest = max(closest, pairs[at.SAME, mine, unsigned(slot)])
+    is_due = closest < COPY_UNTIL if own[mine, at.IS_COPY] else closest > COPY_FROM
     own[mine, at.COMPARED] += is_compared
     own[mine, at.OVERLAPS] += overlaps
     is_unmatched = own[mine, at.ORDER + at.STATE] == at.NEVER_MATCHED
