@@ -10,8 +10,8 @@ from ulara.engine.incidents import settle
 from ulara.engine.intake import Group
 from ulara.engine.learner import Learner
 from ulara.engine.tally import Tally
-from ulara.fusion.agreement import HEAD
 from ulara.fusion.batch import Batch, Requests
+from ulara.fusion.kernels.space import HEAD
 from ulara.replay.faults import break_rankers
 from ulara.schemas.codec import packed, unpacked
 from ulara.schemas.messages import DEFAULT_STREAM, Alert, Message

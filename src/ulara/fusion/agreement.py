@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ulara.fusion.batch import Requests
-from ulara.fusion.kernels.compiled import Floats, Kernel, inlined, unsigned
-from ulara.fusion.kernels.space import Space
+from ulara.fusion.kernels import lanes
+from ulara.fusion.kernels.compiled import Floats, Indexes, Kernel, inlined, signed, unsigned
+from ulara.fusion.kernels.lanes import LANES
+from ulara.fusion.kernels.space import HEAD, Space
 
-HEAD = 100
 _LOG = np.log(np.arange(HEAD + 2.0).clip(1))
 _VOTES = [_LOG[length + 1] - _LOG[1 : length + 1] for length in range(1, HEAD + 1)]
 MASS = np.array([0.0, *(votes.sum() / np.linalg.norm(votes) for votes in _VOTES)])
@@ -30,67 +31,96 @@ class Agreement(NamedTuple):
 
 
 @inlined
-def _multiply(space: Space, request: Any, products: Floats, shared: Floats) -> None:
-    """By pair, over the items of both: the sum of the votes' products, and of the column's."""
-    items, links, vote = space.items, space.indexes, space.keys
-    count, link = request.end_list - request.first_list, 0
-    for index in range(request.first_item, request.end_item):
-        items[unsigned(index)].hits = -1
-    # Each item keeps a chain of its entries, so only pairs that share an item cost anything.
-    for i in range(count):
+def _cast_votes(space: Space, request: Any, starts: Indexes) -> None:
+    """Lay the heads end to end: each entry's vote in `keys`, and its item's place in `indexes`.
+
+    An item's place is where its eight `votes` begin.
+    """
+    items, link, places = space.items, 0, 0
+    for index in range(request.first_list, request.end_list):
+        row = space.lists[unsigned(index)]
+        for entry in range(row.start, min(row.end, row.start + HEAD)):
+            items[unsigned(space.item[unsigned(entry)])].hits = -1
+    for i in range(request.end_list - request.first_list):
         row = space.lists[unsigned(request.first_list + i)]
-        length, rank, mine = min(row.end - row.start, HEAD), 0.0, 0.0
+        length, rank, vote = min(row.end - row.start, HEAD), 0.0, 0.0
         for place in range(length):
             entry = unsigned(row.start + place)
             if space.rank[entry] != rank:
-                rank, mine = space.rank[entry], _LOG[length + 1] - _LOG[unsigned(place + 1)]
+                rank, vote = space.rank[entry], _LOG[length + 1] - _LOG[unsigned(place + 1)]
             item = items[unsigned(space.item[entry])]
-            products[unsigned(i * count + i)] += mine * mine
-            shared[unsigned(i * count + i)] += mine
-            other = item.hits
-            vote[link], links[2 * link], links[2 * link + 1], item.hits = mine, i, other, link
-            link += 1
-            while other >= 0:
-                j, theirs = links[unsigned(2 * other)], vote[unsigned(other)]
-                products[unsigned(i * count + j)] += mine * theirs
-                shared[unsigned(i * count + j)] += theirs
-                shared[unsigned(j * count + i)] += mine
-                other = links[unsigned(2 * other + 1)]
+            item.hits = own = signed(min(unsigned(signed(item.hits)), unsigned(places)))
+            space.keys[unsigned(link)], space.indexes[unsigned(link)] = vote, own
+            link, places = link + 1, places + LANES * (own == places)
+        starts[unsigned(i + 1)] = link
 
 
 @inlined
-def _to_cosines(space: Space, request: Any, overlap: Floats, order: Floats) -> None:
-    count = request.end_list - request.first_list
+def _spread(space: Space, starts: Indexes, first: int, end: int, factor: float) -> None:
+    """Give each of these lists a lane, and put its votes there, times the factor."""
+    for j in range(first, end):
+        for link in range(starts[unsigned(j)], starts[unsigned(j + 1)]):
+            lane = unsigned(space.indexes[unsigned(link)] + j - first)
+            space.votes[lane] = factor * space.keys[unsigned(link)]
+
+
+@inlined
+def _multiply(space: Space, count: int, starts: Indexes, products: Floats, shared: Floats) -> None:
+    """By pair, over the items of both: the sum of the votes' products, and of the column's.
+
+    The last columns go first, so that spare lanes spill only on cells that are yet to be written.
+    """
+    for first in range((count - 1) // LANES * LANES, -1, -LANES):
+        end = min(first + LANES, count)
+        _spread(space, starts, first, end, 1.0)
+        for i in range(count):
+            product = total = lanes.zeros()
+            for link in range(starts[unsigned(i)], starts[unsigned(i + 1)]):
+                place, vote = space.indexes[unsigned(link)], space.keys[unsigned(link)]
+                product = lanes.add_scaled(product, space.votes, place, vote)
+                total = lanes.add_scaled(total, space.votes, place, 1.0)
+            lanes.store(products, i * count + first, product)
+            lanes.store(shared, i * count + first, total)
+        _spread(space, starts, first, end, 0.0)
+
+
+@inlined
+def _to_cosines(
+    count: int, starts: Indexes, scales: Floats, overlap: Floats, order: Floats
+) -> None:
     for i in range(count):
-        row = space.lists[unsigned(request.first_list + i)]
-        length = min(row.end - row.start, HEAD)
-        mean = order[i * count + i] / length
-        spread = overlap[i * count + i] - length * mean * mean
+        scales[unsigned(i)] = 1 / sqrt(overlap[unsigned(i * count + i)])
+    for i in range(count):
+        own, length = unsigned(i * count + i), starts[unsigned(i + 1)] - starts[unsigned(i)]
+        mean = order[own] / length
+        spread = overlap[own] - length * mean * mean
+        scale, centred_scale = scales[unsigned(i)], 1 / sqrt(spread) if spread > 1e-9 else nan
         for j in range(count):
-            centred = overlap[max(i, j) * count + min(i, j)] - mean * order[i * count + j]
-            norm = sqrt(spread * overlap[j * count + j])
-            order[i * count + j] = centred / norm if spread > 1e-9 and j != i else nan
-    for i in range(count):
-        for j in range(i):
-            overlap[i * count + j] /= sqrt(overlap[i * count + i] * overlap[j * count + j])
-            overlap[j * count + i] = overlap[i * count + j]
-    for i in range(count):
-        overlap[i * count + i] = 1.0 if overlap[i * count + i] > 0 else nan
+            cell, theirs = unsigned(i * count + j), scales[unsigned(j)]
+            order[cell] = (overlap[cell] - mean * order[cell]) * (centred_scale * theirs)
+            overlap[cell] *= scale * theirs
+        overlap[own], order[own] = 1.0 if length else nan, nan
 
 
 @Kernel
-def _measure(space: Space, first: int, end: int, agreement: Agreement) -> None:
+def _measure(
+    space: Space, first: int, end: int, starts: Indexes, scales: Floats, agreement: Agreement
+) -> None:
     base = 0
     for request_index in range(first, end):
         request = space.requests[request_index]
         overlap, order = agreement.overlap[base:], agreement.order[base:]
-        _multiply(space, request, overlap, order)
-        _to_cosines(space, request, overlap, order)
-        base += (request.end_list - request.first_list) ** 2
+        count = request.end_list - request.first_list
+        _cast_votes(space, request, starts)
+        _multiply(space, count, starts, overlap, order)
+        _to_cosines(count, starts, scales, overlap, order)
+        base += count * count
 
 
 def measure(requests: Requests, pairs: int) -> Agreement:
     """Compare the lists of each request. `pairs` is the sum over requests of lists squared."""
-    agreement = Agreement(np.zeros(pairs), np.zeros(pairs))
-    _measure.run(requests.space, requests.first, requests.end, agreement)
-    return agreement
+    agreement = Agreement(np.empty(pairs + LANES), np.empty(pairs + LANES))
+    lists = len(requests.rankers)
+    scratch = np.zeros(lists + 1, np.int32), np.empty(lists)
+    _measure.run(requests.space, requests.first, requests.end, *scratch, agreement)
+    return Agreement(agreement.overlap[:pairs], agreement.order[:pairs])

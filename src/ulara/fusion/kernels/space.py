@@ -52,6 +52,8 @@ ITEM = _record(
     hits="i4",
 )
 
+HEAD = 100
+"""How many of a list's first entries are compared with other lists."""
 _OUTLINE_COLUMNS = 10
 _Records = NDArray[Any]
 
@@ -70,6 +72,7 @@ class Space(NamedTuple):
     outline: Annotated[NDArray[np.int32], numba.int32[:, ::1]]  # of the request being read
     indexes: Indexes  # scratch, four for each entry
     keys: Floats  # scratch, two for each entry
+    votes: Floats  # scratch, eight for each entry of a list's head; all 0 between kernels
     output: Bytes
     output_ends: Indexes  # where each request ends in `output`
 
@@ -98,6 +101,7 @@ def allocate(room: Room, text: bytearray) -> Space:
         outline=np.empty((lists, _OUTLINE_COLUMNS), np.int32),
         indexes=np.empty(4 * entries, np.int32),
         keys=np.empty(2 * entries),
+        votes=np.zeros(8 * min(entries, HEAD * lists)),
         # An item adds at most 14 bytes to its id, and a request its keys and headers.
         output=np.empty(text_bytes + 14 * entries + 40 * requests, np.uint8),
         output_ends=np.empty(requests, np.int32),

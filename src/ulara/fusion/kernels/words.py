@@ -15,34 +15,38 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
 _PI = 0x243F6A8885A308D3
 
 
-def _primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for kernels that returns its signature, and what emits its LLVM code."""
     return cast("Callable[..., Any]", intrinsic(typer))
 
 
-def _word_pointer(context: Any, builder: Any, kind: Any, buffer: Any, at: Any) -> Any:
+def pointer_into(
+    context: Any, builder: Any, kind: Any, buffer: Any, at: Any, value: Any = _WORD
+) -> Any:
+    """To a value that spans eight of a buffer's elements."""
     array = context.make_array(kind)(context, builder, buffer)
     if context.enable_boundscheck:
-        for byte in (at, builder.add(at, _WORD(7))):
-            cgutils.do_boundscheck(context, builder, byte, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [at]), _WORD.as_pointer())
+        for element in (at, builder.add(at, _WORD(7))):
+            cgutils.do_boundscheck(context, builder, element, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), value.as_pointer())
 
 
-@_primitive
+@primitive
 def load(_typing: Any, buffer: Any, _at: Any) -> Any:
     """The eight bytes at any offset, the first of them lowest."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.load(_word_pointer(context, builder, buffer, *args), align=1)
+        return builder.load(pointer_into(context, builder, buffer, *args), align=1)
 
     return types.int64(buffer, types.int64), emit
 
 
-@_primitive
+@primitive
 def store(_typing: Any, buffer: Any, _at: Any, _word: Any) -> Any:
     """The reverse of `load`."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        builder.store(args[2], _word_pointer(context, builder, buffer, *args[:2]), align=1)
+        builder.store(args[2], pointer_into(context, builder, buffer, *args[:2]), align=1)
         return context.get_dummy_value()
 
     return types.none(buffer, types.int64, types.int64), emit
@@ -52,19 +56,19 @@ def _unary(signature: Any, operation: Callable[[Any, Any], Any]) -> Any:
     return signature, lambda _context, builder, _signature, args: operation(builder, args[0])
 
 
-@_primitive
+@primitive
 def swapped(_typing: Any, _word: Any) -> Any:
     """The word with its bytes in the other order."""
     return _unary(types.int64(types.int64), ir.IRBuilder.bswap)
 
 
-@_primitive
+@primitive
 def bits_of(_typing: Any, _number: Any) -> Any:
     """A double's bits."""
     return _unary(types.int64(types.float64), lambda builder, x: builder.bitcast(x, _WORD))
 
 
-@_primitive
+@primitive
 def as_double(_typing: Any, _word: Any) -> Any:
     """The double with these bits."""
     return _unary(
@@ -72,13 +76,13 @@ def as_double(_typing: Any, _word: Any) -> Any:
     )
 
 
-@_primitive
+@primitive
 def as_single(_typing: Any, _word: Any) -> Any:
     """The single-precision number with these 32 bits."""
     return _unary(types.float32(types.int32), lambda builder, x: builder.bitcast(x, ir.FloatType()))
 
 
-@_primitive
+@primitive
 def _folded_product(_typing: Any, _a: Any, _b: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         wide = ir.IntType(128)

@@ -1,11 +1,13 @@
 """The default method's sums: how the rankers have agreed lately."""
 
+from typing import Any
+
 import numpy as np
 
-from ulara.fusion.agreement import HEAD, MASS, Agreement
+from ulara.fusion.agreement import MASS, Agreement
 from ulara.fusion.batch import Requests
 from ulara.fusion.kernels.compiled import Indexes, Kernel, Matrix, inlined, unsigned
-from ulara.fusion.kernels.space import Space
+from ulara.fusion.kernels.space import HEAD, Space
 from ulara.fusion.robust.worth import log_spread
 from ulara.fusion.sums import Shape, Sums
 
@@ -22,21 +24,11 @@ _SHORT_LIST = 10
 
 
 @inlined
-def _faded(value: float, decay: float) -> float:
-    # Left to fade for ever, a sum would become subnormal, which is slow.
-    return value * decay if abs(value) > 1e-30 else 0.0
-
-
-@inlined
-def _fade(sums: Sums, decay: float) -> None:
-    own, pairs = sums.own, sums.pairs
-    for i in range(len(own)):
-        for column in range(own.shape[1]):
-            own[i, column] = _faded(own[i, column], decay)
-    for layer in range(len(pairs)):
-        for i in range(len(own)):
-            for j in range(len(own)):
-                pairs[layer, i, j] = _faded(pairs[layer, i, j], decay)
+def _fade(values: Any, decay: float) -> None:
+    for index in range(len(values)):
+        # Left to fade for ever, a sum would become subnormal, which is slow.
+        value = values[index]
+        values[index] = value * decay if abs(value) > 1e-30 else 0.0
 
 
 @Kernel
@@ -52,7 +44,8 @@ def _add(
     overlap, order = agreement
     own, pairs, base, cell = sums.own, sums.pairs, space.requests[first].first_list, 0
     for request_index in range(first, end):
-        _fade(sums, decay)
+        _fade(own.flat, decay)
+        _fade(pairs.flat, decay)
         request = space.requests[request_index]
         for i in range(request.first_list, request.end_list):
             row, mine = space.lists[unsigned(i)], unsigned(slots[i - base])
