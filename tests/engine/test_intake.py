@@ -59,7 +59,7 @@ def test_the_memory_of_requests_is_bounded_and_checkpointed_in_small_pieces():
         recent.add(name, b"12345678")
         if name % 100 == 99:
             changes = recent.changes()
-            assert sum(len(value or b"") for value in changes.values()) < 10_000
+            assert sum(len(value or b"") for value in changes.values()) < 13_000
             stored = {field: value for field, value in (stored | changes).items() if value}
     restored = Recent(2000)
     restored.restore(stored)

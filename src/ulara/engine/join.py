@@ -116,7 +116,7 @@ class Joiner:
     ) -> list[Ranking]:
         """Leave out the lists that repeat, or came too late for, a request that has closed."""
         marks = self._recent.marks(name_of(message.stream, message.request_id))
-        if marks is None:
+        if not marks:
             return rankings
         fresh = [each for each in rankings if _part_mark(digests[each.ranker]) not in marks]
         if _JOINED not in marks or any(_ranker_mark(each.ranker) in marks for each in fresh):

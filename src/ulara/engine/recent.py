@@ -1,19 +1,28 @@
-"""A bounded memory of the requests that a partition has seen."""
+"""A bounded memory of the requests that a partition has seen.
 
-from collections import deque
+A worker keeps one for each partition, so it makes no Python object for a request: the marks stay
+in the bytes that were checkpointed, and arrays find them by name.
+"""
+
 from collections.abc import Iterable, Iterator
 from itertools import repeat
+from typing import Annotated, NamedTuple
 
+import numpy as np
+from msgspec import Struct
+from numba import types
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from ulara.engine.stored import Changes, Fields, seal, unseal
+from ulara.fusion.kernels.compiled import Kernel, signed, unsigned
 
 _FIELD = "recent:"
 # A checkpoint rewrites only the open segment, so its size does not depend on the bound.
 _SEGMENT = 512
 _MOST_MARK_BYTES = 2**12
 
-_Segment = dict[int, bytes]
+_Words = Annotated[NDArray[np.uint64], types.uint64[::1]]
 
 
 def names_of(stream: str, request_ids: Iterable[str]) -> Iterator[int]:
@@ -27,6 +36,46 @@ def name_of(stream: str, request_id: str) -> int:
     return next(names_of(stream, [request_id]))
 
 
+class _Index(NamedTuple):
+    """Hash chains through a ring of numbered entries. Old ones are not removed, only ignored."""
+
+    heads: _Words
+    names: _Words
+    earlier: _Words
+
+
+@Kernel
+def _link(index: _Index, names: _Words, first: int) -> None:
+    for at in range(len(names)):
+        place, chain = (first + at) % len(index.names), names[at] % unsigned(len(index.heads))
+        index.names[place], index.earlier[place] = names[at], index.heads[chain]
+        index.heads[chain] = first + at
+
+
+@Kernel
+def _find(index: _Index, names: _Words, first: int, end: int) -> int:
+    """The latest entry in a range of numbers, for the first of the names that has one; or 0."""
+    for at in range(len(names)):
+        entry = signed(index.heads[names[at] % unsigned(len(index.heads))])
+        while entry >= first:
+            if entry < end and index.names[entry % len(index.names)] == names[at]:
+                return entry
+            entry = signed(index.earlier[entry % len(index.names)])
+    return 0
+
+
+class _Segment(Struct, array_like=True):
+    """Consecutive entries. When it is read, these point into the sealed bytes."""
+
+    names: memoryview
+    bounds: memoryview
+    marks: memoryview
+
+    def marks_at(self, place: int) -> bytes:
+        first, end = np.frombuffer(self.bounds, "<u4", 2, 4 * place).tolist()
+        return bytes(self.marks[first:end])
+
+
 class Recent:
     """For each request's name, marks of the content that came under it.
 
@@ -34,53 +83,82 @@ class Recent:
     """
 
     def __init__(self, capacity: int) -> None:
-        self._most_segments = capacity // _SEGMENT + 2
-        self._marks: _Segment = {}
-        self._open: _Segment = {}
-        self._segments = deque([(0, self._open)])
+        self._most_closed = capacity // _SEGMENT + 1
+        ring = (self._most_closed + 1) * _SEGMENT
+        self._index = _Index(*(np.zeros(size, np.uint64) for size in (ring // 2, ring, ring)))
+        self._closed: dict[int, tuple[bytes, _Segment]] = {}
+        self._open: list[bytes] = []
+        self._oldest = self._opened = _SEGMENT
+        """The numbers of the first entry that is held, and of the open segment's first."""
+        self._one = np.zeros(1, np.uint64)
         self._stored = range(0)
         self._changed = False
-        self.marks = self._marks.get
+
+    def marks(self, name: int, default: bytes = b"") -> bytes:
+        """The latest that came under a name."""
+        self._one[0], found, entry = name, b"", self._end
+        while len(found) < _MOST_MARK_BYTES and (
+            entry := _find.run(self._index, self._one, self._oldest, entry)
+        ):
+            number, place = divmod(entry, _SEGMENT)
+            closed = self._closed.get(number)
+            found += closed[1].marks_at(place) if closed else self._open[place]
+        return found or default
 
     def add(self, name: int, marks: bytes) -> None:
         """Remember more content under a name."""
-        if name in self._marks:
-            marks = (self._marks[name] + marks)[-max(_MOST_MARK_BYTES, len(marks)) :]
-        self._keep({name: marks})
+        self._one[0], self._changed = name, True
+        if entry := _find.run(self._index, self._one, self._opened, self._end):
+            both = self._open[entry % _SEGMENT] + marks
+            self._open[entry % _SEGMENT] = both[-max(_MOST_MARK_BYTES, len(marks)) :]
+        else:
+            self._keep(self._one, [marks])
 
     def add_if_all_new(self, names: list[int], marks: list[bytes]) -> bool:
         """The usual case, at once. If any name is known or comes twice, nothing is added."""
-        if not self._marks.keys().isdisjoint(names) or len(set(names)) < len(names):
+        words = np.array(names, np.uint64)
+        if _find.run(self._index, words, self._oldest, self._end) or len(set(names)) < len(names):
             return False
-        start = 0
-        while start < len(names):
-            end = start + _SEGMENT - len(self._open)
-            self._keep(dict(zip(names[start:end], marks[start:end], strict=True)))
-            start = end
+        while len(marks) > (room := _SEGMENT - len(self._open)):
+            self._keep(words[:room], marks[:room])
+            words, marks = words[room:], marks[room:]
+        self._keep(words, marks)
         return True
 
-    def _keep(self, more: _Segment) -> None:
+    @property
+    def _end(self) -> int:
+        return self._opened + len(self._open)
+
+    def _keep(self, names: _Words, marks: list[bytes]) -> None:
         """Add to the open segment. When that fills, the oldest one may have to go."""
-        self._marks.update(more)
-        self._open.update(more)
+        _link.run(self._index, names, self._end)
+        self._open += marks
         self._changed = True
-        if len(self._open) >= _SEGMENT:
-            self._open = {}
-            self._segments.append((self._segments[-1][0] + 1, self._open))
-            while len(self._segments) > self._most_segments:
-                for old, old_marks in self._segments.popleft()[1].items():
-                    if self._marks.get(old) is old_marks:
-                        del self._marks[old]
+        if len(self._open) == _SEGMENT:
+            self._close(self._sealed_open())
+
+    def _close(self, sealed: bytes) -> None:
+        self._closed[self._opened // _SEGMENT] = sealed, unseal(sealed, _Segment, _FIELD)
+        self._open, self._opened = [], self._opened + _SEGMENT
+        if len(self._closed) > self._most_closed:
+            del self._closed[self._oldest // _SEGMENT]
+            self._oldest += _SEGMENT
+
+    def _sealed_open(self) -> bytes:
+        first = self._opened % len(self._index.names)
+        names = self._index.names[first : first + len(self._open)].astype("<u8")
+        bounds = np.array([0, *map(len, self._open)]).cumsum().astype("<u4")
+        return seal(_Segment(names.data, bounds.data, memoryview(b"".join(self._open))))
 
     def changes(self) -> Changes:
         """The segments that were added to or dropped since the last call."""
         if not self._changed:
             return {}
-        held = range(self._segments[0][0], self._segments[-1][0] + 1)
+        held = range(self._oldest // _SEGMENT, self._opened // _SEGMENT + 1)
         changes: Changes = {f"{_FIELD}{n}": None for n in self._stored if n not in held}
-        for number, segment in self._segments:
-            if number >= self._stored.stop - 1:
-                changes[f"{_FIELD}{number}"] = seal(segment)
+        for number in range(max(held.start, self._stored.stop - 1), held[-1]):
+            changes[f"{_FIELD}{number}"] = self._closed[number][0]
+        changes[f"{_FIELD}{held[-1]}"] = self._sealed_open()
         self._stored, self._changed = held, False
         return changes
 
@@ -89,9 +167,13 @@ class Recent:
         numbers = sorted(int(name[len(_FIELD) :]) for name in fields if name.startswith(_FIELD))
         if not numbers:
             return
-        self._segments.clear()
-        for number in numbers:
-            self._open = unseal(fields[f"{_FIELD}{number}"], _Segment, f"{_FIELD}{number}")
-            self._segments.append((number, self._open))
-            self._marks.update(self._open)
         self._stored = range(numbers[0], numbers[-1] + 1)
+        self._oldest = self._opened = numbers[0] * _SEGMENT
+        for name in (f"{_FIELD}{number}" for number in numbers):
+            segment = unseal(fields[name], _Segment, name)
+            names = np.frombuffer(segment.names, "<u8").astype(np.uint64)
+            _link.run(self._index, names, self._opened)
+            if len(names) == _SEGMENT:
+                self._close(fields[name])
+            else:
+                self._open = list(map(segment.marks_at, range(len(names))))
