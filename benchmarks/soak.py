@@ -153,10 +153,12 @@ def main() -> None:
     checks = {check.__name__: check for check in (memory, names, takeover, freshness)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("check", choices=checks)
-    check = checks[parser.parse_args().check]
+    parser.add_argument("--partitions", type=int, default=PARTITIONS, help="for memory and names")
+    options = parser.parse_args()
+    check, prefix = checks[options.check], f"soak-{uuid.uuid4().hex[:8]}"
     with (
         nullcontext(started) if (started := started_services()) else fresh_services() as services,
-        Deployment(*services, f"soak-{uuid.uuid4().hex[:8]}", PARTITIONS) as deployment,
+        Deployment(*services, prefix, options.partitions) as deployment,
     ):
         sys.exit(0 if check(deployment) else "FAILED")
 

@@ -1,11 +1,17 @@
 import json
 import subprocess
+from itertools import count
 
 import pytest
 
 from tests.services import Redis
 from tests.worker.deployment import eventually, learned_alone, parts, request, requests
+from ulara.schemas.config import load_config
+from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import Message, Ranking
+from ulara.worker.connections import check_kafka
+from ulara.worker.fusing import Fusing
+from ulara.worker.learning import Learning
 
 PATIENT = {"join_deadline_ms": 600_000}
 
@@ -132,12 +138,25 @@ def test_the_commands_learn_show_stop_and_refuse_corrupt_state(deployment):
     assert deployment.redis.hgetall(deployment.store.key(0)) == before
 
 
-def test_a_learner_with_many_partitions_keeps_no_more_requests_for_feedback(deploy):
-    deployment = deploy(8, max_feedback_bytes=4000)
-    learner = deployment.learner()
-    eventually(lambda: len(learner.worker.tasks) == 8)
-    deployment.publish(requests(800))
-    eventually(lambda: deployment.queries() == 800)
-    for task in learner.worker.tasks.values():
-        _, *newer = [len(row[-1]) for row in task.state.labels.window.rows()]
-        assert 1000 < sum(newer) < 2000
+def test_a_learner_holds_its_partitions_together_to_the_limits(deploy):
+    deployment = deploy(8, max_feedback_bytes=40_000, max_streams=20)
+    learner, numbers = deployment.learner(), count(800)
+    deployment.publish(requests(400) + [request(n, f"flood-{n}") for n in range(400, 800)])
+
+    def fits():
+        deployment.publish([request(next(numbers))])
+        held = sum(task.state.labels.window.size for task in list(learner.worker.tasks.values()))
+        return learner.count("requests") > 800 and len(deployment.weights()) == 21 and held < 45_000
+
+    eventually(fits, 15)
+    learner.stop()
+    deployment.learn()
+    assert deployment.queries() == 400 + next(numbers) - 800
+
+
+@pytest.mark.parametrize("role", ["learn", "fuse"])
+def test_a_bad_method_is_refused_before_any_topic_is_made(services, prefix, role):
+    config = load_config(kafka=services.kafka, redis=services.redis, prefix=prefix, method="nope")
+    with pytest.raises(SettingsError, match="nope"):
+        {"learn": Learning, "fuse": Fusing}[role](config)
+    assert config.topic("requests") not in check_kafka(config).list_topics().topics

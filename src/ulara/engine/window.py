@@ -11,6 +11,8 @@ from ulara.engine.intake import Group
 
 MOST_REQUESTS = 10_000
 _LONGEST_QUERY = 200
+# What Python spends on a request, beyond its lists.
+_OVERHEAD = 400
 
 Name = tuple[str, str]
 """A stream and a request's id."""
@@ -54,7 +56,7 @@ class Window:
     """
 
     def __init__(self, most_bytes: int) -> None:
-        self.most_bytes = most_bytes
+        self._most_bytes = most_bytes
         self._chunks: deque[tuple[list[Row], int, float]] = deque()
         self._count = self._size = self._held_count = self._held_size = 0
         self._index: dict[Name, tuple[Row, int, int]] = {}
@@ -65,6 +67,11 @@ class Window:
     def span(self) -> tuple[float, float] | None:
         """Times between which all the held requests arrived."""
         return (self._chunks[0][2], self._latest) if self._chunks else None
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of memory it takes."""
+        return self._held_size + _OVERHEAD * self._held_count
 
     def add(self, rows: list[Row], times: Sequence[float]) -> None:
         """Take requests in their order. `times` is by position."""
@@ -77,15 +84,20 @@ class Window:
         self._count, self._held_count = self._count + len(rows), self._held_count + len(rows)
         self._size, self._held_size = self._size + size, self._held_size + size
         while (
-            self._held_size - chunks[0][1] >= self.most_bytes
+            self._held_size - chunks[0][1] >= self._most_bytes
             or self._held_count - len(chunks[0][0]) >= MOST_REQUESTS
         ):
-            oldest, size, _ = chunks.popleft()
-            self._held_count -= len(oldest)
-            self._held_size -= size
-            for row in oldest if self._index else ():
-                if self._index.get(row[1:3], (None,))[0] is row:
-                    del self._index[row[1:3]]
+            self.drop_oldest()
+
+    def drop_oldest(self) -> int:
+        """Let the oldest chunk go, and return by how much `size` fell."""
+        oldest, size, _ = self._chunks.popleft()
+        self._held_count -= len(oldest)
+        self._held_size -= size
+        for row in oldest if self._index else ():
+            if self._index.get(row[1:3], (None,))[0] is row:
+                del self._index[row[1:3]]
+        return size + _OVERHEAD * len(oldest)
 
     def find(self, name: Name) -> Row | None:
         """The latest request of this name, if it is still held."""
@@ -109,4 +121,4 @@ class Window:
                 count, size = count - 1, size - len(_lists_of(row))
 
     def _holds(self, count: int, size: int) -> bool:
-        return self._count - count < MOST_REQUESTS and self._size - size < self.most_bytes
+        return self._count - count < MOST_REQUESTS and self._size - size < self._most_bytes

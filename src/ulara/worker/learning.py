@@ -1,7 +1,7 @@
 """The learner: updates each partition's sums, and checkpoints them to Redis."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from confluent_kafka import Message as Record
@@ -16,7 +16,7 @@ from ulara.monitor.findings import Finding
 from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
 from ulara.telemetry import AlertSink
-from ulara.worker import refilling
+from ulara.worker import crowding, refilling
 from ulara.worker.backups import Backups
 from ulara.worker.checkpoints import CheckpointStore, Claim
 from ulara.worker.fitter import Fits, Fitter
@@ -31,7 +31,7 @@ from ulara.worker.task import Task
 # A backup is the whole state, so a larger one is made less often.
 _BACKUP_BYTES_PER_SECOND = 100_000
 _BACKUP_SECONDS = (2, 60)
-_WHOLE_WINDOWS = 4
+_ROOM_SECONDS = 0.05
 
 
 class LearnerTask(Task):
@@ -83,11 +83,11 @@ class Learning(Role[LearnerTask]):
         self._store = CheckpointStore(self.redis, config.prefix)
         self._backups = Backups(self.archive)
         self._latest: dict[int, Checkpoint] = {}
-        self.live, self.incidents = LiveState(self._store), IncidentStore(self._store)
+        self.live, self.incidents = LiveState(self._store, config), IncidentStore(self._store)
         self.fitter, self.sink = Fitter(config, self.live), AlertSink(config)
         self._announced: set[bytes] = set()
         """Alerts that we delivered, but which Redis may still list when a task is opened again."""
-        self._committed_at = time.monotonic()
+        self._committed_at = self._room_due = time.monotonic()
 
     @property
     def age(self) -> float:
@@ -106,18 +106,17 @@ class Learning(Role[LearnerTask]):
             tasks.append(LearnerTask(self, claim, checkpoint))
             claim.replace(checkpoint)
             self._latest[claim.partition] = checkpoint
-        self._share_windows(tasks, group)
         deadline = time.monotonic() + refilling.SECONDS
         for task in tasks:
             if task.position.topic_id == self.source.id:
                 end = task.position.offset
                 refilling.refill(self.config, task.state, task.partition, end, deadline)
+                self.make_room(tasks)
         return tasks
 
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
         """Checkpoint what has changed, check that Redis still has the rest, and back up."""
         self._announce(tasks, is_last=is_last)
-        self._share_windows(tasks, group)
         self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
         places = []
         for task in tasks:
@@ -146,13 +145,16 @@ class Learning(Role[LearnerTask]):
                 self._backups.save(task.partition, task.checkpoint)
                 task.backed_up_at = time.monotonic()
 
-    def _share_windows(self, tasks: Sequence[LearnerTask], group: Membership) -> None:
-        """They fill with or without feedback, so their total must not grow with the partitions."""
-        each = (
-            self.config.max_feedback_bytes * _WHOLE_WINDOWS // max(_WHOLE_WINDOWS, len(group.owned))
-        )
-        for task in tasks:
-            task.state.labels.window.most_bytes = each
+    def make_room(self, tasks: Collection[LearnerTask]) -> None:
+        """Hold the partitions together to the limits, in at most a tenth of our time."""
+        if time.monotonic() > self._room_due:
+            started = time.thread_time()
+            changed = crowding.make_room([task.state for task in tasks], self.config)
+            for task in tasks:
+                if task.state in changed:
+                    task.is_dirty = True
+            rest = max(_ROOM_SECONDS, 10 * (time.thread_time() - started))
+            self._room_due = time.monotonic() + rest
 
     def _announce(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
         """Settle the findings, and deliver all that is queued and every alert that is unsent."""

@@ -8,30 +8,38 @@ from ulara.engine.sample import EXAMPLE, REVISION, stored_examples
 from ulara.engine.stored import Fields, unseal
 from ulara.engine.stream import SUMMARY, StreamLearner, field_names
 from ulara.feedback.example import Example
+from ulara.schemas.limits import Limits
 from ulara.worker.checkpoints import INDEX, CheckpointStore
+from ulara.worker.narrowing import narrowed, surplus
 
 # Redis serves nobody else while it answers, and an example may be large.
 _FIELDS_AT_ONCE = 64
+_DEFAULTS = Limits()
 
 
 class LiveState:
     """Any thread may use it. It raises the Redis client's own errors."""
 
-    def __init__(self, store: CheckpointStore) -> None:
-        self._store = store
+    def __init__(self, store: CheckpointStore, limits: Limits = _DEFAULTS) -> None:
+        self._store, self._most_rankers = store, limits.max_rankers
 
     def parts(self, stream: str) -> list[StreamLearner]:
         """The stream as each partition last saved it."""
         names = field_names(stream)
-        return restored(stream, [self._fields(each, names) for each in self._partitions()])
+        parts = restored(stream, [self._fields(each, names) for each in self._partitions()])
+        if unwanted := surplus([part.evidence for part in parts], self._most_rankers):
+            for part in parts:
+                part.drop_rankers([ranker for ranker in part.slots if ranker in unwanted])
+        return parts
 
     def evidence(self, stream: str) -> list[Evidence]:
         """Each partition's sums."""
-        return [
+        parts = [
             Evidence.from_bytes(value, self._store.place(partition, name))
             for partition in self._partitions()
             for name, value in self._fields(partition, [SUMMARY + stream]).items()
         ]
+        return narrowed(parts, self._most_rankers)
 
     def samples(self, stream: str) -> Iterator[list[Example]]:
         """Each partition's labelled requests, one partition at a time."""

@@ -114,6 +114,7 @@ class Worker(Generic[AnyTask]):
             if error is None:
                 if task:
                     task.process(run, self._source.identity)
+                    self.role.make_room(self.tasks.values())
             elif task is None:
                 raise_if_lasting(error)
             elif error.code() == KafkaError._PARTITION_EOF:

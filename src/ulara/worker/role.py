@@ -1,9 +1,10 @@
 """What the loop needs of a learner or a fuser, and what the two have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
+from ulara.engine.book import Book
 from ulara.engine.preparation import quickest_decoder
 from ulara.engine.warming import compile_learning
 from ulara.fusion.batch import Batch
@@ -33,6 +34,7 @@ class Role(ABC, Generic[AnyTask]):
 
     def __init__(self, config: Config, *, waits_for_redis: bool) -> None:
         self.config = config
+        Book(config, lambda _: [])  # It refuses a bad method, before anything is created.
         self.redis = check_redis(config)
         self.topics = ensure_topics(config)
         self.source = Identity("", self.topics["requests"].partitions)
@@ -59,6 +61,9 @@ class Role(ABC, Generic[AnyTask]):
     @abstractmethod
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
         """How far these partitions have been committed, by any worker."""
+
+    def make_room(self, tasks: Collection[AnyTask]) -> None:
+        """One of the tasks has taken records, and may have grown."""
 
     def finish(self, tasks: Sequence[AnyTask]) -> None:
         """All partitions have reached their end, and one more commit follows."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from msgspec import Raw
 from redis import RedisError
 from xxhash import xxh3_64_intdigest
 
@@ -23,6 +24,7 @@ from ulara.schemas.errors import StateError, UnavailableError
 from ulara.worker.checkpoints import FIT, INDEX, POSITION, CheckpointStore, redis_cause
 from ulara.worker.connections import check_redis, redis_client
 from ulara.worker.controls import BookControls, ControlStore
+from ulara.worker.narrowing import narrowed
 from ulara.worker.position import Position
 
 _POLL_SECONDS = 0.1
@@ -41,8 +43,8 @@ class _Held:
 
     version: bytes = b""
     position: Position = field(default_factory=Position)
-    summaries: dict[str, tuple[int, Evidence | Fit]] = field(default_factory=dict)
-    """Sums and fits by field, each with its digest."""
+    summaries: dict[str, tuple[int, bytes]] = field(default_factory=dict)
+    """Sums and fits by field, each with its digest. Decoded, most would be several times larger."""
     behind_since: float = math.inf
 
 
@@ -55,6 +57,7 @@ class WeightsReader:
     def __init__(self, config: Config) -> None:
         self._store = CheckpointStore(redis_client(config), config.prefix)
         self._held: dict[int, _Held] = {}
+        self._most_rankers = config.max_rankers
         self.book = Book(config, self._parts_of)
         self.lock = threading.Lock()
         """Guards the book. It is never held while waiting for Redis."""
@@ -148,9 +151,12 @@ class WeightsReader:
             return {each: held.version.partition(b":")[0] for each, held in self._held.items()}
 
     def _parts_of(self, stream: str) -> list[Evidence]:
-        return self._all(SUMMARY + stream)
+        parts = [
+            Evidence.from_bytes(each, SUMMARY + stream) for each in self._all(SUMMARY + stream)
+        ]
+        return narrowed(parts, self._most_rankers)
 
-    def _all(self, name: str) -> list[Any]:
+    def _all(self, name: str) -> list[bytes]:
         found = (self._held[each].summaries.get(name) for each in sorted(self._held))
         return [summary[1] for summary in found if summary]
 
@@ -177,11 +183,10 @@ class WeightsReader:
             if still is None:
                 raise UnavailableError(f"Redis lost partition {partition} as it was being read")
             # A checkpoint may have come in between. Then its version brings us back for the rest.
-            fetched = {
-                name: (xxh3_64_intdigest(value), _read(name, value, store.place(partition, name)))
-                for name, value in zip(wanted, values, strict=True)
-                if value is not None
-            }
+            for name, value in zip(wanted, values, strict=True):
+                if value is not None:
+                    unseal(value, Raw, store.place(partition, name))
+                    fetched[name] = xxh3_64_intdigest(value), value
         with self.lock:
             self._held[partition] = _Held(version, position, kept | fetched)
             for name in (held.summaries.keys() - kept.keys()) | fetched.keys():
@@ -192,14 +197,10 @@ class WeightsReader:
 
     def _choose_fit(self, stream: str) -> None:
         """Two partitions hold one only for a moment, after partitions were added."""
-        if fits := self._all(FIT + stream):
+        if fits := [unseal(each, Fit, FIT + stream) for each in self._all(FIT + stream)]:
             self.book.fits[stream] = max(fits, key=lambda each: each.revision)
         else:
             self.book.fits.pop(stream, None)
-
-
-def _read(name: str, value: bytes, place: str) -> Evidence | Fit:
-    return unseal(value, Fit, place) if name.startswith(FIT) else Evidence.from_bytes(value, place)
 
 
 def latest_weights(config: Config) -> WeightsReader:

@@ -2,7 +2,9 @@
 
 import gc
 import signal
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 from typer import Option
@@ -31,6 +33,14 @@ def _heed_signals() -> Callable[[], bool]:
     return lambda: bool(asked)
 
 
+def _spare_blas() -> None:
+    """Numba loads SciPy's linear algebra, 20 MB, only to see if it is there. No kernel uses it."""
+    if (name := "scipy.linalg.cython_blas") not in sys.modules:
+        sys.modules[name] = None  # type: ignore[assignment]
+        import_module("numba.np.arraymath")
+        del sys.modules[name]
+
+
 @app.command()
 def learn(
     until_end: UntilEnd = False,
@@ -53,6 +63,7 @@ def learn(
     servers = {"kafka": kafka, "redis": redis, "prefix": prefix}
     settings = load_config(config, theta=theta, kappa=kappa, identity=identity, **servers)
     start_logging(settings)
+    _spare_blas()
     role = Learning(settings)
     worker = Worker(role, until_end=until_end)
     gc.freeze()  # Or each full collection would pause us to look through all of Numba.
@@ -97,6 +108,7 @@ def fuse(
         prefix=prefix,
     )
     start_logging(settings)
+    _spare_blas()
     role = Fusing(settings)
     worker = Worker(role, until_end=until_end)
     gc.freeze()
