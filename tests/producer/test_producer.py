@@ -9,13 +9,14 @@ import msgpack
 import pytest
 from confluent_kafka.cimpl import NewTopic
 
-from tests.producer.broker import deployment, keys, python, records, topic_names
+from tests.producer.broker import deployment, keys, python, records
 from tests.services import Kafka, free_port
 from ulara import InvalidMessageError, Producer
 from ulara.producer import courier
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError
 from ulara.worker.connections import check_kafka, kafka_producer
+from ulara.worker.topics import ensure_topics
 
 LISTS = {"bm25": ["a", "b"], "dense": [("b", 0.5)], "slow": None}
 
@@ -160,12 +161,13 @@ def test_mistakes_raise_at_once(nowhere):
     assert producer.counts == (0, 0, 0)
 
 
-def test_a_missing_topic_is_named_and_not_created(services, prefix):
-    config, lost = load_config(kafka=services.kafka, prefix=prefix), []
-    with Producer(delivery_timeout=2, on_undelivered=lost.append, **dict(config)) as producer:
-        producer.publish("r", LISTS)
-    assert "`ulara init`" in lost[0].cause
-    assert topic_names(config) == set()
+def test_producers_that_come_first_create_the_topic_that_workers_need(services, prefix):
+    config = load_config(kafka=services.kafka, prefix=prefix)
+    with Producer(**dict(config)) as one, Producer(**dict(config)) as other:
+        one.publish("a", LISTS)
+        other.publish("b", LISTS)
+    assert sorted(keys(config)) == ["a", "b"]
+    assert ensure_topics(config, 4)["requests"][3:] == (False, [])
 
 
 def test_a_message_that_the_broker_refuses_takes_no_other_with_it(services, prefix):

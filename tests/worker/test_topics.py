@@ -5,6 +5,9 @@ from confluent_kafka.admin import ConfigResource
 from confluent_kafka.cimpl import NewTopic
 
 from tests.producer.broker import deployment, records
+from ulara import Producer
+from ulara.producer import client
+from ulara.schemas import servers
 from ulara.schemas.config import load_config
 from ulara.worker import topics
 from ulara.worker.connections import check_kafka, kafka_producer
@@ -59,7 +62,11 @@ def test_the_broker_refuses_a_request_that_would_expand_past_the_limit(services,
 def test_a_broker_that_does_not_know_that_limit_still_gets_its_topics(
     services, prefix, monkeypatch
 ):
-    monkeypatch.setattr(topics, "_EXPANDED_SIZE", "a.setting.of.a.later.release")
+    for module in (servers, topics, client):
+        monkeypatch.setattr(module, "EXPANDED_LIMIT", "a.setting.of.a.later.release")
+    with Producer(services.kafka, prefix=f"{prefix}.other") as producer:
+        producer.publish("r", {"a": []})
+    assert producer.counts.delivered == 1
     config = load_config(kafka=services.kafka, prefix=prefix)
     assert ensure_topics(config)["requests"].created
     assert not ensure_topics(config)["requests"].differences

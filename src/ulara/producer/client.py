@@ -5,13 +5,18 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from kafka import KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka import KafkaAdminClient, KafkaProducer
+from kafka.errors import (
+    InvalidConfigurationError,
+    KafkaError,
+    TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+)
 from kafka.net.compat import KafkaNetClient
 
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
-from ulara.schemas.servers import record_bytes
+from ulara.schemas.servers import DEFAULT_PARTITIONS, EXPANDED_LIMIT, record_bytes, topic_settings
 
 THREAD_NAME = "ulara-producer"
 CODEC = "lz4"
@@ -20,17 +25,17 @@ _CONNECT_MS = 5000
 
 
 def _is_safe_to_log(record: logging.LogRecord) -> bool:
-    """At DEBUG, kafka-python logs each request's bytes, and so the SASL password."""
-    ours = threading.current_thread().name.startswith(THREAD_NAME)
+    """At DEBUG, kafka-python logs its options and raw requests, and so the SASL password."""
+    ours = THREAD_NAME in threading.current_thread().name
     return record.levelno > logging.DEBUG or not ours
 
 
-for _name in ("kafka.net.connection", "kafka.protocol.parser"):
+for _name in ("kafka.net.connection", "kafka.protocol.parser", "kafka.admin.client"):
     logging.getLogger(_name).addFilter(_is_safe_to_log)
 
 
 class _Network(KafkaNetClient):  # type: ignore[misc]
-    """Creates no topics, and remembers why a connection failed, which is otherwise only logged."""
+    """Keeps the broker from making topics its own way, and remembers why a connection failed."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -61,9 +66,7 @@ class Client(KafkaProducer):  # type: ignore[misc]
         """Set once it can deliver no more. Any refusal by a broker leaves it so for good."""
         try:
             super().__init__(
-                **_security(config),
-                bootstrap_servers=config.kafka_servers.split(","),
-                client_id=THREAD_NAME,
+                **_connection(config),
                 kafka_client=self._make_network,
                 enable_idempotence=True,
                 compression_type=CODEC,
@@ -87,12 +90,11 @@ class Client(KafkaProducer):  # type: ignore[misc]
         # Its own exit hook would close it before the outbox is empty, and also in a forked child.
         self._unregister_cleanup()
         try:
+            _create_if_missing(config, connect_ms)
             self.partitions_for(topic)
         except KafkaError as error:
             self.abandon()
-            absent = isinstance(error, KafkaTimeoutError)
-            cause = "was not found; `ulara init` creates it" if absent else f"gives {error}"
-            raise UnavailableError(f"the topic {topic} {cause}") from None
+            raise UnavailableError(f"cannot find or create the topic {topic}: {error}") from None
 
     def _make_network(self, **options: Any) -> _Network:
         self._network = _Network(**options)
@@ -108,9 +110,28 @@ class Client(KafkaProducer):  # type: ignore[misc]
         """The inherited one flushes, which in a forked child would touch the parent's sockets."""
 
 
-def _security(config: Config) -> dict[str, Any]:
+def _create_if_missing(config: Config, timeout_ms: int) -> None:
+    """Make the requests topic as `ulara init` would. Workers make the others to match it."""
+    name, settings = config.topic("requests"), topic_settings(config, "requests")
+    topics = {name: {"num_partitions": DEFAULT_PARTITIONS, "configs": settings}}
+    times = {"bootstrap_timeout_ms": timeout_ms, "request_timeout_ms": timeout_ms}
+    with KafkaAdminClient(**_connection(config), **times) as admin:
+        # Asking first lets a producer run with no right to create topics.
+        if admin.describe_topics([name])[0]["error_code"] != UnknownTopicOrPartitionError.errno:
+            return
+        with suppress(TopicAlreadyExistsError):
+            try:
+                admin.create_topics(topics)
+            except InvalidConfigurationError:
+                del settings[EXPANDED_LIMIT]
+                admin.create_topics(topics)
+
+
+def _connection(config: Config) -> dict[str, Any]:
     password = config.kafka_password
     return {
+        "bootstrap_servers": config.kafka_servers.split(","),
+        "client_id": THREAD_NAME,
         "security_protocol": config.kafka_protocol,
         "ssl_cafile": config.kafka_ca_file,
         "ssl_certfile": config.kafka_cert_file,

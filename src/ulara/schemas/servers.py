@@ -11,6 +11,11 @@ from ulara.schemas.limits import Limits
 
 Topic = Literal["requests", "fused", "alerts", "dead", "checkpoints"]
 
+DEFAULT_PARTITIONS = 4
+RECORD_LIMIT = "max.message.bytes"
+EXPANDED_LIMIT = "max.decompressed.message.bytes"
+"""librdkafka expands a record before we can refuse it, so only a broker that knows this can."""
+
 _ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):(\d{1,5})", re.ASCII)
 # A broker closes the connection on a request past socket.request.max.bytes, 100 MiB by default.
 _MOST_OUTPUT_BYTES = 90 * 2**20
@@ -137,3 +142,15 @@ def record_bytes(limits: Limits, kind: Topic) -> int:
     return (
         request if kind == "requests" else max(request + 2**20, min(4 * size, _MOST_OUTPUT_BYTES))
     )
+
+
+def topic_settings(limits: Limits, kind: Topic) -> dict[str, str]:
+    """What a topic needs, whoever creates it."""
+    size = str(record_bytes(limits, kind))
+    return {
+        RECORD_LIMIT: size,
+        **({EXPANDED_LIMIT: size} if kind == "requests" else {}),
+        # Joins close by this clock, so a client must not be able to set it.
+        "message.timestamp.type": "LogAppendTime",
+        "cleanup.policy": "compact" if kind == "checkpoints" else "delete",
+    }

@@ -12,14 +12,16 @@ from confluent_kafka.cimpl import NewTopic
 
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
-from ulara.schemas.servers import Topic, record_bytes
+from ulara.schemas.servers import (
+    DEFAULT_PARTITIONS,
+    EXPANDED_LIMIT,
+    RECORD_LIMIT,
+    Topic,
+    topic_settings,
+)
 from ulara.worker.connections import KAFKA_TIMEOUT, check_kafka
 
-DEFAULT_PARTITIONS = 4
 _PARTITIONED = ("requests", "fused")
-_SIZE = "max.message.bytes"
-# librdkafka expands a record before we can refuse it, so only the broker can, if it knows this.
-_EXPANDED_SIZE = "max.decompressed.message.bytes"
 # One partition of checkpoints lists the backups, and the other holds their contents.
 _FIXED_PARTITIONS = {"alerts": 1, "dead": 1, "checkpoints": 2}
 # Compaction leaves the newest segment alone, and by default that holds a week or a gigabyte.
@@ -60,17 +62,6 @@ def ensure_topics(
     return states
 
 
-def _wanted(config: Config, kind: Topic) -> dict[str, str]:
-    size = str(record_bytes(config, kind))
-    return {
-        _SIZE: size,
-        **({_EXPANDED_SIZE: size} if kind == "requests" else {}),
-        # Joins close by this clock, so a client must not be able to set it.
-        "message.timestamp.type": "LogAppendTime",
-        "cleanup.policy": "compact" if kind == "checkpoints" else "delete",
-    }
-
-
 def _partitions(admin: AdminClient, name: str) -> tuple[int, bool]:
     """How many partitions a topic has, and whether each has a leader."""
     topic = admin.list_topics(name, timeout=KAFKA_TIMEOUT).topics[name]
@@ -90,7 +81,7 @@ def _create_missing(admin: AdminClient, config: Config, partitions: int | None) 
     for kind, answer in asked.items():
         error = answer.exception()
         if error and error.args[0].code() == KafkaError.INVALID_CONFIG:
-            error = _ask_to_create(admin, config, kind, partitions, _EXPANDED_SIZE).exception()
+            error = _ask_to_create(admin, config, kind, partitions, EXPANDED_LIMIT).exception()
         if not error:
             created.append(kind)
         elif error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -101,7 +92,7 @@ def _create_missing(admin: AdminClient, config: Config, partitions: int | None) 
 def _ask_to_create(
     admin: AdminClient, config: Config, kind: Topic, partitions: int, without: str = ""
 ) -> Future[Any]:
-    settings = _wanted(config, kind) | (_PROMPT_COMPACTION if kind == "checkpoints" else {})
+    settings = topic_settings(config, kind) | (_PROMPT_COMPACTION if kind == "checkpoints" else {})
     settings.pop(without, None)
     topic = NewTopic(config.topic(kind), _FIXED_PARTITIONS.get(kind, partitions), config=settings)
     return admin.create_topics([topic], request_timeout=3 * KAFKA_TIMEOUT)[config.topic(kind)]
@@ -118,12 +109,12 @@ def _describe(
     if not count:
         raise UnavailableError(f"the topic {name} did not appear")
 
-    wanted = _wanted(config, kind)
+    wanted = topic_settings(config, kind)
     actual = wanted if created else wanted | _settings(admin, name)
-    size = min(int(actual[_SIZE]), int(wanted[_SIZE]))
+    size = min(int(actual[RECORD_LIMIT]), int(wanted[RECORD_LIMIT]))
     differences = [
         f"has {setting}={value}, and needs {wanted[setting]}"
-        for setting, value in (actual | {_SIZE: str(size)}).items()
+        for setting, value in (actual | {RECORD_LIMIT: str(size)}).items()
         if value != wanted.get(setting, value)
     ]
     if asked and asked != count:
