@@ -120,6 +120,7 @@ class _TrecLines:
 
     def __init__(self) -> None:
         self._streams: dict[str, str] = {}
+        self._ranks: list[str] = []
 
     def __call__(self, fused: Fused) -> bytes:
         topic = fused.request_id
@@ -131,10 +132,13 @@ class _TrecLines:
             word = next(word for word in words if word.split() != [word])
             raise _unfit(f"request {topic[:60]!r}: the id {word[:60]!r} is empty or has whitespace")
         self._streams[topic] = fused.stream
-        tag = "".join(fused.method.split())
-        ranked = enumerate(zip(fused.items, _order_keeping_scores(fused), strict=True), 1)
-        lines = [f"{topic} Q0 {item} {rank} {score} {tag}\n" for rank, (item, score) in ranked]
-        return "".join(lines).encode()
+        tag, count = "".join(fused.method.split()), len(fused.items)
+        self._ranks += (f" {rank} " for rank in range(len(self._ranks) + 1, count + 1))
+        pieces = [f"{topic} Q0 ", "", "", "", f" {tag}\n"] * count
+        pieces[1::5], pieces[2::5] = fused.items, self._ranks[:count]
+        # JSON writes the same digits as `repr`, in a tenth of the time.
+        pieces[3::5] = encode_json(_order_keeping_scores(fused))[1:-1].decode().split(",")[:count]
+        return "".join(pieces).encode()
 
 
 def _unfit(cause: str) -> InputError:

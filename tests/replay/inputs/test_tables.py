@@ -126,6 +126,7 @@ def test_spellings_of_a_time(save, messages, time):
         ("qid,item,time\n1,a,45353.6\n", "looks like a spreadsheet's day number"),
         ("qid,item,algo\n1,a,x\n1,a,y\n", "tells its lists apart `ranker`"),
         ('qid\tquery\titem\n1\t"hat\ta\n1\t"hat\tb\n', "line 2: a quote is never closed"),
+        ("qid,item,bm25_score,dense_score\n1,a,1,2\n", "rename 'bm25_score'"),
         ("qid,score\n1,2\n", "names a query and an item column"),
     ],
 )
@@ -137,3 +138,24 @@ def test_a_wrong_table_is_explained(save, messages, text, cause):
 def test_two_files_cannot_both_hold_one_list(save, messages):
     with pytest.raises(InputError, match=r"b\.csv, line 2: 'x' already has a list .*a\.csv"):
         messages(save("a.csv", TABLE), save("b.csv", TABLE))
+
+
+def test_ids_that_became_floats_are_whole_numbers_again(lists, tmp_path):
+    path = tmp_path / "t.parquet"
+    parquet.write_table(pa.table({"qid": [7.0], "docno": [1234567890123.0]}), path)
+    assert lists(path) == {"7": {"t": ["1234567890123"]}}
+
+
+def test_a_ranking_by_row_order_is_pointed_out_if_a_column_goes_unread(save, lists, caplog):
+    lists(save("plain.csv", ",qid,item\n0,1,a\n"))
+    assert not caplog.text
+    lists(save("t.csv", "qid,item,bm25\n1,a,3\n"))
+    assert "the order of its rows is the ranking" in caplog.text
+
+
+def test_a_run_whose_topics_no_other_has_is_pointed_out(save, lists, caplog):
+    runs = [save(f"{name}.csv", f"qid,item\n{topic},a\n") for name, topic in enumerate([7, 7, 7.0])]
+    lists(*runs)
+    assert caplog.messages == [
+        f"{runs[2]} shares no topic with another run; its own are like '7.0'"
+    ]

@@ -63,6 +63,8 @@ class Layout:
     width: int
     header_line: int = 0
     like_judgments: bool = False
+    unread: Sequence[str] = ()
+    """The names of the columns that have no role."""
 
 
 class UnknownFormatError(Exception):
@@ -120,6 +122,11 @@ def roles(header: Sequence[str]) -> dict[str, int]:
     return found if {"topic", "item"} <= found.keys() else {}
 
 
+def unread(header: Sequence[str], places: dict[str, int]) -> list[str]:
+    """The names of the other columns. pandas writes its index with none."""
+    return [name for at, name in enumerate(header) if name and at not in places.values()]
+
+
 def _split(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return line.split()
@@ -143,7 +150,9 @@ def _with_header(lines: dict[int, str]) -> Layout | None:
                 _WHOLE.fullmatch(row[-1]) for row in rows
             )
             judgments = beir or ("grade" in columns and not ordered)
-            return Layout(columns, separator, len(header), number, judgments)
+            return Layout(
+                columns, separator, len(header), number, judgments, unread(header, columns)
+            )
     return None
 
 

@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -21,6 +22,7 @@ OnProgress = Callable[[int, int | None], None]
 
 _JUDGMENTS_NAME = re.compile(r"qrel|judge?ments", re.IGNORECASE)
 _RUN_NAME = re.compile(r"\.(run|trec|res)(\.gz)?$", re.IGNORECASE)
+_ORDERING_NAME = re.compile(r"score|rank|distance|similarity", re.IGNORECASE)
 _LINES_BETWEEN_REPORTS = 64
 
 _log = logging.getLogger(__name__)
@@ -127,7 +129,23 @@ def _answers(source: Source, layout: Format | Layout, limits: Limits, named: boo
             raise _JudgmentsError
         if not named and "ranker" not in rows.columns:
             raise unsure
+        _check_row_order(source, rows.unread)
     return list(read_ranked(rows, limits, is_run=is_run))
+
+
+def _check_row_order(source: Source, unread: Sequence[str]) -> None:
+    """With nothing else to go by, the rows' order is the ranking. That may not be what is meant."""
+    if meant := list(filter(_ORDERING_NAME.search, unread)):
+        raise source.error(
+            0,
+            f"no column is named rank, score or distance; rename {meant[0][:60]!r}, and give "
+            "several rankers their own rows, told apart by a `ranker` column",
+        )
+    if unread:
+        _log.warning(
+            "%s has no rank, score or distance column, so the order of its rows is the ranking",
+            source.name,
+        )
 
 
 def _requests(answers: dict[Path, list[Answer]], limits: Limits) -> list[Entry]:
@@ -135,10 +153,20 @@ def _requests(answers: dict[Path, list[Answer]], limits: Limits) -> list[Entry]:
     for path, name in names.items():
         for answer in answers[path]:
             answer.ranking.ranker = name
+    _warn_of_strangers({path: answers[path] for path in names})
     files = sorted(answers, key=lambda path: natural(str(path)))
     # Tables that each hold one ranker are runs in another format.
     own_order = len(names) < 2 and all(found[0].in_table for found in answers.values())
     return gather((each for path in files for each in answers[path]), limits, own_order=own_order)
+
+
+def _warn_of_strangers(runs: dict[Path, list[Answer]]) -> None:
+    """Topics spelt in two ways, such as 7 and 7.0, would never be fused."""
+    holders = Counter(answer.topic for found in runs.values() for answer in found)
+    for found in runs.values():
+        if len(runs) > 1 and all(holders[answer.topic] == 1 for answer in found):
+            name, topic = found[0].place.file, found[0].topic[:60]
+            _log.warning("%s shares no topic with another run; its own are like %r", name, topic)
 
 
 class _Progress:

@@ -17,41 +17,47 @@ from ulara.schemas.messages import DEFAULT_STREAM, LARGEST_RANK, LONGEST_NAME, R
 
 
 def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]:
-    """One answer for each stream, request and ranker, in the order in which they first appear."""
+    """One answer for each stream, request and ranker, in the order in which they first appear.
+
+    Each column is taken out of `rows` once it has been used, which frees its memory.
+    """
     if not len(rows.lines):
         return
     for role in ("topic", "item"):
         rows.require(role, limits.max_id_bytes, f"max_id_bytes, which is {limits.max_id_bytes}")
     if "tag" in rows.columns and _holds_several_runs(rows):
         rows.columns["ranker"] = rows.columns["tag"]
+    rows.columns.pop("tag", None)
     if "ranker" in rows.columns:
         rows.require("ranker", LONGEST_NAME, f"{LONGEST_NAME} bytes")
-    numbers: dict[str, Numbers] = {
-        role: rows.numbers(role) for role in ("rank", "score", "distance") if role in rows.columns
-    }
-    if is_run:
-        _settle_run(rows, numbers)
-    if "time" in rows.columns:
-        numbers["time"] = seconds(rows)
+    numbers = _take_numbers(rows, is_run=is_run)
     lists = _grouped(rows, "topic", "stream", "ranker")
+    rows.columns["item"] = rows.columns["item"].combine_chunks()
     order = _best_first(rows, lists, numbers, is_run=is_run)
-    items = rows.columns["item"].take(to_arrow(order))
-    for start, end in pairwise([0, *np.cumsum(np.bincount(lists)).tolist()]):
-        members = order[start:end]
-        first = int(members.min())
-        topic, stream, ranker, query = (
-            rows.columns[role][first].as_py() if role in rows.columns else ""
-            for role in ("topic", "stream", "ranker", "query")
-        )
-        place = Place(rows.source.name, int(rows.lines[first]))
+    bounds = np.append(0, np.cumsum(np.bincount(lists)))
+    firsts = np.minimum.reduceat(order, bounds[:-1])
+    names = (
+        rows.columns.pop(role).take(to_arrow(firsts)).to_pylist()
+        if role in rows.columns
+        else [""] * len(firsts)
+        for role in ("topic", "stream", "ranker", "query")
+    )
+    heads = zip(rows.lines[firsts].tolist(), *names, strict=True)
+    items = rows.columns.pop("item").take(to_arrow(order))
+    with_gaps = [role for role, column in numbers.items() if np.isnan(column).any()]
+    for (start, end), head in zip(pairwise(bounds.tolist()), heads, strict=True):
+        line, topic, stream, ranker, query = head
+        place, members = Place(rows.source.name, line), order[start:end]
         check_length(end - start, topic, place, limits)
         if len(stream) > LONGEST_NAME:
-            raise rows.error(first, f"the stream's name is over {LONGEST_NAME} characters")
-        own = _own_numbers(rows, members, numbers)
+            raise rows.source.error(line, f"the stream's name is over {LONGEST_NAME} characters")
+        own = {role: column[members] for role, column in numbers.items()}
+        for role in with_gaps:
+            _close_gaps(rows, members, own, role)
         ids = items[start:end].to_pylist()
         time = float(own["time"].min()) if "time" in own else None
         if not is_run and (cause := _mixed_up(rows, ids, own)):
-            raise rows.error(first, f"{topic[:60]!r} {cause}")
+            raise rows.source.error(line, f"{topic[:60]!r} {cause}")
         if is_run and "score" in own:
             # Scores tied in single precision may rise, and a list in which they do would lose them.
             own["score"] = np.minimum.accumulate(own["score"])
@@ -83,18 +89,23 @@ def _mixed_up(rows: Rows, items: list[str], own: dict[str, Numbers]) -> str | No
         return None
     if "time" in own and np.ptp(own["time"]):
         return "is asked at several times; add a request_id column"
-    if rows.has_other_columns and "ranker" not in rows.columns:
+    if rows.unread and "ranker" not in rows.columns:
         return "repeats items; call the column that tells its lists apart `ranker`, or drop repeats"
     return None
 
 
-def _settle_run(rows: Rows, numbers: dict[str, Numbers]) -> None:
-    """Leave the one column that orders a run. A rank beside a score is only checked."""
-    if "score" in numbers:
+def _take_numbers(rows: Rows, *, is_run: bool) -> dict[str, Numbers]:
+    """The numeric columns, in place of their text. A run's rank beside a score is only checked."""
+    numbers = {}
+    for role in filter(rows.columns.__contains__, ("rank", "score", "distance", "time")):
+        numbers[role] = seconds(rows) if role == "time" else rows.numbers(role)
+        del rows.columns[role]
+    if is_run and "score" in numbers:
         numbers.pop("rank", None)
-    elif numbers["rank"].min() > 1:
+    elif is_run and numbers["rank"].min() > 1:
         cause = "no rank is 1, so the third column may be scores; add a header that names it"
         raise rows.error(0, cause)
+    return numbers
 
 
 def _best_first(
@@ -118,19 +129,16 @@ def _best_first(
     return to_numpy(pc.sort_indices(batch, sort_keys=ways)).view(np.int64)
 
 
-def _own_numbers(rows: Rows, members: Numbers, numbers: dict[str, Numbers]) -> dict[str, Numbers]:
-    """One list's columns, less those that it leaves empty."""
-    own = {}
-    for role, column in numbers.items():
-        values = column[members]
-        empty = np.isnan(values)
-        if empty.all():
-            continue
-        if role != "time" and empty.any():
-            cause = f"the {role} is empty, but other rows of the same list have one"
-            raise rows.error(int(members[empty].min()), cause)
-        own[role] = values[~empty]
-    return own
+def _close_gaps(rows: Rows, members: Numbers, own: dict[str, Numbers], role: str) -> None:
+    """A list may leave a whole column empty, and give its time in only some rows."""
+    empty = np.isnan(own[role])
+    if empty.all():
+        del own[role]
+    elif role == "time":
+        own[role] = own[role][~empty]
+    elif empty.any():
+        cause = f"the {role} is empty, but other rows of the same list have one"
+        raise rows.error(int(members[empty].min()), cause)
 
 
 def _ranking(ranker: str, items: list[str], own: dict[str, Numbers]) -> Ranking:

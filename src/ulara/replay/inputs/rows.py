@@ -4,6 +4,7 @@ Arrow imports pandas, which takes longer than reading most inputs, whenever it c
 value or a NumPy array. So the two libraries meet only in `to_arrow` and `to_numpy`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +26,8 @@ def to_arrow(values: Numbers) -> Any:
 
 
 def to_numpy(array: Any) -> Numbers:
-    """A NumPy array on the same memory. Booleans come as 0 and 1."""
+    """A NumPy array, on the same memory if that is in one piece. Booleans come as 0 and 1."""
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     return np.from_dlpack(array.cast(pa.uint8()) if pa.types.is_boolean(array.type) else array)
 
 
@@ -36,12 +38,12 @@ def lengths(texts: Any) -> Numbers:
 
 @dataclass
 class Rows:
-    """Columns by role. An empty cell is empty text."""
+    """Columns by role, in the chunks in which they were read. An empty cell is empty text."""
 
     source: Source
     columns: dict[str, Any]
     lines: Numbers
-    has_other_columns: bool
+    unread: Sequence[str]
 
     def error(self, row: int, cause: str) -> InputError:
         """An error that names a row's file and line."""
@@ -63,7 +65,7 @@ class Rows:
 
     def distinct(self, role: str) -> tuple[Numbers, list[str]]:
         """A number for each row's cell, and the text that each number stands for."""
-        encoded = self.columns[role].dictionary_encode()
+        encoded = self.columns[role].dictionary_encode().combine_chunks()
         return to_numpy(encoded.indices), encoded.dictionary.to_pylist()
 
     def numbers(self, role: str) -> Numbers:
