@@ -9,6 +9,7 @@ from ulara.schemas.errors import InputError
 
 Qrels = Mapping[str, Mapping[str, int]]
 ByTopic = dict[str, float]
+Scores = dict[str, float]
 
 TREC_DEPTH = 1000
 _ROUNDING = 1e-12
@@ -62,21 +63,31 @@ class Evaluator:
 
     def evaluate(self, rankings: Mapping[str, Sequence[str]]) -> dict[str, ByTopic]:
         """`{measure: {topic: value}}` for `{topic: ids, best first}`. A missing topic scores 0."""
-        run = {
-            topic: self._scored(items)
-            for topic in self._relevant
-            if len(items := rankings.get(topic, ()))
-        }
-        found = self._evaluator.evaluate(run)
-        return {
-            name: {topic: found[topic][key] if topic in run else 0.0 for topic in self._relevant}
-            for name, key in self._measures.items()
-        }
+        return by_measure(
+            {each: self.score(each, rankings.get(each, ())) for each in self._relevant}
+        )
 
-    def _scored(self, items: Sequence[str]) -> dict[str, int]:
-        """trec_eval sorts by single-precision score, and whole numbers keep their order in that."""
-        distinct = dict.fromkeys(map(self._identity, items))
-        return dict(zip(distinct, range(0, -self._depth, -1), strict=False))
+    def is_scored(self, topic: str) -> bool:
+        """Whether the topic has a relevant item."""
+        return topic in self._relevant
+
+    def score(self, topic: str, items: Sequence[str]) -> Scores:
+        """The measures of one ranking."""
+        ids = items if self._identity is str else list(map(self._identity, items))
+        is_relevant = bytes(map(self._relevant[topic].__contains__, ids))
+        # No measure sees what follows the last relevant item, and that is often most of the list.
+        if not len(ids := ids[: is_relevant.rfind(True) + 1]):
+            return dict.fromkeys(self._measures, 0.0)
+        # trec_eval sorts by single-precision score, and whole numbers keep their order in that.
+        run = dict(zip(dict.fromkeys(ids), range(0, -self._depth, -1), strict=False))
+        found = self._evaluator.evaluate({topic: run})[topic]
+        return {name: found[key] for name, key in self._measures.items()}
+
+
+def by_measure(scores: Mapping[str, Scores]) -> dict[str, ByTopic]:
+    """`{measure: {topic: value}}` from `{topic: {measure: value}}`."""
+    measures = next(iter(scores.values()), ())
+    return {name: {topic: own[name] for topic, own in scores.items()} for name in measures}
 
 
 def means(values: Mapping[str, ByTopic]) -> dict[str, float]:

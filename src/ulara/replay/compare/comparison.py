@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from statistics import fmean
 
 from ulara.engine.labels import identity_of
@@ -10,7 +11,7 @@ from ulara.engine.local import LocalEngine
 from ulara.replay import faults
 from ulara.replay.compare.observation import Observation, shared
 from ulara.replay.compare.report import BASELINE, FaultReport, Report, StreamReport
-from ulara.replay.compare.scoring import evaluator_for, stream_report
+from ulara.replay.compare.scoring import stream_report
 from ulara.replay.compare.trained import (
     FOLDS,
     TRAINED_METHODS,
@@ -18,7 +19,7 @@ from ulara.replay.compare.trained import (
     is_trained,
     settings_of,
 )
-from ulara.replay.evaluation import Evaluator, Qrels, means
+from ulara.replay.evaluation import Evaluator, Qrels, by_measure, means
 from ulara.replay.inputs import BadLine
 from ulara.replay.replayer import Replayer
 from ulara.replay.timeline import Entries, OnBadLine, as_entries, refuse, steps
@@ -120,35 +121,36 @@ class _Pass:
         for method in self.untrained:
             self.engine.book.plan_for("", method)
         qrels = question.qrels
-        topics = {topic for topic in qrels if max(qrels[topic].values(), default=0) > 0}
-        self.seen: dict[str, Observation] = defaultdict(
-            lambda: Observation(self.untrained, topics, question.k)
-        )
-        self.heads: dict[str, dict[str, list[str]]] = {}
+        self._evaluator = cache(lambda identity: Evaluator(qrels, k=question.k, identity=identity))
+        self.seen: dict[str, Observation] = {}
+        self.heads: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        """By method and request, if a fault is to be injected."""
 
     def observe(self, entries: Entries, on_bad_line: OnBadLine = refuse) -> "_Pass":
         replayer = Replayer(self._settings, self.engine, on_bad_line=on_bad_line)
-        learn_first = self._question.learn_first
-        for request in replayer.requests(entries, learn_first=learn_first, singly=True):
-            heads = self.seen[request.stream].add(request, self.engine.book)
+        for group in replayer.requests(entries, learn_first=self._question.learn_first):
+            heads = self._observation(group.stream).add(group, self.engine.book)
             if self._question.fault:
-                self.heads[request.messages[0].request_id] = heads
+                names = [message.request_id for message in group.messages]
+                for method, own in heads.items():
+                    self.heads[method].update(zip(names, own, strict=True))
         return self
 
-    def evaluator(self, stream: str) -> Evaluator | None:
-        question, identity = self._question, identity_of(self._settings, stream)
-        return evaluator_for(self.seen[stream], question.qrels, question.k, identity)
+    def _observation(self, stream: str) -> Observation:
+        if stream not in self.seen:
+            identity, question = identity_of(self._settings, stream), self._question
+            evaluator = self._evaluator(identity) if question.qrels else None
+            self.seen[stream] = Observation(self.untrained, evaluator, question.k)
+        return self.seen[stream]
 
     def report(self, stream: str) -> StreamReport:
-        seen, question, evaluator = self.seen[stream], self._question, self.evaluator(stream)
+        seen, question, book = self.seen[stream], self._question, self.engine.book
         if len(seen.judged) > 1:
-            book = self.engine.book
             folds = CrossValidation(stream, seen.judged, question.qrels, self._settings, book)
             for method in filter(is_trained, question.methods):
-                seen.rankings[method] = folds.rankings(method, question.k)
-        return stream_report(
-            stream, seen, self.engine.book, evaluator, learn_first=question.learn_first
-        )
+                for topic, items in folds.rankings(method, question.k).items():
+                    seen.score(method, topic, items)
+        return stream_report(stream, seen, book, learn_first=question.learn_first)
 
 
 def _with_fault(
@@ -168,18 +170,18 @@ def _with_fault(
     faulty = faults.inject(messages, fault, seed=question.seed, quality=quality or None)
     broken = run(faulty.messages)
     healthy_means = {}
-    if evaluator := clean.evaluator(stream):
+    if before.judged_queries:
         healthy = run(faults.only(messages, faulty.healthy), [BASELINE]).seen[stream]
-        healthy_means = means(evaluator.evaluate(healthy.rankings[BASELINE]))
+        for topic in clean.seen[stream].judged.keys() - healthy.judged.keys():
+            healthy.score(BASELINE, topic, [])
+        healthy_means = means(by_measure(healthy.scores[BASELINE]))
     report = broken.report(stream)
     report.fault = FaultReport(
         fault,
         faulty.broken,
         {
-            method: fmean(
-                shared(own[method], clean.heads[name][method]) for name, own in broken.heads.items()
-            )
-            for method in clean.untrained
+            method: fmean(shared(head, clean.heads[method][name]) for name, head in heads.items())
+            for method, heads in broken.heads.items()
         },
         {name: method.quality.means for name, method in before.methods.items() if method.quality},
         healthy_means,

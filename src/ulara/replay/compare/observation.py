@@ -1,18 +1,28 @@
 """One pass over a stream, in which every method fuses each request from the same learning."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from ulara.engine.book import Book
+from ulara.engine.book import Book, Plan
 from ulara.engine.intake import Group
 from ulara.replay.compare.pool import Pool
 from ulara.replay.compare.report import BASELINE
-from ulara.replay.evaluation import TREC_DEPTH
+from ulara.replay.evaluation import TREC_DEPTH, Evaluator, Scores
 from ulara.replay.trail import TrailKeeper
 from ulara.schemas.codec import packed
 from ulara.schemas.messages import Message
+
+_MAP_OF_TWO = b"\x82"
+
+
+class _Ranked(Struct, gc=False):
+    items: list[str]
+
+
+_decode = msgpack.Decoder(_Ranked).decode
 
 
 def shared(ours: Sequence[str], theirs: Sequence[str]) -> float:
@@ -22,39 +32,61 @@ def shared(ours: Sequence[str], theirs: Sequence[str]) -> float:
 
 
 class Observation:
-    """What is kept of a stream: sums over all requests, and the lists of the judged ones."""
+    """What is kept of a stream: sums over all requests, and the scores of the judged ones."""
 
-    def __init__(self, methods: Sequence[str], topics: Collection[str], k: int) -> None:
-        self._methods, self._topics, self._k = methods, topics, k
+    def __init__(self, methods: Sequence[str], evaluator: Evaluator | None, k: int) -> None:
+        self._methods, self.evaluator, self._k = methods, evaluator, k
         self.requests = 0
         self.pool = Pool()
         self.judged: dict[str, Message] = {}
         """The first request under each judged topic."""
-        self.rankings: dict[str, dict[str, list[str]]] = {method: {} for method in methods}
-        """By method and judged topic. Whatever is put here is scored and tested as a method."""
+        self.scores: dict[str, dict[str, Scores]] = {method: {} for method in methods}
+        """By method and judged topic. Whatever is put here is tested as a method."""
         self.overlaps = dict.fromkeys(methods, 0.0)
         self.same_firsts = dict.fromkeys(methods, 0)
         self.trails: dict[str, TrailKeeper] = defaultdict(TrailKeeper)
+        self._plans: dict[str, Plan] = {}
+        self._version: int | None = None
 
-    def add(self, request: Group, book: Book) -> dict[str, list[str]]:
-        """Fuse one request with every method. Returns each one's first k items."""
-        message, heads = request.messages[0], {}
-        topic = message.request_id
-        is_judged = topic in self._topics and topic not in self.judged
-        for method in self._methods:
-            plan = book.plan_for(request.stream, method)
-            depth = max(self._k, TREC_DEPTH) if is_judged else self._k
-            items, _ = plan.fuser.decoded(request.requests, min(plan.top or depth, depth))
-            heads[method] = items[: self._k]
-            if is_judged:
-                self.rankings[method][topic] = items
+    def add(self, group: Group, book: Book) -> dict[str, list[list[str]]]:
+        """Fuse requests with every method. Returns, by method, each request's first k items."""
+        self._follow(group.stream, book)
+        judged, heads = self._newly_judged(group.messages), {}
+        depth = max(self._k, TREC_DEPTH) if judged else self._k
+        for method, plan in self._plans.items():
+            encoded = plan.fuser.encoded(group.requests, min(plan.top or depth, depth))
+            rankings = [_decode(_MAP_OF_TWO + each).items for each in encoded]
+            heads[method] = [items[: self._k] for items in rankings]
+            for position, topic in judged.items():
+                self.score(method, topic, rankings[position])
             if plan.fuser.method.is_learned:
-                self.trails[method].offer(self.requests, plan.fuser.weights.shares)
-        for method, head in heads.items():
-            self.overlaps[method] += shared(head, heads[BASELINE])
-            self.same_firsts[method] += head[:1] == heads[BASELINE][:1]
-        if is_judged:
-            self.judged[topic] = replace(message, rankings=list(map(packed, message.rankings)))
-        self.pool.add(request.requests, book.evidence(request.stream).rankers)
-        self.requests += 1
+                trail, shares = self.trails[method], plan.fuser.weights.shares
+                for count in range(self.requests, self.requests + len(rankings)):
+                    trail.offer(count, shares)
+        for method, own in heads.items():
+            for head, usual in zip(own, heads[BASELINE], strict=True):
+                self.overlaps[method] += shared(head, usual)
+                self.same_firsts[method] += head[:1] == usual[:1]
+        self.pool.add(group.requests, book.evidence(group.stream).rankers)
+        self.requests += len(group.messages)
         return heads
+
+    def score(self, method: str, topic: str, items: Sequence[str]) -> None:
+        """Measure a method's ranking for a judged topic."""
+        assert self.evaluator
+        self.scores.setdefault(method, {})[topic] = self.evaluator.score(topic, items)
+
+    def _follow(self, stream: str, book: Book) -> None:
+        """Take new weights when the engine does, so that each method fuses as its replay would."""
+        if (version := book.plan(stream).version) != self._version:
+            self._version = version
+            self._plans = {method: book.plan_for(stream, method) for method in self._methods}
+
+    def _newly_judged(self, messages: Sequence[Message]) -> dict[int, str]:
+        topics = {}
+        for position, message in enumerate(messages):
+            topic = message.request_id
+            if self.evaluator and self.evaluator.is_scored(topic) and topic not in self.judged:
+                self.judged[topic] = replace(message, rankings=list(map(packed, message.rankings)))
+                topics[position] = topic
+        return topics

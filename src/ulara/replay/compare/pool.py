@@ -1,6 +1,7 @@
 """What one stream's rankers did, over a whole log."""
 
 from collections.abc import Collection
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,17 +22,29 @@ class Pool:
         self._own = np.zeros((2, 0))
         self._sums, self._counts = np.zeros((2, 2, 0, 0))
 
-    def add(self, request: Requests, known: Collection[str]) -> None:
-        """Count one request. `known` is the engine's rankers, which keep within the limits."""
-        if any(ranker not in self._slots for ranker in request.rankers):
-            self._seat({*known, *request.rankers})
-        slots = np.array([self._slots[ranker] for ranker in request.rankers])
-        self._own[:, slots] += request.lists["failed"] == 0, request.lengths
-        measured = agreement.measure(request, len(slots) ** 2)
-        values = np.reshape((measured.overlap, measured.order), (2, len(slots), len(slots)))
-        cells = slice(None), slots[:, None], slots
-        self._sums[cells] += np.nan_to_num(values)
-        self._counts[cells] += ~np.isnan(values)
+    def add(self, requests: Requests, known: Collection[str]) -> None:
+        """Count requests. `known` is the engine's rankers, which keep within the limits."""
+        batch, first = requests.batch, requests.first
+        bounds = pairwise(batch.first_lists[first : requests.end + 1])
+        for rankers, alike in groupby(batch.rankers[start:end] for start, end in bounds):
+            end = first + len(list(alike))
+            if any(ranker not in self._slots for ranker in rankers):
+                self._seat({*known, *requests.rankers})
+            self._add_alike(Requests(batch, first, end), rankers)
+            first = end
+
+    def _add_alike(self, requests: Requests, rankers: list[str]) -> None:
+        slots, count, size = (
+            np.array([self._slots[r] for r in rankers]),
+            len(requests),
+            len(rankers),
+        )
+        own = requests.lists["failed"] == 0, requests.lengths
+        self._own[:, slots] += np.reshape(own, (2, count, size)).sum(1)
+        values = np.reshape(agreement.measure(requests, count * size**2), (2, count, size, size))
+        cells, is_known = (slice(None), slots[:, None], slots), ~np.isnan(values)
+        self._sums[cells] += values.sum(1, where=is_known)
+        self._counts[cells] += is_known.sum(1)
 
     def _seat(self, rankers: set[str]) -> None:
         kept = [ranker for ranker in self._slots if ranker in rankers]

@@ -3,34 +3,24 @@
 from collections.abc import Mapping
 
 from ulara.engine.book import Book
-from ulara.feedback.example import Identity
 from ulara.replay.compare.observation import Observation
 from ulara.replay.compare.report import BASELINE, MethodReport, Quality, StreamReport
-from ulara.replay.evaluation import ByTopic, Evaluator, Qrels, means, significance
+from ulara.replay.evaluation import ByTopic, Evaluator, Scores, by_measure, means, significance
 from ulara.schemas.codec import as_list
 from ulara.schemas.settings import DEFAULT_METHOD
 
 _ByMeasure = dict[str, ByTopic]
 
 
-def evaluator_for(seen: Observation, qrels: Qrels, k: int, identity: Identity) -> Evaluator | None:
-    """One for the judged topics that the stream asked, if there are any."""
-    asked = {topic: qrels[topic] for topic in seen.judged}
-    return Evaluator(asked, k=k, identity=identity) if asked else None
-
-
-def stream_report(
-    stream: str, seen: Observation, book: Book, evaluator: Evaluator | None, *, learn_first: bool
-) -> StreamReport:
+def stream_report(stream: str, seen: Observation, book: Book, *, learn_first: bool) -> StreamReport:
     """Methods are one family of tests and single rankers another, each corrected by itself."""
     of_methods: dict[str, Quality] = {}
     of_rankers: dict[str, Quality] = {}
-    if evaluator:
-        values = {method: evaluator.evaluate(lists) for method, lists in seen.rankings.items()}
+    if seen.evaluator and seen.judged:
+        values = {method: by_measure(scores) for method, scores in seen.scores.items()}
         baseline = values.pop(BASELINE)
         of_methods = _tested(values, baseline) | {BASELINE: Quality(means(baseline), baseline, {})}
-        alone = {name: evaluator.evaluate(_lists_of(name, seen)) for name in seen.pool.rankers}
-        of_rankers = _tested(alone, baseline)
+        of_rankers = _tested(_alone(seen, seen.evaluator), baseline)
 
     def shares(method: str) -> dict[str, float]:
         return book.plan_for(stream, method).fuser.weights.shares()
@@ -46,7 +36,7 @@ def stream_report(
             mean(seen.same_firsts, method),
             trails[method].trail(seen.requests, shares(method)) if method in trails else None,
         )
-        for method in seen.rankings
+        for method in seen.scores
     }
     weights = shares(DEFAULT_METHOD)
     rankers = {
@@ -56,13 +46,13 @@ def stream_report(
     return StreamReport(seen.requests, len(seen.judged), methods, rankers)
 
 
-def _lists_of(ranker: str, seen: Observation) -> dict[str, list[str]]:
-    return {
-        topic: list(map(str, as_list(ranking.items) or ()))
-        for topic, message in seen.judged.items()
-        for ranking in message.rankings
-        if ranking.ranker == ranker
-    }
+def _alone(seen: Observation, evaluator: Evaluator) -> dict[str, _ByMeasure]:
+    scores: dict[str, dict[str, Scores]] = {ranker: {} for ranker in seen.pool.rankers}
+    for topic, message in seen.judged.items():
+        lists = {ranking.ranker: ranking.items for ranking in message.rankings}
+        for ranker, own in scores.items():
+            own[topic] = evaluator.score(topic, list(map(str, as_list(lists.get(ranker)) or ())))
+    return {ranker: by_measure(own) for ranker, own in scores.items()}
 
 
 def _tested(family: dict[str, _ByMeasure], baseline: _ByMeasure) -> dict[str, Quality]:

@@ -29,7 +29,7 @@ def tables(report: StreamReport, k: int) -> list[Table]:
             _quality(f"Methods (judged queries: {report.judged_queries:,})", methods, baseline),
             _quality("Each ranker alone", rankers, baseline),
         ]
-    found += [_differences(report, k), _rankers(report)]
+    found += [table for table in (_differences(report, k), _rankers(report)) if table.rows]
     if report.fault:
         found.insert(0, _cost(report.fault, methods, k))
     return found
@@ -68,6 +68,7 @@ def _differences(report: StreamReport, k: int) -> Table:
     rows = [
         [name, _number(each.overlap_with_baseline, ".0%"), _number(each.same_first_item, ".0%")]
         for name, each in report.methods.items()
+        if name != BASELINE and each.overlap_with_baseline is not None
     ]
     return Table(
         f"How the methods differ (requests: {report.requests:,})",
