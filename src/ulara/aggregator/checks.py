@@ -11,6 +11,7 @@ from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.messages import Message, Name, Ranking
 
 Count = Annotated[int, Meta(ge=1, le=2**31)]
+_ANY_LISTS = [Ranking("any")]
 
 
 def argument(name: str, value: Any, kind: Any, error: type[Exception] = SettingsError) -> Any:
@@ -28,11 +29,11 @@ def stream_name(stream: Any) -> str:
 
 
 def envelope(message: Message, decoder: Decoder) -> Message:
-    """The message with all but its lists checked, and with a new id if it has none."""
+    """The message with all but its `rankings` checked, and with a new id if it has none."""
     outline = replace(
         message,
         request_id=secrets.token_hex(12) if message.request_id == "" else message.request_id,
-        rankings=[Ranking(each.ranker) for each in message.rankings],
+        rankings=_ANY_LISTS if message.rankings else (),
     )
     checked = decoder.decode(encode(outline))
     checked.rankings = message.rankings

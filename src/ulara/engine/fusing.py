@@ -1,9 +1,8 @@
 """From admitted requests to fused messages."""
 
-from functools import lru_cache
 from operator import attrgetter
 
-from msgspec import msgpack, to_builtins
+from msgspec import Struct, msgpack
 
 from ulara.engine.book import Plan
 from ulara.engine.intake import Group
@@ -12,6 +11,19 @@ from ulara.schemas.messages import Fused, Message
 
 _explain_of = attrgetter("explain")
 _encode = msgpack.Encoder().encode
+_AFTER_OPENING = b"".join(map(_encode, (None, "items", None, "scores", None)))
+
+
+class _Outline(Struct, gc=False):
+    """The fields of `Fused`, with those that differ for each request last."""
+
+    stream: str
+    method: str
+    weights_version: int
+    missing: list[str]
+    request_id: None = None
+    items: None = None
+    scores: None = None
 
 
 def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
@@ -37,18 +49,14 @@ def fuse_encoded(group: Group, plan: Plan) -> list[bytes]:
     if plan.explain or len(tops) > 1 or any(map(_explain_of, messages)):
         return [_encode(fuse_one(requests[i], message, plan)) for i, message in enumerate(messages)]
     ranked = plan.fuser.encoded(requests, tops.pop() or plan.top)
-    openings = [_opening(stream, plan.fuser.method.name, plan.version)] * len(messages)
+    method = plan.fuser.method.name
+    openings = [_opening(stream, method, plan.version, [])] * len(messages)
     for position, missing in requests.failed().items():
-        openings[position] = _opening(stream, plan.fuser.method.name, plan.version, *missing)
+        openings[position] = _opening(stream, method, plan.version, missing)
     ids = map(_encode, [message.request_id for message in messages])
     return list(map(b"".join, zip(openings, ids, ranked, strict=True)))
 
 
-@lru_cache(1024)
-def _opening(stream: str, method: str, version: int, *missing: str) -> bytes:
+def _opening(stream: str, method: str, version: int, missing: list[str]) -> bytes:
     """An encoded fused message, up to the request's id. The items and scores follow that."""
-    fields = to_builtins(Fused("", stream, [], [], method, version, list(missing)))
-    last = {name: fields.pop(name) for name in ("request_id", "items", "scores")}
-    return _encode(fields | last).removesuffix(
-        b"".join(map(_encode, ("", "items", [], "scores", [])))
-    )
+    return _encode(_Outline(stream, method, version, missing)).removesuffix(_AFTER_OPENING)

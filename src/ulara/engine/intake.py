@@ -1,9 +1,8 @@
 """From one partition's messages to whole, checked requests that have not been seen before."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from ulara.schemas.settings import Settings
 _COUNTS = "counts"
 _encode = msgpack.Encoder().encode
 _expected_of = attrgetter("expected")
+_key_of = attrgetter("stream", "request_id")
 
 
 class Group(NamedTuple):
@@ -66,6 +66,17 @@ class _Whole(NamedTuple):
 
     messages: Sequence[Message]
     positions: Sequence[int]
+
+
+def _marks(messages: Sequence[Message], digests: list[int]) -> list[bytes]:
+    """A hash of each one's content, given the digest of its lists."""
+    contents = [
+        b""
+        if m.time is None and m.query is None and m.top is None and not m.explain
+        else _encode((m.time, m.query, m.top, m.explain))
+        for m in messages
+    ]
+    return list(map(xxh3_64_digest, contents, digests))
 
 
 class Intake:
@@ -135,61 +146,61 @@ class Intake:
             [prepare(m.stream, m.rankings) if prepare else m.rankings for m in messages]
         )
         admitted.rejections += [Rejection(positions[i], cause) for i, cause in faults.items()]
-        digests = batch.space.requests["digest"][: len(messages)].tolist()
+        runs, end = [], 0
+        names: list[int] = []
+        while (first := end) < len(streams):
+            end = bisect_right(streams, streams[first], first)
+            runs.append((first, end))
+            names += names_of(streams[first], [each.request_id for each in messages[first:end]])
+        marks = _marks(messages, batch.space.requests["digest"][: len(messages)].tolist())
+        stops = self._sift(messages, names, marks, faults)
 
         def group(first: int, end: int) -> Group:
             requests = Requests(batch, first, end)
             return Group(streams[first], requests, messages[first:end], positions[first:end])
 
-        first = 0
-        while first < len(streams):
-            end = bisect_right(streams, streams[first], first)
-            for stop in [*self._sift(messages, digests, first, end, faults), end]:
+        for start, end in runs:
+            first = start
+            while first < end:
+                stop = stops.pop() if stops and stops[-1] < end else end
                 if first < stop:
                     admitted.groups.append(group(first, stop))
                     self.counts["requests"] += stop - first
                 if stop < end and stop not in faults and messages[stop].is_feedback:
                     admitted.feedback.append(group(stop, stop + 1))
                 first = stop + 1
-            first = end
         return admitted
 
     def _sift(
         self,
         messages: Sequence[Message],
-        digests: list[int],
-        first: int,
-        end: int,
-        faults: Mapping[int, str],
-    ) -> Iterator[int]:
-        """Remember one stream's messages, and yield those that are not new, sound requests."""
-        own = messages[first:end]
-        names = list(names_of(own[0].stream, [message.request_id for message in own]))
-        contents = [
-            b""
-            if m.time is None and m.query is None and m.top is None and not m.explain
-            else _encode((m.time, m.query, m.top, m.explain))
-            for m in own
-        ]
-        marks = list(map(xxh3_64_digest, contents, digests[first:end]))
-        unusual = [m for m in own if m.expected or m.judgments is not None or m.shown is not None]
-        if joining := self._joiner.pending:
-            unusual += [m for m in own if (m.stream, m.request_id) in joining]
-        if not faults and not unusual and self._recent.add_if_all_new(names, marks):
-            return
-        for index, message, name, mark in zip(count(first), own, names, marks):
-            if index in faults or message.is_feedback:
-                yield index
-            elif message.expected:
-                continue  # The joiner has put it together, and remembers it by its parts.
-            elif mark in (earlier := self._recent.marks(name, b"")):
-                self.counts["repeated_requests"] += 1
-                yield index
-            else:
-                if earlier or (message.stream, message.request_id) in joining:
+        names: list[int],
+        marks: list[bytes],
+        faults: Collection[int],
+    ) -> list[int]:
+        """Remember the requests. Returns those that are not new, sound ones, last first."""
+        stops = set(faults)
+        whole: Sequence[int] = range(len(messages))
+        odd = [m for m in messages if m.expected or m.judgments is not None or m.shown is not None]
+        if faults or odd:
+            stops.update(index for index in whole if messages[index].is_feedback)
+            # The joiner remembers what it has put together, by its parts.
+            whole = [index for index in whole if not (index in stops or messages[index].expected)]
+            messages = [messages[index] for index in whole]
+            names, marks = [names[index] for index in whole], [marks[index] for index in whole]
+        joining = self._joiner.pending
+        is_joining = bool(joining) and any(map(joining.__contains__, map(_key_of, messages)))
+        if is_joining or not self._recent.add_if_all_new(names, marks):
+            for index, message, name, mark in zip(whole, messages, names, marks, strict=True):
+                if mark in (earlier := self._recent.marks(name)):
+                    self.counts["repeated_requests"] += 1
+                    stops.add(index)
+                    continue
+                if earlier or _key_of(message) in joining:
                     lists = Requests(self._batch, index, index + 1).rankers
                     self.counts.name_reused(message, looks_split=len(lists) == 1)
                 self._recent.add(name, mark)
+        return sorted(stops, reverse=True)
 
     def changes(self) -> Changes:
         """What a checkpoint must write, given that it wrote what the last call returned."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import mul, sub
 
 import numpy as np
 from msgspec import Struct
@@ -142,7 +143,9 @@ def _within_memory(requests: Requests) -> Iterator[tuple[Requests, int]]:
     if len(requests) == 1:
         yield requests, len(requests.rankers) ** 2
         return
-    pairs = int((np.diff(requests.batch.first_lists[requests.first : requests.end + 1]) ** 2).sum())
+    first_lists = requests.batch.first_lists[requests.first : requests.end + 1]
+    counts = list(map(sub, first_lists[1:], first_lists))
+    pairs = sum(map(mul, counts, counts))
     if pairs <= _MOST_PAIRS_AT_ONCE:
         yield requests, pairs
         return

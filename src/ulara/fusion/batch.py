@@ -30,10 +30,6 @@ class Batch:
     Within a request the lists are sorted by ranker: nothing depends on the order they came in.
     """
 
-    __slots__ = (
-        "_bounds", "_room", "failed", "first_lists", "limits", "output", "rankers", "size", "space",
-    )  # fmt: skip
-
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._bounds = (limits.max_rankers, limits.max_items, limits.max_id_bytes)

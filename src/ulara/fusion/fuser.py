@@ -1,6 +1,6 @@
 """Fusing a batch with one method and one set of weights."""
 
-from itertools import pairwise, repeat
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -9,13 +9,14 @@ import numpy as np
 from ulara.fusion import robust
 from ulara.fusion.batch import Requests
 from ulara.fusion.kernels.compiled import Floats
-from ulara.fusion.kernels.ranking import MUTED, rank
+from ulara.fusion.kernels.ranking import BEFORE_FIRST, MUTED, rank
 from ulara.fusion.method import Method
 from ulara.fusion.weights import Weights
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import Contribution
 
 _EVERYTHING = 2**31
+_MAP_OF_TWO = 0x82
 
 
 class _Ranked(msgspec.Struct, gc=False):
@@ -24,6 +25,7 @@ class _Ranked(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.msgpack.Decoder(_Ranked).decode
+_split = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
 class Fuser:
@@ -41,19 +43,15 @@ class Fuser:
         self._last: tuple[list[str], Floats, Floats | None] = ([], np.empty(0), None)
         self._by_hits = method.combine.factors(max_rankers)
 
-    def encoded(self, requests: Requests, top: int | None) -> list[memoryview]:
-        """Each request's `items` and `scores`, as the last two entries of a MessagePack map.
-
-        They lie in the batch's own buffer, and last until it is fused again.
-        """
-        self._rank(requests, top)
-        output = requests.batch.output
-        ends = requests.space.output_ends[: len(requests)].tolist()
-        return [output[start + 1 : end] for start, end in pairwise([0, *ends])]
+    def encoded(self, requests: Requests, top: int | None) -> list[bytes]:
+        """Each request's `items` and `scores`, as the last two entries of a MessagePack map."""
+        return _split(requests.batch.output[: self._rank(requests, top)])
 
     def decoded(self, request: Requests, top: int | None) -> tuple[list[str], list[float]]:
         """A single request's items and scores."""
-        ranked = _decode(request.batch.output[: self._rank(request, top)])
+        output = request.batch.output
+        end, output[BEFORE_FIRST - 1] = self._rank(request, top), _MAP_OF_TWO
+        ranked = _decode(output[BEFORE_FIRST - 1 : end])
         return ranked.items, ranked.scores
 
     def explanations(self, request: Requests, count: int) -> list[dict[str, Contribution]]:

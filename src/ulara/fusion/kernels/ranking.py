@@ -10,9 +10,10 @@ from ulara.fusion.kernels.space import Space
 from ulara.fusion.kernels.words import bits_of, store, swapped
 
 MUTED = -1.0
-_KEY_BYTES = 7
-_BEFORE_ITEMS = int.from_bytes(b"\x82\xa5items", "little")
-_BEFORE_SCORES = int.from_bytes(b"\xa6scores", "little")
+BEFORE_FIRST = 2 * wire.WIDE
+_ITEMS, _SCORES = b"\xa5items", b"\xa6scores"
+_ITEMS_WORD, _SCORES_WORD = (int.from_bytes(key, "little") for key in (_ITEMS, _SCORES))
+_ITEMS_SIZE, _SCORES_SIZE = len(_ITEMS), len(_SCORES)
 
 
 @inlined
@@ -69,15 +70,15 @@ def _combine(space: Space, request: Any, take_max: bool) -> float:
 
 @inlined
 def _write(space: Space, at: int, count: int) -> int:
-    """Write a map of the sorted items and their scores. Returns where it ends."""
+    """Write the sorted items and their scores as two entries of a map. Returns where they end."""
     output = space.output
-    store(output, at, _BEFORE_ITEMS)
-    at = wire.write_header(output, at + _KEY_BYTES, count, wire.ARRAY)
+    store(output, at, _ITEMS_WORD)
+    at = wire.write_header(output, at + _ITEMS_SIZE, count, wire.ARRAY)
     for place in range(count):
         item = space.items[unsigned(space.indexes[unsigned(place)])]
         at = wire.write_text(output, at, space.text, signed(item.at), signed(item.size))
-    store(output, at, _BEFORE_SCORES)
-    at = wire.write_header(output, at + _KEY_BYTES, count, wire.ARRAY)
+    store(output, at, _SCORES_WORD)
+    at = wire.write_header(output, at + _SCORES_SIZE, count, wire.ARRAY)
     for place in range(count):
         output[unsigned(at)] = wire.FLOAT64
         store(output, at + 1, swapped(bits_of(space.keys[unsigned(place)])))
@@ -96,13 +97,14 @@ def rank(
     averaged: bool,
     top: int,
 ) -> int:
-    """Write each request's `items` and `scores` as a MessagePack map. Returns the bytes written.
+    """Write an array with a byte string for each request, which holds its `items` and `scores`.
 
-    `weights` has one value for each list of these requests. An item's combined worth is multiplied
-    by `by_hits[n]` when n rankers with a weight returned it. Afterwards `indexes` starts with the
-    last request's items, in their fused order.
+    Returns the bytes written. `weights` has one value for each list of these requests. An item's
+    combined worth is multiplied by `by_hits[n]` when n rankers with a weight returned it.
+    Afterwards `indexes` starts with the last request's items, in their fused order.
     """
-    at, offset = 0, space.requests[first].first_list
+    offset = space.requests[first].first_list
+    at = wire.write_wide(space.output, 0, wire.ARRAY32, end - first)
     for request_index in range(first, end):
         request = space.requests[unsigned(request_index)]
         total_weight = _settle_weights(
@@ -118,5 +120,6 @@ def rank(
                 item.total = score = (item.total + item.residue + gaps) * factor * scale + 0.0
                 low, high = min(low, score), max(high, score)
         count = sort_best(space, request.first_item, request.end_item, top, low, high)
-        space.output_ends[unsigned(request_index - first)] = at = _write(space, at, count)
+        start, at = at, _write(space, at + wire.WIDE, count)
+        wire.write_wide(space.output, start, wire.BINARY32, at - start - wire.WIDE)
     return at

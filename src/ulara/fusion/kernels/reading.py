@@ -14,7 +14,7 @@ from ulara.fusion.kernels.words import bits_of, mixed
 from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK
 
 _PAIR = 0x92
-_BEFORE_NAMES = 6
+_BEFORE_NAMES = 1 + wire.WIDE
 
 
 @inlined
@@ -117,7 +117,7 @@ def _finish_roll(space: Space, list_count: int, names_end: int) -> int:
     output, failures = space.output, 0
     output[0] = _PAIR
     wire.write_wide(output, 1, wire.ARRAY32, list_count)
-    at = names_end + 5
+    at = names_end + wire.WIDE
     for index in range(list_count):
         if space.lists[unsigned(index)].failed:
             at, failures = wire.write_wide(output, at, wire.UINT32, index), failures + 1

@@ -74,7 +74,6 @@ class Space(NamedTuple):
     keys: Floats  # scratch, two for each entry
     votes: Floats  # scratch, eight for each entry of a list's head; all 0 between kernels
     output: Bytes
-    output_ends: Indexes  # where each request ends in `output`
 
 
 class Room(NamedTuple):
@@ -103,6 +102,5 @@ def allocate(room: Room, text: bytearray) -> Space:
         keys=np.empty(2 * entries),
         votes=np.zeros(8 * min(entries, HEAD * lists)),
         # An item adds at most 14 bytes to its id, and a request its keys and headers.
-        output=np.empty(text_bytes + 14 * entries + 40 * requests, np.uint8),
-        output_ends=np.empty(requests, np.int32),
+        output=np.empty(text_bytes + 14 * entries + 48 * requests, np.uint8),
     )

@@ -12,7 +12,8 @@ from ulara.fusion.kernels.words import as_double, as_single, load, store, swappe
 LOOKAHEAD = 16
 WRONG = 2**62
 NIL, FALSE, TRUE = 0xC0, 0xC2, 0xC3
-FLOAT64, UINT32, ARRAY32 = 0xCB, 0xCE, 0xDD
+BINARY32, FLOAT64, UINT32, ARRAY32 = 0xC6, 0xCB, 0xCE, 0xDD
+WIDE = 5
 _BIN8, _FLOAT32, _UINT8, _INT8, _STR8, _ARRAY16 = 0xC4, 0xCA, 0xCC, 0xD0, 0xD9, 0xDC
 _FIXMAP, _FIXARRAY, _FIXSTR, _MAP16, _NEGATIVE_FIXINT = 0x80, 0x90, 0xA0, 0xDE, 0xE0
 
@@ -120,8 +121,8 @@ def write_text(output: Bytes, at: int, text: bytearray, source: int, size: int) 
 
 @inlined
 def write_wide(output: Bytes, at: int, tag: int, number: int) -> int:
-    """A `UINT32`, or the start of an `ARRAY32`. Nothing after it is overwritten."""
+    """A `UINT32`, or the start of an `ARRAY32` or `BINARY32`, in exactly `WIDE` bytes."""
     output[unsigned(at)] = tag
     for byte in range(4):
         output[unsigned(at + 1 + byte)] = number >> (24 - 8 * byte)
-    return at + 5
+    return at + WIDE
