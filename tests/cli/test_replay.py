@@ -134,7 +134,8 @@ def test_a_cut_log_resumes_with_its_open_join(ulara):
         ("replay --from-topic", "ULARA_KAFKA"),
         ("replay log.jsonl --seed-live", "ULARA_REDIS"),
         ("replay absent.jsonl -o out.jsonl", "absent.jsonl"),
-        ("replay log.jsonl --method best", "unknown method"),
+        ("replay -", "there are no rankings in -: standard input is empty"),
+        ("replay log.jsonl -m best", "unknown method"),
         ("replay log.jsonl --fixed-weight A", "RANKER=NUMBER"),
         ("replay log.jsonl --fixed-weight A=2", "learns its weights"),
         ("replay log.jsonl -o ./log.jsonl", "is an input"),
@@ -225,9 +226,7 @@ def test_sigterm_leaves_no_unfinished_file(ulara, monkeypatch, command):
 def test_a_warning_is_a_note_in_which_a_name_stays_text(ulara, monkeypatch):
     monkeypatch.setattr(logging.getLogger("ulara"), "propagate", False)
     Path("\x1b[2J.run").touch()
-    assert (
-        ulara("replay log.jsonl \x1b[2J.run").err == "ulara: \\x1b[2J.run has no rankings in it\n"
-    )
+    assert ulara("replay log.jsonl \x1b[2J.run").err == "ulara: \\x1b[2J.run is empty\n"
 
 
 @pytest.mark.parametrize(
@@ -237,6 +236,7 @@ def test_a_warning_is_a_note_in_which_a_name_stays_text(ulara, monkeypatch):
         ("compare log.jsonl --fixed-weight a=2 --fixed-weight B=2", "", "not in the input: a\n"),
         ("compare log.jsonl --qrels -", "1 0 doc-a 1\n", "no ranker returned a relevant item"),
         ("replay -", line("1", judgments={"a": 1}), "feedback is never fused"),
+        ("replay log.jsonl --qrels qrels --learn-first", "", "do not score them"),
     ],
 )
 def test_a_result_that_would_puzzle_is_explained(ulara, words, given, said):
@@ -249,3 +249,25 @@ def test_an_indented_log_gets_one_error(ulara):
     Path("log.jsonl").write_text(json.dumps(json.loads(line("1")), indent=2))
     [error] = ulara("replay log.jsonl").err.splitlines()
     assert "one message on each line" in error
+
+
+def test_ids_that_never_match_are_pointed_out_without_being_asked(ulara):
+    def request(n):
+        lists = {"A": [n, n + 1], "B": [n, n + 2], "C": [f"doc-{n}", f"doc-{n + 1}"]}
+        return line(str(n), rankings=[{"ranker": k, "items": v} for k, v in lists.items()])
+
+    assert "no-overlap alert on C;" in ulara("replay -", "".join(map(request, range(99)))).err
+
+
+def test_a_log_with_no_usable_line_replaces_no_file_and_floods_no_terminal(ulara):
+    Path("wrong.jsonl").write_text("oops\n" * 500)
+    Path("out.jsonl").write_text("earlier")
+    done = ulara("replay wrong.jsonl -o out.jsonl")
+    assert (done.status, Path("out.jsonl").read_text()) == (1, "earlier")
+    assert done.err.splitlines()[100:] == ["ulara: unusable messages, left out: 500"]
+
+
+def test_tables_survive_an_output_that_is_not_unicode(ulara, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert ulara("compare log.jsonl --qrels qrels -m rrf").status == 0
+    assert b"nDCG@10" in sys.stdout.buffer.getvalue()

@@ -19,7 +19,9 @@ def test_options_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
     ("text", "cause"),
     [
         ("tpo = 3", "tpo: there is no such setting"),
-        ("top = 0", "top: .*greater than"),
+        ("max-items = 3", "ulara.toml: max-items: .*did you mean max_items"),
+        ("model = 3", "model: there is no such setting"),
+        ("top = 0", "top: .*greater than.*from .*ulara.toml"),
         ("learning_rate = nan", "learning_rate: .*finite"),
         ("top =", "ulara.toml: .*line 1|end of document"),
     ],
@@ -29,3 +31,12 @@ def test_a_bad_file_names_the_setting(tmp_path, text, cause):
     file.write_text(text)
     with pytest.raises(UlaraError, match=cause):
         load_config(file)
+
+
+def test_a_bad_or_misspelt_variable_is_named(monkeypatch, caplog):
+    monkeypatch.setenv("ULARA_REDIS_URL", "redis://localhost")
+    monkeypatch.setenv("ULARA_SERVICE_HOST", "ulara")
+    monkeypatch.setenv("ULARA_TOP", "ten")
+    with pytest.raises(UlaraError, match=r"top: .*from ULARA_TOP"):
+        load_config()
+    assert caplog.messages == ["ULARA_REDIS_URL is no setting; did you mean ULARA_REDIS?"]

@@ -1,5 +1,6 @@
 """The app, and how it ends when a user has made a mistake."""
 
+import io
 import logging
 import pkgutil
 import sys
@@ -14,6 +15,7 @@ from ulara.schemas.errors import UlaraError
 app = typer.Typer(
     help="Streaming rank aggregation that learns how far to trust each ranker.",
     add_completion=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
     pretty_exceptions_enable=False,
 )
 
@@ -38,6 +40,9 @@ def _fail(cause: object, status: int) -> None:
 def main() -> None:
     """Run the command line. A mistake gets one line and a non-zero exit."""
     logging.lastResort = Notes(logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A redirected output may be in an encoding that has no Δ, or no letter of a ranker's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         for module in pkgutil.iter_modules(commands.__path__):
             import_module(f"{commands.__name__}.{module.name}")

@@ -1,26 +1,100 @@
-"""Options that several commands share. None means that a variable or the file may decide."""
+"""Options that are settings. None means that a variable or the file may decide."""
 
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from ulara.schemas.errors import SettingsError
+
+_Setting = partial(Option, rich_help_panel="Settings")
+
 ConfigFile = Annotated[
-    Path | None, Option("--config", envvar="ULARA_CONFIG", help="A TOML file of settings.")
+    Path | None, _Setting("--config", envvar="ULARA_CONFIG", help="A TOML file of settings.")
 ]
-Kafka = Annotated[str | None, Option(help="Bootstrap servers, as host:port. Or set ULARA_KAFKA.")]
-Redis = Annotated[str | None, Option(help="A Redis URL. Or set ULARA_REDIS.")]
-Prefix = Annotated[str | None, Option(help="Begins the name of every topic, group and key.")]
+Kafka = Annotated[str | None, _Setting(help="Bootstrap servers, as host:port. Or set ULARA_KAFKA.")]
+Redis = Annotated[str | None, _Setting(help="A Redis URL. Or set ULARA_REDIS.")]
+Prefix = Annotated[str | None, _Setting(help="Begins the name of every topic, group and key.")]
 Method = Annotated[
-    str | None, Option(help="A fusion method, such as rrf:k=20.", show_default="ulara-robust")
+    str | None,
+    _Setting("--method", "-m", help="A method, such as rrf:k=20.", show_default="ulara-robust"),
 ]
-Top = Annotated[int | None, Option(help="Items in each fused ranking.", show_default="all")]
+Top = Annotated[int | None, _Setting(help="Items in each fused ranking.", show_default="all")]
 Explain = Annotated[
-    bool | None, Option("--explain", help="Add each ranker's rank and contribution.")
+    bool | None, _Setting("--explain", help="Add each ranker's rank and contribution.")
 ]
-Identity = Annotated[str | None, Option(help="`url` merges the spellings of one web address.")]
-Theta = Annotated[int | None, Option(help="The paper's θ: rankers that must return an item.")]
+Identity = Annotated[str | None, _Setting(help="`url` merges the spellings of one web address.")]
+Theta = Annotated[int | None, _Setting(help="The paper's θ: rankers that must return an item.")]
 LearningRate = Annotated[
-    float | None, Option("--learning-rate", "--lambda", help="The paper's λ, times κ².")
+    float | None, _Setting("--learning-rate", "--lambda", help="The paper's λ, times κ².")
 ]
-Kappa = Annotated[float | None, Option(help="The paper's κ: the depth past which lists are cut.")]
+Kappa = Annotated[float | None, _Setting(help="The paper's κ: the depth past which lists are cut.")]
+
+_BY_SETTING = {
+    "method": Method,
+    "top": Top,
+    "explain": Explain,
+    "identity": Identity,
+    "fixed_weights": Annotated[
+        list[str] | None,
+        _Setting("--fixed-weight", metavar="RANKER=W", help="A ranker's weight; may be repeated."),
+    ],
+    "theta": Theta,
+    "learning_rate": LearningRate,
+    "kappa": Kappa,
+    "join_deadline_ms": Annotated[
+        float | None, _Setting(help="How long a split request waits for its lists.")
+    ],
+    "kafka": Kafka,
+    "redis": Redis,
+    "prefix": Prefix,
+}
+FUSING = ("top", "identity", "fixed_weights", "theta", "learning_rate", "kappa", "join_deadline_ms")
+SERVERS = ("kafka", "redis", "prefix")
+
+_Command = Callable[..., None]
+
+
+def with_settings(*names: str) -> Callable[[_Command], _Command]:
+    """Give a command these settings' options and `--config`. Its first parameter gets them loaded.
+
+    One that needs the file's path has a parameter `config` too.
+    """
+
+    def decorate(command: _Command) -> _Command:
+        _, *own = inspect.signature(command).parameters.values()
+        wants_path = any(each.name == "config" for each in own)
+        added = {name: _BY_SETTING[name] for name in names} | {"config": ConfigFile}
+        parameters = [each for each in own if each.name != "config"] + [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in added.items()
+        ]
+
+        @wraps(command)
+        def run(**values: Any) -> None:
+            from ulara.schemas.config import load_config
+
+            given = {name: values.pop(name) for name in names}
+            given["fixed_weights"] = _weights(given.get("fixed_weights"))
+            file = values["config"] if wants_path else values.pop("config")
+            command(load_config(file, **given), **values)
+
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _weights(pairs: list[str] | None) -> dict[str, float] | None:
+    weights = {}
+    for pair in pairs or ():
+        ranker, _, weight = pair.rpartition("=")
+        try:
+            weights[ranker] = float(weight if ranker else "")
+        except ValueError:
+            raise SettingsError(f"--fixed-weight {pair}: write it as RANKER=NUMBER") from None
+    return weights or None

@@ -2,27 +2,28 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ulara.cli.terminal import note
-from ulara.schemas.errors import SettingsError
+
+if TYPE_CHECKING:
+    from ulara.engine.local import LocalEngine
+    from ulara.schemas.settings import Settings
+
+_MOST_BAD_LINES_SHOWN = 100
 
 Inputs = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="INPUT...",
+        metavar="INPUT",
         help="Logs, runs, tables or folders of them; - is standard input.",
         show_default=False,
     ),
 ]
 LearnFirst = Annotated[
     bool, typer.Option("--learn-first", help="Learn everything and then fuse, as the paper does.")
-]
-FixedWeights = Annotated[
-    list[str] | None,
-    typer.Option("--fixed-weight", metavar="RANKER=W", help="A ranker's weight; may be repeated."),
 ]
 
 _OUTCOMES = {
@@ -38,16 +39,15 @@ _OUTCOMES = {
 }
 
 
-def parse_weights(pairs: list[str] | None) -> dict[str, float] | None:
-    """`{ranker: weight}` from the values of `--fixed-weight`."""
-    weights = {}
-    for pair in pairs or ():
-        ranker, _, weight = pair.rpartition("=")
-        try:
-            weights[ranker] = float(weight if ranker else "")
-        except ValueError:
-            raise SettingsError(f"--fixed-weight {pair}: write it as RANKER=NUMBER") from None
-    return weights or None
+def engine_from(settings: "Settings", state: Path | None) -> "LocalEngine":
+    """One that goes on from a saved state, or else a fresh one."""
+    from ulara.engine.local import LocalEngine
+    from ulara.replay.inputs.source import opened
+
+    if state is None:
+        return LocalEngine(settings)
+    with opened(state) as source:
+        return LocalEngine(settings, source.binary.read(), str(state))
 
 
 def note_outcomes(counts: Mapping[str, int]) -> None:
@@ -64,7 +64,7 @@ def note_unused_weights(weights: Mapping[str, float], rankers: Iterable[Iterable
 
 
 class BadLines:
-    """Reports each unusable line as it comes, and fails the command once the rest is done."""
+    """Reports the first unusable lines as they come, and fails the command at its end."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -72,7 +72,8 @@ class BadLines:
     def __call__(self, line: object) -> None:
         """Report one line."""
         self._count += 1
-        note(line)
+        if self._count <= _MOST_BAD_LINES_SHOWN:
+            note(line)
 
     def fail_if_any(self) -> None:
         """End with a non-zero status if a line was reported."""

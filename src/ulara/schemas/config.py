@@ -1,6 +1,10 @@
 """All the settings together, from options, `ULARA_*` variables and a TOML file, in that order."""
 
+import logging
+import os
+import re
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +16,59 @@ from ulara.schemas.serving import ServingSettings
 from ulara.schemas.settings import Settings, checked
 from ulara.schemas.workers import WorkerSettings
 
+_PREFIX = "ULARA_"
+
+_log = logging.getLogger(__name__)
+
 
 class Config(Settings, ServerSettings, ServingSettings, WorkerSettings):
     """What a command runs with."""
 
 
 class _Variables(BaseSettings, Config):
-    model_config = SettingsConfigDict(env_prefix="ULARA_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
 
 
 def load_config(file: Path | None = None, **options: Any) -> Config:
     """Options that are None were not given."""
+    written, variables = _written(file) if file else {}, _variables()
+    given = {name: value for name, value in options.items() if value is not None}
     try:
-        written = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
+        return checked(Config, **written | variables | given)
+    except SettingsError as error:
+        name = re.split("[.:]", str(error))[0]
+        if name in given or name not in written | variables:
+            raise
+        origin = f"{_PREFIX}{name.upper()}" if name in variables else file
+        raise SettingsError(f"{error} (from {origin})") from None
+
+
+def _written(file: Path) -> dict[str, Any]:
+    try:
+        written = tomllib.loads(file.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise SettingsError(f"{file}: the text is not UTF-8; save the file as UTF-8") from None
     except (OSError, ValueError) as error:
         raise SettingsError(f"{file}: {getattr(error, 'strerror', error)}") from None
+    if unknown := min(written.keys() - Config.model_fields.keys(), default=None):
+        hint = f"; did you mean {meant}?" if (meant := _nearest(unknown)) else ""
+        raise SettingsError(f"{file}: {unknown}: there is no such setting{hint}")
+    return written
+
+
+def _variables() -> dict[str, Any]:
+    """An unknown variable is no error, since Kubernetes makes its own from a service's name."""
+    for variable in sorted(each for each in os.environ if each.startswith(_PREFIX)):
+        name = variable.removeprefix(_PREFIX).lower()
+        if (meant := _nearest(name.removesuffix("_url"))) not in (None, name):
+            _log.warning(
+                "%s is no setting; did you mean %s?", variable, f"{_PREFIX}{meant}".upper()
+            )
     try:
-        variables = EnvSettingsSource(_Variables)()
+        return EnvSettingsSource(_Variables)()
     except exceptions.SettingsError as error:
-        raise SettingsError(f"a ULARA_ variable must hold JSON: {error}") from None
-    given = {name: value for name, value in options.items() if value is not None}
-    return checked(Config, **written | variables | given)
+        raise SettingsError(f"a {_PREFIX} variable must hold JSON: {error}") from None
+
+
+def _nearest(name: str) -> str | None:
+    return next(iter(get_close_matches(name.lower(), list(Config.model_fields), 1, 0.8)), None)

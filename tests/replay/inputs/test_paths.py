@@ -65,7 +65,7 @@ def test_nothing_to_read_is_an_error(lists, tmp_path):
 def test_an_empty_run_is_reported_and_stops_nothing_unless_it_is_alone(save, lists, caplog):
     empty = save("empty.run", "")
     assert lists(empty, save("r.run", RUN)) == {"1": {"r": ["a"]}}
-    assert "empty.run has no rankings" in caplog.text
+    assert "empty.run is empty" in caplog.text
     with pytest.raises(InputError, match="there are no rankings in"):
         lists(empty, save("header.csv", "qid,docno"))
 

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -11,9 +11,14 @@ from ulara.cli.app import app
 from ulara.cli.terminal import note, print_table, progress_bar, unwinding_on_sigterm
 from ulara.schemas.errors import SettingsError
 
+if TYPE_CHECKING:
+    from ulara.schemas.config import Config
+
 
 @app.command()
+@options.with_settings(*options.FUSING, "kafka", "prefix")
 def compare(
+    settings: "Config",
     inputs: sources.Inputs = None,
     qrels: Annotated[Path | None, Option(help="Judgments, to measure quality with.")] = None,
     method: Annotated[
@@ -25,24 +30,16 @@ def compare(
     ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
     k: Annotated[int, Option("--k", "-k", min=1, help="The cut-off of nDCG, P and overlap.")] = 10,
-    top: options.Top = None,
     learn_first: sources.LearnFirst = False,
     fault: Annotated[
         Literal["random", "off-topic", "copies"] | None,
         Option(help="Break some rankers, to see what that would cost."),
     ] = None,
     seed: Annotated[int, Option(min=0, help="Decides which rankers break, and how.")] = 0,
-    identity: options.Identity = None,
-    fixed_weight: sources.FixedWeights = None,
-    theta: options.Theta = None,
-    learning_rate: options.LearningRate = None,
-    kappa: options.Kappa = None,
     from_topic: reading.FromTopic = False,
     since: reading.Since = None,
     until: reading.Until = None,
-    kafka: options.Kafka = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
+    config: Path | None = None,
 ) -> None:
     """Set methods and single rankers side by side, with or without judgments."""
     from ulara.replay import compare as comparing
@@ -51,20 +48,8 @@ def compare(
     from ulara.replay.inputs import read_qrels
     from ulara.replay.outputs import atomic_file
     from ulara.schemas.codec import encode_json
-    from ulara.schemas.config import load_config
 
     given = reading.Reading(inputs, from_topic, since, until)
-    settings = load_config(
-        config,
-        top=top,
-        identity=identity,
-        fixed_weights=sources.parse_weights(fixed_weight),
-        theta=theta,
-        learning_rate=learning_rate,
-        kappa=kappa,
-        kafka=kafka,
-        prefix=prefix,
-    )
     if output and output.suffix.lower() not in (".html", ".json"):
         raise SettingsError(f"{output}: end the report's name in .html or .json")
     check_outputs({"--output": output}, [*given.files, qrels, config])

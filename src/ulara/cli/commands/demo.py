@@ -23,7 +23,9 @@ _PUBLISHED_RATE, _SERVED_RATE = 20, 10
 
 
 @app.command()
+@options.with_settings("kafka", "prefix")
 def demo(
+    settings: "Config",
     publish: Annotated[
         bool, Option("--publish", help="Send the stream to Kafka instead, until stopped.")
     ] = False,
@@ -41,23 +43,16 @@ def demo(
     ] = None,
     host: Host = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
-    kafka: options.Kafka = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Watch the weights move on synthetic searches. It needs no server and no download."""
-    if not (publish or serve):
-        _show()
-        return
     if publish and serve:
         raise SettingsError("give --publish or --serve; `ulara serve` shows what is published")
-    from ulara.schemas.config import load_config
-
-    settings = load_config(config, kafka=kafka, prefix=prefix)
     if publish:
         _publish(settings, rate or _PUBLISHED_RATE)
-    else:
+    elif serve:
         _serve(settings, host, port, rate or _SERVED_RATE)
+    else:
+        _show()
 
 
 def _serve(settings: "Config", host: str, port: int, rate: float) -> None:

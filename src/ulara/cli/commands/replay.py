@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -11,14 +11,19 @@ from ulara.cli import options, reading, sources
 from ulara.cli.app import app
 from ulara.cli.terminal import note, progress_bar, unwinding_on_sigterm
 
+if TYPE_CHECKING:
+    from ulara.schemas.config import Config
+    from ulara.schemas.messages import Alert
+
 _STANDARD_OUTPUT = Path("-")
+_MOST_NAMED = 5
 
 
 @app.command()
+@options.with_settings("method", "explain", *options.FUSING, *options.SERVERS)
 def replay(
+    settings: "Config",
     inputs: sources.Inputs = None,
-    method: options.Method = None,
-    top: options.Top = None,
     output: Annotated[
         Path, Option("--output", "-o", help="A .jsonl file, or .run for TREC; - is stdout.")
     ] = _STANDARD_OUTPUT,
@@ -36,49 +41,19 @@ def replay(
         bool,
         Option("--seed-live", help="Replace the live weights of the log's streams with these."),
     ] = False,
-    explain: options.Explain = None,
-    identity: options.Identity = None,
-    fixed_weight: sources.FixedWeights = None,
-    theta: options.Theta = None,
-    learning_rate: options.LearningRate = None,
-    kappa: options.Kappa = None,
-    join_deadline_ms: Annotated[
-        float | None, Option(help="How long a split request waits, by the log's times.")
-    ] = None,
     from_topic: reading.FromTopic = False,
     since: reading.Since = None,
     until: reading.Until = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
+    config: Path | None = None,
 ) -> None:
     """Fuse each request of a log or of runs, and then learn from it."""
-    from ulara.engine.local import LocalEngine
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
-    from ulara.replay.inputs.source import opened
     from ulara.replay.outputs import atomic_file, open_output
     from ulara.replay.replayer import Replayer
     from ulara.schemas.codec import encode_json
-    from ulara.schemas.config import load_config
 
     given = reading.Reading(inputs, from_topic, since, until)
-    settings = load_config(
-        config,
-        method=method,
-        top=top,
-        explain=explain,
-        identity=identity,
-        fixed_weights=sources.parse_weights(fixed_weight),
-        theta=theta,
-        learning_rate=learning_rate,
-        kappa=kappa,
-        kafka=kafka,
-        redis=redis,
-        prefix=prefix,
-        join_deadline_ms=join_deadline_ms,
-    )
     results = {"--output": output, "--weights": weights, "--alerts": alerts}
     check_outputs(results | {"--save-state": save_state}, [*given.files, qrels, config])
     check_outputs(results, [resume])
@@ -88,13 +63,9 @@ def replay(
         # A server that is not there should not cost a whole replay first.
         check_redis(settings).close()
         check_kafka(settings)
-    saved = None
-    if resume:
-        with opened(resume) as source:
-            saved = source.binary.read()
-    engine = LocalEngine(settings, saved, str(resume))
+    engine = sources.engine_from(settings, resume)
     intake, bad_lines = engine.partition.intake, sources.BadLines()
-    earlier = intake.counts.copy()
+    earlier, faults = intake.counts.copy(), _Faults()
 
     with unwinding_on_sigterm(), ExitStack() as stack:
         # The state is replaced last, so a failure never leaves it ahead of the output.
@@ -109,12 +80,15 @@ def replay(
             settings,
             engine,
             qrels=read_qrels(qrels) if qrels else None,
-            on_alert=lambda alert: write_alert(encode_json(alert) + b"\n"),
+            on_alert=(lambda one: write_alert(encode_json(one) + b"\n")) if alerts else faults.add,
             on_bad_line=bad_lines,
         )
         entries = given.entries(settings, on_progress, qrels)
         for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
             write(fused)
+        if intake.counts == earlier and not intake.open_joins:
+            # With no usable line at all, earlier results are worth more than empty ones.
+            bad_lines.fail_if_any()
         if save_state:
             write_state(engine.save())
         if weights:
@@ -133,9 +107,31 @@ def replay(
         note(f"split requests left open in {save_state}: {intake.open_joins}")
     if qrels and not replayer.judged_requests:
         note(f"no request's id is a topic of {qrels}, so no judgment was used")
+    if learn_first and replayer.judged_requests:
+        note(f"these rankings have learned from {qrels}, so do not score them with it")
+    faults.note()
     if seed_live:
         from ulara.worker.streams import import_streams
 
         seeded = import_streams(settings, engine.save(), "the input")
         note(f"seeded the live weights of {', '.join(seeded)}")
     bad_lines.fail_if_any()
+
+
+class _Faults:
+    """Sums up the alerts that no file takes, so that mismatched ids do not go unsaid."""
+
+    def __init__(self) -> None:
+        self._rankers: dict[str, dict[str, None]] = {}
+
+    def add(self, alert: "Alert") -> None:
+        from ulara.monitor.findings import NEAR_COPY, RECOVERED
+
+        if alert.kind not in (NEAR_COPY, RECOVERED):
+            self._rankers.setdefault(alert.kind, {})[alert.ranker] = None
+
+    def note(self) -> None:
+        for kind, rankers in sorted(self._rankers.items()):
+            named = ", ".join(list(rankers)[:_MOST_NAMED])
+            more = " and others" if len(rankers) > _MOST_NAMED else ""
+            note(f"{kind} alert on {named}{more}; --alerts FILE writes the evidence")

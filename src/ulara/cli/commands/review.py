@@ -13,7 +13,7 @@ from ulara.schemas.errors import InputError, SettingsError
 if TYPE_CHECKING:
     from ulara.engine.local import LocalEngine
     from ulara.feedback.review import Suspect
-    from ulara.schemas.settings import Settings
+    from ulara.schemas.config import Config
 
 _HEADER = ("request", "item", "grade", "looks", "doubt", "score", "against", "place", "returned")
 _LEGEND = (
@@ -23,7 +23,9 @@ _LEGEND = (
 
 
 @app.command()
+@options.with_settings("identity", "redis", "prefix")
 def review(
+    settings: "Config",
     inputs: sources.Inputs = None,
     qrels: Annotated[Path | None, Option(help="Judgments on the requests of INPUT.")] = None,
     state: Annotated[
@@ -34,10 +36,7 @@ def review(
     output: Annotated[
         Path | None, Option("--output", "-o", "--csv", help="Write CSV here; - is stdout.")
     ] = None,
-    identity: options.Identity = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
+    config: Path | None = None,
 ) -> None:
     """List the judgments that are most likely to be wrong, with the evidence.
 
@@ -46,11 +45,9 @@ def review(
     from ulara.feedback.review import as_csv, most_doubtful, suspects
     from ulara.replay.files import check_outputs
     from ulara.replay.outputs import atomic_file
-    from ulara.schemas.config import load_config
 
     if qrels and not inputs:
         raise SettingsError("--qrels needs INPUT: the runs or the log that it judges")
-    settings = load_config(config, identity=identity, redis=redis, prefix=prefix)
     check_outputs({"--output": output}, [*(inputs or ()), qrels, state, config])
     bad_lines = sources.BadLines()
     if inputs or state:
@@ -87,22 +84,16 @@ def review(
 
 
 def _learned(
-    settings: "Settings",
+    settings: "Config",
     inputs: list[Path] | None,
     qrels: Path | None,
     state: Path | None,
     bad_lines: sources.BadLines,
 ) -> "LocalEngine":
-    from ulara.engine.local import LocalEngine
     from ulara.replay.inputs import read_messages, read_qrels
-    from ulara.replay.inputs.source import opened
     from ulara.replay.replayer import Replayer
 
-    saved = None
-    if state:
-        with opened(state) as source:
-            saved = source.binary.read()
-    engine = LocalEngine(settings, saved, str(state))
+    engine = sources.engine_from(settings, state)
     counts = engine.partition.intake.counts
     earlier = counts.copy()
     if inputs:

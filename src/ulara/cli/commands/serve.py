@@ -1,12 +1,15 @@
 """`ulara serve`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ulara.cli import options
 from ulara.cli.app import app
+
+if TYPE_CHECKING:
+    from ulara.schemas.config import Config
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 _DEFAULT_STATE = Path("ulara.state")
@@ -24,22 +27,14 @@ State = Annotated[
 
 
 @app.command()
+@options.with_settings("method", "top", "identity", *options.SERVERS)
 def serve(
+    settings: "Config",
     host: Host = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
     state: State = None,
-    method: options.Method = None,
-    top: options.Top = None,
-    identity: options.Identity = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Serve the HTTP API and the dashboard. With no Kafka or Redis, it learns by itself."""
-    from ulara.schemas.config import load_config
     from ulara.web import server
 
-    servers = {"kafka": kafka, "redis": redis, "prefix": prefix}
-    settings = load_config(config, method=method, top=top, identity=identity, **servers)
     server.serve(settings, host, port, state or (None if settings.redis else _DEFAULT_STATE))

@@ -54,10 +54,11 @@ def read_messages(
     with ExitStack() as pipes:
         logs: dict[Path, Source | None] = {}
         answers: dict[Path, list[Answer]] = {}
+        left_out: list[str] = []
         for path, named in files.items():
             with ExitStack() as stack:
                 source = stack.enter_context(opened(path))
-                found = _examine(source, limits, named=named)
+                found = _examine(source, limits, left_out.append, named=named)
                 if found is None:
                     logs[path] = None
                     if path not in progress.sizes:
@@ -69,7 +70,10 @@ def read_messages(
                 answers[path] = found
             progress.advance(progress.sizes.get(path, 0) / (2 if path in answers else 1))
         if not answers and not logs:
-            raise InputError(f"there are no rankings in {', '.join(map(str, paths))}")
+            cause = f"there are no rankings in {', '.join(map(str, paths))}"
+            raise InputError(": ".join([cause, *left_out[:1]]))
+        for why in left_out:
+            _log.warning("%s", why)
         entries = _requests(answers, limits)
         # The other half of the runs' bytes is counted as their requests are taken.
         share = sum(progress.sizes.get(path, 0) for path in answers) / 2 / max(len(entries), 1)
@@ -83,7 +87,9 @@ def read_messages(
                 yield from progress.follow(pipe or stack.enter_context(opened(path)), limits)
 
 
-def _examine(source: Source, limits: Limits, *, named: bool) -> list[Answer] | None:
+def _examine(
+    source: Source, limits: Limits, leave_out: Callable[[str], None], *, named: bool
+) -> list[Answer] | None:
     """A file's lists, or None for a log. What else a folder holds has no lists."""
     try:
         layout = detect(source, named=named)
@@ -93,12 +99,12 @@ def _examine(source: Source, limits: Limits, *, named: bool) -> list[Answer] | N
             return []
         if found := [] if layout is Format.EMPTY else _answers(source, layout, limits, named):
             return found
-        _log.warning("%s has no rankings in it", source.name)
+        leave_out(f"{source.name} is empty")
     except UnknownFormatError as error:
         if named or _RUN_NAME.search(source.name):
             raise source.error(0, str(error)) from None
         if not isinstance(error, _JudgmentsError):
-            _log.warning("%s is left out: %s", source.name, error)
+            leave_out(f"{source.name} is left out: {error}")
     return []
 
 
