@@ -190,7 +190,7 @@ class Intake:
             names, marks = [names[index] for index in whole], [marks[index] for index in whole]
         joining = self._joiner.pending
         is_joining = bool(joining) and any(map(joining.__contains__, map(_key_of, messages)))
-        if is_joining or not self._recent.add_if_all_new(names, marks):
+        if is_joining or (names and not self._recent.add_if_all_new(names, marks)):
             for index, message, name, mark in zip(whole, messages, names, marks, strict=True):
                 if mark in (earlier := self._recent.marks(name)):
                     self.counts["repeated_requests"] += 1
