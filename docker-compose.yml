@@ -90,13 +90,21 @@ services:
       learner: { condition: service_healthy }
 
   # At http://127.0.0.1:8000, sign in with any user name and the token as the password.
+  # Without ULARA_TOKEN, `docker compose logs dashboard` shows one that was made at its start.
   dashboard:
     <<: *ulara
-    command: [serve, --host, 0.0.0.0, --port, "8000"]
+    entrypoint: [sh, -c]
+    command:
+      - |
+        if [ -z "$$ULARA_TOKEN" ]; then
+          export ULARA_TOKEN="$$(python -c 'import secrets; print(secrets.token_hex())')"
+          echo "The token is $$ULARA_TOKEN"
+        fi
+        exec ulara serve --host 0.0.0.0 --port 8000
     ports: ["127.0.0.1:8000:8000"]
     environment:
       <<: *servers
-      ULARA_TOKEN: ${ULARA_TOKEN:?set it to a long random secret}
+      ULARA_TOKEN: ${ULARA_TOKEN:-}
     healthcheck:
       <<: *health
       test:

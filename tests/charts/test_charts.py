@@ -70,3 +70,14 @@ def test_a_timeline_has_round_times_and_colours_only_the_marked_of_many():
     assert texts[-5:] == ["00:01", "00:02", "00:03", "00:04", "UTC"]
     assert [name.text for name in fromstring(chart).iter("bdi")] == [f"{MARKUP}7"]
     assert len(titles(chart, "path")) == len(sparks) == 20
+
+
+def test_noise_below_zero_adds_no_interval_and_history_is_not_quoted_as_the_present():
+    chart, _ = timeline([0, 9], {"a": [-0.001, 0.25]}, label="X", y_text="{:g}".format, marked=[])
+    assert fromstring(chart).findtext(".//text") == "0"
+    assert "".join(fromstring(chart).find(".//li").itertext()).strip() == "a"
+
+
+def test_bars_can_share_a_scale():
+    chart = bars({"q": 0.1}, label="Gains", covering=[-0.1, 0.4])
+    assert fromstring(chart).find(".//rect").get("height") == "20.00%"

@@ -1,6 +1,6 @@
 """Gains and losses, one bar for each query."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from markupsafe import Markup
 
@@ -10,8 +10,8 @@ from ulara.charts.pages import render
 _MOST_BARS = 200
 
 
-def bars(gains: Mapping[str, float], *, label: str) -> Markup:
-    """From the largest gain to the largest loss.
+def bars(gains: Mapping[str, float], *, label: str, covering: Collection[float] = ()) -> Markup:
+    """From the largest gain to the largest loss, on an axis `covering` other charts' gains too.
 
     Of very many queries an even sample is drawn, which has both ends in it.
     """
@@ -21,5 +21,5 @@ def bars(gains: Mapping[str, float], *, label: str) -> Markup:
     if len(ordered) > _MOST_BARS:
         stride = (len(ordered) - 1) / (_MOST_BARS - 1)
         ordered = [ordered[round(number * stride)] for number in range(_MOST_BARS)]
-    y = axis(min(0, ordered[-1][1]), max(0, ordered[0][1]), 5)
+    y = axis(min(0, ordered[-1][1], *covering), max(0, ordered[0][1], *covering), 5)
     return render("bars", label=label, gains=ordered, total=len(gains), y=y)

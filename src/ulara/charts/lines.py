@@ -13,6 +13,7 @@ from ulara.charts.pages import render
 
 _COLOURS = 8
 _FINEST_PERCENT = 0.5
+_OVERHANG = 0.03
 _Values = Mapping[str, Sequence[float | None]]
 
 
@@ -28,12 +29,10 @@ def lines(
     series: _Values,
     *,
     label: str,
-    x_label: str = "requests",
-    x_text: Callable[[float], str] = "{:,.10g}".format,
     y_text: Callable[[float], str] = "{:.3g}".format,
     marked: Collection[str] = (),
 ) -> Markup:
-    """Each series has a value, or None for a gap, at each of the rising `xs`.
+    """Each series has a value, or None for a gap, at each of the rising counts of requests, `xs`.
 
     Colours follow the order of `series`. The `marked` ones stand out, as being unwell.
     """
@@ -42,8 +41,8 @@ def lines(
     x = axis(xs[0], xs[-1], 6, widen=False)
     drawn = _drawn(xs, series, x, y, marked)
     chart = "lines" if len(drawn) <= _COLOURS else "small_lines"
-    texts = {"label": label, "x_label": x_label, "x_text": x_text, "y_text": y_text}
-    return render(chart, series=drawn, crowd=[], x=x, y=y, **texts)
+    texts = {"label": label, "x_label": "requests", "x_text": "{:,.10g}".format, "y_text": y_text}
+    return render(chart, series=drawn, crowd=[], x=x, y=y, with_last=True, **texts)
 
 
 def timeline(
@@ -78,13 +77,19 @@ def timeline(
         x_label="UTC",
         x_text=lambda time: datetime.fromtimestamp(time, UTC).strftime(form),
         y_text=y_text,
+        # History lags, so its last values would contradict the present ones beside the chart.
+        with_last=False,
     )
     return chart, {one.name: render("spark", path=one.path) for one in drawn}
 
 
 def _y_axis(series: _Values) -> Axis | None:
     known = [value for own in series.values() for value in _finite(own) if value is not None]
-    return axis(min(0, *known), max(0, *known), 5) if known else None
+    if not known:
+        return None
+    low, high = min(0, *known), max(0, *known)
+    # Noise just below 0 may hang under the axis, rather than cost it a whole interval.
+    return axis(low if -low > _OVERHANG * high else 0, high, 5)
 
 
 def _finite(values: Sequence[float | None]) -> list[float | None]:

@@ -8,7 +8,7 @@ from typer import Option
 
 from ulara.cli import options, reading, sources
 from ulara.cli.app import app
-from ulara.cli.terminal import note, print_table, progress_bar, unwinding_on_sigterm
+from ulara.cli.terminal import note, plain, print_table, progress_bar, unwinding_on_sigterm
 from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def compare(
 ) -> None:
     """Set methods and single rankers side by side, with or without judgments."""
     from ulara.replay import compare as comparing
-    from ulara.replay.compare.tables import tables
+    from ulara.replay.compare.tables import tables, verdict
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
     from ulara.replay.outputs import atomic_file
@@ -73,9 +73,10 @@ def compare(
             write(encode_json(report) + b"\n")
     else:
         for name, stream in report.streams.items():
+            named = f"{name}: " if len(report.streams) > 1 else ""
             for table in tables(stream, k):
-                title = f"{name}: {table.title}" if len(report.streams) > 1 else table.title
-                print_table(title, table.header, table.rows, table.note)
+                print_table(named + table.title, table.header, table.rows, table.note)
+            print(plain(named + verdict(stream)))
     sources.note_outcomes(report.counts)
     streams = report.streams.values()
     sources.note_unused_weights(settings.fixed_weights, (each.rankers for each in streams))

@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from ulara import charts
 from ulara.replay.compare.report import BASELINE, Report, StreamReport
-from ulara.replay.compare.tables import tables
+from ulara.replay.compare.tables import tables, verdict
 
 
 def page(report: Report) -> str:
@@ -13,6 +13,7 @@ def page(report: Report) -> str:
         {
             "name": name,
             "report": stream,
+            "verdict": verdict(stream),
             "tables": tables(stream, report.k),
             "weights": _weights(stream),
             "overlap": _overlap(stream),
@@ -49,10 +50,12 @@ def _gains(stream: StreamReport) -> dict[str, Markup]:
         name: each.quality.by_query["map"] for name, each in stream.methods.items() if each.quality
     }
     baseline = by_method.pop(BASELINE, {})
+    gains = {
+        name: {topic: value - baseline[topic] for topic, value in values.items()}
+        for name, values in sorted(by_method.items(), key=lambda pair: -sum(pair[1].values()))
+    }
+    ends = [end(own.values()) for own in gains.values() for end in (min, max)]
     return {
-        name: charts.bars(
-            {topic: value - baseline[topic] for topic, value in values.items()},
-            label=f"Gains of {name} over RRF",
-        )
-        for name, values in by_method.items()
+        name: charts.bars(own, label=f"Gains of {name} over RRF", covering=ends)
+        for name, own in gains.items()
     }

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ulara.replay.compare.report import BASELINE, FaultReport, Quality, StreamReport
+from ulara.replay.compare.trained import is_trained
 
 _LEVEL = 0.05
 _MEASURES = {"map": "MAP", "ndcg": "nDCG", "p": "P", "recall": "Recall", "mrr": "MRR"}
@@ -16,6 +17,21 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     note: str
+
+
+def verdict(report: StreamReport) -> str:
+    """The answer in a sentence: which method did best, and whether that may be chance."""
+    methods = {name: each.quality for name, each in report.methods.items() if each.quality}
+    if not methods:
+        return "Without judgments (--qrels), no method can be called better than another."
+    best = max(methods, key=lambda name: (methods[name].means["map"], name == BASELINE))
+    if best == BASELINE:
+        return "No method has a higher MAP than RRF."
+    gain = _change(methods[best].means["map"], methods[BASELINE].means["map"])
+    is_sure = methods[best].against_baseline["map"].corrected_p_value < _LEVEL
+    needs = ", which needs judgments," if is_trained(best) else ""
+    chance = "more than chance would explain" if is_sure else "which may be chance"
+    return f"{best}{needs} has the highest MAP: {gain} against RRF, {chance}."
 
 
 def tables(report: StreamReport, k: int) -> list[Table]:
@@ -74,7 +90,7 @@ def _differences(report: StreamReport, k: int) -> Table:
         f"How the methods differ (requests: {report.requests:,})",
         ["", f"Top {k} shared with RRF", "Same first item"],
         rows,
-        "A difference is not a gain: only judgments can tell which method is better.",
+        "A difference is not a gain.",
     )
 
 
