@@ -19,6 +19,7 @@ from ulara.worker.reading import PartitionReader
 from ulara.worker.topics import TopicState
 
 _PIECE_BYTES = 2**19
+_PIECES_AT_ONCE = 32
 
 
 class Chain(Struct, frozen=True):
@@ -44,7 +45,7 @@ class Archive:
         self.topic, self.outbox = topic.name, outbox
 
     def write(self, changes: Changes | Fields, chain: Chain | None = None) -> Chain:
-        """Add to a chain, or begin one. Returns a pointer to all of it, once that is stored."""
+        """Add to a chain, or begin one. Returns a pointer, which is good after `outbox.confirm`."""
         chain = chain or Chain(secrets.token_hex(8), self._partition, BEGINNING, 0, 0)
         # A few fields at a time, so that the whole state is never in memory twice.
         some: Changes = {}
@@ -61,9 +62,13 @@ class Archive:
         for start in range(0, len(data), _PIECE_BYTES):
             end = start + _PIECE_BYTES
             piece = seal(_Piece(data[start:end], end >= len(data)))
-            key = f"{chain.name}:{pieces}"
-            offset = self.outbox.deliver(self.topic, piece, key, chain.partition)
-            first, pieces = first if pieces else offset, pieces + 1
+            key, pieces = f"{chain.name}:{pieces}", pieces + 1
+            # Waiting now and then keeps the producer's queue short.
+            if pieces % _PIECES_AT_ONCE == 1:
+                offset = self.outbox.deliver(self.topic, piece, key, chain.partition)
+                first = offset if pieces == 1 else first
+            else:
+                self.outbox.send(self.topic, piece, key, partition=chain.partition)
         return Chain(chain.name, chain.partition, first, pieces, chain.size + len(data))
 
     def read(self, chain: Chain) -> Fields | None:

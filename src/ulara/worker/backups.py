@@ -69,6 +69,7 @@ class Backups:
         """Store a checkpoint, and then delete the backups that it replaces."""
         archive, position = self._archive, checkpoint.position
         backup = _Backup(partition, position, archive.write(checkpoint.fields))
+        archive.outbox.confirm()
         archive.outbox.deliver(archive.topic, seal(backup), _KEY + backup.chain.name, 0)
         known, self._known[partition] = self._known[partition], [backup]
         for old in known:

@@ -116,10 +116,12 @@ class Fusing(Role[FuserTask]):
                 self.output = Transactions(self.config, min(kept), group, **self._options)
 
     def _commit(self, tasks: Sequence[FuserTask], group: Membership) -> None:
-        self.output.confirm()
         places = [
             task.journal.record(group.topic, task.position, task.intake.changes()) for task in tasks
         ]
+        # Requests wait meanwhile, so all of it is on its way before we wait for any.
+        self.output.confirm()
+        self.outbox.confirm()
         if isinstance(self.output, Transactions):
             self.output.commit(places, group)
         else:

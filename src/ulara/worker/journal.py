@@ -68,7 +68,7 @@ class Journal:
         self._begun_at = 0.0
 
     def record(self, topic: str, position: Position, changes: Changes) -> TopicPartition:
-        """Store the changes, and return the offset to commit."""
+        """Queue the changes, and return the offset to commit once they are confirmed."""
         self.fields = applied(self.fields, changes)
         if self._chain and changes and self._is_long(self._chain):
             self._replaced.append(self._chain)

@@ -75,7 +75,7 @@ class Learning(Role[LearnerTask]):
 
     name = "learners"
     # Nobody waits for a single update, and a larger batch costs less for each request.
-    fetching = {"fetch.min.bytes": 2**17, "fetch.wait.max.ms": 50}  # noqa: RUF012
+    fetching = {"fetch.min.bytes": 2**20, "fetch.max.bytes": 2**20, "fetch.wait.max.ms": 50}  # noqa: RUF012
     commit_seconds = 0.2
 
     def __init__(self, config: Config) -> None:
