@@ -185,6 +185,8 @@ class Cluster(ExitStack):
         self.wait_for(waiting, SETTLE_SECONDS)
         problems = [f"--until-end ended with {p.exitcode}" for p in waiting if p.exitcode != 0]
         for process in self.started:
+            if problems:
+                send(process, signal.SIGUSR2)  # Its log then shows where each thread stands.
             process.terminate()
         self.wait_for(self.started, 20)
         endings = {each.exitcode for each in self.started} - {

@@ -1,5 +1,6 @@
 """Workers for the chaos run. They are forked from a process that has done the slow imports."""
 
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -45,6 +46,7 @@ def _stalling(write):
 
 def _run(arguments: list[str], variables: dict[str, str], log: Path, has_fence: bool) -> None:
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
+    faulthandler.register(signal.SIGUSR2)
     if not has_fence:
         # Any writer is now accepted. A wipe is still noticed.
         assert _FENCE in checkpoints._WRITE

@@ -138,6 +138,15 @@ def test_the_commands_learn_show_stop_and_refuse_corrupt_state(deployment):
     assert deployment.redis.hgetall(deployment.store.key(0)) == before
 
 
+def test_feedback_finds_a_request_stamped_at_the_epoch_after_a_restart(deployment):
+    deployment.configure("requests", "message.timestamp.type", "CreateTime")
+    deployment.publish(requests(1), timestamp=1)
+    deployment.learn()
+    deployment.publish([Message("r0", judgments={"d0": 1})])
+    learner = deployment.learner()
+    eventually(lambda: learner.count("feedback"), 10)
+
+
 def test_a_learner_holds_its_partitions_together_to_the_limits(deploy):
     deployment = deploy(8, max_feedback_bytes=40_000, max_streams=20)
     learner, numbers = deployment.learner(), count(800)

@@ -41,6 +41,18 @@ def test_a_topic_made_anew_is_read_from_its_start(deployment):
     eventually(lambda: len({each.request_id for each in deployment.read("fused")}) == 27)
 
 
+def test_a_deleted_topic_of_its_own_is_made_again(deployment):
+    learner, name = deployment.learner(), deployment.config.topic("checkpoints")
+    eventually(lambda: learner.worker.tasks)
+    deployment.admin.delete_topics([name])[name].result()
+    deployment.publish(requests(3))
+    eventually(lambda: deployment.queries() == 3)
+    # Fenced out, it has to look for backups.
+    deployment.store.claim(0)
+    deployment.publish(requests(3, 6))
+    eventually(lambda: deployment.queries() == 6, 20)
+
+
 def test_new_partitions_are_read_from_their_start(deployment):
     learner = deployment.learner()
     deployment.publish(requests(3))

@@ -21,6 +21,7 @@ from ulara.worker.finish import FinishLine
 from ulara.worker.group import Membership
 from ulara.worker.role import AnyTask, Role
 from ulara.worker.source import Source
+from ulara.worker.topics import ensure_topics
 from ulara.worker.trouble import raise_if_lasting, server_errors
 
 _TICK_SECONDS = 0.025
@@ -50,7 +51,7 @@ class Worker(Generic[AnyTask]):
         self._tick_due = self._open_due = self._committed_at = 0.0
         self._asked_at = 0.0
         self._ends: dict[int, Future[Any]] = {}
-        self._is_finished = False
+        self._is_finished = self._has_failed = False
 
     def run(self, is_stopping: Callable[[], bool]) -> None:
         """Work until told to stop or finished. Raises if the last commit cannot be made."""
@@ -81,7 +82,7 @@ class Worker(Generic[AnyTask]):
             level = logging.INFO if isinstance(error, FencedError) else logging.WARNING
             log.log(level, "going back to the last checkpoint: %s", error)
             self._drop_tasks()
-            self._open_due = time.monotonic() + _RETRY_SECONDS
+            self._open_due, self._has_failed = time.monotonic() + _RETRY_SECONDS, True
 
     def _drop_tasks(self) -> None:
         self._source.stop(self.tasks)
@@ -143,6 +144,10 @@ class Worker(Generic[AnyTask]):
         if self.tasks.keys() >= self._group.owned or time.monotonic() < self._open_due:
             return
         self._check_topic()
+        if self._has_failed:
+            # One of the other topics may have been deleted.
+            ensure_topics(self.role.config, report=log.debug)
+            self._has_failed = False
         wanted = sorted(self._group.owned - self.tasks.keys())
         self.role.outbox.connect(self.role.archive.topic)
         for task in self.role.open(wanted, self._group):

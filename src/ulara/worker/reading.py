@@ -40,7 +40,7 @@ class PartitionReader:
 
     def offset_at(self, time: float) -> int:
         """That of the first record from this time on, or else the end."""
-        asked = TopicPartition(*self._place, math.ceil(round(time * 1000, 3)))
+        asked = TopicPartition(*self._place, max(0, math.ceil(round(time * 1000, 3))))
         [found] = self._consumer.offsets_for_times([asked], timeout=KAFKA_TIMEOUT)
         if found.error:
             raise KafkaException(found.error)
