@@ -8,7 +8,7 @@ import pytrec_eval
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ulara.replay.outputs import open_output
+from ulara.replay.outputs import atomic_file, open_output
 from ulara.schemas.errors import InputError, SettingsError
 from ulara.schemas.messages import Fused
 
@@ -107,3 +107,11 @@ def test_unusable_paths_are_refused_before_any_work(tmp_path):
         save(tmp_path / "out.xlsx")
     with pytest.raises(InputError, match=r"out\.run: cannot be written: No such file"):
         save(tmp_path / "absent" / "out.run")
+
+
+def test_the_file_behind_a_descriptor_is_added_to_and_not_replaced(tmp_path):
+    log = tmp_path / "job.log"
+    log.write_text("earlier\n")
+    with log.open("a") as redirected, atomic_file(f"/dev/fd/{redirected.fileno()}") as write:
+        write(b"weights\n")
+    assert log.read_text() == "earlier\nweights\n"

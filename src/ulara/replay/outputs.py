@@ -16,6 +16,7 @@ from ulara.schemas.errors import InputError, SettingsError
 from ulara.schemas.messages import Fused
 
 _STANDARD_OUTPUT = Path("-")
+_DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 _LOG_ENDINGS = (".jsonl", ".ndjson")
 _RUN_ENDINGS = (".run", ".trec", ".txt")
 _GZIP_LEVEL = 3
@@ -53,7 +54,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Callable[[bytes], None
             if target == _STANDARD_OUTPUT:
                 file: Any = sys.stdout.buffer
             elif _is_special(target):
-                file = target.open("wb")
+                file = target.open("ab")
             else:
                 # Beside the real file, so that a link stays a link and the rename is atomic.
                 final = target.resolve()
@@ -88,9 +89,9 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Callable[[bytes], None
 
 
 def _is_special(path: Path) -> bool:
-    """A device or a pipe is written to, never replaced."""
+    """A device or a pipe is written to, never replaced. Nor is the file behind /dev/stdout."""
     with _naming(path):
-        return path.exists() and not path.is_file()
+        return path.exists() and (not path.is_file() or path.parent in _DESCRIPTOR_FOLDERS)
 
 
 def _abandon(file: Any) -> None:
