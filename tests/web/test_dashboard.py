@@ -1,11 +1,11 @@
-"""The pages in headless Chromium, which is found on PATH."""
+"""The pages in headless Chromium."""
 
-import shutil
 from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.services.toolchain import chromium
 from tests.web.traffic import ODD_STREAM, SCRIPT, TOKEN, break_a_ranker, lists, mislabel
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
@@ -15,10 +15,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium")
-    assert path, "these tests need `chromium` on PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield playwright.chromium.launch(executable_path=chromium(), args=QUIET)
 
 
 @pytest.fixture
