@@ -1,4 +1,5 @@
 import threading
+import time
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -12,6 +13,8 @@ from tests.worker.deployment import eventually, requests
 from ulara.schemas.errors import UnavailableError
 from ulara.worker import transactions
 from ulara.worker.connections import kafka_options, kafka_producer
+from ulara.worker.outbox import Outbox
+from ulara.worker.trouble import server_errors
 
 
 def fused_ids(deployment):
@@ -81,6 +84,22 @@ def test_an_id_goes_with_its_partition_and_neither_fuser_is_fenced(deploy, caplo
     eventually(lambda: len(fused_ids(deployment)) >= 40)
     assert fused_ids(deployment) == sorted(each.request_id for each in requests(40))
     assert "fenced" not in caplog.text
+
+
+def test_a_fenced_producer_with_records_in_hand_is_a_passing_failure(deployment):
+    config, topic = deployment.config, deployment.config.topic("fused")
+    former, later = (Outbox(config, transactional_id=topic) for _ in range(2))
+    for outbox in (former, later):
+        outbox.connect(topic)
+        outbox.producer.init_transactions(60)
+    former.producer.begin_transaction()
+    for _ in range(3):
+        former.send(topic, b"fenced", "key")
+    # Its failure and the records' are then all reported by one call.
+    time.sleep(0.5)
+    with pytest.raises(UnavailableError, match="fenced"), server_errors():
+        former.confirm()
+    former.discard()
 
 
 def test_a_call_that_ignores_its_time_out_is_left_behind(monkeypatch):

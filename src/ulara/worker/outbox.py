@@ -72,7 +72,7 @@ class Outbox:
         """Give up on what is queued. The next record gets a new producer."""
         if producer := vars(self).pop("producer", None):
             # A producer that the broker has fenced raises that from any call.
-            with suppress(KafkaException):
+            with suppress(KafkaException, SystemError):
                 producer.purge(blocking=False)
                 producer.poll(0)
         self._failures = []

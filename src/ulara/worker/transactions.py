@@ -45,7 +45,7 @@ class Transactions(Outbox):
 
     def discard(self) -> None:
         """Also abort. If that fails, the id's next user or the broker's time-out does it."""
-        with suppress(KafkaException):
+        with suppress(KafkaException, SystemError):
             self.producer.abort_transaction(1)
         super().discard()
 

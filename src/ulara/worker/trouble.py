@@ -36,5 +36,13 @@ def server_errors() -> Iterator[None]:
     except KafkaException as error:
         raise_if_lasting(error.args[0])
         raise UnavailableError(f"Kafka: {error.args[0].str()}") from None
+    except SystemError as error:
+        # confluent-kafka goes on calling back after a fatal error, and Python objects to that.
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if not isinstance(cause, KafkaException):
+            raise
+        raise UnavailableError(f"Kafka: {cause.args[0].str()}") from None
     except RedisError as error:
         raise UnavailableError(redis_cause(error)) from None
