@@ -37,14 +37,28 @@ _RESTORE_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True)
+class _Summary:
+    """Sums or a fit. It is decoded only if it is used, since that makes it several times larger."""
+
+    digest: int
+    value: bytes | Evidence | Fit
+
+    def read(self, name: str) -> Evidence | Fit:
+        if isinstance(sealed := self.value, bytes):
+            is_fit = name.startswith(FIT)
+            self.value = unseal(sealed, Fit, name) if is_fit else Evidence.from_bytes(sealed, name)
+            return self.value
+        return sealed
+
+
 @dataclass
 class _Held:
     """What was last read of one partition."""
 
     version: bytes = b""
     position: Position = field(default_factory=Position)
-    summaries: dict[str, tuple[int, bytes]] = field(default_factory=dict)
-    """Sums and fits by field, each with its digest. Decoded, most would be several times larger."""
+    summaries: dict[str, _Summary] = field(default_factory=dict)
     behind_since: float = math.inf
 
 
@@ -151,14 +165,11 @@ class WeightsReader:
             return {each: held.version.partition(b":")[0] for each, held in self._held.items()}
 
     def _parts_of(self, stream: str) -> list[Evidence]:
-        parts = [
-            Evidence.from_bytes(each, SUMMARY + stream) for each in self._all(SUMMARY + stream)
-        ]
-        return narrowed(parts, self._most_rankers)
+        return narrowed(self._all(SUMMARY + stream), self._most_rankers)
 
-    def _all(self, name: str) -> list[bytes]:
+    def _all(self, name: str) -> list[Any]:
         found = (self._held[each].summaries.get(name) for each in sorted(self._held))
-        return [summary[1] for summary in found if summary]
+        return [summary.read(name) for summary in found if summary]
 
     def _refresh(self, partition: int, version: bytes | None) -> None:
         store, held = self._store, self._held.get(partition) or _Held()
@@ -175,7 +186,9 @@ class WeightsReader:
             if time.monotonic() < held.behind_since + _ROLLBACK_SECONDS:
                 raise UnavailableError(f"Redis has an older partition {partition} than it had")
 
-        kept = {name: old for name, old in held.summaries.items() if old[0] == digests.get(name)}
+        kept = {
+            name: old for name, old in held.summaries.items() if old.digest == digests.get(name)
+        }
         wanted = [name for name in digests if name not in kept and name.startswith((SUMMARY, FIT))]
         fetched = {}
         if wanted:
@@ -186,7 +199,7 @@ class WeightsReader:
             for name, value in zip(wanted, values, strict=True):
                 if value is not None:
                     unseal(value, Raw, store.place(partition, name))
-                    fetched[name] = xxh3_64_intdigest(value), value
+                    fetched[name] = _Summary(xxh3_64_intdigest(value), value)
         with self.lock:
             self._held[partition] = _Held(version, position, kept | fetched)
             for name in (held.summaries.keys() - kept.keys()) | fetched.keys():
@@ -197,7 +210,7 @@ class WeightsReader:
 
     def _choose_fit(self, stream: str) -> None:
         """Two partitions hold one only for a moment, after partitions were added."""
-        if fits := [unseal(each, Fit, FIT + stream) for each in self._all(FIT + stream)]:
+        if fits := self._all(FIT + stream):
             self.book.fits[stream] = max(fits, key=lambda each: each.revision)
         else:
             self.book.fits.pop(stream, None)
