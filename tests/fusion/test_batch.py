@@ -1,4 +1,5 @@
 import math
+import random
 
 import msgpack
 import pytest
@@ -37,6 +38,19 @@ def test_ids_are_numbered_exactly_as_python_would(lists, pack):
     expected = [item for items in lists for item in dict.fromkeys(map(str, items))]
     assert ids == expected
     assert len(set(request.space.item[request.entries])) == len(set(expected))
+
+
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 15, 16, 17, 31, 32, 33, 49])
+def test_every_byte_of_an_id_counts(size):
+    for place in range(size):
+        items = ["x" * place + chr(code) + "x" * (size - place - 1) for code in range(128)]
+        random.Random(place).shuffle(items)
+        # So many in so small a table meet in its slots, where only their bytes tell them apart.
+        request, ids = read(Ranking("A", items), Ranking("B", items[::-1]))
+        assert (ids, request.pool_sizes[0]) == (items + items[::-1], 128)
+        spoilt = bytearray(msgpack.packb([items[0]]))
+        spoilt[place - size] = 0xFF
+        assert "UTF-8" in Batch(Limits()).load([[Ranking("A", Raw(spoilt))]])[0]
 
 
 @given(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ulara.fusion.kernels.compiled import Indexes, inlined, signed, unsigned
-from ulara.fusion.kernels.words import load, mixed, swapped
+from ulara.fusion.kernels.words import BLOCK, load, mixed, mixed_pair, same_block, swapped
 
 DECIMAL_ROOM = 21
 _HIGH_BITS = 0x8080808080808080 - 2**64
@@ -19,23 +19,30 @@ def word_at(text: bytearray, at: int, size: int) -> int:
 
 @inlined
 def digest_of(text: bytearray, at: int, size: int) -> tuple[int, bool]:
-    """A hash of an id, and whether it is all ASCII."""
-    digest, seen = size << 56, 0
-    while size > 8:
-        word = load(text, at)
-        digest, seen, at, size = mixed(digest, word), seen | word, at + 8, size - 8
-    word = word_at(text, at, size)
-    return mixed(digest, word), (seen | word) & _HIGH_BITS == 0
+    """A hash of an id, and whether it is all ASCII. Its last words overlap those before them."""
+    digest, seen, end = size << 56, 0, at + size
+    if size > BLOCK:
+        while at < end - BLOCK:
+            first, second = load(text, at), load(text, at + 8)
+            digest, seen, at = mixed_pair(digest, first, second), seen | first | second, at + BLOCK
+        first, second = load(text, end - BLOCK), load(text, end - 8)
+    else:
+        first, second = word_at(text, at, size), load(text, end - 8) if size > 8 else 0
+    return mixed(0, mixed_pair(digest, first, second)), (seen | first | second) & _HIGH_BITS == 0
 
 
 @inlined
 def same(text: bytearray, a: int, b: int, size: int) -> bool:
     """Whether two spans hold the same bytes."""
-    difference = 0
-    while size > 8:
-        difference |= load(text, a) ^ load(text, b)
-        a, b, size = a + 8, b + 8, size - 8
-    return difference | (word_at(text, a, size) ^ word_at(text, b, size)) == 0
+    if size <= 8:
+        return word_at(text, a, size) == word_at(text, b, size)
+    if size <= BLOCK:
+        ends = load(text, a + size - 8) ^ load(text, b + size - 8)
+        return (load(text, a) ^ load(text, b)) | ends == 0  # type: ignore[no-any-return]
+    at = size - BLOCK
+    while at > 0 and same_block(text, a + at, b + at):
+        at -= BLOCK
+    return at <= 0 and same_block(text, a, b)
 
 
 @inlined

@@ -10,7 +10,8 @@ from numba.extending import intrinsic
 
 from ulara.fusion.kernels.compiled import inlined
 
-_WORD = ir.IntType(64)
+BLOCK = 16
+_WORD, _BLOCK = ir.IntType(64), ir.VectorType(ir.IntType(8), BLOCK)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
 _PI = 0x243F6A8885A308D3
 
@@ -23,10 +24,10 @@ def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
 def pointer_into(
     context: Any, builder: Any, kind: Any, buffer: Any, at: Any, value: Any = _WORD
 ) -> Any:
-    """To a value that spans eight of a buffer's elements."""
+    """To a word in a buffer of bytes, or to a vector of any buffer's elements."""
     array = context.make_array(kind)(context, builder, buffer)
     if context.enable_boundscheck:
-        for element in (at, builder.add(at, _WORD(7))):
+        for element in (at, builder.add(at, _WORD(getattr(value, "count", 8) - 1))):
             cgutils.do_boundscheck(context, builder, element, array.nitems)
     return builder.bitcast(builder.gep(array.data, [at]), value.as_pointer())
 
@@ -50,6 +51,21 @@ def store(_typing: Any, buffer: Any, _at: Any, _word: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(buffer, types.int64, types.int64), emit
+
+
+@primitive
+def same_block(_typing: Any, buffer: Any, _a: Any, _b: Any) -> Any:
+    """Whether the `BLOCK` bytes at two offsets are equal."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        a, b = (
+            builder.load(pointer_into(context, builder, buffer, args[0], at, _BLOCK), align=1)
+            for at in args[1:]
+        )
+        differences = builder.bitcast(builder.icmp_unsigned("!=", a, b), ir.IntType(BLOCK))
+        return builder.icmp_unsigned("==", differences, differences.type(0))
+
+    return types.boolean(buffer, types.int64, types.int64), emit
 
 
 def _unary(signature: Any, operation: Callable[[Any, Any], Any]) -> Any:
@@ -96,6 +112,12 @@ def _folded_product(_typing: Any, _a: Any, _b: Any) -> Any:
 def mixed(digest: int, word: int) -> int:
     """A hash, extended by one word. Checkpoints store its results, so it must not change."""
     return _folded_product(digest ^ word ^ _PI, _GOLDEN_RATIO)  # type: ignore[no-any-return]
+
+
+@inlined
+def mixed_pair(digest: int, first: int, second: int) -> int:
+    """As `mixed`, for two words at the cost of one. No UTF-8 makes a factor zero by itself."""
+    return _folded_product(first ^ _GOLDEN_RATIO, second ^ _PI ^ digest)  # type: ignore[no-any-return]
 
 
 @inlined
