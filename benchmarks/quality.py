@@ -1,4 +1,4 @@
-"""Measure the default method against RRF: clean, without scores, and under faults.
+"""Measure the default method against RRF: clean, without scores, under faults, in small pools.
 
 python -m benchmarks.quality DATA_FOLDER [--collections NAME…] [--seeds N]
 """
@@ -21,6 +21,7 @@ from ulara.schemas.codec import unpacked
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
 
 SETTINGS = Settings(top=TREC_DEPTH)
+POOL_SIZES, POOL_DRAWS = (3, 5, 10), 10
 
 
 def collections_in(folder):
@@ -79,6 +80,16 @@ def pairs_of(messages, evaluator, seeds):
     return pairs
 
 
+def small_pools(messages, evaluator):
+    """The size of each of a few random pools of the rankers, and its two MAPs."""
+    rankers, random = rankers_of(messages), np.random.default_rng(0)
+    for size in (size for size in POOL_SIZES if size < len(rankers)):
+        drawn = {frozenset(random.permutation(rankers)[:size].tolist()) for _ in range(POOL_DRAWS)}
+        for names in drawn:
+            pool = list(only(messages, names))
+            yield size, (measured(pool, evaluator)["map"], measured(pool, evaluator, "rrf")["map"])
+
+
 def gains(pairs):
     return [ours / baseline - 1 for ours, baseline in pairs]
 
@@ -110,6 +121,17 @@ def print_quality(folders, seeds):
     print_row("Worst single run", "", *(min(gains(each)) for each in columns.values()))
 
 
+def print_small_pools(folders):
+    by_size = defaultdict(list)
+    for folder in folders:
+        for size, pair in small_pools(*load(folder)):
+            by_size[size].append(pair)
+    print_header("Rankers", "Pools", "Mean", "Median", "Tenth percentile", "Worst")
+    for size, pairs in by_size.items():
+        found = gains(pairs)
+        print_row(str(size), str(len(found)), fmean(found), *np.percentile(found, (50, 10, 0)))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NAME/runs/ and NAME/qrels.txt")
@@ -121,6 +143,7 @@ def main():
         parser.error(f"{options.folder} has no folder with a qrels.txt")
     folders = [options.folder / name for name in names]
     print_quality(folders, options.seeds)
+    print_small_pools(folders)
 
 
 if __name__ == "__main__":

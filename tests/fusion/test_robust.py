@@ -68,7 +68,50 @@ def test_a_broken_ranker_loses_its_weight_and_regains_it(fault, rankers, pool, u
 
 def test_copies_share_one_vote():
     weights = taught(searches(50, "ABCDE", D="A", E="A")).weights()
-    assert weights["A"] + weights["D"] + weights["E"] == pytest.approx(weights["B"], rel=0.3)
+    one_vote = (weights["B"] + weights["C"]) / 2
+    assert weights["A"] + weights["D"] + weights["E"] == pytest.approx(one_vote, rel=0.3)
+
+
+def test_a_near_copy_that_starts_to_shuffle_does_not_double_by_looking_independent():
+    copies = dict.fromkeys("ABC", "D")
+    aggregator = taught(searches(200, "ABCDEF", **copies))
+    usual = aggregator.weights()["A"]
+    for lists in searches(100, "ABCDEF", seed=1, **copies | {"A": "shuffled"}):
+        assert taught([lists], aggregator).weights()["A"] < 2 * usual
+
+
+def test_a_ranker_with_the_right_items_in_a_poorer_order_counts_for_less():
+    rng = np.random.default_rng(0)
+
+    def blurred(items):
+        return [items[at] for at in np.argsort(np.arange(100) + rng.normal(0, 30, 100))]
+
+    history = searches(100, depth=100, pool=1000)
+    weights = taught({**lists, "A": blurred(lists["A"])} for lists in history).weights()
+    assert 0.3 * weights["B"] < weights["A"] < 0.75 * weights["B"]
+
+
+def test_of_three_rankers_the_one_of_another_kind_keeps_its_vote():
+    def half_its_own(items):
+        return [f"own-{item}" if at % 2 else item for at, item in enumerate(items)]
+
+    history = ({**lists, "C": half_its_own(lists["C"])} for lists in searches(100, "ABC"))
+    assert taught(history).weights()["C"] > 1 / 3
+
+
+def test_lists_of_two_stray_items_cannot_vouch_for_each_other():
+    strays = {"C": ["x", "y"], "D": ["x", "z"], "E": ["x", "w"]}
+    weights = taught(lists | strays for lists in searches(100, "AB")).weights()
+    assert weights["A"] + weights["B"] > 0.95
+
+
+def test_a_ranker_that_gives_no_order_is_not_taken_for_random():
+    def unordered(lists):
+        tied = Ranking("D", lists.pop("D"), ranks=[1] * 20)
+        return [tied, *(Ranking(*pair) for pair in lists.items())]
+
+    weights = taught(map(unordered, searches(50))).weights()
+    assert weights["D"] > 0.5 * weights["A"]
 
 
 def test_off_topic_copies_cannot_vouch_for_each_other():
@@ -197,7 +240,7 @@ def mixed(scale):
     ]
 
 
-@pytest.mark.parametrize(("scale", "votes"), [(1, 1), (2, 2), (0.5, 0.5), (1e9, 3), (1e-9, 1 / 3)])
+@pytest.mark.parametrize(("scale", "votes"), [(1, 1), (2, 2), (0.5, 0.5), (1e9, 3), (1e-9, 0.5)])
 def test_a_list_counts_by_its_spread_against_its_rankers_usual_one(scale, votes):
     fused = taught([mixed(1)]).fuse(mixed(scale))
     scores = dict(zip(fused.items, fused.scores, strict=True))

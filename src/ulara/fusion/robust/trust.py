@@ -1,7 +1,6 @@
 """From the rankers' recent agreement to their weights. docs/quality.md gives the reasons."""
 
 from collections.abc import Sequence
-from math import sqrt
 
 import numpy as np
 
@@ -11,26 +10,25 @@ from ulara.fusion.sums import Sums
 from ulara.fusion.weights import Weights
 
 COPY_POWER = 4
-SUPPORT_POWER = 0.75
+SOUND_ABOVE = 0.65
+_RANDOM_BELOW = 0.1
 _FEWEST_TO_JUDGE = 3
-_RANDOM_BELOW, _SOUND_ABOVE = 0.15, 0.4
-_DOUBT = 2.0
 _STRAY_SUPPORT = 0.25
 """A floor under the ratio, which fading alone would not lower for a ranker gone off-topic."""
-_LEAST_SOUNDNESS = 0.005
+_LEAST_SOUNDNESS = 0.01
 _LEAST_DIFFERENCE = 0.05
 _LEAST_VOICE = 0.02
-_PRIOR_REQUESTS = 0.25
+_HALF_STANDING_ITEMS = 20
 _ROUNDS = 2
 _TINY = 1e-100
 _GRAIN = 2.0**-40
 
-_WEIGHT, _SHARE, _VOICE, _ORDER, _SUPPORT, _SENSE, _COLUMNS = range(7)
+_WEIGHT, _SHARE, _STANDING, _VOICE, _SUPPORT, _SENSE, _COLUMNS = range(7)
 """What is worked out by slot. A forgotten ranker has no share, and so no voice."""
 
 
 @inlined
-def _share_votes(pairs: Matrices, power: int, table: Matrix) -> int:
+def _share_votes(own: Matrix, pairs: Matrices, power: int, table: Matrix) -> int:
     """Returns how many rankers are known."""
     known = 0
     for i in range(len(table)):
@@ -41,7 +39,11 @@ def _share_votes(pairs: Matrices, power: int, table: Matrix) -> int:
                 # A copy takes part of the vote only as often as it answers too.
                 if j != i and pairs[MET, j, j] > FORGOTTEN:
                     copies += (pairs[OVERLAP, i, j] / (met + _TINY)) ** power * met
-            table[i, _SHARE] = table[i, _VOICE] = answers / (answers + copies)
+            table[i, _SHARE] = share = answers / (answers + copies)
+            # A list of a few items can confirm few of another's, however good those are.
+            length = 1 + own[i, ENTRIES] / answers
+            table[i, _STANDING] = share * length / (length + _HALF_STANDING_ITEMS)
+            table[i, _VOICE] = table[i, _STANDING]
             known += 1
     return known
 
@@ -61,21 +63,22 @@ def _hear_witnesses(pairs: Matrices, table: Matrix) -> None:
                 overlap += say * pairs[OVERLAP, i, j]
                 beyond_chance += say * pairs[BEYOND_CHANCE, i, j]
         total += _TINY
-        table[i, _ORDER], table[i, _SUPPORT] = max(order / total, 0.0), overlap / total
+        table[i, _SUPPORT] = overlap / total
         # Order agreement is about half the overlap for a real ranker, however odd, and 0 for a
         # random one. A list of a few items shows little order, so what it picks can clear it too.
         table[i, _SENSE] = (order + max(beyond_chance, 0.0)) / total
-        highest = max(highest, table[i, _ORDER])
+        highest = max(highest, table[i, _SENSE])
     for i in range(len(table)):
-        table[i, _VOICE] = table[i, _SHARE] * (_LEAST_VOICE + table[i, _ORDER] / (highest + _TINY))
+        credit = max(table[i, _SENSE], 0.0) / (highest + _TINY)
+        table[i, _VOICE] = table[i, _STANDING] * (_LEAST_VOICE + credit)
 
 
 @Kernel
 def _weigh(
-    own: Matrix, pairs: Matrices, copy_power: int, support_power: float, table: Matrix
+    own: Matrix, pairs: Matrices, copy_power: int, sound_above: float, table: Matrix
 ) -> float:
     """Each ranker's share × support × soundness, up to 1. Returns a newcomer's weight."""
-    known = _share_votes(pairs, copy_power, table)
+    known = _share_votes(own, pairs, copy_power, table)
     for _ in range(_ROUNDS + 1):
         _hear_witnesses(pairs, table)
     highest = mean = 0.0
@@ -84,17 +87,23 @@ def _weigh(
         table[i, _WEIGHT] = 1.0
     if known < _FEWEST_TO_JUDGE or highest == 0:
         return 1.0
+    # Among few rankers, low support is as likely to mean another kind of ranker as a poor one.
+    power = 1 - 2 / known
     total = sound = largest = 0.0
     for i in range(len(table)):
         if table[i, _SHARE]:
             support = table[i, _SUPPORT]
             ratio = table[i, _SENSE] / max(support, _STRAY_SUPPORT * highest)
-            ratio += _DOUBT / sqrt(own[i, ENTRIES] + _TINY)
-            soundness = (ratio - _RANDOM_BELOW) / (_SOUND_ABOVE - _RANDOM_BELOW)
-            soundness = max(soundness, _LEAST_SOUNDNESS) if soundness < 1 else 1.0
-            support += (mean - support) * _PRIOR_REQUESTS / (pairs[MET, i, i] + _PRIOR_REQUESTS)
-            table[i, _WEIGHT] = weight = table[i, _SHARE] * support**support_power * soundness
-            total, sound, largest = total + weight, sound + soundness, max(largest, weight)
+            # Its first few answers may be bad luck, so a ranker starts as an ordinary one.
+            doubt = 2 / (2 + pairs[MET, i, i] ** 2)
+            support += doubt * (mean - support)
+            ratio += doubt * (sound_above - ratio)
+            soundness = (ratio - _RANDOM_BELOW) / (sound_above - _RANDOM_BELOW)
+            shows_order = own[i, ENTRIES] > FORGOTTEN
+            soundness = max(soundness, _LEAST_SOUNDNESS) if soundness < 1 and shows_order else 1.0
+            table[i, _WEIGHT] = weight = table[i, _SHARE] * support**power * soundness
+            total, sound = total + weight * soundness, sound + soundness
+            largest = max(largest, weight)
     fair = total / sound
     # Rounded, so that rankers with the same record get the same weight, whatever their slots.
     for i in range(len(table)):
@@ -111,5 +120,5 @@ def weights(rankers: Sequence[str], sums: Sums) -> Weights:
         if count > FORGOTTEN
     }
     table = np.zeros((len(rankers), _COLUMNS))
-    fair = _weigh.run(sums.own, sums.pairs, COPY_POWER, SUPPORT_POWER, table)
+    fair = _weigh.run(sums.own, sums.pairs, COPY_POWER, SOUND_ABOVE, table)
     return Weights(dict(zip(rankers, table[:, _WEIGHT].tolist(), strict=True)), fair, spreads)

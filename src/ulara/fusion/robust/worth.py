@@ -9,6 +9,8 @@ from ulara.fusion.kernels.space import Space
 
 RANK_OFFSET = 30.0
 MOST_CONFIDENCE = 3.0
+_LEAST_EXCESS = log(1 / 2)
+"""A wide spread is a surer sign of a good list than a narrow one is of a poor list."""
 _TOP, _DEPTH = 20, 100
 _FEWEST_TO_STRETCH = 6
 _HIGHEST_MEAN = 1 / 3
@@ -81,7 +83,7 @@ def _apply_confidence(
         # NaN fails this test, and a muted list's negative weight is a mark that must stay as it is.
         if abs(excess) > 0 and weights[index] > 0:
             belief = min(1.0, (row.end - row.start - 1) / (_TOP - 1))
-            weights[index] *= exp(power * belief * min(max(excess, -limit), limit))
+            weights[index] *= exp(power * belief * min(max(excess, -limit, _LEAST_EXCESS), limit))
 
 
 def apply_confidence(requests: Requests, usual: Floats, power: float, weights: Floats) -> None:
