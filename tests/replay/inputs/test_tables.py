@@ -159,3 +159,9 @@ def test_a_run_whose_topics_no_other_has_is_pointed_out(save, lists, caplog):
     assert caplog.messages == [
         f"{runs[2]} shares no topic with another run; its own are like '7.0'"
     ]
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_a_header_alone_is_no_ranking(save, messages, ending):
+    with pytest.raises(InputError, match="there are no rankings"):
+        messages(save("t.csv", "title\nqid,item" + ending))

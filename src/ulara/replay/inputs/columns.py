@@ -54,42 +54,44 @@ def _blocks_of_words(source: Source, layout: Layout) -> Iterator[_Piece]:
 
 
 def _separated(source: Source, layout: Layout) -> _Piece:
-    text, ragged = _under_header(source, layout), list[Any]()
-    is_closed = text[-64:].tobytes().rstrip().endswith(b'"')
-    pieces: dict[str, list[Any]] = {role: [] for role in layout.columns}
-    inner_breaks, merged = [np.zeros(0, int)], [np.zeros(0, int)]
-    for cells in _cells(source, layout, text, ragged):
-        for role, at in layout.columns.items():
-            pieces[role].append(cells[at])
-        tall = [column for column in cells if b"\n" in column.buffers()[2].to_pybytes()]
-        inner_breaks.append(_matches(tall, "\n", len(cells[0])))
-        merged.append(_matches(tall, r"\t.*\n.*\t", len(cells[0])))
-    del text
+    cells, ragged, is_closed = _cells(source, layout)
+
+    tall = [
+        column
+        for column in cells
+        if any(b"\n" in chunk.buffers()[2].to_pybytes() for chunk in column.chunks)
+    ]
+
+    def per_row(count: Any, pattern: str) -> Any:
+        return sum(to_numpy(count(column, pattern)) for column in tall)
+
     # Arrow numbers rows, and a quoted cell may take several lines.
-    breaks = np.zeros(sum(map(len, inner_breaks)) + len(ragged), np.int32)
+    breaks = np.zeros(len(cells[0]) + len(ragged), np.int32)
     whole = np.ones(len(breaks), bool)
     whole[[row.number - 1 for row in ragged]] = False
-    breaks[whole] = np.concatenate(inner_breaks)
+    breaks[whole] = per_row(pc.count_substring, "\n")
     lines = layout.header_line + np.cumsum(breaks + 1) - breaks
-    # TSV is often written with no quoting, and then a lone quote would swallow whole rows.
-    if layout.separator == "\t" and (swallowing := np.concatenate(merged) > 0).any():
-        raise source.error(lines[whole][swallowing.argmax()], "a quote is never closed")
+    if layout.separator == "\t" and breaks.any():
+        # TSV is often written with no quoting, and then a lone quote would swallow whole rows.
+        merged = per_row(pc.match_substring_regex, r"\t.*\n.*\t")
+        if merged.any():
+            raise source.error(lines[whole][merged.argmax()], "a quote is never closed")
     for row in ragged:
         if row.text.strip(" \t,;|") and not row.text.startswith("# "):
             cause = f"expected {layout.width} columns, found {row.actual_columns}"
             raise source.error(lines[row.number - 1], cause)
     if breaks[-1] and not is_closed:
         raise source.error(lines[-1], "a quote is never closed")
-    columns = {role: pa.chunked_array(pieces.pop(role), pa.large_string()) for role in list(pieces)}
+    columns = {role: cells[at].cast(pa.large_string()) for role, at in layout.columns.items()}
+    cells.clear()
+    tall.clear()
     return _filled(columns, lines[whole])
 
 
-def _matches(columns: list[Any], pattern: str, rows: int) -> Numbers:
-    counts = (to_numpy(pc.count_substring_regex(column, pattern)) for column in columns)
-    return sum(counts, np.zeros(rows, int))
+def _cells(source: Source, layout: Layout) -> tuple[list[Any], list[Any], bool]:
+    """The columns under the header, rows of another width, and whether a quote ends the text."""
+    from pyarrow import csv
 
-
-def _under_header(source: Source, layout: Layout) -> memoryview:
     text = bytearray()
     for _, block in source.blocks():
         text += block
@@ -98,23 +100,17 @@ def _under_header(source: Source, layout: Layout) -> memoryview:
         start = text.find(b"\n", start) + 1 or len(text)
     if start == len(text) or not text.endswith(b"\n"):
         text += b"\n"
-    return memoryview(text)[start:]
-
-
-def _cells(
-    source: Source, layout: Layout, text: memoryview, ragged: list[Any]
-) -> Iterator[list[Any]]:
-    """All the columns, some rows at a time. Rows of another width go to `ragged`."""
-    from pyarrow import csv
+    names = [str(at) for at in range(layout.width)]
+    ragged: list[Any] = []
 
     def set_aside(row: Any) -> str:
         ragged.append(row)
         return "skip"
 
-    names = [str(at) for at in range(layout.width)]
+    # `open_csv` would need less memory, but with a handler it can abort the process at its exit.
     try:
-        for batch in csv.open_csv(
-            pa.py_buffer(text),
+        table = csv.read_csv(
+            pa.py_buffer(text)[start:],
             csv.ReadOptions(column_names=names, use_threads=False, block_size=2**22),
             csv.ParseOptions(
                 delimiter=layout.separator,
@@ -122,11 +118,11 @@ def _cells(
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        ):
-            yield batch.columns
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
     except pa.ArrowInvalid as error:
         raise source.error(0, f"a quote is never closed, or a row is too long: {error}") from None
+    return table.columns, ragged, text[-64:].rstrip().endswith(b'"')
 
 
 def _parquet(source: Source) -> Rows:
