@@ -1,6 +1,6 @@
 """Measure learning from labels, and print Markdown tables.
 
-python -m benchmarks.feedback DATA_FOLDER [--only PART ...] [--seed N]
+python -m benchmarks.feedback DATA_FOLDER [--only PART ...] [--splits N]
 """
 
 import argparse
@@ -25,12 +25,19 @@ def table(header, rows):
     print()
 
 
-def measure(collection, parts, maps, lifts, pairs):
-    """Add one collection's results."""
-    name = collection.name
-    found = {"rrf": collection.rrf_map}
-    for part in ("judgments", "clicks", "learners"):
-        found |= getattr(experiments, part)(collection) if part in parts else {}
+def measure(splits, parts, maps, lifts, pairs):
+    """Add one collection's results. The slowest parts, and the pairs, take only the first split."""
+    collection = splits[0]
+    name, found = collection.name, {"rrf": collection.rrf_map}
+    for part in ("judgments", "clicks"):
+        if part in parts:
+            each = list(map(getattr(experiments, part), splits))
+            found |= {row: fmean(own[row] for own in each) for row in each[0]}
+            if part == "judgments":
+                found["judgments, worst split"] = min(own["judgments"] for own in each)
+                found["judgments, first split"] = each[0]["judgments"]
+    if "learners" in parts:
+        found |= experiments.learners(collection)
     if "ranx" in parts:
         from benchmarks.feedback.peers import ranx_maps
 
@@ -40,7 +47,7 @@ def measure(collection, parts, maps, lifts, pairs):
     for row, value in found.items():
         maps[row][name] = value
     if "review" in parts:
-        lifts[name] = experiments.review(collection)
+        lifts[name] = fmean(map(experiments.review, splits))
     rankers = {r.ranker for each in collection.requests.values() for r in each.rankings}
     if "pairs" in parts and len(rankers) <= MOST_RANKERS_TO_PAIR:
         pairs += [(name, *pair) for pair in experiments.two_rankers(collection)]
@@ -93,13 +100,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds NAME/runs/ and NAME/qrels.txt")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seed", type=int, default=0, help="decides the halves, flips and clicks")
+    parser.add_argument("--splits", type=int, default=5, help="draws of halves, flips and clicks")
     arguments = parser.parse_args()
     if not (folders := sorted(path.parent for path in arguments.data.glob("*/qrels.txt"))):
         parser.error(f"{arguments.data} holds no NAME/qrels.txt")
     results = defaultdict(dict), {}, []
     for folder in folders:
-        measure(Collection.read(folder, arguments.seed), arguments.only, *results)
+        measure(Collection.splits(folder, arguments.splits), arguments.only, *results)
     report(*results)
 
 

@@ -34,13 +34,14 @@ class Collection:
         self._evaluator = Evaluator({topic: qrels.get(topic, {}) for topic in requests})
 
     @classmethod
-    def read(cls, folder, seed):
-        """From `runs/` and `qrels.txt`."""
+    def splits(cls, folder, count):
+        """From `runs/` and `qrels.txt`, once for each seed."""
         requests = {
             message.request_id: replace(message, rankings=list(map(packed, message.rankings)))
             for message, _ in read_messages([folder / "runs"], Settings())
         }
-        return cls(folder.name, requests, read_qrels(folder / "qrels.txt"), seed)
+        qrels = read_qrels(folder / "qrels.txt")
+        return [cls(folder.name, requests, qrels, seed) for seed in range(count)]
 
     def only(self, rankers):
         """The same topics with fewer rankers."""
