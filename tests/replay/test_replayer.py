@@ -187,6 +187,30 @@ def test_an_older_stream_changes_weights_by_strides_however_it_is_driven(monkeyp
     assert fused + list(second.fused(as_entries(messages[cut:], ""))) == expected
 
 
+@pytest.mark.parametrize("cut", [8, 17, 30])
+def test_labels_leave_an_older_stream_its_strides(monkeypatch, cut):
+    monkeypatch.setattr(local, "_YOUNG", 5)
+    monkeypatch.setattr(local, "_STRIDE", 5)
+    requests = [each.message for each in islice(hybrid_search(), 40)]
+    qrels = {requests[n].request_id: {requests[n].rankings[0].items[3]: 1} for n in (6, 12, 22)}
+    aggregator, messages, expected = Aggregator(), [], []
+    for request in requests:
+        expected.append(aggregator.process(request, learn=True))
+        messages.append(request)
+        if judgments := qrels.get(request.request_id):
+            messages.append(Message(request.request_id, judgments=judgments))
+            aggregator.submit(messages[-1])
+    versions = [fused.weights_version for fused in expected]
+    assert versions[5:16] == [5, 5, 8, 8, 8, 11, 11, 11, 15, 15, 17]
+
+    settings = Settings()
+    assert list(Replayer(settings, qrels=qrels).fused(as_entries(requests, ""))) == expected
+    first = Replayer(settings)
+    fused = list(first.fused(as_entries(messages[:cut], ""), close_joins=False))
+    second = Replayer(settings, LocalEngine(settings, first.engine.save()))
+    assert fused + list(second.fused(as_entries(messages[cut:], ""))) == expected
+
+
 def test_labels_in_a_row_cost_one_fit_and_act_as_they_would_one_by_one(monkeypatch):
     labels = [Message("1", judgments={item: item == "e"}) for item in "eab"]
     aggregator = Aggregator()

@@ -24,7 +24,7 @@ from ulara.schemas.settings import Settings
 _MOST_ALERTS = 1000
 _YOUNG, _STRIDE = 1024, 32
 """Weights cost more to work out than a small request does to fuse. So they follow every request
-while a stream is young, and after that every stride of requests."""
+while a stream is young, and after that every stride of requests, and every fit."""
 
 
 class _Saved(Struct):
@@ -69,30 +69,32 @@ class LocalEngine:
 
         A stream whose labels are due to be fitted is fitted now, or else passed to `on_due`.
         """
+        before = {
+            group.stream: (self._requests(group.stream), self.unfitted(group.stream))
+            for group in admitted.groups + admitted.feedback
+        }
         findings = self.partition.learn(admitted, times)
         alerts = settle_alone(self.incidents, findings, self.partition.learner.streams)
-        taken: dict[str, int] = {}
-        for group in admitted.groups + admitted.feedback:
-            taken[group.stream] = taken.get(group.stream, 0) + len(group.messages)
-        for stream, count in taken.items():
-            # A stride has just ended if fewer requests than these are into the next one.
-            if self.book.evidence(stream).queries % _STRIDE < count or not self._has_stride(stream):
+        for stream, (earlier, labels) in before.items():
+            requests, unfitted = self._requests(stream), self.unfitted(stream)
+            if has_turned := requests < _YOUNG or requests // _STRIDE != earlier // _STRIDE:
                 self.book.stale(stream)
-            if self.unfitted(stream) and self._is_due(stream):
+            # Only now is a fit considered, so that nothing depends on the batching.
+            if unfitted and (has_turned or unfitted != labels) and self._is_due(stream):
                 (on_due or self.fit)(stream)
         return alerts
 
     def steady_for(self, stream: str) -> int:
         """How many of the stream's next requests are sure to be fused with the same plan."""
-        if not self._has_stride(stream):
+        requests = self._requests(stream)
+        # Feedback that waits for its request may take effect after any of them.
+        if requests < _YOUNG or self.partition.labels.early.waiting:
             return 1
-        return _STRIDE - self.book.evidence(stream).queries % _STRIDE
+        return _STRIDE - requests % _STRIDE
 
-    def _has_stride(self, stream: str) -> bool:
-        """Labels may take effect after any request, so a stream that gets them has none."""
-        labels = self.partition.labels
-        has_labels = stream in labels.sample.revisions or labels.early.waiting
-        return self.book.evidence(stream).queries >= _YOUNG and not has_labels
+    def _requests(self, stream: str) -> int:
+        learner = self.partition.learner.streams.get(stream)
+        return learner.evidence.queries if learner else 0
 
     def refit(self) -> None:
         """Bring every request and every label into effect now, whether or not that is due."""
@@ -114,7 +116,7 @@ class LocalEngine:
 
     def _is_due(self, stream: str) -> bool:
         size = self.partition.labels.sample.count(stream)
-        requests = self.book.evidence(stream).queries - self._fitted_at.get(stream, 0)
+        requests = self._requests(stream) - self._fitted_at.get(stream, 0)
         return is_fit_due(size, self.unfitted(stream), requests)
 
     def fit(self, stream: str) -> None:
@@ -131,7 +133,7 @@ class LocalEngine:
     def take_fit(self, stream: str, fitted: Fit) -> None:
         """Bring the result of `fitting` into effect."""
         self.book.fits[stream] = fitted
-        self._fitted_at[stream] = self.book.evidence(stream).queries
+        self._fitted_at[stream] = self._requests(stream)
         self.book.stale(stream)
         self._forget_dropped_fits()
 
@@ -152,6 +154,7 @@ class LocalEngine:
         """What `save` seals. Later learning leaves it as it is."""
         fields = self._fields | self.partition.changes()
         self._fields = {name: value for name, value in fields.items() if value is not None}
+        kept = self.book.kept()
         return _Saved(
             self._fields,
             self.book.controls.copy(),
@@ -160,5 +163,5 @@ class LocalEngine:
             self.book.fits.copy(),
             self._fitted_at.copy(),
             list(self.alerts),
-            {name: plan for name, plan in self.book.kept().items() if self._has_stride(name)},
+            {name: plan for name, plan in kept.items() if self._requests(name) >= _YOUNG},
         )

@@ -92,13 +92,14 @@ class Replayer:
             if whole.is_feedback:
                 self._learn(Admitted(feedback=[whole.group]), whole.times)
                 continue
-            for group, times in whole.in_parts((lambda _: 1) if self._qrels else most_at_once):
+            for group, times in whole.in_parts(most_at_once, self._qrels):
                 yield group
                 self._learn(Admitted([group]), times)
-                if judgments := self._qrels.get(group.messages[0].request_id):
+                if judgments := self._qrels.get(group.messages[-1].request_id):
                     self.judged_requests += 1
-                    feedback = replace(group.messages[0], judgments=judgments)
-                    self._learn(Admitted(feedback=[group._replace(messages=[feedback])]), times)
+                    last = group.part(len(times) - 1, len(times))
+                    feedback = replace(last.messages[0], judgments=judgments)
+                    self._learn(Admitted(feedback=[last._replace(messages=[feedback])]), times)
         for stream in sorted(owed):
             self.engine.fit(stream)
 

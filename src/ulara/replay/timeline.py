@@ -1,6 +1,6 @@
 """Messages go through the intake in chunks, and come out as steps in the order of the log."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -45,16 +45,23 @@ class Step(NamedTuple):
         """Whether the step is feedback rather than requests."""
         return self.group.messages[0].is_feedback
 
-    def in_parts(self, size: Callable[[str], int]) -> Iterator["Step"]:
-        """Smaller steps. Each one's size is asked for the stream when its turn comes."""
+    def in_parts(self, size: Callable[[str], int], last_ids: Container[str]) -> Iterator["Step"]:
+        """Smaller steps. Each one's size is asked for the stream when its turn comes.
+
+        A request with one of these ids ends its step.
+        """
         group, end = self.group, 0
         while (first := end) < len(self.times):
-            end = min(first + size(group.stream), len(self.times))
-            yield _step(group.part(first, end), self.times[first:end])
+            most = min(first + size(group.stream), len(self.times))
+            end += 1
+            while end < most and group.messages[end - 1].request_id not in last_ids:
+                end += 1
+            is_all = end - first == len(self.times)
+            yield self if is_all else _step(group.part(first, end), self.times[first:end])
 
 
 def _step(group: Group, times: list[float]) -> Step:
-    return Step(group._replace(positions=range(len(times))), times)
+    return Step(Group(*group[:3], range(len(times))), times)
 
 
 def refuse(line: BadLine) -> None:

@@ -56,7 +56,7 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
         return self if own is None else self.model_copy(update=own.model_dump(exclude_unset=True))
 
 
-def checked(model: type[_Model], **values: Any) -> _Model:
+def checked(model: type[_Model], /, **values: Any) -> _Model:
     """Build settings, or say in one line what is wrong. Values may be secret, so none is shown."""
     try:
         return model(**values)
