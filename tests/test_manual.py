@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ulara import Producer
-from ulara.fusion.method import REGISTRY
+from ulara.fusion import method, methods  # noqa: F401  The second fills the registry.
 from ulara.replay.synthetic import hybrid_search
 from ulara.schemas.codec import encode_json
 from ulara.schemas.config import load_config
@@ -74,7 +74,7 @@ def users_files(tmp_path):
 @pytest.mark.usefixtures("deployment")
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_prints_what_it_says(code, capsys, monkeypatch):
-    monkeypatch.setattr("ulara.fusion.method.REGISTRY", dict(REGISTRY))
+    monkeypatch.setattr(method, "REGISTRY", dict(method.REGISTRY))
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
 

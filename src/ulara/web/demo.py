@@ -45,7 +45,9 @@ def feeding(aggregator: Aggregator, rate: float) -> Iterator[None]:
 
 
 def _labels(judged: Judged) -> dict[str, int]:
-    """A grade for every item that was returned. The very best is marked as not relevant."""
+    """A grade for every item that was returned. The poor ranker's last one is marked wrongly."""
     message, relevant = judged
-    returned = [item for ranking in message.rankings for item in as_list(ranking.items)]
-    return dict.fromkeys(returned, 0) | relevant | {next(iter(relevant)): 0}
+    lists = {ranking.ranker: as_list(ranking.items) for ranking in message.rankings}
+    grades = {item: 0 for items in lists.values() for item in items} | relevant
+    planted = lists[POOR_RANKER][-1]
+    return grades | {planted: int(not grades[planted])}

@@ -20,19 +20,19 @@ _LEAST_MEAN = 0.02
 @inlined
 def _fill_list(space: Space, row: Any, offset: float) -> None:
     worth, length = space.worth, row.end - row.start
-    by_rank = 0.0
     for entry in range(row.start, row.end):
-        worth[unsigned(entry)] = value = (offset + 1) / (offset + space.rank[unsigned(entry)])
-        by_rank += value
+        value = (offset + 1) / (offset + space.rank[unsigned(entry)])
+        # With a copy to read from, the last loop can use vector instructions.
+        worth[unsigned(entry)] = space.keys[unsigned(entry)] = value
     has_scores = row.scored and space.score[row.start] > space.score[row.end - 1]
-    source = space.score if has_scores else worth
+    source = space.score if has_scores else space.keys
     low = source[row.end - 1]
     span = source[row.start] - low
     if not span > 0:
         return
-    above = 0.0
+    above = by_rank = 0.0
     for entry in range(row.start, row.end):
-        above += source[unsigned(entry)] - low
+        above, by_rank = above + (source[unsigned(entry)] - low), by_rank + worth[unsigned(entry)]
     # Rankers' scores fall in very different shapes. Scaling their odds by one factor brings them
     # near the rank curve, and keeps both the ends and the gaps that stand out.
     mean = min(max(above / span / length, _LEAST_MEAN), 1 - _LEAST_MEAN)
