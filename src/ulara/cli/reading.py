@@ -13,6 +13,7 @@ from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     from ulara.replay.timeline import Entries
+    from ulara.schemas.codec import Decoder
     from ulara.schemas.config import Config
 
 _PANEL = "Reading Kafka in place of INPUT"
@@ -51,14 +52,18 @@ class Reading:
             raise SettingsError("--until must be later than --since")
 
     def entries(
-        self, config: "Config", on_progress: Callable[[int, int | None], None], qrels: Path | None
+        self,
+        config: "Config",
+        on_progress: Callable[[int, int | None], None],
+        qrels: Path | None,
+        decoder: "Decoder | None" = None,
     ) -> "Entries":
         """The messages in their order, and the lines or records that are unusable."""
         from ulara.replay.inputs import BadLine, Place, read_messages
         from ulara.replay.timeline import Arrival
 
         if self.files:
-            return read_messages(self.files, config, on_progress, qrels=qrels)
+            return read_messages(self.files, config, on_progress, qrels=qrels, decoder=decoder)
         from ulara.worker.history import read_history
 
         return (

@@ -72,10 +72,14 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Callable[[bytes], None
                 cleanup.callback(_abandon, sink)
 
         def write(data: bytes) -> None:
-            with _naming(target):
+            try:
                 sink.write(data)
                 if draft is None:
                     sink.flush()
+            except OSError:
+                # Entering the block for every line would cost as much as writing it.
+                with _naming(target):
+                    raise
 
         yield write
         with _naming(target):

@@ -110,9 +110,12 @@ def _chunks(entries: Entries, on_bad_line: OnBadLine) -> Iterator[list[Entry | A
 
 
 def _rough_size(message: Message) -> int:
-    size = _BYTES_PER_OBJECT * (1 + len(message.rankings)) + len(message.query or "")
-    size += _BYTES_PER_OBJECT * len(message.judgments or message.shown or ())
+    size = _BYTES_PER_OBJECT * (1 + len(message.judgments or message.shown or ()))
+    size += len(message.query or "")
+    if isinstance(message.rankings, Raw):
+        return size + len(message.rankings)
     for ranking in message.rankings:
+        size += _BYTES_PER_OBJECT
         if isinstance(items := ranking.items, Raw):
             size += len(items)
         elif items:

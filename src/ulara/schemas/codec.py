@@ -140,7 +140,7 @@ class Decoder:
     def __init__(
         self, limits: Limits, new_id: Callable[[], str] | None = None, *, unopened: bool = False
     ) -> None:
-        self._max_bytes = limits.max_message_bytes
+        self.max_bytes = limits.max_message_bytes
         self._max_id_bytes, self._unopened = limits.max_id_bytes, unopened
         self._msgpack, self._opened = (
             msgspec.msgpack.Decoder(
@@ -155,9 +155,9 @@ class Decoder:
 
     def decode(self, value: bytes, *, json: bool = False) -> Message:
         """One message, or `InvalidMessageError` with the cause and the field."""
-        if len(value) > self._max_bytes:
+        if len(value) > self.max_bytes:
             raise InvalidMessageError(
-                f"the message has {len(value)} bytes, and max_message_bytes is {self._max_bytes}"
+                f"the message has {len(value)} bytes, and max_message_bytes is {self.max_bytes}"
             )
         try:
             message = self._json(value) if json else self._msgpack(value)

@@ -47,6 +47,7 @@ def replay(
     config: Path | None = None,
 ) -> None:
     """Fuse each request of a log or of runs, and then learn from it."""
+    from ulara.engine.preparation import quickest_decoder
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
     from ulara.replay.outputs import atomic_file, open_output
@@ -83,7 +84,7 @@ def replay(
             on_alert=(lambda one: write_alert(encode_json(one) + b"\n")) if alerts else faults.add,
             on_bad_line=bad_lines,
         )
-        entries = given.entries(settings, on_progress, qrels)
+        entries = given.entries(settings, on_progress, qrels, quickest_decoder(settings))
         for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
             write(fused)
         if intake.counts == earlier and not intake.open_joins:

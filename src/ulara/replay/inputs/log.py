@@ -7,15 +7,13 @@ from ulara.replay.inputs.entries import BadLine, Entry, Place
 from ulara.replay.inputs.source import Source
 from ulara.schemas.codec import Decoder
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.limits import Limits
 
 _SKIPPED_AT_ONCE = 2**16
 
 
-def read_log(source: Source, limits: Limits) -> Iterator[Entry | BadLine]:
+def read_log(source: Source, decoder: Decoder) -> Iterator[Entry | BadLine]:
     """Each line's message, or why it is not one. Blank lines are passed over."""
-    decoder = Decoder(limits)
-    most = limits.max_message_bytes
+    most = decoder.max_bytes
     for number in count(1):
         line = source.readline(most + 1)
         if not line:

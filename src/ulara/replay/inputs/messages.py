@@ -15,6 +15,7 @@ from ulara.replay.inputs.log import read_log
 from ulara.replay.inputs.paths import find_files, natural, ranker_names
 from ulara.replay.inputs.requests import Answer, gather
 from ulara.replay.inputs.source import STANDARD_INPUT, Source, opened, reading
+from ulara.schemas.codec import Decoder
 from ulara.schemas.errors import InputError
 from ulara.schemas.limits import Limits
 
@@ -39,12 +40,14 @@ def read_messages(
     on_progress: OnProgress | None = None,
     *,
     qrels: Path | None = None,
+    decoder: Decoder | None = None,
 ) -> Iterator[Entry | BadLine]:
     """The requests of all runs and tables, then the lines of each log in the order given.
 
     Runs and tables are checked before anything is yielded, and a fault in one raises `InputError`.
     `on_progress(done, total)` counts bytes as stored; the total is None if an input is a pipe.
     The file `qrels` is left out, since judgments can pass for a run, and a perfect one.
+    Logs are read with `decoder`, if one is given.
     """
     paths = list(paths)
     files = find_files(paths)
@@ -82,9 +85,10 @@ def read_messages(
         while entries:
             yield entries.pop()
             progress.advance(share)
+        decoder = decoder or Decoder(limits)
         for path, pipe in logs.items():
             with ExitStack() as stack, reading(path):
-                yield from progress.follow(pipe or stack.enter_context(opened(path)), limits)
+                yield from progress.follow(pipe or stack.enter_context(opened(path)), decoder)
 
 
 def _examine(
@@ -189,9 +193,9 @@ class _Progress:
         if self._report:
             self._report(round(self._done), self._total)
 
-    def follow(self, log: Source, limits: Limits) -> Iterator[Entry | BadLine]:
+    def follow(self, log: Source, decoder: Decoder) -> Iterator[Entry | BadLine]:
         counted = 0
-        for number, entry in enumerate(read_log(log, limits), 1):
+        for number, entry in enumerate(read_log(log, decoder), 1):
             yield entry
             if number % _LINES_BETWEEN_REPORTS == 0:
                 self.advance((position := log.position()) - counted)
