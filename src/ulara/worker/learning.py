@@ -117,6 +117,9 @@ class Learning(Role[LearnerTask]):
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
         """Checkpoint what has changed, check that Redis still has the rest, and back up."""
         self._announce(tasks, is_last=is_last)
+        # What is about to be forgotten must not be encoded, sent and kept as a copy first.
+        self._room_due = 0.0
+        self.make_room(tasks)
         self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
         places = []
         for task in tasks:
@@ -146,7 +149,7 @@ class Learning(Role[LearnerTask]):
                 task.backed_up_at = time.monotonic()
 
     def make_room(self, tasks: Collection[LearnerTask]) -> None:
-        """Hold the partitions together to the limits, in at most a tenth of our time."""
+        """Hold the partitions together to the limits, resting ten times as long as that takes."""
         if time.monotonic() > self._room_due:
             started = time.thread_time()
             changed = crowding.make_room([task.state for task in tasks], self.config)
