@@ -47,6 +47,11 @@ class Fuser:
         """Each request's `items` and `scores`, as the last two entries of a MessagePack map."""
         return _split(requests.batch.output[: self._rank(requests, top)])
 
+    def items(self, requests: Requests, top: int | None) -> list[list[str]]:
+        """Each request's items."""
+        header = bytes([_MAP_OF_TWO])
+        return [_decode(header + each).items for each in self.encoded(requests, top)]
+
     def decoded(self, request: Requests, top: int | None) -> tuple[list[str], list[float]]:
         """A single request's items and scores."""
         output = request.batch.output

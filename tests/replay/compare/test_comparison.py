@@ -86,9 +86,10 @@ def test_streams_are_reported_apart():
     assert [each.methods["rrf"].quality.means["map"] for each in streams.values()] == [1, 0.5]
 
 
-def test_a_flood_of_names_stays_within_the_limit():
+@pytest.mark.parametrize("learn_first", [False, True])
+def test_a_flood_of_names_stays_within_the_limit(learn_first):
     log = [message(str(n), **{"A": "ab", f"new-{n}": "ba"}) for n in range(20)]
-    rankers = stream_of(log, Settings(max_rankers=4)).rankers
+    rankers = stream_of(log, Settings(max_rankers=4), learn_first=learn_first).rankers
     assert len(rankers) <= 5
     assert rankers["A"].answer_rate == 1
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from ulara.engine.book import Book, Plan
@@ -14,15 +13,6 @@ from ulara.replay.evaluation import TREC_DEPTH, Evaluator, Scores
 from ulara.replay.trail import TrailKeeper
 from ulara.schemas.codec import packed
 from ulara.schemas.messages import Message
-
-_MAP_OF_TWO = b"\x82"
-
-
-class _Ranked(Struct, gc=False):
-    items: list[str]
-
-
-_decode = msgpack.Decoder(_Ranked).decode
 
 
 def shared(ours: Sequence[str], theirs: Sequence[str]) -> float:
@@ -54,8 +44,7 @@ class Observation:
         judged, heads = self._newly_judged(group.messages), {}
         depth = max(self._k, TREC_DEPTH) if judged else self._k
         for method, plan in self._plans.items():
-            encoded = plan.fuser.encoded(group.requests, min(plan.top or depth, depth))
-            rankings = [_decode(_MAP_OF_TWO + each).items for each in encoded]
+            rankings = plan.fuser.items(group.requests, min(plan.top or depth, depth))
             heads[method] = [items[: self._k] for items in rankings]
             for position, topic in judged.items():
                 self.score(method, topic, rankings[position])

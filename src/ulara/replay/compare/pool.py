@@ -29,7 +29,7 @@ class Pool:
         for rankers, alike in groupby(batch.rankers[start:end] for start, end in bounds):
             end = first + len(list(alike))
             if any(ranker not in self._slots for ranker in rankers):
-                self._seat({*known, *requests.rankers})
+                self._seat({*known, *rankers})
             self._add_alike(Requests(batch, first, end), rankers)
             first = end
 
