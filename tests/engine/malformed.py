@@ -122,6 +122,35 @@ def flipped_outlines_stay_in_bounds(count):
     assert 0 < refused < count
 
 
+def any_ranking(rng, ranker, longest):
+    if rng.random() < 0.1:
+        return {"ranker": ranker, "failed": True}
+    spell = rng.choice([int, str, "{:060}".format])
+    pool = rng.choice([3, longest + 1, 2**62])
+    items = [
+        spell(rng.randrange(pool)) for _ in range(rng.choice([longest, rng.randint(0, longest)]))
+    ]
+    scores = rng.choice([None, [1] * len(items), list(range(len(items), 0, -1))])
+    ranks = rng.choice([None, None, [1] * len(items), list(range(2, len(items) + 2))])
+    depth = rng.choice([None, None, 1, 10])
+    return {"ranker": ranker, "items": items, "scores": scores, "ranks": ranks, "depth": depth}
+
+
+def sound_shapes_stay_in_bounds(count):
+    """Each batch starts in the smallest space, and outgrows it in some way or other."""
+    rng = random.Random(3)
+    for _ in range(count):
+        pipeline = Pipeline(method=rng.choice(["ulara-robust", "ulara-add", "borda"]))
+        lists, longest = rng.choice([1, 2, 9, 60, 256]), rng.choice([0, 1, 7, 64, 100, 2000])
+        names = [f"{n:0{rng.choice([1, 256])}}" for n in range(lists)]
+        messages = [
+            {"request_id": n, "rankings": [any_ranking(rng, name, longest) for name in names]}
+            for n in range(rng.randint(1, 1 + 9000 // (lists * (longest + 4))))
+            if lists * longest < 10**5
+        ]
+        assert len(pipeline.send(*messages)) == len(messages), pipeline.causes
+
+
 def bounds_are_checked():
     from ulara.fusion.kernels.reading import read
 
@@ -139,3 +168,4 @@ if __name__ == "__main__":
     malformed_change_nothing(100_000)
     flipped_bytes_stay_in_bounds(30_000)
     flipped_outlines_stay_in_bounds(30_000)
+    sound_shapes_stay_in_bounds(150)

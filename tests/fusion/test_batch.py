@@ -148,6 +148,14 @@ def test_items_past_the_depth_are_left_out():
     assert request.pool_sizes.tolist() == [2, 2]
 
 
+def test_ids_past_the_depth_have_room_though_they_have_no_entry():
+    request, ids = read(
+        *(Ranking(f"r{r}", [f"{r}-{n}" for n in range(1000)], depth=2) for r in range(10))
+    )
+    assert ids == [f"{r}-{n}" for r in range(10) for n in range(2)]
+    assert request.space.requests[0]["end_item"] <= len(request.space.items)
+
+
 @pytest.mark.parametrize(
     ("ranking", "cause"),
     [

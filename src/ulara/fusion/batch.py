@@ -8,9 +8,9 @@ import numpy as np
 from msgspec import Raw, msgpack
 from numpy.typing import NDArray
 
-from ulara.fusion.kernels import faults, outline, reading, wire
+from ulara.fusion.kernels import faults, reading, wire
 from ulara.fusion.kernels.compiled import Floats
-from ulara.fusion.kernels.space import Room, allocate
+from ulara.fusion.kernels.space import NAME, NAME_SIZE, Room, allocate
 from ulara.schemas.codec import encode, encode_into
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
@@ -102,7 +102,7 @@ class Batch:
     def _cause(self, request: Any) -> str:
         cause, ranker = faults.CAUSES[int(request["fault"])], ""
         if "{ranker}" in cause:
-            at, size = self.space.outline[request["fault_list"], [outline.NAME, outline.NAME_SIZE]]
+            at, size = self.space.outline[request["fault_list"], [NAME, NAME_SIZE]]
             ranker = self.space.text[at : at + size].decode()
         return cause.format(
             ranker=f"ranker {ranker!r}",

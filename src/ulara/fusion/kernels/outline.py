@@ -6,16 +6,13 @@ import numpy as np
 
 from ulara.fusion.kernels import faults, ids, wire
 from ulara.fusion.kernels.compiled import inlined, signed, unsigned
-from ulara.fusion.kernels.space import Space
+from ulara.fusion.kernels.space import KEYS, NAME, NAME_SIZE, SORTED, Space
 from ulara.schemas.messages import LONGEST_NAME
 
-_KEYS = ("ranker", "items", "scores", "ranks", "depth", "latency_ms", "failed", "lower_is_better")
-NAME, ITEMS, SCORES, RANKS, DEPTH, LATENCY, FAILED, FLIPPED, END = range(len(_KEYS) + 1)
-"""The columns of `space.outline`: where each field's value starts in the text, or 0."""
-NAME_SIZE, SORTED = END, END + 1
-"""In row n, `SORTED` is the row of the list whose ranker comes n-th."""
-_KEY_WORDS = np.frombuffer(b"".join(key.encode().ljust(16, b"\0") for key in _KEYS), "<i8")
-_KEY_SIZES = np.array([len(key) for key in _KEYS])
+END = len(KEYS)
+"""An unknown key's place goes in this column, which is filled properly afterwards."""
+_KEY_WORDS = np.frombuffer(b"".join(key.encode().ljust(16, b"\0") for key in KEYS), "<i8")
+_KEY_SIZES = np.array([len(key) for key in KEYS])
 
 
 @inlined

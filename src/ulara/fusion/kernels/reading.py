@@ -8,8 +8,18 @@ from typing import Any
 
 from ulara.fusion.kernels import faults, ids, lists, outline, wire
 from ulara.fusion.kernels.compiled import Kernel, inlined, signed, unsigned
-from ulara.fusion.kernels.outline import DEPTH, FAILED, FLIPPED, ITEMS, RANKS, SCORES
-from ulara.fusion.kernels.space import Space
+from ulara.fusion.kernels.space import (
+    DEPTH,
+    FAILED,
+    FLIPPED,
+    ITEMS,
+    NAME,
+    NAME_SIZE,
+    RANKS,
+    SCORES,
+    SORTED,
+    Space,
+)
 from ulara.fusion.kernels.words import bits_of, mixed
 from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK
 
@@ -32,7 +42,8 @@ def _read_list(
         return faults.TOO_LONG
     if field == ITEMS:
         row.end = row.start + count
-        if row.end >= space.item.size:
+        # An id past its list's depth gives up its entry, but keeps its item.
+        if max(row.end, request.end_item + count) >= space.item.size:
             return faults.NEEDS_ENTRIES
         at, fault = lists.read_ids(space, at, packed_end or end, request, row, max_id_bytes)
     elif count != row.end - row.start:
@@ -53,8 +64,8 @@ def _read_ranking(
     """Read one outlined ranking into its row. Returns a fault."""
     text, name_at, size = (
         space.text,
-        signed(fields[outline.NAME]),
-        signed(fields[outline.NAME_SIZE]),
+        signed(fields[NAME]),
+        signed(fields[NAME_SIZE]),
     )
     request.names_end = wire.write_text(space.output, request.names_end, text, name_at, size)
     row.digest = ids.digest_of(text, name_at, size)[0]
@@ -99,7 +110,7 @@ def _read_request(
     at, fault = outline.trace(space, at, end, request)
     largest_rank, index = 1.0, request.first_list
     while index < request.end_list and fault == faults.SOUND:
-        request.fault_list = space.outline[unsigned(index - request.first_list), outline.SORTED]
+        request.fault_list = space.outline[unsigned(index - request.first_list), SORTED]
         fields, row = space.outline[unsigned(request.fault_list)], space.lists[unsigned(index)]
         row.start = row.end = request.end_entry
         fault, index = _read_ranking(space, fields, at, request, row, limits), index + 1

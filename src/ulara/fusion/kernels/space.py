@@ -54,7 +54,10 @@ ITEM = _record(
 
 HEAD = 100
 """How many of a list's first entries are compared with other lists."""
-_OUTLINE_COLUMNS = 10
+KEYS = ("ranker", "items", "scores", "ranks", "depth", "latency_ms", "failed", "lower_is_better")
+NAME, ITEMS, SCORES, RANKS, DEPTH, LATENCY, FAILED, FLIPPED, NAME_SIZE, SORTED = range(10)
+"""The columns of `outline`. The first are where each of `KEYS` has its value in the text, or 0. In
+row n, `SORTED` is the row of the list whose ranker comes n-th."""
 _Records = NDArray[Any]
 
 
@@ -77,7 +80,7 @@ class Space(NamedTuple):
 
 
 class Room(NamedTuple):
-    """How much a space can hold. `entries` is a power of two."""
+    """How much a space can hold. `entries` bounds the items too, and is a power of two."""
 
     requests: int = 64
     lists: int = 512
@@ -97,7 +100,7 @@ def allocate(room: Room, text: bytearray) -> Space:
         score=np.empty(entries),
         worth=np.empty(entries),
         text=text,
-        outline=np.empty((lists, _OUTLINE_COLUMNS), np.int32),
+        outline=np.empty((lists, SORTED + 1), np.int32),
         indexes=np.empty(4 * entries, np.int32),
         keys=np.empty(2 * entries),
         votes=np.zeros(8 * min(entries, HEAD * lists)),
