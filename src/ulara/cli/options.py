@@ -15,40 +15,45 @@ _Setting = partial(Option, rich_help_panel="Settings")
 ConfigFile = Annotated[
     Path | None, _Setting("--config", envvar="ULARA_CONFIG", help="A TOML file of settings.")
 ]
-Kafka = Annotated[str | None, _Setting(help="Bootstrap servers, as host:port. Or set ULARA_KAFKA.")]
 Redis = Annotated[str | None, _Setting(help="A Redis URL. Or set ULARA_REDIS.")]
 Prefix = Annotated[str | None, _Setting(help="Begins the name of every topic, group and key.")]
 Method = Annotated[
     str | None,
     _Setting("--method", "-m", help="A method, such as rrf:k=20.", show_default="ulara-robust"),
 ]
-Top = Annotated[int | None, _Setting(help="Items in each fused ranking.", show_default="all")]
-Explain = Annotated[
-    bool | None, _Setting("--explain", help="Add each ranker's rank and contribution.")
-]
-Identity = Annotated[str | None, _Setting(help="`url` merges the spellings of one web address.")]
-Theta = Annotated[int | None, _Setting(help="The paper's θ: rankers that must return an item.")]
 LearningRate = Annotated[
     float | None, _Setting("--learning-rate", "--lambda", help="The paper's λ, times κ².")
 ]
-Kappa = Annotated[float | None, _Setting(help="The paper's κ: the depth past which lists are cut.")]
 
 _BY_SETTING = {
     "method": Method,
-    "top": Top,
-    "explain": Explain,
-    "identity": Identity,
+    "top": Annotated[int | None, _Setting(help="Items in each fused ranking.", show_default="all")],
+    "explain": Annotated[
+        bool | None, _Setting("--explain", help="Add each ranker's rank and contribution.")
+    ],
+    "identity": Annotated[
+        str | None, _Setting(help="`url` merges the spellings of one web address.")
+    ],
     "fixed_weights": Annotated[
         list[str] | None,
         _Setting("--fixed-weight", metavar="RANKER=W", help="A ranker's weight; may be repeated."),
     ],
-    "theta": Theta,
+    "theta": Annotated[
+        int | None, _Setting(help="The paper's θ: rankers that must return an item.")
+    ],
     "learning_rate": LearningRate,
-    "kappa": Kappa,
+    "kappa": Annotated[
+        float | None, _Setting(help="The paper's κ: the depth past which lists are cut.")
+    ],
     "join_deadline_ms": Annotated[
         float | None, _Setting(help="How long a split request waits for its lists.")
     ],
-    "kafka": Kafka,
+    "exactly_once": Annotated[
+        bool | None, _Setting("--exactly-once", help="Write fused messages in Kafka transactions.")
+    ],
+    "kafka": Annotated[
+        str | None, _Setting(help="Bootstrap servers, as host:port. Or set ULARA_KAFKA.")
+    ],
     "redis": Redis,
     "prefix": Prefix,
 }

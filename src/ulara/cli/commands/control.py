@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -30,148 +29,85 @@ Stream = Annotated[str, Option(help="The stream's name.")]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
-class _Servers(NamedTuple):
-    config: Path | None
-    kafka: str | None
-    redis: str | None
-    prefix: str | None
-
-
 @control.command()
-def pin(
-    ranker: Ranker,
-    share: Share,
-    stream: Stream = "default",
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
-) -> None:
+@options.with_settings(*options.SERVERS)
+def pin(settings: "Config", ranker: Ranker, share: Share, stream: Stream = "default") -> None:
     """Give a ranker exactly this share of the weight."""
-    _act(
-        _Servers(config, kafka, redis, prefix),
-        stream,
-        lambda on: on.pin(ranker, share, stream=stream),
-    )
+    _act(settings, stream, lambda on: on.pin(ranker, share, stream=stream))
 
 
 @control.command()
-def cap(
-    ranker: Ranker,
-    share: Share,
-    stream: Stream = "default",
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
-) -> None:
+@options.with_settings(*options.SERVERS)
+def cap(settings: "Config", ranker: Ranker, share: Share, stream: Stream = "default") -> None:
     """Give a ranker at most this share of the weight."""
-    _act(
-        _Servers(config, kafka, redis, prefix),
-        stream,
-        lambda on: on.cap(ranker, share, stream=stream),
-    )
+    _act(settings, stream, lambda on: on.cap(ranker, share, stream=stream))
 
 
 @control.command()
-def mute(
-    ranker: Ranker,
-    stream: Stream = "default",
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
-) -> None:
+@options.with_settings(*options.SERVERS)
+def mute(settings: "Config", ranker: Ranker, stream: Stream = "default") -> None:
     """Fuse as if a ranker had not answered."""
-    _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.mute(ranker, stream=stream))
+    _act(settings, stream, lambda on: on.mute(ranker, stream=stream))
 
 
 @control.command()
-def release(
-    ranker: Ranker,
-    stream: Stream = "default",
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
-) -> None:
+@options.with_settings(*options.SERVERS)
+def release(settings: "Config", ranker: Ranker, stream: Stream = "default") -> None:
     """End a ranker's pin, cap or mute."""
-    _act(
-        _Servers(config, kafka, redis, prefix), stream, lambda on: on.release(ranker, stream=stream)
-    )
+    _act(settings, stream, lambda on: on.release(ranker, stream=stream))
 
 
 @control.command()
-def freeze(
-    stream: Stream = "default",
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
-) -> None:
+@options.with_settings(*options.SERVERS)
+def freeze(settings: "Config", stream: Stream = "default") -> None:
     """Keep the learned weights as they are now."""
-    _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.freeze(stream))
+    _act(settings, stream, lambda on: on.freeze(stream))
 
 
 @control.command()
-def unfreeze(
-    stream: Stream = "default",
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
-) -> None:
+@options.with_settings(*options.SERVERS)
+def unfreeze(settings: "Config", stream: Stream = "default") -> None:
     """Go back to the latest learned weights, after freeze or rollback."""
-    _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.unfreeze(stream))
+    _act(settings, stream, lambda on: on.unfreeze(stream))
 
 
 @control.command()
+@options.with_settings(*options.SERVERS)
 def rollback(
+    settings: "Config",
     to: Annotated[str, Argument(help="So long ago, such as 15m, or a time: 2024-01-31T09:30Z.")],
     stream: Stream = "default",
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Freeze the weights as they were at an earlier time, without what feedback had added."""
     seconds = _unix_time(to)
-    _act(_Servers(config, kafka, redis, prefix), stream, lambda on: on.roll_back(stream, seconds))
+    _act(settings, stream, lambda on: on.roll_back(stream, seconds))
 
 
 @control.command()
+@options.with_settings(*options.SERVERS)
 def method(
+    settings: "Config",
     name: Annotated[str, Argument(help="Such as rrf:k=20, or `default` for the configured one.")],
     stream: Stream = "default",
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Fuse with another method."""
     chosen = None if name == "default" else name
-    _act(
-        _Servers(config, kafka, redis, prefix),
-        stream,
-        lambda on: on.set_method(chosen, stream=stream),
-    )
+    _act(settings, stream, lambda on: on.set_method(chosen, stream=stream))
 
 
 @control.command()
+@options.with_settings("redis", "prefix")
 def show(
+    settings: "Config",
     stream: Annotated[str | None, Option(help="Only this stream.", show_default="all")] = None,
     json: Annotated[bool, Option("--json", help="Print JSON, not tables.")] = False,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """List the controls that are in force."""
     from msgspec.json import encode
 
     from ulara.aggregator.connected_reads import reaching_redis
-    from ulara.schemas.config import load_config
 
-    with _connected(load_config(config, redis=redis, prefix=prefix)) as backend:
+    with _connected(settings) as backend:
         with reaching_redis(), backend.reader.turn:
             backend.reader.controls.refresh()
             held = sorted(backend.book.controls.items())
@@ -206,12 +142,9 @@ def _connected(settings: "Config") -> "closing[Connected]":
     return closing(Connected(settings.model_copy(update={"kafka": None})))
 
 
-def _act(servers: _Servers, stream: str, action: Callable[["Controls"], "Control"]) -> None:
+def _act(settings: "Config", stream: str, action: Callable[["Controls"], "Control"]) -> None:
     from ulara.aggregator.controls import Controls
-    from ulara.schemas.config import load_config
 
-    file, kafka, redis, prefix = servers
-    settings = load_config(file, kafka=kafka, redis=redis, prefix=prefix)
     with _connected(settings) as backend:
         _print(backend, stream, action(Controls(backend)))
     if settings.kafka:

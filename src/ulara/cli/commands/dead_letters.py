@@ -1,6 +1,6 @@
 """`ulara dead-letters list` and `resend`"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
@@ -9,29 +9,30 @@ from ulara.cli.app import app
 from ulara.cli.terminal import note, plain
 from ulara.schemas.errors import SettingsError
 
+if TYPE_CHECKING:
+    from ulara.schemas.config import Config
+
 dead_letters = Typer(help="Look at the records that could not be used, or send them again.")
 app.add_typer(dead_letters, name="dead-letters")
 
 
 @dead_letters.command("list")
+@options.with_settings("kafka", "prefix")
 def list_letters(
+    settings: "Config",
     json: Annotated[
         bool, Option("--json", help="JSON Lines, with each key and value in base64.")
     ] = False,
-    kafka: options.Kafka = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Show each letter's id, where its record came from, and the cause."""
     from json import dumps
 
     from msgspec import to_builtins
 
-    from ulara.schemas.config import load_config
     from ulara.worker.dead_letters import origin, read_letters
 
     filed = None
-    for filed in read_letters(load_config(config, kafka=kafka, prefix=prefix)):
+    for filed in read_letters(settings):
         if (letter := filed.letter) is None:
             note(f"{filed.id}: {filed.obstacle}")
         elif json:
@@ -45,22 +46,19 @@ def list_letters(
 
 
 @dead_letters.command()
+@options.with_settings("kafka", "prefix")
 def resend(
+    settings: "Config",
     ids: Annotated[
         list[str] | None, Argument(metavar="ID...", help="As `list` shows them.")
     ] = None,
     every: Annotated[bool, Option("--all", help="Every letter on the topic.")] = False,
-    kafka: options.Kafka = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Publish letters' records again, unchanged, for example after raising a limit."""
-    from ulara.schemas.config import load_config
     from ulara.worker import dead_letters as letters
 
     if bool(ids) == every:
         raise SettingsError("give either the letters' ids, such as 0:17, or --all")
-    settings = load_config(config, kafka=kafka, prefix=prefix)
     unseen = set(ids or ())
 
     def is_chosen(filed: letters.Filed) -> bool:

@@ -1,7 +1,7 @@
 """`ulara publish`"""
 
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
@@ -10,11 +10,16 @@ from ulara.cli.app import app
 from ulara.cli.terminal import note, progress_bar
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UnavailableError
 
+if TYPE_CHECKING:
+    from ulara.schemas.config import Config
+
 _LONGEST_SLEEP = 3600.0
 
 
 @app.command()
+@options.with_settings("kafka", "prefix")
 def publish(
+    settings: "Config",
     inputs: sources.Inputs = None,
     rate: Annotated[
         float | None, Option(help="Messages a second.", show_default="flat out")
@@ -22,23 +27,18 @@ def publish(
     pace: Annotated[
         bool, Option("--pace", help="Keep the gaps between the log's own times.")
     ] = False,
-    kafka: options.Kafka = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Send logs or runs to Kafka, and wait until it has them all."""
     import logging
 
     from ulara.producer import Producer, Undelivered
     from ulara.replay.inputs import BadLine, read_messages
-    from ulara.schemas.config import load_config
     from ulara.worker.topics import ensure_topics
 
     if not inputs:
         raise SettingsError("give a log, runs or a folder as INPUT, or - for standard input")
     if rate is not None and (pace or not rate > 0):
         raise SettingsError("--rate must be above 0, and does not go with --pace")
-    settings = load_config(config, kafka=kafka, prefix=prefix)
     bad_lines, schedule = sources.BadLines(), _Schedule(rate, pace)
     outages: list[str] = []
 

@@ -1,13 +1,16 @@
 """`ulara weights`, and `ulara state export`, `import` and `reset`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from ulara.cli import options
 from ulara.cli.app import app
 from ulara.cli.terminal import note, print_table
+
+if TYPE_CHECKING:
+    from ulara.schemas.config import Config
 
 state = Typer(help="Export, import or reset what streams have learned. Learners may keep running.")
 app.add_typer(state, name="state")
@@ -47,54 +50,45 @@ def weights(
 
 
 @state.command("export")
+@options.with_settings("redis", "prefix")
 def export_state(
+    settings: "Config",
     file: Annotated[Path, Argument(help="Where to write. `ulara replay --resume` reads it too.")],
     streams: Streams = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Save what streams have learned, with their labels, to a file."""
     from ulara.replay.outputs import atomic_file
-    from ulara.schemas.config import load_config
     from ulara.worker.streams import export_streams
 
-    saved = export_streams(load_config(config, redis=redis, prefix=prefix), streams or ())
+    saved = export_streams(settings, streams or ())
     with atomic_file(file) as write:
         write(saved)
 
 
 @state.command("import")
+@options.with_settings(*options.SERVERS)
 def import_state(
+    settings: "Config",
     file: Annotated[Path, Argument(help="From `state export` or `replay --save-state`.")],
     streams: Streams = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Replace what streams have learned with what a file holds of them."""
     from ulara.replay.inputs.source import opened
-    from ulara.schemas.config import load_config
     from ulara.worker.streams import import_streams
 
-    settings = load_config(config, kafka=kafka, redis=redis, prefix=prefix)
     with opened(file) as source:
         saved = source.binary.read()
     note(f"imported {', '.join(import_streams(settings, saved, str(file), streams or ()))}")
 
 
 @state.command("reset")
+@options.with_settings(*options.SERVERS)
 def reset_state(
+    settings: "Config",
     stream: Annotated[str, Argument(help="Its weights become equal again, and its labels go.")],
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
 ) -> None:
     """Forget what a stream has learned."""
-    from ulara.schemas.config import load_config
     from ulara.worker.streams import reset_stream
 
-    reset_stream(load_config(config, kafka=kafka, redis=redis, prefix=prefix), stream)
+    reset_stream(settings, stream)
     note(f"reset {stream}")

@@ -5,18 +5,18 @@ import signal
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ulara.cli import options
 from ulara.cli.app import app
 
+if TYPE_CHECKING:
+    from ulara.schemas.config import Config
+
 UntilEnd = Annotated[
     bool, Option("--until-end", help="Exit once all that was in the topic at the start is done.")
-]
-ExactlyOnce = Annotated[
-    bool | None, Option("--exactly-once", help="Write fused messages in Kafka transactions.")
 ]
 
 
@@ -42,26 +42,15 @@ def _spare_blas() -> None:
 
 
 @app.command()
-def learn(
-    until_end: UntilEnd = False,
-    theta: options.Theta = None,
-    kappa: options.Kappa = None,
-    identity: options.Identity = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
-) -> None:
+@options.with_settings("theta", "kappa", "identity", *options.SERVERS)
+def learn(settings: "Config", until_end: UntilEnd = False) -> None:
     """Learn the rankers' weights from the requests topic, and checkpoint them to Redis."""
     is_stopping = _heed_signals()
-    from ulara.schemas.config import load_config
     from ulara.telemetry import start_logging
     from ulara.worker.learning import Learning
     from ulara.worker.loop import Worker
     from ulara.worker.watching import watching_learner
 
-    servers = {"kafka": kafka, "redis": redis, "prefix": prefix}
-    settings = load_config(config, theta=theta, kappa=kappa, identity=identity, **servers)
     start_logging(settings)
     _spare_blas()
     role = Learning(settings)
@@ -72,41 +61,24 @@ def learn(
 
 
 @app.command()
-def fuse(
-    until_end: UntilEnd = False,
-    exactly_once: ExactlyOnce = None,
-    method: options.Method = None,
-    top: options.Top = None,
-    explain: options.Explain = None,
-    learning_rate: options.LearningRate = None,
-    kappa: options.Kappa = None,
-    identity: options.Identity = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.ConfigFile = None,
-) -> None:
+@options.with_settings(
+    "exactly_once",
+    "method",
+    "top",
+    "explain",
+    "learning_rate",
+    "kappa",
+    "identity",
+    *options.SERVERS,
+)
+def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     """Fuse each request with the latest weights, and write its ranking to the fused topic."""
     is_stopping = _heed_signals()
-    from ulara.schemas.config import load_config
     from ulara.telemetry import start_logging
     from ulara.worker.fusing import Fusing
     from ulara.worker.loop import Worker
     from ulara.worker.watching import watching_fuser
 
-    settings = load_config(
-        config,
-        exactly_once=exactly_once,
-        method=method,
-        top=top,
-        explain=explain,
-        learning_rate=learning_rate,
-        kappa=kappa,
-        identity=identity,
-        kafka=kafka,
-        redis=redis,
-        prefix=prefix,
-    )
     start_logging(settings)
     _spare_blas()
     role = Fusing(settings)
