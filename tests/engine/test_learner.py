@@ -32,7 +32,7 @@ def settled(**limits):
 
 
 def size(learner):
-    return len(pickle.dumps((learner._changed, learner._standing, learner.changes())))
+    return len(pickle.dumps((learner._changed, learner.standing, learner.changes())))
 
 
 @pytest.mark.parametrize("failed", [False, True])
@@ -61,7 +61,9 @@ def test_new_rankers_never_evict_idle_regulars_and_stay_bounded(width):
 
 
 @pytest.mark.parametrize("uses", [1, 3])
-@pytest.mark.parametrize("limits", [{"max_streams": 5}, {"max_ranker_pairs": 30}])
+@pytest.mark.parametrize(
+    "limits", [{"max_streams": 5}, {"max_streams": 100, "max_ranker_pairs": 30}]
+)
 def test_new_streams_never_evict_an_idle_regular_and_stay_bounded(limits, uses):
     _, cluster, learner = settled(**limits)
     sizes = []

@@ -57,6 +57,20 @@ def test_a_flood_of_streams_pushes_out_only_its_own(strangers, most):
     assert merged(owner.parts("real")).queries == 40 + len(range(45, 200, 9))
 
 
+def test_a_slow_stream_that_keeps_coming_back_outlasts_a_flood():
+    owner = Owner()
+    for number in range(2000):
+        owner.send("slow" if number % 41 == 0 else f"flood-{number}")
+    assert merged(owner.parts("slow")).queries > 30
+
+
+def test_losing_rankers_does_not_count_as_being_used():
+    owner = Owner()
+    for _ in range(16):
+        owner.send(strangers=7)
+    assert [each.learner.standing.uses for each in owner.partitions] == [{"real": 2}] * 8
+
+
 def test_abandoned_streams_do_not_lock_out_a_new_one():
     owner = Owner()
     for number in range(100):

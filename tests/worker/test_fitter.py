@@ -113,7 +113,7 @@ def test_a_takeover_that_runs_out_of_time_says_so_and_goes_on(deployment, monkey
 def test_export_review_reset_and_import_reach_every_label_and_the_fit(deploy, monkeypatch):
     monkeypatch.setattr(sample, "MOST_EXAMPLES", 12)
     deployment, world = deploy(2), World()
-    config, live = deployment.config, LiveState(deployment.store)
+    config, live = deployment.config, LiveState(deployment.store, deployment.config)
 
     def labels():
         return [Counter(each.request_id for each in own) for own in live.samples("default")]

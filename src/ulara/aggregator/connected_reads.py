@@ -32,7 +32,8 @@ class ConnectedReads:
 
     def __init__(self, config: Config, reader: WeightsReader) -> None:
         store = CheckpointStore(redis_client(config), config.prefix)
-        self._live, self._incidents, self._reader = LiveState(store), IncidentStore(store), reader
+        self._live, self._incidents = LiveState(store, config), IncidentStore(store)
+        self._reader = reader
 
     def parts(self, stream: str) -> list[StreamLearner]:
         """The stream as each partition last saved it."""

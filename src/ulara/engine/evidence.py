@@ -54,13 +54,13 @@ class Evidence:
         except (KeyError, ValueError):
             raise StateError(f"{place} is corrupt: its sums do not fit its rankers") from None
 
-    def requests_since(self, time: float) -> float:
-        """How many requests arrived after this time. Before `times` begins, at the same pace."""
-        later = int((self.times > time).sum())
-        if later < REMEMBERED_TIMES:
+    def requests_since(self, moments: Floats) -> Floats:
+        """How many requests arrived after each moment. Before `times` begins, at the same pace."""
+        later: Floats = (self.times > moments[:, None]).sum(1, float)
+        if len(self.times) < REMEMBERED_TIMES or not (span := self.times[-1] - self.times[0]) > 0:
             return later
-        newest, span = float(self.times[-1]), float(self.times[-1] - self.times[0])
-        return min(self.queries, later * (newest - time) / span) if span > 0 else later
+        at_pace = np.minimum(self.queries, later * (self.times[-1] - moments) / span)
+        return np.where(later < REMEMBERED_TIMES, later, at_pace)
 
 
 def freshness(parts: Sequence[Evidence]) -> list[float]:
@@ -69,8 +69,9 @@ def freshness(parts: Sequence[Evidence]) -> list[float]:
     A partition forgets only as it learns. So that an idle one holds nothing in place, its evidence
     is faded here by the requests that the others have learned since its last.
     """
-    lasts = [part.times.max(initial=0) for part in parts]
-    return [robust.DECAY ** sum(other.requests_since(last) for other in parts) for last in lasts]
+    lasts = np.array([part.times.max(initial=0) for part in parts])
+    behind = sum((other.requests_since(lasts) for other in parts), np.zeros(len(parts)))
+    return [robust.DECAY**requests for requests in behind.tolist()]
 
 
 def merged(parts: Sequence[Evidence]) -> Evidence:

@@ -1,6 +1,6 @@
 """All that one partition has learned, kept within the limits."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ulara.engine.book import Book
 from ulara.engine.evidence import Evidence
@@ -26,7 +26,7 @@ class Learner:
         """How many share the requests, so that together they forget as fast as one would."""
         self.streams: dict[str, StreamLearner] = {}
         self._book = Book(settings, lambda name: [self.streams[name].evidence])
-        self._standing = Standing()
+        self.standing = Standing()
         self._pairs = 0
         self._changed: set[str] = set()
         self._checkpointed: set[str] = set()
@@ -54,7 +54,7 @@ class Learner:
             # Nor do evictions depend on the batching.
             singles = zip(group.singly(), times, strict=True)
             return [each for one, time in singles for each in self._learn(stream, one, [time])]
-        self._standing.use(name, len(times))
+        self.standing.use(name, len(times))
         self._changed.add(name)
         if newcomers and not self._seat(name, newcomers, frozenset(group.requests.rankers)):
             return []
@@ -64,9 +64,24 @@ class Learner:
         """Forget a stream."""
         if stream := self.streams.pop(name, None):
             self._pairs -= len(stream.slots) ** 2
-            self._standing.evict(name)
+            self.standing.evict(name, self._settings.max_streams)
             # A name that no checkpoint holds needs no deleting, and keeping it would be a leak.
             (self._changed.add if name in self._checkpointed else self._changed.discard)(name)
+
+    def evict(self, name: str) -> None:
+        """Forget a stream to make room."""
+        self.drop(name)
+        self._counts["streams_evicted"] += 1
+
+    def evict_rankers(self, name: str, unwanted: Container[str]) -> bool:
+        """Forget these rankers of a stream to make room. Says whether it had any of them."""
+        stream = self.streams[name]
+        if rankers := [ranker for ranker in stream.slots if ranker in unwanted]:
+            self._pairs -= len(stream.slots) ** 2 - (len(stream.slots) - len(rankers)) ** 2
+            stream.drop_rankers(rankers)
+            self._counts["rankers_evicted"] += len(rankers)
+            self._changed.add(name)
+        return bool(rankers)
 
     def adopt(self, name: str, evidence: Evidence) -> None:
         """Take a stream's evidence from elsewhere, in place of any that we have."""
@@ -76,7 +91,7 @@ class Learner:
         stream.evidence = evidence
         for ranker in evidence.rankers:
             stream.standing.use(ranker, evidence.queries)
-        self._standing.use(name, evidence.queries)
+        self.standing.use(name, evidence.queries)
         self._pairs += len(evidence.rankers) ** 2
         self._changed.add(name)
         while self._pairs > self._settings.max_ranker_pairs and self._free_pairs(
@@ -91,11 +106,10 @@ class Learner:
         return self.streams[name]
 
     def _evict_stream(self, spared: str, most_uses: int = REGULAR) -> bool:
-        weakest = self._standing.weakest((spared,))
-        if weakest is None or self._standing.uses[weakest] > most_uses:
+        weakest = self.standing.weakest((spared,))
+        if weakest is None or self.standing.uses[weakest] > most_uses:
             return False
-        self.drop(weakest)
-        self._counts["streams_evicted"] += 1
+        self.evict(weakest)
         return True
 
     def _fits(self, stream: StreamLearner, more: int) -> bool:
@@ -147,18 +161,14 @@ class Learner:
         """Shrink the widest stream that holds rankers which are not regulars."""
         for name, stream in sorted(self.streams.items(), key=lambda each: -len(each[1].slots)):
             spared = present if name == asking else ()
-            uses = stream.standing.uses
-            if strays := [r for r in uses if uses[r] < REGULAR and r not in spared]:
-                self._pairs -= len(stream.slots) ** 2 - (len(stream.slots) - len(strays)) ** 2
-                stream.drop_rankers(strays)
-                self._counts["rankers_evicted"] += len(strays)
-                self._changed.add(name)
+            strays = {r for r, uses in stream.standing.uses.items() if uses < REGULAR}
+            if self.evict_rankers(name, strays.difference(spared)):
                 return True
         return False
 
     def changes(self) -> Changes:
         """The streams that changed since the last call."""
-        changes: Changes = {_STREAMS: seal(self._standing)} if self._changed else {}
+        changes: Changes = {_STREAMS: seal(self.standing)} if self._changed else {}
         for name in self._changed:
             if stream := self.streams.get(name):
                 changes |= stream.changes(name)
@@ -173,8 +183,8 @@ class Learner:
         """Continue from a checkpoint. Call it on a new learner."""
         if _STREAMS not in fields:
             return
-        self._standing = unseal(fields[_STREAMS], Standing, _STREAMS)
-        for name in self._standing.uses:
+        self.standing = unseal(fields[_STREAMS], Standing, _STREAMS)
+        for name in self.standing.uses:
             stream = self.streams[name] = StreamLearner(self._settings.of(name).theta)
             stream.restore(name, fields)
             self._pairs += len(stream.slots) ** 2

@@ -1,6 +1,6 @@
 """One partition of the requests topic, or the whole of a log: its intake and what it learned."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from ulara.engine.intake import Admitted, Intake
 from ulara.engine.labels import Labels
@@ -57,23 +57,6 @@ class Partition:
         """Forget a stream, with its labels."""
         self.learner.drop(stream)
         self.labels.sample.drop(stream)
-
-    def forget_stream(self, name: str) -> None:
-        """Evict a stream's sums."""
-        self.learner.drop(name)
-        self.intake.counts["streams_evicted"] += 1
-
-    def forget_rankers(self, name: str, unwanted: Container[str]) -> bool:
-        """Evict these rankers from a stream, and say whether it had any of them."""
-        learner, stream = self.learner, self.learner.streams[name]
-        if rankers := [ranker for ranker in stream.slots if ranker in unwanted]:
-            # The learner counts a stream's pairs as it leaves and as it comes.
-            learner.drop(name)
-            stream.drop_rankers(rankers)
-            learner.adopt(name, stream.evidence)
-            learner.streams[name] = stream
-            self.intake.counts["rankers_evicted"] += len(rankers)
-        return bool(rankers)
 
     def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Finding]:
         """Learn from what the intake admitted. `times` is by position."""

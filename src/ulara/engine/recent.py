@@ -94,7 +94,7 @@ class Recent:
         self._stored = range(0)
         self._changed = False
 
-    def marks(self, name: int, default: bytes = b"") -> bytes:
+    def marks(self, name: int) -> bytes:
         """The latest that came under a name."""
         self._one[0], found, entry = name, b"", self._end
         while len(found) < _MOST_MARK_BYTES and (
@@ -103,7 +103,7 @@ class Recent:
             number, place = divmod(entry, _SEGMENT)
             closed = self._closed.get(number)
             found += closed[1].marks_at(place) if closed else self._open[place]
-        return found or default
+        return found
 
     def add(self, name: int, marks: bytes) -> None:
         """Remember more content under a name."""

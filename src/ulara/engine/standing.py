@@ -37,10 +37,10 @@ class Standing(Struct, array_like=True):
                     break
         return weakest
 
-    def evict(self, name: str) -> None:
-        """Give up a name's place."""
+    def evict(self, name: str, places: int = 0) -> None:
+        """Give up a name's place. `places` is how many there are, where fewer may be taken."""
         self.evicted[_hashed(name)] = self.uses.pop(name)
-        while len(self.evicted) > max(2 * len(self.uses), _FEWEST_REMEMBERED):
+        while len(self.evicted) > max(2 * max(len(self.uses), places), _FEWEST_REMEMBERED):
             del self.evicted[next(iter(self.evicted))]
 
     def remembers(self, name: str) -> bool:

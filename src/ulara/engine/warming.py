@@ -9,7 +9,7 @@ from pathlib import Path
 
 from numba.core import event
 
-import ulara.engine.stream  # noqa: F401  It brings in the kernels that learn.
+import ulara.engine.partition  # noqa: F401  It brings in the kernels that learn.
 from ulara.fusion import methods, robust
 from ulara.fusion.batch import Batch
 from ulara.fusion.fuser import Fuser

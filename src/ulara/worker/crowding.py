@@ -30,7 +30,7 @@ def make_room(partitions: Sequence[Partition], limits: Settings) -> set[Partitio
     for name, held in holders.items():
         parts = [each.learner.streams[name].evidence for each in held]
         pairs[name] = len({ranker for part in parts for ranker in part.rankers}) ** 2
-        if (uses := sum(part.queries for part in parts)) < REGULAR:
+        if (uses := sum(each.learner.standing.uses[name] for each in held)) < REGULAR:
             young[name] = uses
             latest[name] = max(part.times[-1] if len(part.times) else 0 for part in parts)
 
@@ -44,7 +44,7 @@ def make_room(partitions: Sequence[Partition], limits: Settings) -> set[Partitio
             break
         count, size = count - 1, size - pairs.pop(name)
         for partition in holders[name]:
-            partition.forget_stream(name)
+            partition.learner.evict(name)
         changed.update(holders[name])
     for name, own in pairs.items():
         room = limits.max_rankers if name in young else share
@@ -70,7 +70,7 @@ def _drop_strays(name: str, holders: Sequence[Partition], room: int) -> set[Part
         latest |= {ranker: place / len(own) for place, ranker in enumerate(own)}
     strays = {ranker: count for ranker, count in uses.items() if count < REGULAR}
     unwanted = set(_weakest_first(strays, latest)[:-room])
-    return {each for each in holders if each.forget_rankers(name, unwanted)}
+    return {each for each in holders if each.learner.evict_rankers(name, unwanted)}
 
 
 def _weakest_first(uses: Mapping[str, int], latest: Mapping[str, float]) -> list[str]:

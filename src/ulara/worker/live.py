@@ -14,13 +14,12 @@ from ulara.worker.narrowing import narrowed, surplus
 
 # Redis serves nobody else while it answers, and an example may be large.
 _FIELDS_AT_ONCE = 64
-_DEFAULTS = Limits()
 
 
 class LiveState:
     """Any thread may use it. It raises the Redis client's own errors."""
 
-    def __init__(self, store: CheckpointStore, limits: Limits = _DEFAULTS) -> None:
+    def __init__(self, store: CheckpointStore, limits: Limits) -> None:
         self._store, self._most_rankers = store, limits.max_rankers
 
     def parts(self, stream: str) -> list[StreamLearner]:

@@ -63,7 +63,7 @@ def live_engine(config: Config, streams: Collection[str] = ()) -> LocalEngine:
 def _engine_from(config: Config, reader: WeightsReader, streams: Collection[str]) -> LocalEngine:
     limits = ["max_streams", "max_ranker_pairs", "max_feedback_bytes"]
     engine = LocalEngine(config.model_copy(update=dict.fromkeys(limits, sys.maxsize)))
-    live = LiveState(CheckpointStore(check_redis(config), config.prefix))
+    live = LiveState(CheckpointStore(check_redis(config), config.prefix), config)
     evidence, sample = reader.evidence(), engine.partition.labels.sample
     with server_errors():
         if (revisions := live.revisions()) is None:
