@@ -1,7 +1,12 @@
+from functools import partial
+
 import msgpack
+import pytest
 
 from tests.engine.drive import Pipeline, request
 from ulara.engine.recent import Recent
+from ulara.schemas.codec import encode, encode_json
+from ulara.schemas.messages import Message, Ranking
 
 
 def test_only_identical_content_is_a_repeat(caplog):
@@ -68,3 +73,24 @@ def test_the_memory_of_requests_is_bounded_and_checkpointed_in_small_pieces():
     assert 2000 <= len(known) <= 2600
     assert known[-1] == 19_999
     assert [name for name in range(20_000) if restored.marks(name)] == known
+
+
+@pytest.mark.parametrize("is_json", [False, True])
+@pytest.mark.parametrize("expected", [None, ["A", "B"]])
+def test_null_stands_for_an_absent_field(is_json, expected):
+    def with_nulls(kind, **fields):
+        return dict.fromkeys({*kind.__struct_fields__} - {"format_version"}) | fields
+
+    ranking = with_nulls(Ranking, ranker="A", items=["a", "b"])
+    records = [
+        with_nulls(Message, request_id="r", rankings=[ranking], expected=expected),
+        with_nulls(Message, request_id="r", judgments={"b": 1}),
+    ]
+    pipeline = Pipeline()
+    pipeline.decode = partial(pipeline.decode, json=is_json)
+    request_record, feedback = map(encode_json if is_json else encode, records)
+    fused = pipeline.send(request_record)
+    pipeline.restart()
+    fused += pipeline.wait(9) + pipeline.send(feedback, at=9)
+    assert [(each["stream"], each["items"]) for each in fused] == [("default", ["a", "b"])]
+    assert (pipeline.causes, pipeline.counts["feedback"]) == ([], 1)

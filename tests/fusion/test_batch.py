@@ -125,7 +125,7 @@ def test_rankers_are_sorted_as_python_sorts_them(names):
         ([{"items": []}], r"rankings\[0\]: a ranker's name"),
         ([{"ranker": b"A", "items": []}], "a ranker's name"),
         ([{"ranker": "é" * 257, "items": []}], "a ranker's name"),
-        ([{"ranker": "A", "items": [], "failed": None}], "unusable value"),
+        ([{"ranker": "A", "items": [], "failed": 0}], "unusable value"),
         ([{"ranker": "A", "items": [], "latency_ms": "1"}], "unusable value"),
     ],
 )

@@ -33,6 +33,7 @@ def envelope(message: Message, decoder: Decoder) -> Message:
     outline = replace(
         message,
         request_id=secrets.token_hex(12) if message.request_id == "" else message.request_id,
+        stream=message.stream or stream_name(message.stream),  # On the wire, None is the default.
         rankings=_ANY_LISTS if message.rankings else (),
     )
     checked = decoder.decode(encode(outline))

@@ -98,7 +98,7 @@ class Joiner:
         join.expected |= rankers
         for ranking in rankings:
             join.parts[ranking.ranker] = _Part(
-                arrived[ranking.ranker], ranking.failed, encode(ranking)
+                arrived[ranking.ranker], bool(ranking.failed), encode(ranking)
             )
         size = len(head) + sum(len(part.ranking) for part in join.parts.values())
         size += _OVERHEAD * (1 + len(join.expected))

@@ -13,7 +13,15 @@ from msgspec.structs import replace
 
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
-from ulara.schemas.messages import FORMAT_VERSION, Grade, ItemId, Message, Name, Ranking
+from ulara.schemas.messages import (
+    DEFAULT_STREAM,
+    FORMAT_VERSION,
+    Grade,
+    ItemId,
+    Message,
+    Name,
+    Ranking,
+)
 
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
@@ -86,6 +94,8 @@ class RawRanking(Ranking):
     items: Raw = None  # type: ignore[assignment]
     scores: Raw = None  # type: ignore[assignment]
     ranks: Raw = None  # type: ignore[assignment]
+    lower_is_better: bool | None = False  # type: ignore[assignment]
+    failed: bool | None = False  # type: ignore[assignment]
 
 
 def message_type(
@@ -103,9 +113,10 @@ def message_type(
 
     ids = at_most(list[item_id], limits.max_items) | None
     numbers = at_most(list[float], limits.max_items) | None
+    flags = [(name, bool | None, False) for name in ("lower_is_better", "failed")]
     plain_ranking = msgspec.defstruct(
         "Ranking",
-        [("items", ids, None), ("scores", numbers, None), ("ranks", numbers, None)],
+        [("items", ids, None), ("scores", numbers, None), ("ranks", numbers, None), *flags],
         bases=(Ranking,),
         namespace={"__doc__": "One ranker's answer to one request, best item first."},
     )
@@ -115,7 +126,13 @@ def message_type(
     default_id = msgspec.field(default_factory=new_id) if new_id else msgspec.NODEFAULT
     fields: list[Any] = [
         ("request_id", request_id | int, default_id),
-        ("rankings", Raw if unopened else at_most(Sequence[ranking], limits.max_rankers), ()),
+        (
+            "rankings",
+            Raw if unopened else at_most(Sequence[ranking], limits.max_rankers) | None,
+            (),
+        ),
+        ("stream", Name | None, DEFAULT_STREAM),
+        ("explain", bool | None, False),
         ("expected", at_most(list[Name], limits.max_rankers) | None, None),
         ("judgments", at_most(judged, limits.max_items) | None, None),
         ("shown", ids, None),
@@ -166,9 +183,9 @@ class Decoder:
                 or message.shown is not None
                 or message.clicks is not None
             )
-            if (
+            if (self._unopened and not json) and (
                 is_feedback or message.expected or len(message.rankings) <= _EMPTY_ARRAY_BYTES
-            ) and (self._unopened and not json):
+            ):
                 message = self._opened(value)
         except RecursionError:
             raise InvalidMessageError("the message is nested too deeply") from None
@@ -179,11 +196,14 @@ class Decoder:
             raise InvalidMessageError(_cause(error)) from None
         if type(message.request_id) is not str:
             message.request_id = str(message.request_id)
+        # Serialisers write null for a field that was not set.
+        message.stream, message.explain = message.stream or DEFAULT_STREAM, message.explain or False
         if message.format_version != FORMAT_VERSION:
             raise InvalidMessageError(
                 f"format_version is {message.format_version}; this release reads {FORMAT_VERSION}"
             )
         if is_feedback:
+            message.rankings = message.rankings or ()
             self._check_feedback(message)
         elif not message.rankings:
             raise InvalidMessageError("the message has no rankings, judgments or clicks")
@@ -197,7 +217,7 @@ class Decoder:
             return self._usual_json(value)
         except msgspec.ValidationError:
             message = self._any_json(value)
-            message.rankings = list(map(unpacked, message.rankings))
+            message.rankings = list(map(unpacked, message.rankings or ()))
             return message
 
     def _check_feedback(self, message: Message) -> None:

@@ -74,7 +74,7 @@ def _read_ranking(
     for field in range(ITEMS, outline.END):
         at = signed(fields[unsigned(field)])
         tag = text[unsigned(at)]
-        if at == 0 or (tag == wire.NIL and field < FAILED):
+        if at == 0 or tag == wire.NIL:
             continue
         if field <= RANKS:
             fault = _read_list(space, at, end, request, row, field, limits)
