@@ -1,5 +1,6 @@
 import math
 import random
+from itertools import chain
 
 import msgpack
 import pytest
@@ -114,6 +115,18 @@ def test_the_order_of_fields_and_unknown_ones_change_nothing(unknown, rng, singl
 @given(st.lists(st.text(min_size=1, max_size=20) | st.just("é" * 256), unique=True, max_size=9))
 def test_rankers_are_sorted_as_python_sorts_them(names):
     assert read(*(Ranking(name, []) for name in names))[0].rankers == sorted(names)
+
+
+@given(st.lists(st.lists(st.lists(st.sampled_from("ABCD"), max_size=4), max_size=6), max_size=4))
+def test_each_list_keeps_its_ranker_whatever_came_before(batches):
+    batch, values = Batch(Limits()), {"A": 1, "B": 2, "C": 3}
+    for requests in batches:
+        refused = batch.load([[Ranking(name, []) for name in names] for names in requests])
+        kept = [[] if at in refused else sorted(names) for at, names in enumerate(requests)]
+        for first in range(len(requests)):
+            part, names = Requests(batch, first, len(requests)), list(chain(*kept[first:]))
+            assert part.rankers == names
+            assert part.looked_up(values, 9, int).tolist() == [values.get(n, 9) for n in names]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ class StreamLearner:
         evidence, sums, findings = self.evidence, self.evidence.sums, []
         recent = np.concatenate((evidence.times, times))
         for part, pairs in _within_memory(requests):
-            slots = np.fromiter(map(self.slots.__getitem__, part.rankers), np.int32)
+            slots = part.looked_up(self.slots, 0, np.int32)
             agreed = agreement.measure(part, pairs)
             paper.learn(part, slots, self._theta, sums["paper"])
             robust.learn(part, slots, agreed, partitions, sums["robust"])

@@ -1,7 +1,8 @@
 """Many requests' lists as flat arrays."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,10 @@ class Batch:
         self.limits = limits
         self._bounds = (limits.max_rankers, limits.max_items, limits.max_id_bytes)
         self._allocate(Room(), bytearray())
+        self.names: list[str] = []
+        """By the numbers in `space.ranker`."""
         self.rankers: list[str] = []
+        """By list."""
         self.failed: list[int] = []
         """The lists whose rankers gave no answer."""
         self.first_lists = [0]
@@ -45,13 +49,16 @@ class Batch:
         """Read requests. Returns the cause for each unusable one, by its position."""
         causes = self._read(requests)
         self.first_lists = [0, *self.space.requests["end_list"][: len(requests)].tolist()]
+        self.rankers = self.names
+        if len(self.names) < (lists := self.first_lists[-1]):
+            self.rankers = np.array(self.names, object).take(self.space.ranker[:lists]).tolist()
         return causes
 
     def one(self, rankings: Rankings) -> "Requests":
         """Read a single request, or raise `InvalidMessageError`."""
         if causes := self._read((rankings,)):
             raise InvalidMessageError(causes[0])
-        self.first_lists = [0, len(self.rankers)]
+        self.rankers, self.first_lists = self.names, [0, len(self.names)]
         return Requests(self, 0, 1)
 
     def _read(self, requests: Sequence[Rankings]) -> dict[int, str]:
@@ -79,7 +86,7 @@ class Batch:
             else:
                 self._grow(outcome)
                 first = at = 0
-        self.rankers, self.failed = _decode_roll(self.output[:outcome])
+        self.names, self.failed = _decode_roll(self.output[:outcome])
         return causes
 
     def _grow(self, lack: int) -> None:
@@ -181,6 +188,18 @@ class Requests:
         before = held.cumsum()
         sizes = before[requests["end_item"] - base] - before[requests["first_item"] - base]
         return np.repeat(sizes, requests["end_list"] - requests["first_list"])
+
+    def looked_up(self, by_ranker: Mapping[str, Any], default: Any, kind: type) -> NDArray[Any]:
+        """By list, its ranker's value. Where that is less work, each name is looked up once."""
+        batch, is_repetitive = self.batch, len(self.batch.names) < len(self.rankers)
+        names = batch.names if is_repetitive else self.rankers
+        values: NDArray[Any] = np.fromiter(
+            map(by_ranker.get, names, repeat(default)), kind, len(names)
+        )
+        if not is_repetitive:
+            return values
+        first = batch.first_lists[self.first]
+        return values.take(self.space.ranker[first : first + len(self.rankers)])
 
     def spread(self, by_list: NDArray[Any]) -> NDArray[Any]:
         """Each list's value at each of its entries."""

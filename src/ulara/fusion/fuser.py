@@ -1,6 +1,5 @@
 """Fusing a batch with one method and one set of weights."""
 
-from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -91,7 +90,9 @@ class Fuser:
                 raise SettingsError(f"method {method.name} gave a worth that is not finite")
         last_rankers, weights, usual = self._last
         if rankers != last_rankers:
-            _, weights, usual = self._last = rankers, *self._by_list(rankers)
+            weights, usual = self._by_list(requests)
+            if len(requests) == 1:
+                self._last = rankers, weights, usual
         if usual is not None:
             weights = weights.copy()
             robust.apply_confidence(requests, usual, self._confidence, weights)
@@ -106,10 +107,10 @@ class Fuser:
             top or _EVERYTHING,
         )
 
-    def _by_list(self, rankers: list[str]) -> tuple[Floats, Floats | None]:
+    def _by_list(self, requests: Requests) -> tuple[Floats, Floats | None]:
         """The lists' weights, and their usual spreads if the method reads any."""
         by_ranker, newcomer, spreads = self.weights
-        weights = np.fromiter(map(by_ranker.get, rankers, repeat(newcomer)), float, len(rankers))
+        weights = requests.looked_up(by_ranker, newcomer, float)
         if not spreads or self.method.worth is not robust.fill_worth:
             return weights, None
-        return weights, np.fromiter(map(spreads.get, rankers, repeat(np.nan)), float, len(rankers))
+        return weights, requests.looked_up(spreads, np.nan, float)

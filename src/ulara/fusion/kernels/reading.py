@@ -6,7 +6,7 @@ The text is an array of requests, each an array of rankings as they are on the w
 from math import nan
 from typing import Any
 
-from ulara.fusion.kernels import faults, ids, lists, outline, wire
+from ulara.fusion.kernels import faults, ids, lists, outline, roll, wire
 from ulara.fusion.kernels.compiled import Kernel, inlined, signed, unsigned
 from ulara.fusion.kernels.space import (
     DEPTH,
@@ -22,9 +22,6 @@ from ulara.fusion.kernels.space import (
 )
 from ulara.fusion.kernels.words import bits_of, mixed
 from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK
-
-_PAIR = 0x92
-_BEFORE_NAMES = 1 + wire.WIDE
 
 
 @inlined
@@ -62,13 +59,7 @@ def _read_ranking(
     space: Space, fields: Any, end: int, request: Any, row: Any, limits: tuple[int, int]
 ) -> int:
     """Read one outlined ranking into its row. Returns a fault."""
-    text, name_at, size = (
-        space.text,
-        signed(fields[NAME]),
-        signed(fields[NAME_SIZE]),
-    )
-    request.names_end = wire.write_text(space.output, request.names_end, text, name_at, size)
-    row.digest = ids.digest_of(text, name_at, size)[0]
+    text = space.text
     row.depth, row.latency, row.gap, row.failed, row.scored = nan, nan, 0.0, False, False
     has_items, has_ranks, sign = False, False, 1.0
     for field in range(ITEMS, outline.END):
@@ -113,6 +104,9 @@ def _read_request(
         request.fault_list = space.outline[unsigned(index - request.first_list), SORTED]
         fields, row = space.outline[unsigned(request.fault_list)], space.lists[unsigned(index)]
         row.start = row.end = request.end_entry
+        row.name_at, row.name_size = fields[NAME], fields[NAME_SIZE]
+        row.digest = ids.digest_of(space.text, signed(row.name_at), signed(row.name_size))[0]
+        roll.enter(space, request, index, row)
         fault, index = _read_ranking(space, fields, at, request, row, limits), index + 1
         request.digest, request.end_entry = mixed(request.digest, row.digest), row.end
         if fault == faults.SOUND and row.end > row.start:
@@ -123,35 +117,22 @@ def _read_request(
     return at, fault
 
 
-@inlined
-def _finish_roll(space: Space, list_count: int, names_end: int) -> int:
-    output, failures = space.output, 0
-    output[0] = _PAIR
-    wire.write_wide(output, 1, wire.ARRAY32, list_count)
-    at = names_end + wire.WIDE
-    for index in range(list_count):
-        if space.lists[unsigned(index)].failed:
-            at, failures = wire.write_wide(output, at, wire.UINT32, index), failures + 1
-    wire.write_wide(output, names_end, wire.ARRAY32, failures)
-    return at
-
-
 @Kernel
 def read(
     space: Space, first: int, at: int, end: int, max_lists: int, max_items: int, max_id_bytes: int
 ) -> int:
     """Read from request `first`, which starts at `at`, up to any unusable request.
 
-    Once all are read, `output` holds the roll in MessagePack: every list's ranker, and the numbers
-    of the lists that failed. Returns its size; or else what room is lacking, or `REFUSED` less the
-    position of an unusable request, which is left with no lists.
+    Once all are read, `output` holds the roll. Returns its size; or else what room is lacking, or
+    `REFUSED` less the position of an unusable request, which is left with no lists.
     """
     list_count, item_count, entry = 0, 0, 0
-    text_end, names_end = end + wire.LOOKAHEAD, _BEFORE_NAMES
+    text_end, names, names_end = end + wire.LOOKAHEAD, 0, roll.BEFORE_NAMES
     if first:
         before = space.requests[unsigned(first - 1)]
         list_count, item_count = before.end_list, before.end_item
-        entry, text_end, names_end = before.end_entry, before.text_end, before.names_end
+        entry, text_end = before.end_entry, before.text_end
+        names, names_end = before.names, before.names_end
     request_count, start = wire.read_header(space.text, 0, wire.ARRAY)
     at = min(max(at, start), end)
     while first < request_count:
@@ -161,7 +142,7 @@ def read(
         request.first_list, request.end_list = list_count, list_count + count
         request.first_item, request.end_item, request.end_entry = item_count, item_count, entry
         request.slots, request.digest, request.fault_list, request.fault_place = 0, 0, 0, -1
-        request.text_end, request.names_end = text_end, names_end
+        request.text_end, request.names, request.names_end = text_end, names, names_end
         if at > end or count > max_lists:
             request.fault = faults.BAD_RANKINGS if at > end else faults.TOO_MANY_LISTS
         elif request.end_list > space.lists.size:
@@ -170,8 +151,9 @@ def read(
             at, request.fault = _read_request(space, at, end, request, (max_items, max_id_bytes))
         if request.fault != faults.SOUND:
             request.end_list, request.end_item = list_count, item_count
-            request.end_entry, request.names_end = entry, names_end
+            request.end_entry, request.names, request.names_end = entry, names, names_end
             return signed(request.fault) if request.fault < 0 else faults.REFUSED - first
-        list_count, item_count, names_end = request.end_list, request.end_item, request.names_end
+        list_count, item_count = request.end_list, request.end_item
+        names, names_end = request.names, request.names_end
         entry, text_end, first = request.end_entry, request.text_end, first + 1
-    return _finish_roll(space, list_count, names_end)
+    return roll.finish(space, list_count, names, names_end)

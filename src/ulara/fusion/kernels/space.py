@@ -31,6 +31,7 @@ REQUEST = _record(
     end_entry="i8",
     slots="i8",  # the rest is the reading kernel's own
     text_end="i8",
+    names="i8",
     names_end="i8",
 )
 LIST = _record(
@@ -41,6 +42,8 @@ LIST = _record(
     latency="f8",  # NaN if not given
     weight="f8",  # as last fused
     gap="f8",  # the worth of an item that the list left out
+    name_at="i4",  # where its ranker's name starts in `text`
+    name_size="i4",
     failed="?",
     scored="?",  # the ranker sent scores, and they fall along the list
 )
@@ -58,6 +61,7 @@ KEYS = ("ranker", "items", "scores", "ranks", "depth", "latency_ms", "failed", "
 NAME, ITEMS, SCORES, RANKS, DEPTH, LATENCY, FAILED, FLIPPED, NAME_SIZE, SORTED = range(10)
 """The columns of `outline`. The first are where each of `KEYS` has its value in the text, or 0. In
 row n, `SORTED` is the row of the list whose ranker comes n-th."""
+_NAME_SLOTS = 2**14
 _Records = NDArray[Any]
 
 
@@ -67,6 +71,8 @@ class Space(NamedTuple):
     requests: Annotated[_Records, numba.from_dtype(REQUEST)[::1]]
     lists: Annotated[_Records, numba.from_dtype(LIST)[::1]]
     items: Annotated[_Records, numba.from_dtype(ITEM)[::1]]
+    ranker: Indexes  # by list, the number of its name in the roll
+    latest: Indexes  # by a hash of a name, the last list that had it
     item: Indexes
     rank: Floats
     score: Floats  # higher is better; in a list that is not `scored`, it counts down to 1
@@ -95,6 +101,8 @@ def allocate(room: Room, text: bytearray) -> Space:
         requests=np.empty(requests, REQUEST),
         lists=np.empty(lists, LIST),
         items=np.empty(entries, ITEM),
+        ranker=np.empty(lists, np.int32),
+        latest=np.zeros(_NAME_SLOTS, np.int32),
         item=np.empty(entries, np.int32),
         rank=np.empty(entries),
         score=np.empty(entries),
