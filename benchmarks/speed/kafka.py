@@ -31,8 +31,8 @@ from ulara.worker.connections import kafka_options, kafka_producer
 _ROOT = Path(__file__).parents[2]
 _PYTHONS = {"quix": _ROOT / ".venv-quix/bin/python", "echo": sys.executable}
 _BACKLOG_ENTRIES = 3_000_000
-_ROUNDS = 2
-_LIVE_SECONDS = 4
+_ROUNDS = 4
+_LIVE_ROUNDS, _LIVE_SECONDS = 5, 3
 _PATIENCE = 120
 
 
@@ -166,8 +166,9 @@ def _side_by_side(shape: workloads.Shape) -> Iterator[Row]:
         rate = 1e6 / wall / 2
         with Rival(shape, "echo") as echo:
             echo.warm_up()
-            delays = zip((50, 99), ours.delays(rate), echo.delays(rate), strict=True)
-        for rank, own, bare in delays:
+            # One pause of the broker decides a single round's p99, for either side.
+            rounds = [(ours.delays(rate), echo.delays(rate)) for _ in range(_LIVE_ROUNDS)]
+        for rank, own, bare in zip((50, 99), *np.median(rounds, axis=0), strict=True):
             case = f"{shape}, {rate:,.0f} a second"
             yield Row(f"Publish to fused, p{rank}, against an echo", case, own, bare, "ms", 1 / 1.5)
         ours.check_output()
