@@ -65,9 +65,9 @@ class Source:
             "receive.message.max.bytes": 3 * record_bytes(config, "requests") + LARGEST_FETCH_BYTES,
         }
         self._options |= fetching
-        # glibc keeps twice the largest block that was ever freed. Were that less than the queue,
+        # glibc keeps twice the largest block that was ever freed. Were that less than our queues,
         # each fetch would land in fresh pages, and their faults cost more than decompressing it.
-        bytes(1024 * _QUEUE_KILOBYTES)
+        bytes(4 * 1024 * _QUEUE_KILOBYTES)
         self._consumer = Consumer(self._options)
         self.identity = Identity("", 0)
         self.is_same_topic()
