@@ -45,7 +45,13 @@ def cpu_seconds(process: subprocess.Popen) -> float:
 
 def committed(deployment: Deployment, role: str) -> dict[int, int]:
     group = ConsumerGroupTopicPartitions(f"{deployment.config.prefix}.{ROLES[role]}")
-    (answer,) = deployment.admin.list_consumer_group_offsets([group]).values()
+
+    def ask():
+        # A broker that has just started refuses while it loads the groups.
+        (answer,) = deployment.admin.list_consumer_group_offsets([group]).values()
+        return None if answer.exception() else answer
+
+    answer = eventually(ask)
     return {place.partition: place.offset for place in answer.result().topic_partitions}
 
 
