@@ -11,6 +11,7 @@ from benchmarks.speed import commands
 from benchmarks.speed.core import Core, as_packed
 from benchmarks.speed.timing import Row, cpu_seconds
 from benchmarks.speed.workloads import Shape, requests
+from ulara import Aggregator
 from ulara.engine.local import LocalEngine
 from ulara.fusion.method import REGISTRY
 from ulara.schemas.codec import encode_json
@@ -45,6 +46,14 @@ def growth_rows() -> Iterator[Row]:
     small, *large = cpu_seconds(_core(base), *map(_core, tenfold.values()), rounds=3)
     for case, seconds in zip(tenfold, large, strict=True):
         yield Row("Growth from 8 × 100", case, 1e3 * seconds, 1e4 * small, "ms", None)
+
+    aggregator, calls = Aggregator(), [each.rankings for each in _many(Shape(3, 20), 2000)]
+    both, fusing = cpu_seconds(
+        lambda: [aggregator.fuse(lists, learn=True).items[0] for lists in calls],
+        lambda: [aggregator.fuse(lists).items[0] for lists in calls],
+    )
+    costs = (1e6 * seconds / len(calls) for seconds in (both, fusing))
+    yield Row("Aggregator.fuse, learning against not", "3 × 20, one at a time", *costs, "µs", None)
 
     with tempfile.TemporaryDirectory() as folder:
         log, peaks = Path(folder, "log.jsonl"), []
