@@ -41,6 +41,12 @@ def _spare_blas() -> None:
         del sys.modules[name]
 
 
+def _calm_collector() -> None:
+    """Or it would look through all of Numba, and several times through each batch of records."""
+    gc.freeze()
+    gc.set_threshold(10_000)
+
+
 @app.command()
 @options.with_settings("theta", "kappa", "identity", *options.SERVERS)
 def learn(settings: "Config", until_end: UntilEnd = False) -> None:
@@ -55,7 +61,7 @@ def learn(settings: "Config", until_end: UntilEnd = False) -> None:
     _spare_blas()
     role = Learning(settings)
     worker = Worker(role, until_end=until_end)
-    gc.freeze()  # Or each full collection would pause us to look through all of Numba.
+    _calm_collector()
     with watching_learner(worker, role):
         worker.run(is_stopping)
 
@@ -83,6 +89,6 @@ def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     _spare_blas()
     role = Fusing(settings)
     worker = Worker(role, until_end=until_end)
-    gc.freeze()
+    _calm_collector()
     with role.weights.following(), watching_fuser(worker, role):
         worker.run(is_stopping)
