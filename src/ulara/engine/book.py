@@ -43,6 +43,12 @@ def _method(spec: str, has_fixed_weights: bool) -> Method:
     return methods.build(spec, has_fixed_weights=has_fixed_weights)
 
 
+def check_methods(settings: Settings) -> None:
+    """Raise a `SettingsError` if any stream's method cannot be built."""
+    for own in (settings, *map(settings.of, settings.streams)):
+        _method(own.method, bool(own.fixed_weights))
+
+
 class Book:
     """Works out a stream's plan when it is asked for, and keeps it until told that it is stale."""
 
@@ -54,8 +60,7 @@ class Book:
         self._plans: dict[str, Plan] = {}
         self.ready: Callable[[str], Plan | None] = self._plans.get
         """A stream's plan if it is at hand. Any thread may ask, without a lock."""
-        for own in (settings, *self._by_stream.values()):
-            _method(own.method, bool(own.fixed_weights))
+        check_methods(settings)
 
     def stale(self, stream: str) -> None:
         """Note that the stream's evidence, control or fit has changed."""

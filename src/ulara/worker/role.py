@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ulara.engine.book import Book
+from ulara.engine.book import check_methods
 from ulara.engine.preparation import quickest_decoder
 from ulara.engine.warming import compile_learning
 from ulara.fusion.batch import Batch
@@ -34,7 +34,7 @@ class Role(ABC, Generic[AnyTask]):
 
     def __init__(self, config: Config, *, waits_for_redis: bool) -> None:
         self.config = config
-        Book(config, lambda _: [])  # It refuses a bad method, before anything is created.
+        check_methods(config)  # Before any topic is created.
         self.redis = check_redis(config)
         self.topics = ensure_topics(config)
         self.source = Identity("", self.topics["requests"].partitions)
