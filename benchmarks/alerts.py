@@ -39,7 +39,7 @@ def until(stream: Stream, ranker: str, kind: str, *sources: Source) -> float:
 
 def is_fault_or_recovery(alert: Alert) -> bool:
     """Real collections hold real near-copies, so those are counted apart."""
-    return NEAR_COPY not in (alert.kind, alert.evidence.get("from"))
+    return NEAR_COPY not in (alert.kind, alert.statistics.get("from"))
 
 
 class Trial(NamedTuple):

@@ -9,9 +9,9 @@ import traceback
 from pathlib import Path
 
 from ulara.cli import main
-from ulara.engine.warming import compile_learning
-from ulara.worker import checkpoints
-from ulara.worker.journal import Journal
+from ulara.engine.warmup import compile_learning
+from ulara.kafka.join_changelog import JoinChangelog
+from ulara.stores import checkpoints
 
 CRASHED = 70
 _FENCE = "stored ~= expected and stored ~= new"
@@ -51,8 +51,8 @@ def _run(arguments: list[str], variables: dict[str, str], log: Path, has_fence: 
         # Any writer is now accepted. A wipe is still noticed.
         assert _FENCE in checkpoints._WRITE
         checkpoints._WRITE = checkpoints._WRITE.replace(_FENCE, "not stored")
-    checkpoints.Claim.write = _stalling(checkpoints.Claim.write)
-    Journal.record = _stalling(Journal.record)
+    checkpoints.FencedWriter.write = _stalling(checkpoints.FencedWriter.write)
+    JoinChangelog.record = _stalling(JoinChangelog.record)
     os.environ.update(variables)
     sys.argv = ["ulara", *arguments]
     try:

@@ -10,28 +10,29 @@ from statistics import fmean
 from unittest.mock import patch
 
 from benchmarks.quality import collections_in, load, measured, print_header, print_row, runs_of
-from ulara.fusion.robust import trust, worth
+from ulara.fusion import robust_worth
+from ulara.learning.robust import trust
 from ulara.replay.evaluation import means
 
 GRID = list(product((20.0, 30.0, 60.0), (1.0, 3.0), (2, 4, 6), (0.4, 0.65, 0.9)))
 NAMES = ("Rank offset", "Most confidence", "Copy power", "Sound above")
 SHIPPED = (
-    worth.RANK_OFFSET,
-    worth.MOST_CONFIDENCE,
+    robust_worth.RANK_OFFSET,
+    robust_worth.MOST_CONFIDENCE,
     trust.COPY_POWER,
     trust.SOUND_ABOVE,
 )
 
 
-def plans(book, stream):
+def plans(planner, stream):
     """None of these constants changes what is learned, so one pass serves them all."""
     for choice in dict.fromkeys([*GRID, SHIPPED]):
         offset, confidence, copy, sound = choice
         with (
-            patch.multiple(worth, RANK_OFFSET=offset, MOST_CONFIDENCE=confidence),
+            patch.multiple(robust_worth, RANK_OFFSET=offset, MOST_CONFIDENCE=confidence),
             patch.multiple(trust, COPY_POWER=copy, SOUND_ABOVE=sound),
         ):
-            yield choice, book.plan_for(stream)
+            yield choice, planner.plan_for(stream)
 
 
 def gains_by_choice(folder):

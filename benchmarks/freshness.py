@@ -19,7 +19,7 @@ from msgspec import msgpack
 
 from tests.worker.deployment import Deployment
 from ulara import Aggregator, Fused
-from ulara.worker.connections import kafka_options
+from ulara.kafka.clients import kafka_options
 
 TRIALS = 30
 REQUESTS_A_SECOND = 100

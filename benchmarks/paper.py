@@ -14,7 +14,7 @@ import pytrec_eval
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
-from ulara.engine.fusing import fuse_one
+from ulara.engine.output import fuse_one
 from ulara.replay.evaluation import TREC_DEPTH, Evaluator, means
 from ulara.replay.faults import break_rankers
 from ulara.replay.inputs import read_messages, read_qrels
@@ -40,7 +40,7 @@ def fused_by(methods, messages, settings, *, learn_first):
     replayer = Replayer(settings)
     entries = as_entries(messages, "the benchmark")
     for request in replayer.requests(entries, learn_first=learn_first, singly=True):
-        plans = {name: replayer.engine.book.plan_for(request.stream, name) for name in methods}
+        plans = {name: replayer.engine.planner.plan_for(request.stream, name) for name in methods}
         message = request.messages[0]
         yield plans, {name: fuse_one(request.requests, message, plans[name]) for name in methods}
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ulara.engine.book import Book
-from ulara.engine.incidents import settle
-from ulara.engine.intake import Group
-from ulara.engine.learner import Learner
-from ulara.engine.tally import Tally
+from ulara.engine.planner import Planner
+from ulara.engine.streams import Streams
 from ulara.fusion.batch import Batch, Requests
-from ulara.fusion.kernels.space import HEAD
+from ulara.ingest.counts import Counts
+from ulara.ingest.intake import RequestGroup
+from ulara.kernels.buffers import HEAD
+from ulara.monitor.incidents import settle
 from ulara.replay.faults import break_rankers
 from ulara.schemas.codec import packed, unpacked
 from ulara.schemas.messages import DEFAULT_STREAM, Alert, Message
@@ -53,7 +53,7 @@ class Stream:
     """Partitions that share one incident record."""
 
     def __init__(self, partitions: int, seed: int) -> None:
-        self.learners = [Learner(SETTINGS, Tally()) for _ in range(partitions)]
+        self.learners = [Streams(SETTINGS, Counts()) for _ in range(partitions)]
         for learner in self.learners:
             learner.partitions = partitions
         self.record: bytes | None = None
@@ -79,8 +79,8 @@ class Stream:
 
     def weights(self) -> dict[str, float]:
         """As a reader of all the partitions has them."""
-        parts = [stream.evidence for each in self.learners for stream in each.streams.values()]
-        return Book(SETTINGS, lambda _: parts).unsupervised(DEFAULT_STREAM).shares()
+        parts = [stream.statistics for each in self.learners for stream in each.streams.values()]
+        return Planner(SETTINGS, lambda _: parts).unsupervised(DEFAULT_STREAM).shares()
 
     def _send(self, count: int, sources: Sequence[Source]) -> None:
         shares, findings = [[] for _ in self.learners], []
@@ -93,7 +93,7 @@ class Stream:
                 if faults := BATCH.load([message.rankings for message in messages]):
                     raise ValueError(faults)
                 requests = Requests(BATCH, 0, len(share))
-                group = Group(DEFAULT_STREAM, requests, messages, range(len(share)))
+                group = RequestGroup(DEFAULT_STREAM, requests, messages, range(len(share)))
                 findings += [(f, partition) for f in self.learners[partition].learn(group, times)]
         for finding, partition in sorted(findings, key=lambda pair: pair[0].time):
             self.record, alerts = settle(self.record, partition, finding)

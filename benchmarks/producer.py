@@ -14,13 +14,13 @@ from kafka import KafkaProducer, codec
 from benchmarks.speed.timing import cpu_seconds
 from benchmarks.speed.workloads import STANDARD, Shape, requests
 from ulara import Producer
+from ulara.kafka.clients import check_kafka
+from ulara.kafka.topics import ensure_topics
 from ulara.producer.client import BATCH_BYTES, CODEC
 from ulara.producer.packing import Packer
 from ulara.schemas.config import load_config
 from ulara.schemas.limits import Limits
 from ulara.schemas.servers import record_bytes
-from ulara.worker.connections import check_kafka
-from ulara.worker.topics import ensure_topics
 
 ROUNDS = 5
 

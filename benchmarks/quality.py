@@ -11,7 +11,7 @@ from statistics import fmean
 import numpy as np
 from msgspec.structs import replace
 
-from ulara.engine.fusing import fuse_one
+from ulara.engine.output import fuse_one
 from ulara.replay.evaluation import TREC_DEPTH, Evaluator, means
 from ulara.replay.faults import FAULTS, inject, only
 from ulara.replay.inputs import read_messages, read_qrels
@@ -42,13 +42,15 @@ def runs_of(messages, plans):
     replayer, runs = Replayer(SETTINGS), defaultdict(dict)
     for request in replayer.requests(as_entries(messages, "the benchmark"), singly=True):
         message = request.messages[0]
-        for name, plan in plans(replayer.engine.book, request.stream):
+        for name, plan in plans(replayer.engine.planner, request.stream):
             runs[name][message.request_id] = fuse_one(request.requests, message, plan).items
     return runs
 
 
 def measured(messages, evaluator, method=DEFAULT_METHOD):
-    run = runs_of(messages, lambda book, stream: [(method, book.plan_for(stream, method))])[method]
+    run = runs_of(messages, lambda planner, stream: [(method, planner.plan_for(stream, method))])[
+        method
+    ]
     return means(evaluator.evaluate(run))
 
 

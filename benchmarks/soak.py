@@ -24,7 +24,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions
 from tests.services.pair import fresh_services, started_services
 from tests.worker.deployment import RANKERS, Deployment, eventually, parts, request
 from ulara.schemas.messages import Message, Ranking
-from ulara.worker.weights import WeightsReader
+from ulara.stores.weights import WeightsReader
 
 PARTITIONS = 4
 ROLES = {"learn": "learners", "fuse": "fusers"}

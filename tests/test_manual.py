@@ -12,10 +12,10 @@ import pytest
 
 from ulara import Producer
 from ulara.fusion import method, methods  # noqa: F401  The second fills the registry.
+from ulara.kafka.topics import ensure_topics
 from ulara.replay.synthetic import hybrid_search
 from ulara.schemas.codec import encode_json
 from ulara.schemas.config import load_config
-from ulara.worker.topics import ensure_topics
 
 ROOT = Path(__file__).parents[1]
 # The development page drives the test servers themselves, which tests/services covers.

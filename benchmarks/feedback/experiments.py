@@ -43,12 +43,15 @@ def learners(collection):
         labels = collection.labels(noise)
         for labelled, tested in collection.folds:
             engine = _taught(collection.log(labelled, labels))
-            book, examples = engine.book, engine.partition.labels.sample.examples(DEFAULT_STREAM)
+            planner, examples = (
+                engine.planner,
+                engine.partition.labels.training_set.examples(DEFAULT_STREAM),
+            )
             for base, remedy in product(get_args(Base), get_args(Remedy)):
                 settings = Settings(feedback_base=base, feedback_remedy=remedy)
-                prior = book.unsupervised(DEFAULT_STREAM)
-                book.fits[DEFAULT_STREAM] = fit([examples], prior, settings)
-                fuser = book.plan_for(DEFAULT_STREAM).fuser
+                prior = planner.unsupervised(DEFAULT_STREAM)
+                planner.fits[DEFAULT_STREAM] = fit([examples], prior, settings)
+                fuser = planner.plan_for(DEFAULT_STREAM).fuser
                 for topic in tested:
                     rankings[base, remedy][topic] = fuser.decoded(loaded[topic], TREC_DEPTH)[0]
         maps |= {(*learner, noise): collection.map(own) for learner, own in rankings.items()}
@@ -70,8 +73,8 @@ def review(collection):
     flipped = {(t, item) for t in true for item in true[t] if true[t][item] != noisy[t][item]}
     total = sum(map(len, true.values()))
     engine = _taught(collection.log(collection.requests, noisy))
-    examples = engine.partition.labels.sample.examples(DEFAULT_STREAM)
-    found = suspects(DEFAULT_STREAM, examples, engine.book.fits[DEFAULT_STREAM], total // 20)
+    examples = engine.partition.labels.training_set.examples(DEFAULT_STREAM)
+    found = suspects(DEFAULT_STREAM, examples, engine.planner.fits[DEFAULT_STREAM], total // 20)
     hits = sum((each.request_id, each.item) in flipped for each in found)
     return hits / len(found) / (len(flipped) / total)
 

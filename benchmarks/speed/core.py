@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from benchmarks.speed import peers
 from benchmarks.speed.timing import Row, cpu_seconds
 from ulara import Aggregator
-from ulara.engine.fusing import fuse_encoded
-from ulara.engine.intake import Intake
 from ulara.engine.local import LocalEngine
-from ulara.engine.preparation import quickest_decoder
+from ulara.engine.output import fuse_encoded
+from ulara.ingest.intake import Intake
+from ulara.ingest.preparation import quickest_decoder
 from ulara.schemas.codec import encode, packed
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
@@ -48,7 +48,7 @@ class Core:
             times = [0.0] * len(messages)
             admitted = intake.admit(messages, times)
             for group in admitted.groups:
-                yield fuse_encoded(group, engine.book.plan(group.stream))
+                yield fuse_encoded(group, engine.planner.plan(group.stream))
             if self._learn:
                 engine.learn(admitted, times)
 

@@ -24,9 +24,9 @@ from benchmarks.speed import workloads
 from benchmarks.speed.timing import Row
 from tests.services.pair import started_services
 from tests.worker.deployment import Deployment, eventually
+from ulara.kafka.clients import kafka_options, kafka_producer
 from ulara.schemas.codec import encode, packed
 from ulara.schemas.servers import Topic
-from ulara.worker.connections import kafka_options, kafka_producer
 
 _ROOT = Path(__file__).parents[2]
 _PYTHONS = {"quix": _ROOT / ".venv-quix/bin/python", "echo": sys.executable}

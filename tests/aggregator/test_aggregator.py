@@ -170,7 +170,7 @@ def test_others_fuse_and_learn_while_labels_are_fitted(monkeypatch):
 
 NO_COMPILING = """
 from ulara import Aggregator
-from ulara.fusion.kernels.compiled import Kernel
+from ulara.kernels.compiled import Kernel
 import gc
 
 aggregator = Aggregator(method="rrf")

@@ -7,8 +7,9 @@ import pytest
 from tests.aggregator.lists import LISTS, teach
 from tests.worker.deployment import eventually
 from ulara import Aggregator
-from ulara.aggregator import embedded, state_file
+from ulara.aggregator import embedded
 from ulara.schemas.errors import StateError, UlaraError
+from ulara.stores import state_file
 
 
 @pytest.fixture

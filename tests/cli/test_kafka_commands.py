@@ -8,9 +8,9 @@ import pytest
 
 from tests.producer.broker import deployment, keys, python, records, topic_names
 from tests.services import free_port
+from ulara.kafka.clients import kafka_producer
+from ulara.kafka.dead_letters import dead_letter
 from ulara.schemas.config import load_config
-from ulara.worker.connections import kafka_producer
-from ulara.worker.dead_letters import dead_letter
 
 
 def ulara(config, *arguments, **options):

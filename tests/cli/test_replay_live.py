@@ -7,10 +7,10 @@ import time
 from itertools import islice
 
 from tests.producer.broker import deployment, python, records
+from ulara.kafka.clients import check_kafka, kafka_producer
+from ulara.kafka.time_range import read_history
 from ulara.replay.synthetic import hybrid_search
 from ulara.schemas.codec import encode, encode_json
-from ulara.worker.connections import check_kafka, kafka_producer
-from ulara.worker.history import read_history
 
 MESSAGES = [each.message for each in islice(hybrid_search(), 6)]
 

@@ -3,9 +3,9 @@
 import msgpack
 
 from ulara import InvalidMessageError
-from ulara.engine.fusing import fuse_encoded
 from ulara.engine.local import LocalEngine
-from ulara.engine.preparation import quickest_decoder
+from ulara.engine.output import fuse_encoded
+from ulara.ingest.preparation import quickest_decoder
 from ulara.schemas.settings import Settings
 
 
@@ -55,7 +55,7 @@ class Pipeline:
         fused = [
             msgpack.unpackb(value)
             for group in admitted.groups
-            for value in fuse_encoded(group, self.engine.book.plan(group.stream))
+            for value in fuse_encoded(group, self.engine.planner.plan(group.stream))
         ]
         self.engine.learn(admitted, [time or 0.0 for time in times])
         return fused

@@ -152,12 +152,12 @@ def sound_shapes_stay_in_bounds(count):
 
 
 def bounds_are_checked():
-    from ulara.fusion.kernels.reading import read
+    from ulara.kernels.parsing.parser import read
 
-    space = Pipeline().engine.batch.space
-    space.text[:] = b"\x91\x91\x82\xa6ranker\xa1A"
+    buffers = Pipeline().engine.batch.buffers
+    buffers.text[:] = b"\x91\x91\x82\xa6ranker\xa1A"
     try:
-        read.run(space, 0, 0, len(space.text), 9, 9, 9)
+        read.run(buffers, 0, 0, len(buffers.text), 9, 9, 9)
     except IndexError:
         return
     raise AssertionError("reading past the text went unnoticed")

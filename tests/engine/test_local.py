@@ -9,7 +9,7 @@ from ulara.schemas.messages import Message
 
 
 def version(world):
-    return world.engine.book.plan("default").version
+    return world.engine.planner.plan("default").version
 
 
 def test_each_early_label_takes_effect_and_raises_the_version():

@@ -70,7 +70,7 @@ def test_a_fit_keeps_to_the_limit_on_rankers(examples):
 def test_labels_that_no_weights_explain_change_nothing(change):
     world = World()
     world.judge(20, change)
-    unsupervised = world.engine.book.unsupervised("default").shares()
+    unsupervised = world.engine.planner.unsupervised("default").shares()
     assert world.weights() == pytest.approx(unsupervised, abs=0.02)
 
 

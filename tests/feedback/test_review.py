@@ -23,7 +23,7 @@ def test_flipped_labels_come_first():
         return noisy
 
     world.judge(30, flip)
-    found = suspects("default", world.examples(), world.engine.book.fits["default"], 50)
+    found = suspects("default", world.examples(), world.engine.planner.fits["default"], 50)
     assert sum((each.request_id, each.item) in flipped for each in found) > 35
     assert [each.doubt for each in found] == sorted((each.doubt for each in found), reverse=True)
 

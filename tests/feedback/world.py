@@ -49,4 +49,4 @@ class World:
         return self.engine.weights(method)["default"]["weights"]
 
     def examples(self):
-        return self.engine.partition.labels.sample.examples("default")
+        return self.engine.partition.labels.training_set.examples("default")

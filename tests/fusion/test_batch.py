@@ -19,7 +19,7 @@ SIZES = st.sampled_from([0, 1, 2, 3, 4, 8, 15, 16, 31, 32, 255, 256, 2**16])
 
 def read(*rankings):
     request = Batch(Limits()).one(rankings)
-    return request, request.ids(request.space.item[request.entries])
+    return request, request.ids(request.buffers.item[request.entries])
 
 
 def raw(value):
@@ -38,7 +38,7 @@ def test_ids_are_numbered_exactly_as_python_would(lists, pack):
     request, ids = read(*(map(packed, rankings) if pack else rankings))
     expected = [item for items in lists for item in dict.fromkeys(map(str, items))]
     assert ids == expected
-    assert len(set(request.space.item[request.entries])) == len(set(expected))
+    assert len(set(request.buffers.item[request.entries])) == len(set(expected))
 
 
 @pytest.mark.parametrize("size", [1, 7, 8, 9, 15, 16, 17, 31, 32, 33, 49])
@@ -105,10 +105,10 @@ def test_the_order_of_fields_and_unknown_ones_change_nothing(unknown, rng, singl
     batch = Batch(Limits())
     written = Raw(msgpack.packb(shuffled, use_single_float=single and not unknown))
     assert not batch.load([[Ranking(**each) for each in rankings], written])
-    assert len(set(batch.space.requests["digest"][:2])) == 1
+    assert len(set(batch.buffers.requests["digest"][:2])) == 1
     request = Requests(batch, 1, 2)
     assert (request.rankers, request.failed()) == (["b", "ba", "é"], {0: ["ba"]})
-    assert request.ids(request.space.item[request.entries]) == ["x", "7", "y", "x"]
+    assert request.ids(request.buffers.item[request.entries]) == ["x", "7", "y", "x"]
     assert (request.scores[:2].tolist(), request.ranks.tolist()) == ([-1, -2], [1, 2, 1, 3])
 
 
@@ -166,7 +166,7 @@ def test_ids_past_the_depth_have_room_though_they_have_no_entry():
         *(Ranking(f"r{r}", [f"{r}-{n}" for n in range(1000)], depth=2) for r in range(10))
     )
     assert ids == [f"{r}-{n}" for r in range(10) for n in range(2)]
-    assert request.space.requests[0]["end_item"] <= len(request.space.items)
+    assert request.buffers.requests[0]["end_item"] <= len(request.buffers.items)
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_a_fault_names_its_place_and_spares_its_neighbours(ranking, cause):
     assert list(batch.load([[good], [good, ranking], [ranking, good], [good]])) == [1, 2]
     for position in (0, 3):
         request = Requests(batch, position, position + 1)
-        assert request.ids(request.space.item[request.entries]) == ["x", "7"]
+        assert request.ids(request.buffers.item[request.entries]) == ["x", "7"]
 
 
 def test_too_many_lists_are_refused():
@@ -216,6 +216,6 @@ def test_the_space_grows_and_then_gives_back_a_giant_room():
     batch = Batch(Limits())
     giant = [Ranking(f"r{i}", list(range(i * 5000, i * 5000 + 10_000))) for i in range(60)]
     assert batch.one(giant).pool_sizes[0] == 305_000
-    grown = len(batch.space.item)
+    grown = len(batch.buffers.item)
     assert batch.one([Ranking("A", ["a"])]).ranks.tolist() == [1]
-    assert len(batch.space.item) < grown
+    assert len(batch.buffers.item) < grown

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.monitor.traffic import Cluster, Search, warmed
-from ulara.engine.book import Book
 from ulara.engine.health import health_report, restored, weights_at
+from ulara.engine.planner import Planner
 from ulara.engine.stream import field_names
 from ulara.schemas.errors import StateError
 
@@ -16,8 +16,8 @@ def parts_of(cluster):
 
 
 def shares(cluster):
-    parts = [part.evidence for part in parts_of(cluster)]
-    return Book(cluster.settings, lambda _: parts).plan("default").fuser.weights.shares()
+    parts = [part.statistics for part in parts_of(cluster)]
+    return Planner(cluster.settings, lambda _: parts).plan("default").fuser.weights.shares()
 
 
 def report(cluster):

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.monitor.traffic import warmed
-from ulara.engine.incidents import Record, settle
 from ulara.monitor.findings import Condition, Finding
+from ulara.monitor.incidents import Record, settle
 from ulara.schemas.errors import StateError
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ulara.engine.incidents import settle
 from ulara.engine.partition import Partition
 from ulara.fusion.batch import Batch
+from ulara.monitor.incidents import settle
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.settings import Settings
 

@@ -6,9 +6,9 @@ import sys
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
+from ulara.kafka.clients import check_kafka, kafka_options
+from ulara.kafka.topics import ensure_topics
 from ulara.schemas.config import load_config
-from ulara.worker.connections import check_kafka, kafka_options
-from ulara.worker.topics import ensure_topics
 
 
 def deployment(kafka, prefix, partitions=1, **settings):

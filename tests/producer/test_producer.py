@@ -12,11 +12,11 @@ from confluent_kafka.cimpl import NewTopic
 from tests.producer.broker import deployment, keys, python, records
 from tests.services import Kafka, free_port
 from ulara import InvalidMessageError, Producer
-from ulara.producer import courier
+from ulara.kafka.clients import check_kafka, kafka_producer
+from ulara.kafka.topics import ensure_topics
+from ulara.producer import sender
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError
-from ulara.worker.connections import check_kafka, kafka_producer
-from ulara.worker.topics import ensure_topics
 
 LISTS = {"bm25": ["a", "b"], "dense": [("b", 0.5)], "slow": None}
 
@@ -90,7 +90,7 @@ def test_a_message_at_the_limit_passes_a_default_broker(config):
 
 def test_the_caller_goes_on_while_the_client_is_stuck_and_the_buffer_fills(nowhere, monkeypatch):
     release, lost = threading.Event(), []
-    monkeypatch.setattr(courier, "Client", lambda *_: release.wait(600) and None)
+    monkeypatch.setattr(sender, "Client", lambda *_: release.wait(600) and None)
     producer = Producer(nowhere, buffer_bytes=10_000, on_undelivered=lost.append)
     taken = [producer.publish(number, LISTS) for number in range(100)]
     assert taken == [True] * 6 + [False] * 94

@@ -8,9 +8,10 @@ import pytrec_eval
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ulara.replay.outputs import atomic_file, open_output
+from ulara.replay.outputs import open_output
 from ulara.schemas.errors import InputError, SettingsError
 from ulara.schemas.messages import Fused
+from ulara.stores.atomic_file import atomic_file
 
 
 def fused(items=("a", "b"), scores=(0.3, 0.1), request_id="q", stream="default"):

@@ -55,7 +55,7 @@ def test_another_address_is_refused_without_a_token(tmp_path):
 
 
 def test_connected_it_publishes_and_keeps_controls_in_redis(serve, services, prefix):
-    from ulara.worker.topics import ensure_topics
+    from ulara.kafka.topics import ensure_topics
 
     config = load_config(kafka=services.kafka, redis=services.redis, prefix=prefix)
     ensure_topics(config)

@@ -12,17 +12,18 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from ulara.engine.local import LocalEngine
+from ulara.kafka.clients import check_kafka, kafka_producer
+from ulara.kafka.reader import PartitionReader
+from ulara.kafka.topics import ensure_topics
 from ulara.schemas.codec import encode
 from ulara.schemas.config import load_config
 from ulara.schemas.messages import Alert, DeadLetter, Fused, Message, Ranking
-from ulara.worker.checkpoints import CheckpointStore
-from ulara.worker.connections import check_kafka, kafka_producer, redis_client
-from ulara.worker.fusing import Fusing
-from ulara.worker.learning import Learning
+from ulara.stores.checkpoints import CheckpointStore
+from ulara.stores.redis_client import redis_client
+from ulara.stores.weights import latest_weights
+from ulara.worker.fuser import FuserRole
+from ulara.worker.learner import LearnerRole
 from ulara.worker.loop import Worker
-from ulara.worker.reading import PartitionReader
-from ulara.worker.topics import ensure_topics
-from ulara.worker.weights import latest_weights
 
 RANKERS = ("bm25", "dense", "odd")
 _KINDS = {"fused": Fused, "dead": DeadLetter, "alerts": Alert}
@@ -76,7 +77,7 @@ class Running:
 
     def _run(self, role):
         try:
-            with role.weights.following() if isinstance(role, Fusing) else nullcontext():
+            with role.weights.following() if isinstance(role, FuserRole) else nullcontext():
                 self.worker.run(self._stop.is_set)
         except Exception as error:
             self._error = error
@@ -120,10 +121,10 @@ class Deployment(ExitStack):
         assert self.producer.flush(60) == 0
 
     def learner(self, until_end=False, **settings):
-        return self._start(Learning, until_end, settings)
+        return self._start(LearnerRole, until_end, settings)
 
     def fuser(self, until_end=False, **settings):
-        return self._start(Fusing, until_end, settings)
+        return self._start(FuserRole, until_end, settings)
 
     def learn(self, **settings):
         self.learner(until_end=True, **settings).wait()

@@ -7,14 +7,14 @@ from redis import RedisError
 from tests.services import Redis, free_port
 from tests.worker.deployment import eventually
 from tests.worker.relay import Relay
-from ulara.engine.stored import seal
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import StateError
-from ulara.worker.checkpoints import POSITION, CheckpointStore, FencedError
-from ulara.worker.connections import redis_client
-from ulara.worker.position import Checkpoint, Position
+from ulara.state.format import serialise
+from ulara.state.position import Checkpoint, Position
+from ulara.stores.checkpoints import POSITION, CheckpointStore, FencedError
+from ulara.stores.redis_client import redis_client
 
-ONE, TWO = seal(1), seal(2)
+ONE, TWO = serialise(1), serialise(2)
 
 
 def store_at(url, prefix="ulara"):
@@ -34,8 +34,8 @@ def test_changes_add_up_and_keep_every_bit(store):
     claim = store.claim(0)
     assert claim.stored is None
     claim.write(at(1), {"a": ONE, "b": ONE})
-    claim.write(at(2), {"a": None, "pi": seal(math.pi)})
-    assert store.claim(0).stored == Checkpoint(at(2), {"b": ONE, "pi": seal(math.pi)})
+    claim.write(at(2), {"a": None, "pi": serialise(math.pi)})
+    assert store.claim(0).stored == Checkpoint(at(2), {"b": ONE, "pi": serialise(math.pi)})
 
 
 def test_a_former_owner_cannot_write(store):

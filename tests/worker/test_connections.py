@@ -11,9 +11,10 @@ import redis
 from tests.producer.broker import deployment, keys, python
 from tests.services import Kafka, Redis, free_port
 from ulara import Producer
+from ulara.kafka.clients import check_kafka
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError, UnavailableError
-from ulara.worker.connections import check_kafka, check_redis, redis_client
+from ulara.stores.redis_client import check_redis, redis_client
 
 SECRET, WRONG = "open-sesame", "wrong-sesame"
 
@@ -115,7 +116,7 @@ def test_absent_servers_get_one_line_each(capfd):
 
 
 def test_redis_needs_no_kafka_library():
-    code = "import sys, ulara.worker.connections; sys.exit('confluent_kafka' in sys.modules)"
+    code = "import sys, ulara.kafka.clients; sys.exit('confluent_kafka' in sys.modules)"
     assert python("-c", code).returncode == 0
 
 

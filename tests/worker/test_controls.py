@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from tests.worker.deployment import eventually
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError, StateError
-from ulara.worker import controls
-from ulara.worker.connections import redis_client
-from ulara.worker.weights import WeightsReader
+from ulara.stores import overrides
+from ulara.stores.redis_client import redis_client
+from ulara.stores.weights import WeightsReader
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def config(services, prefix):
 def store(config):
     """The client, and the key."""
     redis = redis_client(config)
-    return redis, controls.ControlStore(redis, config.prefix).key
+    return redis, overrides.ControlStore(redis, config.prefix).key
 
 
 def toggle(reader, ranker):
@@ -29,7 +29,7 @@ def toggle(reader, ranker):
 
 def muted(reader):
     reader.refresh()
-    return "".join(sorted(reader.book.controls["s"].muted)) if reader.book.controls else ""
+    return "".join(sorted(reader.planner.controls["s"].muted)) if reader.planner.controls else ""
 
 
 def test_operators_who_act_at_once_lose_nothing(config):
@@ -63,7 +63,7 @@ def test_corrupt_controls_are_left_untouched_and_the_last_good_ones_stay(config,
     for action in (running.refresh, lambda: toggle(running, "b")):
         with pytest.raises(StateError, match="controls is not ulara's state"):
             action()
-    assert (redis.get(key), running.book.controls["s"].muted) == (b"rubbish", {"a"})
+    assert (redis.get(key), running.planner.controls["s"].muted) == (b"rubbish", {"a"})
 
 
 def test_a_method_that_a_reader_lacks_does_not_stop_it(config, caplog):
@@ -74,7 +74,7 @@ def test_a_method_that_a_reader_lacks_does_not_stop_it(config, caplog):
 
 
 def test_controls_are_bounded(config, monkeypatch):
-    monkeypatch.setattr(controls, "MOST_BYTES", 200)
+    monkeypatch.setattr(overrides, "MOST_BYTES", 200)
     toggle(reader := WeightsReader(config), "a")
     with pytest.raises(SettingsError, match="200 bytes"):
         toggle(reader, "b" * 100)
@@ -93,4 +93,4 @@ def test_workers_back_controls_up_and_restore_them_when_no_process_has_them(depl
     learner.stop()
     deployment.wipe_keys()
     fuser = deployment.fuser().worker.role
-    assert fuser.weights.book.controls["s"].muted == {"first", "second"}
+    assert fuser.weights.planner.controls["s"].muted == {"first", "second"}

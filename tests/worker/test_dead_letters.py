@@ -3,10 +3,10 @@ import random
 import msgspec
 
 from tests.producer.broker import deployment, records
+from ulara.kafka.clients import kafka_producer
+from ulara.kafka.dead_letters import content_type, dead_letter, read_letters, resend
 from ulara.schemas.messages import DeadLetter
 from ulara.schemas.servers import record_bytes
-from ulara.worker.connections import kafka_producer
-from ulara.worker.dead_letters import content_type, dead_letter, read_letters, resend
 
 
 def test_content_types_as_clients_write_them(services, prefix):

@@ -8,23 +8,23 @@ import pytest
 from tests.feedback.world import World
 from tests.services.process import free_port
 from tests.worker.deployment import eventually
-from tests.worker.test_watching import scrape
+from tests.worker.test_metrics import scrape
 from ulara import Aggregator, Producer
-from ulara.engine import sample
-from ulara.engine.fusing import fuse_one
 from ulara.engine.local import LocalEngine
+from ulara.engine.output import fuse_one
+from ulara.feedback import training_set
 from ulara.schemas.errors import InputError
 from ulara.schemas.messages import Message
-from ulara.worker import refilling
+from ulara.stores.live import LiveState
+from ulara.stores.weights import latest_weights
+from ulara.worker import refill
 from ulara.worker.fitter import home_of
-from ulara.worker.live import LiveState
-from ulara.worker.streams import export_streams, import_streams, reset_stream
-from ulara.worker.weights import latest_weights
+from ulara.worker.state_commands import export_streams, import_streams, reset_stream
 
 
 def fitted(deployment):
     """How many labelled requests the fit in force has seen."""
-    fit = latest_weights(deployment.config).book.fits.get("default")
+    fit = latest_weights(deployment.config).planner.fits.get("default")
     return fit.requests if fit else 0
 
 
@@ -90,7 +90,7 @@ def test_a_fuser_fuses_with_the_fit_as_one_process_does(deployment):
     deployment.fuse()
     world.send(*messages)
     world.engine.refit()
-    plan, fused = world.engine.book.plan_for("default"), deployment.read("fused")
+    plan, fused = world.engine.planner.plan_for("default"), deployment.read("fused")
     assert world.weights()["odd"] > 0.4
     for found, (request, _) in zip(fused, asked, strict=True):
         expected = fuse_one(world.engine.batch.one(request.rankings), request, plan)
@@ -99,7 +99,7 @@ def test_a_fuser_fuses_with_the_fit_as_one_process_does(deployment):
 
 
 def test_a_takeover_that_runs_out_of_time_says_so_and_goes_on(deployment, monkeypatch, caplog):
-    monkeypatch.setattr(refilling, "SECONDS", 0)
+    monkeypatch.setattr(refill, "SECONDS", 0)
     world = World()
     earlier, later = world.request(), world.request()
     deployment.publish([earlier[0]])
@@ -111,7 +111,7 @@ def test_a_takeover_that_runs_out_of_time_says_so_and_goes_on(deployment, monkey
 
 
 def test_export_review_reset_and_import_reach_every_label_and_the_fit(deploy, monkeypatch):
-    monkeypatch.setattr(sample, "MOST_EXAMPLES", 12)
+    monkeypatch.setattr(training_set, "MOST_EXAMPLES", 12)
     deployment, world = deploy(2), World()
     config, live = deployment.config, LiveState(deployment.store, deployment.config)
 
@@ -124,7 +124,7 @@ def test_export_review_reset_and_import_reach_every_label_and_the_fit(deploy, mo
     held, weight, saved = labels(), odd_weight(deployment), export_streams(config)
     assert fitted(deployment) == 16
     resumed = LocalEngine(config, saved)
-    assert resumed.partition.labels.sample.count("default") == 16
+    assert resumed.partition.labels.training_set.count("default") == 16
     assert resumed.weights()["default"]["weights"]["odd"] == pytest.approx(weight)
 
     status, table, _ = deployment.command("review", "--top", 10**4, "--csv", "-")

@@ -6,11 +6,11 @@ from tests.worker.deployment import eventually, requests
 from ulara import Aggregator
 from ulara.monitor.findings import Condition, Finding
 from ulara.schemas.config import load_config
-from ulara.worker import incidents
-from ulara.worker.checkpoints import CheckpointStore, FencedError
-from ulara.worker.connections import redis_client
-from ulara.worker.incidents import Incidents, IncidentStore
-from ulara.worker.streams import reset_stream
+from ulara.stores import incidents
+from ulara.stores.checkpoints import CheckpointStore, FencedError
+from ulara.stores.incidents import Incidents, IncidentStore
+from ulara.stores.redis_client import redis_client
+from ulara.worker.state_commands import reset_stream
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from confluent_kafka.admin import NewPartitions
 
 from tests.services import Kafka
 from tests.worker.deployment import eventually, parts, request, requests
+from ulara.kafka.clients import kafka_producer
+from ulara.kafka.topics import ensure_topics
 from ulara.schemas.codec import encode
-from ulara.worker.connections import kafka_producer
-from ulara.worker.topics import ensure_topics
 
 
 def test_records_that_retention_took_are_counted_and_logged(deployment, caplog):

@@ -6,12 +6,12 @@ from confluent_kafka.cimpl import NewTopic
 
 from tests.producer.broker import deployment, records
 from ulara import Producer
+from ulara.kafka import topics
+from ulara.kafka.clients import check_kafka, kafka_producer
+from ulara.kafka.topics import ensure_topics
 from ulara.producer import client
 from ulara.schemas import servers
 from ulara.schemas.config import load_config
-from ulara.worker import topics
-from ulara.worker.connections import check_kafka, kafka_producer
-from ulara.worker.topics import ensure_topics
 
 
 def test_racing_workers_create_each_topic_once(services, prefix):

@@ -10,11 +10,11 @@ from kafka import KafkaAdminClient
 from kafka.protocol.producer import TxnOffsetCommitRequest
 
 from tests.worker.deployment import eventually, requests
+from ulara.kafka import transactions
+from ulara.kafka.clients import kafka_options, kafka_producer
+from ulara.kafka.errors import server_errors
+from ulara.kafka.writer import RecordWriter
 from ulara.schemas.errors import UnavailableError
-from ulara.worker import transactions
-from ulara.worker.connections import kafka_options, kafka_producer
-from ulara.worker.outbox import Outbox
-from ulara.worker.trouble import server_errors
 
 
 def fused_ids(deployment):
@@ -88,10 +88,10 @@ def test_an_id_goes_with_its_partition_and_neither_fuser_is_fenced(deploy, caplo
 
 def test_a_fenced_producer_with_records_in_hand_is_a_passing_failure(deployment):
     config, topic = deployment.config, deployment.config.topic("fused")
-    former, later = (Outbox(config, transactional_id=topic) for _ in range(2))
-    for outbox in (former, later):
-        outbox.connect(topic)
-        outbox.producer.init_transactions(60)
+    former, later = (RecordWriter(config, transactional_id=topic) for _ in range(2))
+    for writer in (former, later):
+        writer.connect(topic)
+        writer.producer.init_transactions(60)
     former.producer.begin_transaction()
     for _ in range(3):
         former.send(topic, b"fenced", "key")

@@ -6,10 +6,10 @@ import pytest
 from tests.worker.deployment import eventually, learned_alone, requests
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import StateError, UnavailableError
-from ulara.worker.checkpoints import CheckpointStore
-from ulara.worker.connections import redis_client
-from ulara.worker.position import Position
-from ulara.worker.weights import WeightsReader
+from ulara.state.position import Position
+from ulara.stores.checkpoints import CheckpointStore
+from ulara.stores.redis_client import redis_client
+from ulara.stores.weights import WeightsReader
 
 
 @pytest.fixture
@@ -74,5 +74,5 @@ def test_the_last_good_weights_stay_and_age(config, store, fault):
 
 
 def test_it_needs_no_kafka_client():
-    code = "import sys, ulara.worker.weights; sys.exit('confluent_kafka' in sys.modules)"
+    code = "import sys, ulara.stores.weights; sys.exit('confluent_kafka' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from ulara.aggregator.backend import Backend, Render
 from ulara.aggregator.checks import Count, argument, envelope, stream_name
-from ulara.aggregator.controls import Controls
 from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.gathering import Gatherer, Rankers
+from ulara.aggregator.operator import Controls
 from ulara.aggregator.reports import Reports
-from ulara.engine.book import Plan
-from ulara.engine.fusing import fuse_encoded, fuse_one
-from ulara.engine.intake import Group
-from ulara.engine.warming import compile_fusing, compile_learning
+from ulara.engine.output import fuse_encoded, fuse_one
+from ulara.engine.planner import Plan
+from ulara.engine.warmup import compile_fusing, compile_learning
 from ulara.fusion.batch import Batch
+from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
 from ulara.schemas.errors import InvalidMessageError, SettingsError
@@ -83,7 +83,7 @@ class Aggregator(Reports, Controls):
             compile_learning()
             backend = Embedded(config, state, on_alert)
         super().__init__(backend)
-        self._ready, self._batches = backend.book.ready, backend.batches
+        self._ready, self._batches = backend.planner.ready, backend.batches
         self._prepare, self._gatherer = backend.prepare, Gatherer()
         weakref.finalize(self, backend.stop).atexit = False
 
@@ -221,9 +221,9 @@ class Aggregator(Reports, Controls):
         self.close()
 
 
-def _as_object(group: Group, plan: Plan) -> Fused:
+def _as_object(group: RequestGroup, plan: Plan) -> Fused:
     return fuse_one(group.requests, group.messages[0], plan)
 
 
-def _as_bytes(group: Group, plan: Plan) -> bytes:
+def _as_bytes(group: RequestGroup, plan: Plan) -> bytes:
     return fuse_encoded(group, plan)[0]

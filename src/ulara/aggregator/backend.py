@@ -9,18 +9,18 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from ulara.engine.book import Book, Plan
-from ulara.engine.intake import Group
-from ulara.engine.preparation import preparer
+from ulara.engine.planner import Plan, Planner
 from ulara.engine.stream import StreamLearner
 from ulara.feedback.review import Suspect
 from ulara.fusion.batch import Batch
+from ulara.ingest.intake import RequestGroup
+from ulara.ingest.preparation import preparer
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert, Message
 
 Output = TypeVar("Output")
-Render = Callable[[Group, Plan], Output]
+Render = Callable[[RequestGroup, Plan], Output]
 """Fuses a group of one request."""
 
 _open: "WeakSet[Backend]" = WeakSet()
@@ -28,10 +28,10 @@ _forking = threading.local()
 
 
 class Backend(ABC):
-    """`lock` guards `book` and all that is learned. Nobody holds it while waiting for I/O."""
+    """`lock` guards `planner` and all that is learned. Nobody holds it while waiting for I/O."""
 
-    def __init__(self, config: Config, book: Book, lock: threading.Lock) -> None:
-        self.config, self.book, self.lock = config, book, lock
+    def __init__(self, config: Config, planner: Planner, lock: threading.Lock) -> None:
+        self.config, self.planner, self.lock = config, planner, lock
         self.prepare = preparer(config)
         self.batches = [Batch(config)]
         """Idle ones. Each call takes one out, so fusing needs no lock."""
@@ -39,10 +39,10 @@ class Backend(ABC):
 
     def plan(self, stream: str) -> Plan:
         """The stream's method with its latest weights."""
-        if plan := self.book.ready(stream):
+        if plan := self.planner.ready(stream):
             return plan
         with self.lock:
-            return self.book.plan(stream)
+            return self.planner.plan(stream)
 
     def fuse(self, message: Message, render: Render[Output]) -> Output:
         """Fuse a checked message, and learn nothing."""
@@ -53,7 +53,7 @@ class Backend(ABC):
             batch = Batch(self.config)
         try:
             request = batch.one(self.prepare(stream, rankings) if self.prepare else rankings)
-            return render(Group(stream, request, [message], [0]), self.plan(stream))
+            return render(RequestGroup(stream, request, [message], [0]), self.plan(stream))
         finally:
             self.batches.append(batch)
 

@@ -27,7 +27,7 @@ class HungError(Exception):
 
 
 @dataclass
-class _Backlog:
+class _Overdue:
     """A ranker's calls that are past their deadline, since it last answered in time."""
 
     since: float = field(default_factory=time.monotonic)
@@ -43,7 +43,7 @@ class Caller:
 
     def _begin(self) -> None:
         self._idle: list[SimpleQueue[_Job]] = []
-        self._backlogs: dict[str, _Backlog] = {}
+        self._overdue: dict[str, _Overdue] = {}
         self._pid = os.getpid()
 
     def submit(self, ranker: str, call: Callable[[], Any]) -> "Future[Any]":
@@ -52,12 +52,12 @@ class Caller:
             self._begin()
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
-        backlog, now = self._backlogs.get(ranker), time.monotonic()
-        if backlog and len(backlog.calls) >= MOST_OVERDUE:
-            if now < backlog.next_try:
+        overdue, now = self._overdue.get(ranker), time.monotonic()
+        if overdue and len(overdue.calls) >= MOST_OVERDUE:
+            if now < overdue.next_try:
                 future.set_exception(HungError())
                 return future
-            backlog.next_try = now + max(_SHORTEST_REST, (now - backlog.since) / 8)
+            overdue.next_try = now + max(_SHORTEST_REST, (now - overdue.since) / 8)
         try:
             inbox = self._idle.pop()
         except IndexError:
@@ -69,11 +69,11 @@ class Caller:
     def note(self, ranker: str, future: "Future[Any]") -> None:
         """Note how a call stands at its deadline."""
         if not future.done():
-            backlog = self._backlogs.setdefault(ranker, _Backlog())
-            backlog.calls.add(future)
-            future.add_done_callback(backlog.calls.discard)
+            overdue = self._overdue.setdefault(ranker, _Overdue())
+            overdue.calls.add(future)
+            future.add_done_callback(overdue.calls.discard)
         elif future.exception() is None:
-            self._backlogs.pop(ranker, None)
+            self._overdue.pop(ranker, None)
 
     def _work(self, inbox: SimpleQueue[_Job]) -> None:
         while True:

@@ -14,7 +14,7 @@ from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError, StateError, UnavailableError
 from ulara.schemas.messages import Alert, Message
-from ulara.worker.weights import WeightsReader
+from ulara.stores.weights import WeightsReader
 
 if TYPE_CHECKING:
     from ulara.producer import Producer
@@ -28,7 +28,7 @@ class Connected(Backend):
 
     def __init__(self, config: Config) -> None:
         self.reader = WeightsReader(config)
-        super().__init__(config, self.reader.book, self.reader.lock)
+        super().__init__(config, self.reader.planner, self.reader.lock)
         self._reads = ConnectedReads(config, self.reader)
         self._producer: Producer | None = None
         if config.kafka:

@@ -11,11 +11,11 @@ from ulara.feedback.review import Suspect, suspects
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
 from ulara.schemas.messages import Alert
-from ulara.worker.checkpoints import CheckpointStore, redis_cause
-from ulara.worker.connections import redis_client
-from ulara.worker.incidents import IncidentStore
-from ulara.worker.live import LiveState
-from ulara.worker.weights import WeightsReader
+from ulara.stores.checkpoints import CheckpointStore, redis_cause
+from ulara.stores.incidents import IncidentStore
+from ulara.stores.live import LiveState
+from ulara.stores.redis_client import redis_client
+from ulara.stores.weights import WeightsReader
 
 
 @contextmanager
@@ -52,7 +52,7 @@ class ConnectedReads:
 
     def review(self, stream: str, limit: int) -> list[Suspect]:
         """The most doubtful judgments first, against the fit that is in force."""
-        if not (fit := self._reader.book.fits.get(stream)) or not fit.rankers:
+        if not (fit := self._reader.planner.fits.get(stream)) or not fit.rankers:
             return []
         with reaching_redis():
             return suspects(stream, chain.from_iterable(self._live.samples(stream)), fit, limit)

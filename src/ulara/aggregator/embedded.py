@@ -11,18 +11,18 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from ulara.aggregator.backend import Backend, Output, Render, start
-from ulara.engine.intake import Admitted
 from ulara.engine.local import LocalEngine
-from ulara.engine.stored import seal_in_pieces
 from ulara.engine.stream import StreamLearner
 from ulara.feedback.review import Suspect, suspects
+from ulara.ingest.intake import Admitted
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import InvalidMessageError, SettingsError, StateError, UlaraError
 from ulara.schemas.messages import Alert, Message
+from ulara.state.format import serialise_in_pieces
 
 if TYPE_CHECKING:
-    from ulara.aggregator.state_file import StateFile
+    from ulara.stores.state_file import StateFile
 
 _SAVE_SECONDS = 1.0
 _REST_AFTER_SAVE = 50
@@ -54,7 +54,7 @@ class Embedded(Backend):
     ) -> None:
         self._file: StateFile | None = None
         self._engine = LocalEngine(config) if state is None else self._load(config, state)
-        super().__init__(config, self._engine.book, threading.Lock())
+        super().__init__(config, self._engine.planner, threading.Lock())
         self._on_alert = on_alert or _log_alert
         self._changes = self._saved_changes = 0
         self._times = [0.0]
@@ -68,13 +68,13 @@ class Embedded(Backend):
             start(self._keep_saved, "state")
 
     def _load(self, config: Config, state: str | os.PathLike[str]) -> LocalEngine:
-        from ulara.aggregator.state_file import StateFile
+        from ulara.stores.state_file import StateFile
 
         file = self._file = StateFile(state)
         try:
             engine = LocalEngine(config, file.read(), str(file.path))
-            for stream in engine.book.controls:
-                engine.book.plan(stream)
+            for stream in engine.planner.controls:
+                engine.planner.plan(stream)
         except BaseException:
             file.release()
             raise
@@ -85,7 +85,7 @@ class Embedded(Backend):
         due: list[str] = []
         with self.lock:
             admitted = self._admit(message)
-            plan, groups = self.book.plan(message.stream), admitted.groups
+            plan, groups = self.planner.plan(message.stream), admitted.groups
             own = [one for each in groups for one in each.singly() if one.messages[0] is message]
             output = render(own[0], plan) if own else None
             alerts = self._learn(admitted, due)
@@ -103,7 +103,7 @@ class Embedded(Backend):
             alerts = self._learn(self._admit(*messages), due) if messages else []
             # With its plan ready, the next request needs no lock.
             for stream in {message.stream for message in messages}:
-                self.book.plan(stream)
+                self.planner.plan(stream)
         finally:
             self.lock.release()
         self._follow_up(alerts, due)
@@ -158,7 +158,7 @@ class Embedded(Backend):
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
         """A control is saved at once, so that no crash can undo it."""
         with self.lock:
-            controls, most = self.book.controls, self.config.max_streams
+            controls, most = self.planner.controls, self.config.max_streams
             changed = change(controls.get(stream, Control()))
             if stream not in controls and len(controls) >= most:
                 if not (idle := [name for name, each in controls.items() if not each.overrides]):
@@ -166,12 +166,12 @@ class Embedded(Backend):
                 del controls[idle[0]]
             self._note_change()
             controls[stream] = changed
-            self.book.stale(stream)
+            self.planner.stale(stream)
         self._save()
 
     def streams(self) -> set[str]:
         """Those with requests or labels."""
-        return {*self._engine.partition.learner.streams, *self.book.fits}
+        return {*self._engine.partition.learner.streams, *self.planner.fits}
 
     def inspect(
         self, stream: str, look: Callable[[Sequence[StreamLearner], bytes | None], Output]
@@ -189,8 +189,8 @@ class Embedded(Backend):
     def review(self, stream: str, limit: int) -> list[Suspect]:
         """Against the fit that is in force."""
         with self.lock:
-            examples = self._engine.partition.labels.sample.examples(stream)
-            fit = self.book.fits.get(stream)
+            examples = self._engine.partition.labels.training_set.examples(stream)
+            fit = self.planner.fits.get(stream)
         return suspects(stream, examples, fit, limit) if fit and fit.rankers else []
 
     def counts(self) -> dict[str, int]:
@@ -231,7 +231,7 @@ class Embedded(Backend):
                 if self._changes != self._saved_changes:
                     with self.lock:
                         changes, snapshot = self._changes, self._engine.snapshot()
-                    file.write(seal_in_pieces(snapshot))
+                    file.write(serialise_in_pieces(snapshot))
                     self._saved_changes = changes
             finally:
                 if is_last:

@@ -30,12 +30,12 @@ class Reports:
     def _report(self, stream: str, method: str | None) -> Any:
         method = argument("method", method, Name | None)
         with self._backend.lock:
-            return self._backend.book.report([stream], method)[stream]
+            return self._backend.planner.report([stream], method)[stream]
 
     def streams(self) -> list[str]:
         """Those of which something is learned, or that have a control in force."""
         with self._backend.lock:
-            controls = self._backend.book.controls
+            controls = self._backend.planner.controls
             return sorted(self._backend.streams() | {s for s in controls if controls[s].overrides})
 
     def health(self, stream: str = DEFAULT_STREAM) -> dict[str, Any]:

@@ -42,7 +42,7 @@ _OUTCOMES = {
 def engine_from(settings: "Settings", state: Path | None) -> "LocalEngine":
     """One that goes on from a saved state, or else a fresh one."""
     from ulara.engine.local import LocalEngine
-    from ulara.replay.inputs.source import opened
+    from ulara.replay.inputs.input_file import opened
 
     if state is None:
         return LocalEngine(settings)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ulara.engine.evidence import freshness
-from ulara.engine.incidents import Record
-from ulara.engine.stored import Fields
 from ulara.engine.stream import SUMMARY, StreamLearner
-from ulara.fusion.kernels.compiled import Matrix
+from ulara.kernels.compiled import Matrix
+from ulara.learning.statistics import freshness
 from ulara.monitor import state
 from ulara.monitor.figures import FIGURES, figures, readable, terms, weighted_means
 from ulara.monitor.findings import KINDS, Condition
 from ulara.monitor.history import COLUMNS, combined
+from ulara.monitor.incidents import Record
+from ulara.state.format import Fields
 
 HEALTHY = "healthy"
 
@@ -45,7 +45,7 @@ def health_report(
     times, history = combined([part.history.tiers for part in parts], rankers)
     return {
         "stream": stream,
-        "queries": sum(part.evidence.queries for part in parts),
+        "queries": sum(part.statistics.queries for part in parts),
         "rankers": {
             ranker: {
                 **_status(ranker, conditions),
@@ -90,8 +90,8 @@ def _current(parts: Sequence[StreamLearner], rankers: Sequence[str]) -> tuple[Ma
     """The figures by ranker and the overlap by pair, as means over the partitions still at work."""
     place_of, count = {ranker: place for place, ranker in enumerate(rankers)}, len(rankers)
     own, alike = np.zeros((2, count, len(FIGURES))), np.zeros((2, count, count))
-    for part, fresh in zip(parts, freshness([part.evidence for part in parts]), strict=True):
-        places = np.array([place_of[ranker] for ranker in part.evidence.rankers], np.int32)
+    for part, fresh in zip(parts, freshness([part.statistics for part in parts]), strict=True):
+        places = np.array([place_of[ranker] for ranker in part.statistics.rankers], np.int32)
         values, pairs = figures(part.monitor.sums.own), part.monitor.sums.pairs
         own[:, places] += fresh * terms(values)
         alike[:, places[:, None], places] += fresh * np.stack(

@@ -7,19 +7,19 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ulara.engine.book import Book, KeptPlan
-from ulara.engine.evidence import Evidence
-from ulara.engine.incidents import settle_alone
-from ulara.engine.intake import Admitted
 from ulara.engine.partition import Partition
-from ulara.engine.schedule import is_fit_due
-from ulara.engine.stored import Fields, seal, unseal
-from ulara.engine.window import Row
+from ulara.engine.planner import KeptPlan, Planner
 from ulara.feedback.fitting import Fit, fit
+from ulara.feedback.refit import is_fit_due
+from ulara.feedback.request_buffer import Row
 from ulara.fusion.batch import Batch
+from ulara.ingest.intake import Admitted
+from ulara.learning.statistics import Statistics
+from ulara.monitor.incidents import settle_alone
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import Settings
+from ulara.state.format import Fields, deserialise, serialise
 
 _MOST_ALERTS = 1000
 _YOUNG, _STRIDE = 1024, 32
@@ -43,24 +43,24 @@ class LocalEngine:
 
     def __init__(self, settings: Settings, saved: bytes | None = None, place: str = "") -> None:
         """Start afresh, or from what `save` returned; `place` names that in an error."""
-        stored = _Saved() if saved is None else unseal(saved, _Saved, place)
+        stored = _Saved() if saved is None else deserialise(saved, _Saved, place)
         self._fields = stored.fields
         self.batch = Batch(settings)
         self.partition = Partition(settings, self.batch, self._fields)
-        self.book = Book(settings, self._parts_of)
-        self.book.controls = stored.controls
+        self.planner = Planner(settings, self._parts_of)
+        self.planner.controls = stored.controls
         self.incidents = stored.incidents
         self.alerts = deque(stored.alerts, _MOST_ALERTS)
         """The latest, for a driver that keeps them."""
-        self.partition.labels.window.add(stored.window, [0.0])
-        self.book.fits, self._fitted_at = stored.fits, stored.fitted_at
+        self.partition.labels.requests.add(stored.window, [0.0])
+        self.planner.fits, self._fitted_at = stored.fits, stored.fitted_at
         self._settings = settings
         for stream, plan in stored.plans.items():
-            self.book.keep(stream, plan)
+            self.planner.keep(stream, plan)
 
-    def _parts_of(self, stream: str) -> list[Evidence]:
+    def _parts_of(self, stream: str) -> list[Statistics]:
         learner = self.partition.learner.streams.get(stream)
-        return [learner.evidence if learner else Evidence()]
+        return [learner.statistics if learner else Statistics()]
 
     def learn(
         self, admitted: Admitted, times: list[float], on_due: Callable[[str], None] | None = None
@@ -78,7 +78,7 @@ class LocalEngine:
         for stream, (earlier, labels) in before.items():
             requests, unfitted = self._requests(stream), self.unfitted(stream)
             if has_turned := requests < _YOUNG or requests // _STRIDE != earlier // _STRIDE:
-                self.book.stale(stream)
+                self.planner.stale(stream)
             # Only now is a fit considered, so that nothing depends on the batching.
             if unfitted and (has_turned or unfitted != labels) and self._is_due(stream):
                 (on_due or self.fit)(stream)
@@ -88,34 +88,34 @@ class LocalEngine:
         """How many of the stream's next requests are sure to be fused with the same plan."""
         requests = self._requests(stream)
         # Feedback that waits for its request may take effect after any of them.
-        if requests < _YOUNG or self.partition.labels.early.waiting:
+        if requests < _YOUNG or self.partition.labels.pending.waiting:
             return 1
         return _STRIDE - requests % _STRIDE
 
     def _requests(self, stream: str) -> int:
         learner = self.partition.learner.streams.get(stream)
-        return learner.evidence.queries if learner else 0
+        return learner.statistics.queries if learner else 0
 
     def refit(self) -> None:
         """Bring every request and every label into effect now, whether or not that is due."""
         for stream in self.partition.learner.streams:
-            self.book.stale(stream)
-        for stream in self.partition.labels.sample.revisions:
+            self.planner.stale(stream)
+        for stream in self.partition.labels.training_set.revisions:
             self.fit(stream)
 
     def drop(self, stream: str) -> None:
         """Forget all that was learned of a stream."""
         self.partition.drop(stream)
         self._forget_dropped_fits()
-        self.book.stale(stream)
+        self.planner.stale(stream)
 
     def unfitted(self, stream: str) -> int:
         """How many changes of its labels are not yet in effect."""
-        revision = self.partition.labels.sample.revisions.get(stream, 0)
-        return revision and revision - self.book.fits.get(stream, Fit()).revision
+        revision = self.partition.labels.training_set.revisions.get(stream, 0)
+        return revision and revision - self.planner.fits.get(stream, Fit()).revision
 
     def _is_due(self, stream: str) -> bool:
-        size = self.partition.labels.sample.count(stream)
+        size = self.partition.labels.training_set.count(stream)
         requests = self._requests(stream) - self._fitted_at.get(stream, 0)
         return is_fit_due(size, self.unfitted(stream), requests)
 
@@ -126,41 +126,43 @@ class LocalEngine:
 
     def fitting(self, stream: str) -> Callable[[], Fit]:
         """The work of fitting the stream's present labels, which another thread may do."""
-        sample, prior = self.partition.labels.sample, self.book.unsupervised(stream)
+        sample, prior = self.partition.labels.training_set, self.planner.unsupervised(stream)
         examples, revision = sample.examples(stream), sample.revisions[stream]
         return lambda: replace(fit([examples], prior, self._settings), revision=revision)
 
     def take_fit(self, stream: str, fitted: Fit) -> None:
         """Bring the result of `fitting` into effect."""
-        self.book.fits[stream] = fitted
+        self.planner.fits[stream] = fitted
         self._fitted_at[stream] = self._requests(stream)
-        self.book.stale(stream)
+        self.planner.stale(stream)
         self._forget_dropped_fits()
 
     def _forget_dropped_fits(self) -> None:
-        for stream in self.book.fits.keys() - self.partition.labels.sample.revisions.keys():
-            del self.book.fits[stream], self._fitted_at[stream]
-            self.book.stale(stream)
+        for stream in (
+            self.planner.fits.keys() - self.partition.labels.training_set.revisions.keys()
+        ):
+            del self.planner.fits[stream], self._fitted_at[stream]
+            self.planner.stale(stream)
 
     def weights(self, method: str | None = None) -> dict[str, Any]:
         """Every stream's count of requests and weights."""
-        return self.book.report({*self.partition.learner.streams, *self.book.fits}, method)
+        return self.planner.report({*self.partition.learner.streams, *self.planner.fits}, method)
 
     def save(self) -> bytes:
         """All the state, with a format version and a checksum."""
-        return seal(self.snapshot())
+        return serialise(self.snapshot())
 
     def snapshot(self) -> Struct:
         """What `save` seals. Later learning leaves it as it is."""
         fields = self._fields | self.partition.changes()
         self._fields = {name: value for name, value in fields.items() if value is not None}
-        kept = self.book.kept()
+        kept = self.planner.kept()
         return _Saved(
             self._fields,
-            self.book.controls.copy(),
+            self.planner.controls.copy(),
             self.incidents.copy(),
-            self.partition.labels.window.rows(),
-            self.book.fits.copy(),
+            self.partition.labels.requests.rows(),
+            self.planner.fits.copy(),
             self._fitted_at.copy(),
             list(self.alerts),
             {name: plan for name, plan in kept.items() if self._requests(name) >= _YOUNG},

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from ulara.engine.intake import Admitted, Intake
-from ulara.engine.labels import Labels
-from ulara.engine.learner import Learner
-from ulara.engine.stored import Changes, Fields, seal, unseal
-from ulara.engine.window import rows_in_order
+from ulara.engine.streams import Streams
+from ulara.feedback.joiner import FeedbackJoiner
+from ulara.feedback.request_buffer import rows_in_order
 from ulara.fusion.batch import Batch
+from ulara.ingest.intake import Admitted, Intake
 from ulara.monitor.findings import Finding
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
+from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _WINDOW = "window"
 
@@ -20,17 +20,17 @@ class Partition:
 
     def __init__(self, settings: Settings, batch: Batch, fields: Fields | None = None) -> None:
         self.intake = Intake(settings, batch)
-        self.learner = Learner(settings, self.intake.counts)
-        self.labels = Labels(settings, self.intake.counts)
+        self.learner = Streams(settings, self.intake.counts)
+        self.labels = FeedbackJoiner(settings, self.intake.counts)
         self._settings, self._batch = settings, batch
         self._stored_span: tuple[float, float] | None = None
         if fields:
             self.intake.restore(fields)
             self.learner.restore(fields)
-            self.labels.early.restore(fields)
-            self.labels.sample.restore(fields)
+            self.labels.pending.restore(fields)
+            self.labels.training_set.restore(fields)
             if _WINDOW in fields:
-                self._stored_span = unseal(fields[_WINDOW], tuple[float, float], _WINDOW)
+                self._stored_span = deserialise(fields[_WINDOW], tuple[float, float], _WINDOW)
 
     @property
     def refill_from(self) -> float | None:
@@ -46,7 +46,7 @@ class Partition:
         Before the first `learn`, pass the messages from `refill_from` up to the checkpoint's
         offset, with their times. Nothing is learned or counted.
         """
-        intake, window = Intake(self._settings, self._batch), self.labels.window
+        intake, window = Intake(self._settings, self._batch), self.labels.requests
         for messages, times in batches:
             window.add(rows_in_order(intake.admit(messages, times).groups), times)
         if self._stored_span:
@@ -56,7 +56,7 @@ class Partition:
     def drop(self, stream: str) -> None:
         """Forget a stream, with its labels."""
         self.learner.drop(stream)
-        self.labels.sample.drop(stream)
+        self.labels.training_set.drop(stream)
 
     def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Finding]:
         """Learn from what the intake admitted. `times` is by position."""
@@ -69,6 +69,6 @@ class Partition:
     def changes(self) -> Changes:
         """What a checkpoint must write, given that it wrote what the last call returned."""
         changes = self.intake.changes() | self.learner.changes()
-        if (span := self.labels.window.span) and span != self._stored_span:
-            changes[_WINDOW], self._stored_span = seal(span), span
-        return changes | self.labels.early.changes() | self.labels.sample.changes()
+        if (span := self.labels.requests.span) and span != self._stored_span:
+            changes[_WINDOW], self._stored_span = serialise(span), span
+        return changes | self.labels.pending.changes() | self.labels.training_set.changes()

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from operator import mul, sub
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
-from ulara.engine.evidence import REMEMBERED_TIMES, Evidence
-from ulara.engine.standing import Standing
-from ulara.engine.stored import Changes, Fields, seal, unseal
-from ulara.fusion import agreement, paper, robust
 from ulara.fusion.batch import Requests
-from ulara.fusion.sums import Sums
+from ulara.learning import agreement, paper, robust
+from ulara.learning.eviction import Usage
+from ulara.learning.statistics import REMEMBERED_TIMES, Statistics
+from ulara.learning.sums import Sums
 from ulara.monitor import state
 from ulara.monitor.figures import figures
 from ulara.monitor.findings import Finding
@@ -20,6 +19,7 @@ from ulara.monitor.history import STEPS, History, Tier
 from ulara.monitor.monitor import Monitor, Notes
 from ulara.schemas.errors import StateError
 from ulara.schemas.messages import Message
+from ulara.state.format import Changes, Fields, deserialise, serialise
 
 SUMMARY = "summary:"
 """Begins the name of each field that readers of weights need. The stream's name follows."""
@@ -34,7 +34,7 @@ def field_names(stream: str) -> list[str]:
 
 
 class _Rankers(Struct):
-    standing: Standing
+    usage: Usage = field(name="standing")
     monitor: bytes
     notes: Notes
 
@@ -44,7 +44,7 @@ class StreamLearner:
 
     def __init__(self, theta: int | None = None) -> None:
         self._theta = theta
-        self.evidence, self.standing = Evidence(), Standing()
+        self.statistics, self.usage = Statistics(), Usage()
         self.monitor, self.history = Monitor(), History()
         self.slots: dict[str, int] = {}
 
@@ -56,8 +56,8 @@ class StreamLearner:
         partitions: int,
     ) -> list[Finding]:
         """Update every method's sums, and the monitor. Each ranker must have a slot."""
-        evidence, sums, findings = self.evidence, self.evidence.sums, []
-        recent = np.concatenate((evidence.times, times))
+        statistics, sums, findings = self.statistics, self.statistics.sums, []
+        recent = np.concatenate((statistics.times, times))
         for part, pairs in _within_memory(requests):
             slots = part.looked_up(self.slots, 0, np.int32)
             agreed = agreement.measure(part, pairs)
@@ -65,77 +65,77 @@ class StreamLearner:
             robust.learn(part, slots, agreed, partitions, sums["robust"])
             own = slice(part.first - requests.end, part.end - requests.end or None)
             findings += self.monitor.observe(
-                part, slots, agreed, recent[own], messages[own], evidence.rankers
+                part, slots, agreed, recent[own], messages[own], statistics.rankers
             )
         # In the order of last use, which does not depend on the batching.
         for ranker, uses in reversed(Counter(reversed(requests.rankers)).items()):
-            self.standing.use(ranker, uses)
-        evidence.queries += len(requests)
-        evidence.times = recent[-REMEMBERED_TIMES:].copy()
+            self.usage.use(ranker, uses)
+        statistics.queries += len(requests)
+        statistics.times = recent[-REMEMBERED_TIMES:].copy()
         return findings
 
     def add_to_history(self, time: float, shares: dict[str, float]) -> None:
         """Note these weights, and the rankers' present figures."""
-        rankers = self.evidence.rankers
+        rankers = self.statistics.rankers
         weights = [shares.get(ranker, 0.0) for ranker in rankers]
         values = np.column_stack((weights, figures(self.monitor.sums.own)))
-        self.history.add(time, self.evidence.queries, rankers, values)
+        self.history.add(time, self.statistics.queries, rankers, values)
 
     def add_rankers(self, rankers: Sequence[str]) -> None:
         """Give these rankers new slots."""
-        evidence = self.evidence
+        statistics = self.statistics
         self.slots.update({ranker: slot for slot, ranker in enumerate(rankers, len(self.slots))})
-        evidence.rankers += rankers
-        evidence.sums = {name: s.resized(len(self.slots)) for name, s in evidence.sums.items()}
+        statistics.rankers += rankers
+        statistics.sums = {name: s.resized(len(self.slots)) for name, s in statistics.sums.items()}
         self.monitor.sums = self.monitor.sums.resized(len(self.slots))
 
     def replace_ranker(self, old: str, new: str) -> None:
         """Forget a ranker, and give its slot to another."""
         self.slots[new] = slot = self._vacate(old)
-        self.evidence.rankers[slot] = new
-        for sums in (*self.evidence.sums.values(), self.monitor.sums):
+        self.statistics.rankers[slot] = new
+        for sums in (*self.statistics.sums.values(), self.monitor.sums):
             sums.clear(slot)
 
     def drop_rankers(self, rankers: Sequence[str]) -> None:
         """Forget these rankers, and free their room."""
         for ranker in rankers:
             self._vacate(ranker)
-        evidence, kept = self.evidence, np.array(sorted(self.slots.values()), np.int32)
-        evidence.sums = {name: sums.only(kept) for name, sums in evidence.sums.items()}
+        statistics, kept = self.statistics, np.array(sorted(self.slots.values()), np.int32)
+        statistics.sums = {name: sums.only(kept) for name, sums in statistics.sums.items()}
         self.monitor.sums = self.monitor.sums.only(kept)
-        self._number([evidence.rankers[slot] for slot in kept])
+        self._number([statistics.rankers[slot] for slot in kept])
 
     def _vacate(self, ranker: str) -> int:
-        self.standing.evict(ranker)
+        self.usage.evict(ranker)
         self.monitor.forget(ranker, self.slots)
         return self.slots.pop(ranker)
 
     def _number(self, rankers: list[str]) -> None:
-        self.evidence.rankers = rankers
+        self.statistics.rankers = rankers
         self.slots = {ranker: slot for slot, ranker in enumerate(rankers)}
 
     def changes(self, name: str) -> Changes:
         """The stream's fields, less the tiers of history that have gained no point."""
-        rankers = _Rankers(self.standing, self.monitor.sums.to_bytes(), self.monitor.notes)
+        rankers = _Rankers(self.usage, self.monitor.sums.to_bytes(), self.monitor.notes)
         tiers, levels, self.history.changed = self.history.tiers, self.history.changed, set()
         return {
-            SUMMARY + name: self.evidence.to_bytes(),
-            _RANKERS + name: seal(rankers),
-            **{_HISTORY[level] + name: seal(tiers[level]) for level in sorted(levels)},
+            SUMMARY + name: self.statistics.to_bytes(),
+            _RANKERS + name: serialise(rankers),
+            **{_HISTORY[level] + name: serialise(tiers[level]) for level in sorted(levels)},
         }
 
     def restore(self, name: str, fields: Fields) -> None:
         """Continue from a checkpoint, or raise a `StateError` that names the field."""
         summary, place, *tiers = field_names(name)
-        self.evidence = Evidence.from_bytes(fields.get(summary, b""), summary)
-        self._number(self.evidence.rankers)
-        rankers = unseal(fields.get(place, b""), _Rankers, place)
+        self.statistics = Statistics.from_bytes(fields.get(summary, b""), summary)
+        self._number(self.statistics.rankers)
+        rankers = deserialise(fields.get(place, b""), _Rankers, place)
         try:
             sums = Sums.from_bytes(state.SHAPE, len(self.slots), rankers.monitor)
         except ValueError:
             raise StateError(f"{place} is corrupt: it does not fit {summary}") from None
-        self.standing, self.monitor = rankers.standing, Monitor(sums, rankers.notes)
-        self.history = History([unseal(fields.get(tier, b""), Tier, tier) for tier in tiers])
+        self.usage, self.monitor = rankers.usage, Monitor(sums, rankers.notes)
+        self.history = History([deserialise(fields.get(tier, b""), Tier, tier) for tier in tiers])
 
 
 def _within_memory(requests: Requests) -> Iterator[tuple[Requests, int]]:

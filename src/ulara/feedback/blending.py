@@ -4,8 +4,8 @@ import numpy as np
 
 from ulara.feedback.drift import drift
 from ulara.feedback.fitting import Fit
-from ulara.fusion.kernels.compiled import Matrix
 from ulara.fusion.weights import Weights
+from ulara.kernels.compiled import Matrix
 
 _FEWEST_TO_BLAME = 3
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ulara.fusion.kernels.compiled import Floats, Indexes
+from ulara.kernels.compiled import Floats, Indexes
 
 # Clicks also thin out down a page because its items get worse. Blaming all of the fall on position
 # would erase what the shown order got right, and blaming more would teach its reverse.

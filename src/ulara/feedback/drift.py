@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from ulara.feedback.example import Example, Rows
-from ulara.fusion.kernels.compiled import Floats, Matrix
+from ulara.kernels.compiled import Floats, Matrix
 
 _CHANGED, _UNCHANGED = 0.25, 0.6
 """Ratios of agreement at which labels count for nothing, and in full."""

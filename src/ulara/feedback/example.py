@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ulara.fusion import agreement, robust
 from ulara.fusion.batch import Requests
-from ulara.fusion.kernels.compiled import Floats, Matrix
+from ulara.kernels.compiled import Floats, Matrix
+from ulara.learning import agreement
 from ulara.schemas.messages import Message
 
 MOST_ITEMS = 1000
@@ -22,7 +22,7 @@ _OBJECT_BYTES = 80
 _UNLABELLED = (nan, 0)
 
 Rows = NDArray[np.intp]
-Identity = Callable[[str], str]
+ItemKey = Callable[[str], str]
 """Gives the same text for ids that name one item."""
 
 
@@ -69,7 +69,7 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
         """By item."""
         return np.frombuffer(self.grades, "<f4")
 
-    def labels(self, identity: Identity) -> dict[str, Label]:
+    def labels(self, identity: ItemKey) -> dict[str, Label]:
         """What is labelled so far."""
         grades, places = self.grade_array().tolist(), np.frombuffer(self.places, "<u4").tolist()
         return {
@@ -78,7 +78,7 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
             if not isnan(grade)
         }
 
-    def labelled(self, labels: Mapping[str, Label], identity: Identity) -> "Example":
+    def labelled(self, labels: Mapping[str, Label], identity: ItemKey) -> "Example":
         """With these labels in place of its own."""
         grades, places = np.array([labels.get(identity(x), _UNLABELLED) for x in self.items]).T
         return replace(
@@ -86,7 +86,7 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-def labels_of(feedback: Message, identity: Identity) -> dict[str, Label]:
+def labels_of(feedback: Message, identity: ItemKey) -> dict[str, Label]:
     """A message's labels. An item named twice keeps its higher grade, or its first place."""
     if feedback.judgments is not None:
         by_grade = sorted(feedback.judgments.items(), key=lambda each: each[1])
@@ -99,17 +99,17 @@ def labels_of(feedback: Message, identity: Identity) -> dict[str, Label]:
 
 
 def example_of(
-    request: Requests, feedback: Message, labels: Mapping[str, Label], identity: Identity
+    request: Requests, feedback: Message, labels: Mapping[str, Label], identity: ItemKey
 ) -> Example | None:
     """The request with the labels, or None if its lists hold none of the labelled items."""
-    space, count = request.space, len(request.rankers)
-    pool, rows = np.unique(space.item[request.entries], return_inverse=True)
+    buffers, count = request.buffers, len(request.rankers)
+    pool, rows = np.unique(buffers.item[request.entries], return_inverse=True)
     ids = request.ids(pool)
     is_labelled = np.array([identity(item) in labels for item in ids], bool)
     if not is_labelled.any():
         return None
-    robust.fill_worth(request)
-    worths = space.worth[request.entries]
+    robust_worth.fill_worth(request)
+    worths = buffers.worth[request.entries]
     best_first = np.argsort(-np.bincount(rows, worths), kind="stable")
     is_kept = is_labelled[best_first]
     is_kept[: 0 if feedback.judgments is None else HEAD] = True
@@ -135,4 +135,4 @@ def example_of(
 
 def digest_of(request: Requests) -> int:
     """A hash of one request's lists."""
-    return int(request.space.requests["digest"][request.first])
+    return int(request.buffers.requests["digest"][request.first])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ulara.feedback.pairs import Pairs
-from ulara.fusion.kernels.compiled import Floats
+from ulara.kernels.compiled import Floats
 from ulara.schemas.feedback import Base, Remedy
 
 PULL = 40.0

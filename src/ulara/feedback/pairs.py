@@ -7,7 +7,7 @@ import numpy as np
 
 from ulara.feedback import clicks
 from ulara.feedback.example import HEAD, Example, Rows
-from ulara.fusion.kernels.compiled import Floats, Matrix
+from ulara.kernels.compiled import Floats, Matrix
 
 CLICK_WEIGHT = 0.25
 """Clicks say less than judgments, and popular queries repeat them."""

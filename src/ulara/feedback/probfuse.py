@@ -9,10 +9,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ulara.feedback.example import Identity, Label
+from ulara.feedback.example import ItemKey, Label
 from ulara.fusion.batch import Requests
-from ulara.fusion.kernels.compiled import Floats, Indexes
 from ulara.fusion.method import Method
+from ulara.kernels.compiled import Floats, Indexes
 
 SEGMENTS = 25
 
@@ -27,11 +27,11 @@ def _cells(requests: Requests) -> Indexes:
 
 
 def relevant_shares(
-    request: Requests, labels: Mapping[str, Label], identity: Identity
+    request: Requests, labels: Mapping[str, Label], identity: ItemKey
 ) -> dict[str, Floats]:
     """For each ranker that answered one request, the share of each segment that is relevant."""
     wanted = {item for item, label in labels.items() if label.grade > 0}
-    pool, rows = np.unique(request.space.item[request.entries], return_inverse=True)
+    pool, rows = np.unique(request.buffers.item[request.entries], return_inverse=True)
     relevant = np.array([identity(item) in wanted for item in request.ids(pool)], float)[rows]
     cells, size = _cells(request), len(request.rankers) * SEGMENTS
     shares = np.bincount(cells, relevant, size) / np.bincount(cells, None, size).clip(1)

@@ -11,7 +11,7 @@ import numpy as np
 from ulara.feedback.example import Example
 from ulara.feedback.fitting import Fit
 from ulara.feedback.pairs import features_of, grades_of
-from ulara.fusion.kernels.compiled import Floats
+from ulara.kernels.compiled import Floats
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 

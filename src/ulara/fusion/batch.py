@@ -9,9 +9,10 @@ import numpy as np
 from msgspec import Raw, msgpack
 from numpy.typing import NDArray
 
-from ulara.fusion.kernels import faults, reading, wire
-from ulara.fusion.kernels.compiled import Floats
-from ulara.fusion.kernels.space import NAME, NAME_SIZE, Room, allocate
+from ulara.kernels import wire
+from ulara.kernels.buffers import NAME, NAME_SIZE, Capacity, allocate
+from ulara.kernels.compiled import Floats
+from ulara.kernels.parsing import errors, parser
 from ulara.schemas.codec import encode, encode_into
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
@@ -22,7 +23,7 @@ Rankings = Sequence[Ranking] | Raw
 
 _PADDING = bytes(wire.LOOKAHEAD)
 _MOST_IDLE_ENTRIES = 2**19
-_decode_roll = msgpack.Decoder(tuple[list[str], list[int]]).decode
+_decode_ranker_table = msgpack.Decoder(tuple[list[str], list[int]]).decode
 
 
 class Batch:
@@ -34,24 +35,24 @@ class Batch:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._bounds = (limits.max_rankers, limits.max_items, limits.max_id_bytes)
-        self._allocate(Room(), bytearray())
+        self._allocate(Capacity(), bytearray())
         self.names: list[str] = []
-        """By the numbers in `space.ranker`."""
+        """By the numbers in `buffers.ranker`."""
         self.rankers: list[str] = []
         """By list."""
         self.failed: list[int] = []
         """The lists whose rankers gave no answer."""
         self.first_lists = [0]
         self.size = 0
-        """Where the last request ends in `space.text`."""
+        """Where the last request ends in `buffers.text`."""
 
     def load(self, requests: Sequence[Rankings]) -> dict[int, str]:
         """Read requests. Returns the cause for each unusable one, by its position."""
         causes = self._read(requests)
-        self.first_lists = [0, *self.space.requests["end_list"][: len(requests)].tolist()]
+        self.first_lists = [0, *self.buffers.requests["end_list"][: len(requests)].tolist()]
         self.rankers = self.names
         if len(self.names) < (lists := self.first_lists[-1]):
-            self.rankers = np.array(self.names, object).take(self.space.ranker[:lists]).tolist()
+            self.rankers = np.array(self.names, object).take(self.buffers.ranker[:lists]).tolist()
         return causes
 
     def one(self, rankings: Rankings) -> "Requests":
@@ -62,59 +63,62 @@ class Batch:
         return Requests(self, 0, 1)
 
     def _read(self, requests: Sequence[Rankings]) -> dict[int, str]:
-        text, room = self.space.text, self._room
+        text, capacity = self.buffers.text, self._capacity
         encode_into(requests, text)
         self.size = end = len(text)
         text += _PADDING
-        if room.entries > _MOST_IDLE_ENTRIES:
-            self._allocate(Room(), text)
-        if len(requests) > self._room.requests or len(text) > self._room.text:
+        if capacity.entries > _MOST_IDLE_ENTRIES:
+            self._allocate(Capacity(), text)
+        if len(requests) > self._capacity.requests or len(text) > self._capacity.text:
             self._allocate(
-                self._room._replace(requests=max(room.requests, 2 * len(requests))), text
+                self._capacity._replace(requests=max(capacity.requests, 2 * len(requests))), text
             )
         causes: dict[int, str] = {}
         first = at = 0
         max_lists, max_items, max_id_bytes = self._bounds
         while (
-            outcome := reading.read.run(
-                self.space, first, at, end, max_lists, max_items, max_id_bytes
+            outcome := parser.read.run(
+                self.buffers, first, at, end, max_lists, max_items, max_id_bytes
             )
         ) < 0:
-            if (stop := faults.REFUSED - outcome) >= 0:
-                causes[stop] = self._cause(self.space.requests[stop])
-                first, at = stop + 1, self.space.requests[stop]["at"] + len(encode(requests[stop]))
+            if (stop := errors.REFUSED - outcome) >= 0:
+                causes[stop] = self._cause(self.buffers.requests[stop])
+                first, at = (
+                    stop + 1,
+                    self.buffers.requests[stop]["at"] + len(encode(requests[stop])),
+                )
             else:
                 self._grow(outcome)
                 first = at = 0
-        self.names, self.failed = _decode_roll(self.output[:outcome])
+        self.names, self.failed = _decode_ranker_table(self.output[:outcome])
         return causes
 
     def _grow(self, lack: int) -> None:
-        text, room = self.space.text, self._room
-        if lack == faults.NEEDS_LISTS:
-            self._allocate(room._replace(lists=4 * room.lists), text)
-        elif lack == faults.NEEDS_ENTRIES:
-            self._allocate(room._replace(entries=4 * room.entries), text)
+        text, capacity = self.buffers.text, self._capacity
+        if lack == errors.NEEDS_LISTS:
+            self._allocate(capacity._replace(lists=4 * capacity.lists), text)
+        elif lack == errors.NEEDS_ENTRIES:
+            self._allocate(capacity._replace(entries=4 * capacity.entries), text)
         else:
             text += bytes(4 * len(text))
-            if len(text) > room.text:
-                self._allocate(room, text)
+            if len(text) > capacity.text:
+                self._allocate(capacity, text)
 
-    def _allocate(self, room: Room, text: bytearray) -> None:
-        self._room = room._replace(text=max(room.text, 2 * len(text)))
-        self.space = allocate(self._room, text)
-        self.output = self.space.output.data
-        """`space.output`, in a form that is quicker to slice."""
+    def _allocate(self, capacity: Capacity, text: bytearray) -> None:
+        self._capacity = capacity._replace(text=max(capacity.text, 2 * len(text)))
+        self.buffers = allocate(self._capacity, text)
+        self.output = self.buffers.output.data
+        """`buffers.output`, in a form that is quicker to slice."""
 
     def _cause(self, request: Any) -> str:
-        cause, ranker = faults.CAUSES[int(request["fault"])], ""
+        cause, ranker = errors.CAUSES[int(request["error"])], ""
         if "{ranker}" in cause:
-            at, size = self.space.outline[request["fault_list"], [NAME, NAME_SIZE]]
-            ranker = self.space.text[at : at + size].decode()
+            at, size = self.buffers.outline[request["error_list"], [NAME, NAME_SIZE]]
+            ranker = self.buffers.text[at : at + size].decode()
         return cause.format(
             ranker=f"ranker {ranker!r}",
-            list=request["fault_list"],
-            place=f"[{request['fault_place']}]" if request["fault_place"] >= 0 else "",
+            list=request["error_list"],
+            place=f"[{request['error_place']}]" if request["error_place"] >= 0 else "",
             limits=self.limits,
         )
 
@@ -126,10 +130,10 @@ class Requests:
     list. A failed ranker has a list with no entries.
     """
 
-    __slots__ = ("batch", "end", "first", "rankers", "space")
+    __slots__ = ("batch", "buffers", "end", "first", "rankers")
 
     def __init__(self, batch: Batch, first: int, end: int) -> None:
-        self.batch, self.space, self.first, self.end = batch, batch.space, first, end
+        self.batch, self.buffers, self.first, self.end = batch, batch.buffers, first, end
         self.rankers = batch.rankers[batch.first_lists[first] : batch.first_lists[end]]
 
     def __len__(self) -> int:
@@ -143,9 +147,9 @@ class Requests:
 
     @property
     def lists(self) -> NDArray[Any]:
-        """The records of `space.LIST`, in the order of `rankers`."""
+        """The records of `buffers.LIST`, in the order of `rankers`."""
         first_lists = self.batch.first_lists
-        return self.space.lists[first_lists[self.first] : first_lists[self.end]]
+        return self.buffers.lists[first_lists[self.first] : first_lists[self.end]]
 
     @property
     def entries(self) -> slice:
@@ -156,12 +160,12 @@ class Requests:
     @property
     def ranks(self) -> Floats:
         """By entry, from 1."""
-        return self.space.rank[self.entries]
+        return self.buffers.rank[self.entries]
 
     @property
     def scores(self) -> Floats:
         """By entry; higher is better. Without usable scores, a list counts down to 1."""
-        return self.space.score[self.entries]
+        return self.buffers.score[self.entries]
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -172,7 +176,7 @@ class Requests:
     @property
     def last_ranks(self) -> Floats:
         """By list; 0 for an empty one."""
-        return np.where(self.lengths > 0, self.space.rank[self.lists["end"] - 1], 0.0)
+        return np.where(self.lengths > 0, self.buffers.rank[self.lists["end"] - 1], 0.0)
 
     @property
     def depths(self) -> Floats:
@@ -182,9 +186,9 @@ class Requests:
     @property
     def pool_sizes(self) -> NDArray[np.int64]:
         """By list: how many distinct items its request has."""
-        requests = self.space.requests[self.first : self.end]
+        requests = self.buffers.requests[self.first : self.end]
         held = np.zeros(requests["end_item"][-1] - (base := requests["first_item"][0]) + 1, int)
-        held[self.space.item[self.entries] - base + 1] = 1
+        held[self.buffers.item[self.entries] - base + 1] = 1
         before = held.cumsum()
         sizes = before[requests["end_item"] - base] - before[requests["first_item"] - base]
         return np.repeat(sizes, requests["end_list"] - requests["first_list"])
@@ -199,7 +203,7 @@ class Requests:
         if not is_repetitive:
             return values
         first = batch.first_lists[self.first]
-        return values.take(self.space.ranker[first : first + len(self.rankers)])
+        return values.take(self.buffers.ranker[first : first + len(self.rankers)])
 
     def spread(self, by_list: NDArray[Any]) -> NDArray[Any]:
         """Each list's value at each of its entries."""
@@ -211,8 +215,8 @@ class Requests:
         return np.repeat(reduction.reduceat(by_entry, np.cumsum(lengths) - lengths), lengths)
 
     def ids(self, items: NDArray[Any]) -> list[str]:
-        """The ids of items, given by their numbers in `space.item`."""
-        text, chosen = self.space.text, self.space.items[items]
+        """The ids of items, given by their numbers in `buffers.item`."""
+        text, chosen = self.buffers.text, self.buffers.items[items]
         spans = zip(chosen["at"].tolist(), chosen["size"].tolist(), strict=True)
         return [text[at : at + size].decode() for at, size in spans]
 

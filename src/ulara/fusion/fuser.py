@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ulara.fusion import robust
+from ulara.fusion import robust_worth
 from ulara.fusion.batch import Requests
-from ulara.fusion.kernels.compiled import Floats
-from ulara.fusion.kernels.ranking import BEFORE_FIRST, MUTED, rank
 from ulara.fusion.method import Method
 from ulara.fusion.weights import Weights
+from ulara.kernels.compiled import Floats
+from ulara.kernels.ranking import BEFORE_FIRST, MUTED, rank
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import Contribution
 
@@ -60,14 +60,14 @@ class Fuser:
 
     def explanations(self, request: Requests, count: int) -> list[dict[str, Contribution]]:
         """Each ranker's part in the first items of the single request that was just fused."""
-        space, lists = request.space, request.lists
+        buffers, lists = request.buffers, request.lists
         voting = lists["weight"] != MUTED
-        place = np.full(space.requests[request.first]["end_item"], count)
-        place[space.indexes[:count]] = np.arange(count)
-        cells = place[space.item[request.entries]], request.spread(np.arange(len(lists)))
+        place = np.full(buffers.requests[request.first]["end_item"], count)
+        place[buffers.indexes[:count]] = np.arange(count)
+        cells = place[buffers.item[request.entries]], request.spread(np.arange(len(lists)))
         # The spare last row takes the items that did not make the cut.
         ranks, worths = np.zeros((count + 1, len(lists))), np.tile(lists["gap"], (count + 1, 1))
-        ranks[cells], worths[cells] = request.ranks, space.worth[request.entries]
+        ranks[cells], worths[cells] = request.ranks, buffers.worth[request.entries]
         ranks, worths, weights = ranks[:-1, voting], worths[:-1, voting], lists["weight"][voting]
         parts = worths * weights * self._by_hits[((ranks > 0) & (weights > 0)).sum(1), None]
         if self.method.combine.averaged:
@@ -82,9 +82,9 @@ class Fuser:
         ]
 
     def _rank(self, requests: Requests, top: int | None) -> int:
-        method, space, rankers = self.method, requests.space, requests.rankers
+        method, buffers, rankers = self.method, requests.buffers, requests.rankers
         if (worth := method.worth(requests)) is not None:
-            space.worth[requests.entries] = worth
+            buffers.worth[requests.entries] = worth
             requests.lists["gap"] = gap = 0 if method.gap is None else method.gap(requests)
             if not (np.isfinite(worth).all() and np.isfinite(gap).all()):
                 raise SettingsError(f"method {method.name} gave a worth that is not finite")
@@ -95,9 +95,9 @@ class Fuser:
                 self._last = rankers, weights, usual
         if usual is not None:
             weights = weights.copy()
-            robust.apply_confidence(requests, usual, self._confidence, weights)
+            robust_worth.apply_confidence(requests, usual, self._confidence, weights)
         return rank.run(
-            space,
+            buffers,
             requests.first,
             requests.end,
             weights,
@@ -111,6 +111,6 @@ class Fuser:
         """The lists' weights, and their usual spreads if the method reads any."""
         by_ranker, newcomer, spreads = self.weights
         weights = requests.looked_up(by_ranker, newcomer, float)
-        if not spreads or self.method.worth is not robust.fill_worth:
+        if not spreads or self.method.worth is not robust_worth.fill_worth:
             return weights, None
         return weights, requests.looked_up(spreads, np.nan, float)

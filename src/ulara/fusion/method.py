@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from ulara.fusion.batch import Requests
-from ulara.fusion.kernels.compiled import Floats
+from ulara.kernels.compiled import Floats
 from ulara.schemas.errors import SettingsError
 
 Weighting = Literal["equal", "fixed", "robust", "additive", "exponentiated"]
@@ -50,7 +50,7 @@ class Method:
     """A worth for each place in each list, and a way to combine an item's worths."""
 
     worth: Callable[[Requests], Floats | None]
-    """By entry. A compiled one fills `space.worth` itself, and returns None."""
+    """By entry. A compiled one fills `buffers.worth` itself, and returns None."""
     combine: Combine = SUM
     gap: Callable[[Requests], Floats] | None = None
     """By list, the worth of an item that it left out; 0 otherwise. Not for `MAX`."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ulara.fusion.kernels.compiled import Floats
+from ulara.kernels.compiled import Floats
 
 
 class Weights(NamedTuple):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ulara.fusion.kernels.compiled import Matrices, Matrix
+from ulara.kernels.compiled import Matrices, Matrix
 from ulara.monitor import state as at
 
 FIGURES = ("agreement", "answer_rate", "list_length", "latency_ms")

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from ulara.fusion.kernels.compiled import Matrix
+from ulara.kernels.compiled import Matrix
 from ulara.monitor.figures import FIGURES, terms, weighted_means
 
 COLUMNS = ("weight", *FIGURES)

@@ -1,9 +1,9 @@
 """The monitor's work on every request. It only counts; `review.py` draws the conclusions."""
 
-from ulara.fusion.agreement import Agreement
-from ulara.fusion.kernels.compiled import Floats, Indexes, Kernel, Matrix, inlined, unsigned
-from ulara.fusion.kernels.space import Space
-from ulara.fusion.sums import Sums
+from ulara.kernels.buffers import Buffers
+from ulara.kernels.compiled import Floats, Indexes, Kernel, Matrix, inlined, unsigned
+from ulara.learning.agreement import Agreement
+from ulara.learning.sums import Sums
 from ulara.monitor import state as at
 from ulara.monitor.symptom import BAR, weigh
 
@@ -147,14 +147,14 @@ def _judge(i: int, slots: Indexes, order: Floats, sums: Sums, scratch: Matrix, t
 
 @inlined
 def _compare(
-    space: Space, first: int, i: int, slots: Indexes, overlap: Floats, order: Floats, sums: Sums
+    buffers: Buffers, first: int, i: int, slots: Indexes, overlap: Floats, order: Floats, sums: Sums
 ) -> bool:
     """Update what is known of list i's ranker together with each of the others."""
     count, mine, own, pairs = len(slots), unsigned(slots[i]), sums.own, sums.pairs
-    ours = space.lists[first + i]
+    ours = buffers.lists[first + i]
     is_compared = overlaps = False
     for j in range(count):
-        theirs, other, shared = space.lists[first + j], unsigned(slots[j]), overlap[i * count + j]
+        theirs, other, shared = buffers.lists[first + j], unsigned(slots[j]), overlap[i * count + j]
         length = min(ours.end - ours.start, theirs.end - theirs.start)
         if j == i or length == 0:
             continue
@@ -167,7 +167,7 @@ def _compare(
             pairs[at.USUAL, mine, other] = _moved(pairs[at.USUAL, mine, other], agreed, met, _LONG)
         if j < i and length >= 3:
             same = (
-                _sameness(space.item, ours.start, theirs.start, length)
+                _sameness(buffers.item, ours.start, theirs.start, length)
                 if shared > _COPY_OVERLAP
                 else 0.0
             )
@@ -185,7 +185,7 @@ def _compare(
 
 @Kernel
 def observe(
-    space: Space,
+    buffers: Buffers,
     first: int,
     done: int,
     slots: Indexes,
@@ -197,19 +197,19 @@ def observe(
     """Go on after `done` requests, until they end or a review is due. Returns how many are done."""
     own, totals, cell = sums.own, sums.totals, 0
     for position in range(len(times)):
-        request, time = space.requests[first + position], times[position]
+        request, time = buffers.requests[first + position], times[position]
         count = request.end_list - request.first_list
         cell += count * count
         if position < done:
             continue
-        offset = request.first_list - space.requests[first].first_list
+        offset = request.first_list - buffers.requests[first].first_list
         present = slots[offset : offset + count]
         overlap = agreement.overlap[cell - count * count : cell]
         order = agreement.order[cell - count * count : cell]
         totals[at.COUNT] += 1
         answers = witnesses = 0
         for i in range(count):
-            given, row = space.lists[request.first_list + i], own[unsigned(present[i])]
+            given, row = buffers.lists[request.first_list + i], own[unsigned(present[i])]
             length = given.end - given.start
             if row[at.FIRST_COUNT] == 0:
                 row[at.FIRST_COUNT], row[at.FIRST_TIME] = totals[at.COUNT], time
@@ -243,7 +243,7 @@ def observe(
         for i in range(count):
             is_due |= _judge(i, present, order, sums, scratch, time)
         for i in range(count):
-            is_due |= _compare(space, request.first_list, i, present, overlap, order, sums)
+            is_due |= _compare(buffers, request.first_list, i, present, overlap, order, sums)
         if is_due:
             totals[at.DUE] = totals[at.COUNT]
         if totals[at.DUE] == totals[at.COUNT]:

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ulara.fusion.agreement import Agreement
 from ulara.fusion.batch import Requests
-from ulara.fusion.kernels.compiled import Floats, Indexes
-from ulara.fusion.sums import Sums
+from ulara.kernels.compiled import Floats, Indexes
+from ulara.learning.agreement import Agreement
+from ulara.learning.sums import Sums
 from ulara.monitor import kernel
 from ulara.monitor import state as at
 from ulara.monitor.findings import CHECKUP, Condition, Finding
@@ -52,7 +52,7 @@ class Monitor:
         sums, findings, done = self.sums, [], 0
         while done < len(times):
             done = kernel.observe.run(
-                requests.space, requests.first, done, slots, times, agreement, sums, self._scratch
+                requests.buffers, requests.first, done, slots, times, agreement, sums, self._scratch
             )
             if sums.totals[at.DUE] == sums.totals[at.COUNT]:
                 findings += self._review(messages[done - 1], float(times[done - 1]), rankers)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ulara.fusion.kernels.compiled import Floats, Indexes
-from ulara.fusion.sums import Sums
+from ulara.kernels.compiled import Floats, Indexes
+from ulara.learning.sums import Sums
 from ulara.monitor import state as at
 from ulara.monitor.figures import FIGURES, figures, readable
 from ulara.monitor.findings import DEGRADED, DRIFTED_APART, NEAR_COPY, NO_OVERLAP, SILENT, Condition

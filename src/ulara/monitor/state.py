@@ -3,7 +3,7 @@
 The kernel is compiled with these values, so after changing one, delete its `*.nbi` file.
 """
 
-from ulara.fusion.sums import Shape
+from ulara.learning.sums import Shape
 
 # For the stream: requests so far, the count at which a review is due, and the count at which a
 # ranker last became established.

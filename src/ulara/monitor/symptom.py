@@ -6,7 +6,7 @@ usual rate is each ranker's own, so nothing depends on the scale of what is meas
 
 from math import log
 
-from ulara.fusion.kernels.compiled import Floats, inlined
+from ulara.kernels.compiled import Floats, inlined
 from ulara.monitor import state as at
 
 BAR = 15.0

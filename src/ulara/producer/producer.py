@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from ulara.producer.courier import Courier
-from ulara.producer.outbox import Counts, Outbox, Parcel, Undelivered
 from ulara.producer.packing import Packer
+from ulara.producer.send_queue import Counts, PendingRecord, SendQueue, Undelivered
+from ulara.producer.sender import Sender
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
@@ -61,8 +61,8 @@ class Producer:
         )
         self._on_undelivered = on_undelivered
         self._packer = Packer(self._config)
-        self._couriers: dict[int, Courier] = {}
-        self._retire = weakref.finalize(self, _retire, self._couriers)
+        self._senders: dict[int, Sender] = {}
+        self._retire = weakref.finalize(self, _retire, self._senders)
         self._retire.atexit = False
 
     def publish(
@@ -105,24 +105,26 @@ class Producer:
     def send(self, message: Message) -> bool:
         """True if the message is on its way; False if the buffer is full or the producer closed."""
         key, value = self._packer.pack(message)
-        return self._courier().put(Parcel(key, value, message.stream), self._options.max_block)
+        return self._sender().put(
+            PendingRecord(key, value, message.stream), self._options.max_block
+        )
 
     @property
     def counts(self) -> Counts:
         """How many of this process's messages are delivered, undelivered and pending."""
-        return self._courier().outbox.counts()
+        return self._sender().send_queue.counts()
 
     def flush(self, timeout: float | None = None) -> Counts:
         """Wait until all that was published so far is delivered or reported, or for so long."""
-        self._courier().outbox.flush(timeout)
+        self._sender().send_queue.flush(timeout)
         return self.counts
 
     def close(self, timeout: float | None = None) -> Counts:
         """Take no more messages, flush, and report whatever is still pending as undelivered."""
-        courier = self._courier()
-        courier.outbox.close()
+        sender = self._sender()
+        sender.send_queue.close()
         self._retire()
-        courier.finish(timeout)
+        sender.finish(timeout)
         return self.counts
 
     def __enter__(self) -> Self:
@@ -134,20 +136,20 @@ class Producer:
     def __repr__(self) -> str:
         return f"<Producer to {self._config.topic('requests')} at {self._servers}>"
 
-    def _courier(self) -> Courier:
+    def _sender(self) -> Sender:
         # A forked child starts afresh. The parent's courier stays in the dict, untouched, because
         # its locks may be held and its sockets are shared.
         pid = os.getpid()
-        if pid not in self._couriers:
-            outbox = Outbox(self._options.buffer_bytes, self._on_undelivered)
+        if pid not in self._senders:
+            send_queue = SendQueue(self._options.buffer_bytes, self._on_undelivered)
             if not self._retire.alive:
-                outbox.close()
-            courier = Courier(self._config, outbox, self._options.delivery_timeout)
-            courier.retiring = not self._retire.alive
-            self._couriers.setdefault(pid, courier)
-        return self._couriers[pid]
+                send_queue.close()
+            sender = Sender(self._config, send_queue, self._options.delivery_timeout)
+            sender.retiring = not self._retire.alive
+            self._senders.setdefault(pid, sender)
+        return self._senders[pid]
 
 
-def _retire(couriers: dict[int, Courier]) -> None:
-    for courier in couriers.values():
-        courier.retiring = True
+def _retire(couriers: dict[int, Sender]) -> None:
+    for sender in couriers.values():
+        sender.retiring = True

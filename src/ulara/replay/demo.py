@@ -5,7 +5,7 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from ulara.engine.fusing import fuse_one
+from ulara.engine.output import fuse_one
 from ulara.replay.evaluation import Evaluator
 from ulara.replay.faults import break_rankers
 from ulara.replay.replayer import Replayer
@@ -45,18 +45,18 @@ def demo_windows(seed: int = 0) -> Iterator[Window]:
     judged = list(islice(demo_stream(seed), CYCLE))
     qrels = {message.request_id: judgments for message, judgments in judged}
     replayer = Replayer(checked(Settings, top=10))
-    book, start = replayer.engine.book, 0
+    planner, start = replayer.engine.planner, 0
     rankings: dict[str, dict[str, list[str]]] = {method: {} for method in METHODS}
     entries = as_entries((message for message, _ in judged), "the demo")
     for end, request in enumerate(replayer.requests(entries, singly=True), 1):
         for method in METHODS:
-            plan = book.plan_for(request.stream, method)
+            plan = planner.plan_for(request.stream, method)
             fused = fuse_one(request.requests, request.messages[0], plan)
             rankings[method][fused.request_id] = fused.items
         if end in _WINDOW_ENDS:
             evaluate = Evaluator({topic: qrels[topic] for topic in list(qrels)[start:end]}).evaluate
             quality = {name: fmean(evaluate(rankings[name])[MEASURE].values()) for name in METHODS}
             yield Window(
-                range(start, end), book.plan(request.stream).fuser.weights.shares(), quality
+                range(start, end), planner.plan(request.stream).fuser.weights.shares(), quality
             )
             start = end

@@ -1,25 +1,19 @@
 """Writing fused rankings as JSON Lines or as a TREC run."""
 
-import gzip
 import os
-import secrets
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ulara.schemas.codec import encode_json
 from ulara.schemas.errors import InputError, SettingsError
 from ulara.schemas.messages import Fused
+from ulara.stores.atomic_file import STANDARD_OUTPUT, atomic_file, is_special
 
-_STANDARD_OUTPUT = Path("-")
-_DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 _LOG_ENDINGS = (".jsonl", ".ndjson")
 _RUN_ENDINGS = (".run", ".trec", ".txt")
-_GZIP_LEVEL = 3
 _LARGEST_SCORE = 1e38
 
 
@@ -33,87 +27,12 @@ def open_output(path: str | os.PathLike[str]) -> Iterator[Callable[[Fused], None
     name = target.name.lower().removesuffix(".gz")
     if name.endswith(_RUN_ENDINGS):
         encode: Callable[[Fused], bytes] = _TrecLines()
-    elif name.endswith(_LOG_ENDINGS) or target == _STANDARD_OUTPUT or _is_special(target):
+    elif name.endswith(_LOG_ENDINGS) or target == STANDARD_OUTPUT or is_special(target):
         encode = _json_line
     else:
         raise SettingsError(f"{target}: end the name in .jsonl, or in .run for a TREC run")
     with atomic_file(target) as write:
         yield lambda fused: write(encode(fused))
-
-
-@contextmanager
-def atomic_file(path: str | os.PathLike[str]) -> Iterator[Callable[[bytes], None]]:
-    """A function that writes bytes, gzipped if the name says so.
-
-    The file appears whole when the block ends, and an error leaves an older one as it was.
-    """
-    target = Path(path)
-    draft = None
-    with ExitStack() as cleanup:
-        with _naming(target):
-            if target == _STANDARD_OUTPUT:
-                file: Any = sys.stdout.buffer
-            elif _is_special(target):
-                file = target.open("ab")
-            else:
-                # Beside the real file, so that a link stays a link and the rename is atomic.
-                final = target.resolve()
-                draft = final.with_name(f".ulara-{secrets.token_hex(8)}.tmp")
-                file = draft.open("xb")
-                cleanup.callback(draft.unlink, missing_ok=True)
-            if target != _STANDARD_OUTPUT:
-                cleanup.callback(_abandon, file)
-            if draft and final.exists():
-                draft.chmod(final.stat().st_mode)
-            sink = file
-            if target.suffix.lower() == ".gz":
-                # With no name and no time in the header, equal results are equal files.
-                sink = gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0)
-                cleanup.callback(_abandon, sink)
-
-        def write(data: bytes) -> None:
-            try:
-                sink.write(data)
-                if draft is None:
-                    sink.flush()
-            except OSError:
-                # Entering the block for every line would cost as much as writing it.
-                with _naming(target):
-                    raise
-
-        yield write
-        with _naming(target):
-            if sink is not file:
-                sink.close()
-            file.flush()
-            if draft:
-                os.fsync(file.fileno())
-                file.close()
-                draft.replace(final)
-
-
-def _is_special(path: Path) -> bool:
-    """A device or a pipe is written to, never replaced. Nor is the file behind /dev/stdout."""
-    with _naming(path):
-        return path.exists() and (not path.is_file() or path.parent in _DESCRIPTOR_FOLDERS)
-
-
-def _abandon(file: Any) -> None:
-    """Close without hiding the error that ended the writing."""
-    with suppress(OSError):
-        file.close()
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough, which is no mistake of the user's.
-        raise
-    except OSError as error:
-        name = "standard output" if path == _STANDARD_OUTPUT else path
-        raise InputError(f"{name}: cannot be written: {error.strerror or error}") from None
 
 
 def _json_line(fused: Fused) -> bytes:

@@ -8,12 +8,12 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from ulara.engine.fusing import fuse_encoded
-from ulara.engine.intake import Admitted, Group
 from ulara.engine.local import LocalEngine
-from ulara.engine.preparation import preparer
-from ulara.engine.schedule import SMALL_SAMPLE
+from ulara.engine.output import fuse_encoded
+from ulara.feedback.refit import SMALL_SAMPLE
 from ulara.fusion.batch import Requests
+from ulara.ingest.intake import Admitted, RequestGroup
+from ulara.ingest.preparation import preparer
 from ulara.replay.evaluation import Qrels
 from ulara.replay.timeline import Entries, OnBadLine, Step, refuse, steps
 from ulara.schemas.codec import encode, message_type
@@ -47,7 +47,7 @@ class Replayer:
     ) -> Iterator[Fused]:
         """Each request's ranking, in the log's order."""
         for group in self.requests(entries, learn_first=learn_first, close_joins=close_joins):
-            plan = self.engine.book.plan(group.stream)
+            plan = self.engine.planner.plan(group.stream)
             yield from map(_decode_fused, fuse_encoded(group, plan))
 
     def requests(
@@ -57,7 +57,7 @@ class Replayer:
         learn_first: bool = False,
         close_joins: bool = True,
         singly: bool = False,
-    ) -> Iterator[Group]:
+    ) -> Iterator[RequestGroup]:
         """Requests, each at the moment when the engine holds the weights to fuse it with.
 
         Several come together only if they are to be fused with the same weights.
@@ -77,10 +77,10 @@ class Replayer:
 
     def _learned_afterwards(
         self, timeline: Iterable[Step], most_at_once: Callable[[str], int]
-    ) -> Iterator[Group]:
+    ) -> Iterator[RequestGroup]:
         # A small sample is due at every label, and of the fits in a row only the last is used.
         owed: set[str] = set()
-        sample = self.engine.partition.labels.sample
+        sample = self.engine.partition.labels.training_set
         for whole in timeline:
             stream = whole.group.stream
             if whole.is_feedback and sample.count(stream) < SMALL_SAMPLE:
@@ -111,7 +111,7 @@ class Replayer:
             evidence = alert.evidence | {"since": alert.evidence.get("since") or None}
             self._on_alert(replace(alert, time=alert.time or None, evidence=evidence))
 
-    def _read_twice(self, groups: Iterable[Group]) -> Iterator[Group]:
+    def _read_twice(self, groups: Iterable[RequestGroup]) -> Iterator[RequestGroup]:
         """Learn all there is, then give the groups again. A pipe or a long log waits on disk."""
         kind: Any = message_type(self._settings, raw_lists=True)
         decode = msgpack.Decoder(list[kind]).decode
@@ -128,4 +128,4 @@ class Replayer:
                 batch.load(
                     [prepare(stream, m.rankings) if prepare else m.rankings for m in messages]
                 )
-                yield Group(stream, Requests(batch, 0, count), messages, range(count))
+                yield RequestGroup(stream, Requests(batch, 0, count), messages, range(count))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from ulara.engine.intake import Admitted, Group, Intake
-from ulara.engine.warming import compile_learning
+from ulara.engine.warmup import compile_learning
+from ulara.ingest.intake import Admitted, Intake, RequestGroup
 from ulara.replay.inputs import BadLine, Entry, Place
 from ulara.schemas.errors import InputError
 from ulara.schemas.messages import Message
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     Its arrays live until the next step is taken.
     """
 
-    group: Group
+    group: RequestGroup
     times: list[float]
     """By position in the group; 0 where the log gives none."""
 
@@ -60,8 +60,8 @@ class Step(NamedTuple):
             yield self if is_all else _step(group.part(first, end), self.times[first:end])
 
 
-def _step(group: Group, times: list[float]) -> Step:
-    return Step(Group(*group[:3], range(len(times))), times)
+def _step(group: RequestGroup, times: list[float]) -> Step:
+    return Step(RequestGroup(*group[:3], range(len(times))), times)
 
 
 def refuse(line: BadLine) -> None:

@@ -131,6 +131,11 @@ class ServerSettings(BaseModel):
         return ("SASL_" if self.kafka_username else "") + ("SSL" if tls else "PLAINTEXT")
 
 
+def revealed(secret: SecretStr | None) -> str | None:
+    """A secret's text, for a client that needs it."""
+    return secret.get_secret_value() if secret else None
+
+
 def record_bytes(limits: Limits, kind: Topic) -> int:
     """The largest record batch that a topic and its producers allow.
 

@@ -9,13 +9,13 @@ from starlette.types import ASGIApp
 
 from ulara.schemas.errors import UlaraError
 from ulara.telemetry import AlertSink
-from ulara.web.controls import add_controls
 from ulara.web.dashboard import add_dashboard
 from ulara.web.exchange import Failure, as_json, failure
-from ulara.web.fusing import add_fusing
+from ulara.web.fuse_routes import add_fusing
 from ulara.web.guard import Guard
+from ulara.web.operator_routes import add_controls
 from ulara.web.probes import add_probes
-from ulara.web.reading import add_reading
+from ulara.web.report_routes import add_reading
 from ulara.web.service import Service, only_known_parameters
 
 _ABOUT = (

@@ -23,7 +23,7 @@ _SMALL_BODY = 2**20
 """The most bytes in a body that a person writes."""
 
 Headers = Mapping[bytes, bytes]
-Answer = tuple[bytes, bytes]
+Reply = tuple[bytes, bytes]
 """A body and its media type."""
 _Body = TypeVar("_Body")
 
@@ -60,7 +60,7 @@ def media_type(header: bytes) -> bytes | None:
     return _MEDIA.get(header) or _MEDIA.get(header.split(b",")[0].split(b";")[0].strip().lower())
 
 
-async def read_body(headers: Headers, receive: Receive, limit: int) -> Answer:
+async def read_body(headers: Headers, receive: Receive, limit: int) -> Reply:
     """The body and its media type. Reading stops at the limit, whatever length was declared."""
     # A page of another site can post forms and plain text without asking, but not these types.
     if not (media := media_type(headers.get(b"content-type", b""))):

@@ -6,9 +6,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ulara.schemas.errors import UlaraError
 from ulara.telemetry.access import Access
-from ulara.web.exchange import Answer, Headers, RefusedError, failure, send_body
+from ulara.web.exchange import Headers, RefusedError, Reply, failure, send_body
 
-Shortcuts = Mapping[tuple[str, str, bytes], Callable[[Headers, Receive], Awaitable[Answer]]]
+Shortcuts = Mapping[tuple[str, str, bytes], Callable[[Headers, Receive], Awaitable[Reply]]]
 """By method, path and query string, handlers that are called without the router."""
 
 _OPEN_TO_ALL = ("/healthz", "/readyz")

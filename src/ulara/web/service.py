@@ -9,12 +9,12 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Query, Request
 
 from ulara.aggregator import Aggregator
-from ulara.engine.preparation import quickest_decoder
+from ulara.ingest.preparation import quickest_decoder
 from ulara.schemas.codec import Decoder
 from ulara.schemas.messages import LONGEST_NAME
 from ulara.telemetry.access import Access
-from ulara.web.backlog import Backlog
 from ulara.web.exchange import RefusedError
+from ulara.web.learning_queue import LearningQueue
 from ulara.web.openapi import Document
 
 Stream = Annotated[str, Query(min_length=1, max_length=LONGEST_NAME)]
@@ -29,7 +29,7 @@ class Service:
 
     def __init__(self, aggregator: Aggregator, access: Access) -> None:
         self.aggregator, self.access, self.document = aggregator, access, Document()
-        self.backlog = None if aggregator.is_connected else Backlog(aggregator)
+        self.learning_queue = None if aggregator.is_connected else LearningQueue(aggregator)
         new_id = map(f"{secrets.token_hex(8)}-{{}}".format, count(1)).__next__
         # Publishing needs each list by itself.
         decoder = Decoder if aggregator.is_connected else quickest_decoder
@@ -46,8 +46,8 @@ class Service:
 
     def catch_up(self) -> None:
         """Learn from every request that has been answered."""
-        if self.backlog:
-            self.backlog.learn()
+        if self.learning_queue:
+            self.learning_queue.learn()
 
     def _caught_up(self, work: Callable[[], _Result]) -> _Result:
         self.catch_up()

@@ -19,15 +19,15 @@ from msgspec.structs import replace
 from redis import RedisError
 from xxhash import xxh3_64_intdigest
 
-from ulara.engine.book import Book
-from ulara.engine.sample import MOST_EXAMPLES
-from ulara.engine.schedule import is_fit_due
-from ulara.engine.stored import Changes, Fields, seal, unseal
+from ulara.engine.planner import Planner
 from ulara.feedback.example import Example
 from ulara.feedback.fitting import Fit, fit
+from ulara.feedback.refit import is_fit_due
+from ulara.feedback.training_set import MOST_EXAMPLES
 from ulara.schemas.config import Config
-from ulara.worker.checkpoints import FIT
-from ulara.worker.live import LiveState
+from ulara.state.format import Changes, Fields, deserialise, serialise
+from ulara.stores.checkpoints import FIT
+from ulara.stores.live import LiveState
 
 _LONGEST_WAIT_SECONDS = 10
 """On a quiet stream nothing else would make the last few labels due."""
@@ -47,7 +47,7 @@ class Fits:
 
     def __init__(self, fields: Fields, on_change: Callable[[], None]) -> None:
         self.revisions = {
-            name.removeprefix(FIT): unseal(value, Fit, name).revision
+            name.removeprefix(FIT): deserialise(value, Fit, name).revision
             for name, value in fields.items()
             if name.startswith(FIT)
         }
@@ -60,7 +60,7 @@ class Fits:
             self.revisions[stream] = fitted.revision
         else:
             del self.revisions[stream]
-        self._changed.put((FIT + stream, seal(fitted) if fitted else None))
+        self._changed.put((FIT + stream, serialise(fitted) if fitted else None))
         self._on_change()
 
     def changes(self) -> Changes:
@@ -79,7 +79,7 @@ class Fitter:
 
     def __init__(self, config: Config, live: LiveState) -> None:
         self._config, self._live = config, live
-        self._book = Book(config, live.evidence)
+        self._planner = Planner(config, live.statistics)
         self._last: dict[str, _LastFit] = {}
         self._thread: threading.Thread | None = None
         self._hurry = threading.Event()
@@ -132,12 +132,12 @@ class Fitter:
             return True
         if time.monotonic() > last.time + _LONGEST_WAIT_SECONDS:
             return True
-        requests = self._book.evidence(stream).queries - last.queries
+        requests = self._planner.statistics(stream).queries - last.queries
         return is_fit_due(last.size, abs(revision - fitted), requests)
 
     def _fit(self, stream: str, revision: int, home: Fits, partitions: int) -> None:
-        examples, queries = self._newest(stream), self._book.evidence(stream).queries
-        prior = self._book.unsupervised(stream)
+        examples, queries = self._newest(stream), self._planner.statistics(stream).queries
+        prior = self._planner.unsupervised(stream)
         if self._live.revisions(partitions) is None:
             return  # Redis was wiped meanwhile, so these may be only some of the labels.
         size = len(examples)

@@ -15,14 +15,14 @@ from typing import Any, Generic
 from confluent_kafka import IsolationLevel, KafkaError
 from confluent_kafka import Message as Record
 
+from ulara.kafka.consumer import RequestConsumer
+from ulara.kafka.errors import raise_if_lasting, server_errors
+from ulara.kafka.group import Membership
+from ulara.kafka.topics import ensure_topics
 from ulara.schemas.errors import UnavailableError
-from ulara.worker.checkpoints import FencedError
-from ulara.worker.finish import FinishLine
-from ulara.worker.group import Membership
+from ulara.stores.checkpoints import FencedError
 from ulara.worker.role import AnyTask, Role
-from ulara.worker.source import Source
-from ulara.worker.topics import ensure_topics
-from ulara.worker.trouble import raise_if_lasting, server_errors
+from ulara.worker.until_end import FinishLine
 
 _TICK_SECONDS = 0.025
 _RETRY_SECONDS = 1.0
@@ -45,8 +45,8 @@ class Worker(Generic[AnyTask]):
         self.tasks: dict[int, AnyTask] = {}
         config, name = role.config, f"{role.config.prefix}.{role.name}"
         with server_errors():
-            self._source = Source(config, name, role.fetching)
-            self._finish = FinishLine(self._source, config) if until_end else None
+            self._consumer = RequestConsumer(config, name, role.fetching)
+            self._finish = FinishLine(self._consumer, config) if until_end else None
         self._group = Membership(config, name, self._give_up)
         self._tick_due = self._open_due = self._committed_at = 0.0
         self._asked_at = 0.0
@@ -55,7 +55,7 @@ class Worker(Generic[AnyTask]):
 
     def run(self, is_stopping: Callable[[], bool]) -> None:
         """Work until told to stop or finished. Raises if the last commit cannot be made."""
-        with closing(self._source), closing(self._group), self.role.controls.following():
+        with closing(self._consumer), closing(self._group), self.role.controls.following():
             try:
                 while not (self._is_finished or is_stopping()):
                     self._attempt(self._step)
@@ -72,7 +72,7 @@ class Worker(Generic[AnyTask]):
 
     def ask_ends(self, partitions: Iterable[int]) -> dict[int, Future[Any]]:
         """Ask where partitions end. Any thread may."""
-        return self._source.ask_ends(partitions)
+        return self._consumer.ask_ends(partitions)
 
     def _attempt(self, action: Callable[[], None]) -> None:
         try:
@@ -85,18 +85,18 @@ class Worker(Generic[AnyTask]):
             self._open_due, self._has_failed = time.monotonic() + _RETRY_SECONDS, True
 
     def _drop_tasks(self) -> None:
-        self._source.stop(self.tasks)
+        self._consumer.stop(self.tasks)
         self.tasks.clear()
         self.role.abandon()
 
     def _step(self) -> None:
         """Work until the next tick, and then do what is due."""
         while (left := self._tick_due - time.monotonic()) > 0:
-            self._take(self._source.poll(max(left, 0.001)))
+            self._take(self._consumer.poll(max(left, 0.001)))
         self._group.poll()
         self._open_tasks()
         self._close_idle_joins()
-        self.role.rejects.send()
+        self.role.dead_letters.send()
         waited = time.monotonic() - self._committed_at
         is_dirty = any(task.is_dirty for task in self.tasks.values())
         if waited > max(self.role.commit_seconds, 0 if is_dirty else _IDLE_CHECK_SECONDS):
@@ -114,7 +114,7 @@ class Worker(Generic[AnyTask]):
             task = None if partition is None or partition in moved else self.tasks.get(partition)
             if error is None:
                 if task:
-                    task.process(run, self._source.identity)
+                    task.process(run, self._consumer.identity)
                     self.role.make_room(self.tasks.values())
             elif task is None:
                 raise_if_lasting(error)
@@ -122,17 +122,17 @@ class Worker(Generic[AnyTask]):
                 task.reach(run[0].offset() or 0)
             elif self._step_past(task, error, run[0]):
                 moved.add(task.partition)
-                self._source.stop([task.partition])
-                self._source.start(task.partition, task.position)
+                self._consumer.stop([task.partition])
+                self._consumer.start(task.partition, task.position)
 
     def _step_past(self, task: AnyTask, error: KafkaError, event: Record) -> bool:
         """Move the task past what stops its partition from being read, if anything does."""
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             self._check_topic()
-            task.jump(self._source.nearest(task.partition, task.position.offset, error))
+            task.jump(self._consumer.nearest(task.partition, task.position.offset, error))
         elif error.code() in _UNREADABLE:
             offset = max(event.offset() or 0, task.position.offset)
-            record = Record(self._source.name, task.partition, offset)
+            record = Record(self._consumer.name, task.partition, offset)
             task.skip(record, f"its batch cannot be decompressed within the limits: {error.str()}")
         else:
             raise_if_lasting(error)
@@ -149,11 +149,11 @@ class Worker(Generic[AnyTask]):
             ensure_topics(self.role.config, report=log.debug)
             self._has_failed = False
         wanted = sorted(self._group.owned - self.tasks.keys())
-        self.role.outbox.connect(self.role.archive.topic)
+        self.role.writer.connect(self.role.changelog.topic)
         for task in self.role.open(wanted, self._group):
             self.role.totals.watch(task.partition, task.intake.counts)
-            task.follow(self._source.identity)
-            self._source.start(task.partition, task.position)
+            task.follow(self._consumer.identity)
+            self._consumer.start(task.partition, task.position)
             self.tasks[task.partition] = task
         log.info("working on partitions %s", sorted(self.tasks))
 
@@ -167,19 +167,19 @@ class Worker(Generic[AnyTask]):
                 task.idle(self._asked_at)
         waiting = [partition for partition, task in self.tasks.items() if task.intake.open_joins]
         self._asked_at, level = time.monotonic(), IsolationLevel.READ_UNCOMMITTED
-        self._ends = self._source.ask_ends(waiting, level) if waiting else {}
+        self._ends = self._consumer.ask_ends(waiting, level) if waiting else {}
 
     def _check_topic(self) -> None:
-        if not self._source.is_same_topic():
-            raise UnavailableError(f"{self._source.name} was deleted and made again")
-        self.role.source = self._source.identity
+        if not self._consumer.is_same_topic():
+            raise UnavailableError(f"{self._consumer.name} was deleted and made again")
+        self.role.topic = self._consumer.identity
 
     def _commit(self, *, is_last: bool) -> None:
         self._committed_at = time.monotonic()
         if self.tasks:
             # Records of a new topic must never be committed under the old one's id.
             self._check_topic()
-            self.role.rejects.send()
+            self.role.dead_letters.send()
             self.role.commit(list(self.tasks.values()), self._group, is_last=is_last)
 
     def _give_up(self, partitions: set[int], is_lost: bool) -> None:
@@ -188,7 +188,7 @@ class Worker(Generic[AnyTask]):
             self._drop_tasks()
             return
         self._attempt(lambda: self._commit(is_last=True))
-        self._source.stop(partitions)
+        self._consumer.stop(partitions)
         for partition in partitions:
             self.tasks.pop(partition, None)
 

@@ -4,21 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ulara.engine.book import check_methods
-from ulara.engine.preparation import quickest_decoder
-from ulara.engine.warming import compile_learning
+from ulara.engine.planner import check_methods
+from ulara.engine.warmup import compile_learning
 from ulara.fusion.batch import Batch
+from ulara.ingest.preparation import quickest_decoder
+from ulara.kafka.changelog import Changelog
+from ulara.kafka.consumer import TopicIdentity
+from ulara.kafka.control_backups import ControlBackups
+from ulara.kafka.dead_letter_sender import DeadLetterSender
+from ulara.kafka.group import Membership
+from ulara.kafka.topics import ensure_topics
+from ulara.kafka.writer import RecordWriter
 from ulara.schemas.config import Config
-from ulara.worker.archive import Archive
-from ulara.worker.connections import check_redis
-from ulara.worker.control_backups import ControlBackups
-from ulara.worker.group import Membership
-from ulara.worker.outbox import Outbox
-from ulara.worker.position import Position
-from ulara.worker.rejects import Rejects
-from ulara.worker.source import Identity
+from ulara.state.position import Position
+from ulara.stores.redis_client import check_redis
 from ulara.worker.task import Task
-from ulara.worker.topics import ensure_topics
 from ulara.worker.totals import Totals
 
 AnyTask = TypeVar("AnyTask", bound=Task)
@@ -37,14 +37,14 @@ class Role(ABC, Generic[AnyTask]):
         check_methods(config)  # Before any topic is created.
         self.redis = check_redis(config)
         self.topics = ensure_topics(config)
-        self.source = Identity("", self.topics["requests"].partitions)
+        self.topic = TopicIdentity("", self.topics["requests"].partitions)
         """The requests topic as the loop last saw it."""
         self.totals = Totals()
         self.batch, self.decoder = Batch(config), quickest_decoder(config)
-        self.outbox = Outbox(config)
-        self.archive = Archive(config, self.topics["checkpoints"], self.outbox)
-        self.rejects = Rejects(
-            config, self.topics["dead"], self.outbox, waits_for_redis=waits_for_redis
+        self.writer = RecordWriter(config)
+        self.changelog = Changelog(config, self.topics["checkpoints"], self.writer)
+        self.dead_letters = DeadLetterSender(
+            config, self.topics["dead"], self.writer, waits_for_redis=waits_for_redis
         )
         self.controls = ControlBackups(config, self.redis, self.topics["checkpoints"])
         self.controls.try_sync()
@@ -70,5 +70,5 @@ class Role(ABC, Generic[AnyTask]):
 
     def abandon(self) -> None:
         """Forget all that is not committed. The tasks are gone, and will be opened again."""
-        self.rejects.discard()
-        self.outbox.discard()
+        self.dead_letters.discard()
+        self.writer.discard()

@@ -8,15 +8,15 @@ from confluent_kafka import Message as Record
 from confluent_kafka import murmur2
 from msgspec.structs import replace
 
-from ulara.engine.intake import Admitted, Intake
+from ulara.ingest.intake import Admitted, Intake
+from ulara.kafka.consumer import TopicIdentity
+from ulara.kafka.dead_letter_sender import DeadLetterSender
+from ulara.kafka.dead_letters import content_type
 from ulara.schemas.codec import JSON_CONTENT_TYPE, Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
+from ulara.state.position import BEGINNING, Position
 from ulara.worker.clock import PartitionClock
-from ulara.worker.dead_letters import content_type
-from ulara.worker.position import BEGINNING, Position
-from ulara.worker.rejects import Rejects
-from ulara.worker.source import Identity
 
 # The arrays of this much input stay in the processor's cache.
 _ADMIT_BYTES = 2**19
@@ -28,18 +28,23 @@ class Task(ABC):
     """One partition's state. It always reflects exactly the records before `position`."""
 
     def __init__(
-        self, partition: int, position: Position, intake: Intake, decoder: Decoder, rejects: Rejects
+        self,
+        partition: int,
+        position: Position,
+        intake: Intake,
+        decoder: Decoder,
+        dead_letters: DeadLetterSender,
     ) -> None:
         self.partition, self.position, self.intake = partition, position, intake
         self.is_dirty = False
-        self._decode, self._rejects = decoder.decode, rejects
+        self._decode, self._dead_letters = decoder.decode, dead_letters
         self._clock = PartitionClock(position.clock)
 
     @abstractmethod
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Use what the intake admitted. Joins that closed while idle have a time but no record."""
 
-    def process(self, records: list[Record], topic: Identity) -> None:
+    def process(self, records: list[Record], topic: TopicIdentity) -> None:
         """Take the partition's next records."""
         times = self._clock.read(list(map(Record.timestamp, records)))
         messages: list[Message] = []
@@ -70,7 +75,7 @@ class Task(ABC):
     def reject(self, record: Record, cause: str) -> None:
         """Send a record to the dead-letter topic."""
         self.intake.counts["dead_letters"] += 1
-        self._rejects.add(record, cause, self.position.topic_id)
+        self._dead_letters.add(record, cause, self.position.topic_id)
 
     def idle(self, moment: float) -> None:
         """Close the joins that were due at this monotonic moment, when all had been read."""
@@ -83,7 +88,7 @@ class Task(ABC):
         if end > self.position.offset:
             self._move(offset=end)
 
-    def follow(self, topic: Identity) -> None:
+    def follow(self, topic: TopicIdentity) -> None:
         """Keep what was learned, but start again at the beginning, if this is another topic."""
         if not self.position.topic_id:
             self._move(topic_id=topic.id)

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 
-from ulara.engine.tally import Tally
+from ulara.ingest.counts import Counts
 
 # Prometheus sees no increase in a series that begins at its first event.
 _FROM_ZERO = (
@@ -18,9 +18,9 @@ class Totals:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._totals = Counter(dict.fromkeys(_FROM_ZERO, 0))
-        self._watched: dict[int, tuple[Tally, Counter[str]]] = {}
+        self._watched: dict[int, tuple[Counts, Counter[str]]] = {}
 
-    def watch(self, partition: int, counts: Tally) -> None:
+    def watch(self, partition: int, counts: Counts) -> None:
         """Add what is counted here from now on."""
         with self._lock:
             self._collect()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from ulara.cli import options, reading, sources
+from ulara.cli import message_source, options, sources
 from ulara.cli.app import app
 from ulara.cli.terminal import note, plain, print_table, progress_bar, unwinding_on_sigterm
 from ulara.schemas.errors import SettingsError
@@ -36,9 +36,9 @@ def compare(
         Option(help="Break some rankers, to see what that would cost."),
     ] = None,
     seed: Annotated[int, Option(min=0, help="Decides which rankers break, and how.")] = 0,
-    from_topic: reading.FromTopic = False,
-    since: reading.Since = None,
-    until: reading.Until = None,
+    from_topic: message_source.FromTopic = False,
+    since: message_source.Since = None,
+    until: message_source.Until = None,
     config: Path | None = None,
 ) -> None:
     """Set methods and single rankers side by side, with or without judgments."""
@@ -46,10 +46,10 @@ def compare(
     from ulara.replay.compare.tables import tables, verdict
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
-    from ulara.replay.outputs import atomic_file
     from ulara.schemas.codec import encode_json
+    from ulara.stores.atomic_file import atomic_file
 
-    given = reading.Reading(inputs, from_topic, since, until)
+    given = message_source.Reading(inputs, from_topic, since, until)
     if output and output.suffix.lower() not in (".html", ".json"):
         raise SettingsError(f"{output}: end the report's name in .html or .json")
     check_outputs({"--output": output}, [*given.files, qrels, config])

@@ -16,7 +16,7 @@ from ulara.schemas.errors import SettingsError, UlaraError
 
 if TYPE_CHECKING:
     from ulara.aggregator.connected import Connected
-    from ulara.aggregator.controls import Controls
+    from ulara.aggregator.operator import Controls
     from ulara.schemas.config import Config
     from ulara.schemas.controls import Control
 
@@ -110,7 +110,7 @@ def show(
     with _connected(settings) as backend:
         with reaching_redis(), backend.reader.turn:
             backend.reader.controls.refresh()
-            held = sorted(backend.book.controls.items())
+            held = sorted(backend.planner.controls.items())
         shown = {name: each for name, each in held if each.overrides and stream in (None, name)}
         if json:
             print(encode(shown, order="deterministic").decode())
@@ -136,14 +136,14 @@ def _unix_time(text: str) -> float:
 
 def _connected(settings: "Config") -> "closing[Connected]":
     from ulara.aggregator.connected import Connected
-    from ulara.worker.connections import check_redis
+    from ulara.stores.redis_client import check_redis
 
     check_redis(settings).close()
     return closing(Connected(settings.model_copy(update={"kafka": None})))
 
 
 def _act(settings: "Config", stream: str, action: Callable[["Controls"], "Control"]) -> None:
-    from ulara.aggregator.controls import Controls
+    from ulara.aggregator.operator import Controls
 
     with _connected(settings) as backend:
         _print(backend, stream, action(Controls(backend)))
@@ -155,16 +155,16 @@ def _act(settings: "Config", stream: str, action: Callable[["Controls"], "Contro
 
 
 def _back_up(settings: "Config") -> None:
-    from ulara.worker.connections import redis_client
-    from ulara.worker.control_backups import ControlBackups
-    from ulara.worker.topics import ensure_topics
+    from ulara.kafka.control_backups import ControlBackups
+    from ulara.kafka.topics import ensure_topics
+    from ulara.stores.redis_client import redis_client
 
     ControlBackups(settings, redis_client(settings), ensure_topics(settings)["checkpoints"]).sync()
 
 
 def _print(backend: "Connected", stream: str, held: "Control") -> None:
     with backend.lock:
-        fuser, seen = backend.book.plan(stream).fuser, backend.book.evidence(stream).rankers
+        fuser, seen = backend.planner.plan(stream).fuser, backend.planner.statistics(stream).rankers
     overrides = {
         **{ranker: f"pinned at {share:g}" for ranker, share in held.pinned.items()},
         **{ranker: f"capped at {share:g}" for ranker, share in held.capped.items()},

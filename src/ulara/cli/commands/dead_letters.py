@@ -29,7 +29,7 @@ def list_letters(
 
     from msgspec import to_builtins
 
-    from ulara.worker.dead_letters import origin, read_letters
+    from ulara.kafka.dead_letters import origin, read_letters
 
     filed = None
     for filed in read_letters(settings):
@@ -55,13 +55,13 @@ def resend(
     every: Annotated[bool, Option("--all", help="Every letter on the topic.")] = False,
 ) -> None:
     """Publish letters' records again, unchanged, for example after raising a limit."""
-    from ulara.worker import dead_letters as letters
+    from ulara.kafka import dead_letters as letters
 
     if bool(ids) == every:
         raise SettingsError("give either the letters' ids, such as 0:17, or --all")
     unseen = set(ids or ())
 
-    def is_chosen(filed: letters.Filed) -> bool:
+    def is_chosen(filed: letters.StoredLetter) -> bool:
         chosen = every or filed.id in unseen
         unseen.discard(filed.id)
         return chosen

@@ -99,9 +99,9 @@ def _show() -> None:
 
 
 def _publish(settings: "Config", rate: float) -> None:
+    from ulara.kafka.topics import ensure_topics
     from ulara.producer import Producer
     from ulara.replay.demo import demo_stream
-    from ulara.worker.topics import ensure_topics
 
     ensure_topics(settings, report=note)
     producer = Producer(**dict(settings))

@@ -31,9 +31,9 @@ def publish(
     """Send logs or runs to Kafka, and wait until it has them all."""
     import logging
 
+    from ulara.kafka.topics import ensure_topics
     from ulara.producer import Producer, Undelivered
     from ulara.replay.inputs import BadLine, read_messages
-    from ulara.worker.topics import ensure_topics
 
     if not inputs:
         raise SettingsError("give a log, runs or a folder as INPUT, or - for standard input")

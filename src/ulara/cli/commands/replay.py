@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ulara.cli import options, reading, sources
+from ulara.cli import message_source, options, sources
 from ulara.cli.app import app
 from ulara.cli.terminal import note, progress_bar, unwinding_on_sigterm
 
@@ -41,25 +41,27 @@ def replay(
         bool,
         Option("--seed-live", help="Replace the live weights of the log's streams with these."),
     ] = False,
-    from_topic: reading.FromTopic = False,
-    since: reading.Since = None,
-    until: reading.Until = None,
+    from_topic: message_source.FromTopic = False,
+    since: message_source.Since = None,
+    until: message_source.Until = None,
     config: Path | None = None,
 ) -> None:
     """Fuse each request of a log or of runs, and then learn from it."""
-    from ulara.engine.preparation import quickest_decoder
+    from ulara.ingest.preparation import quickest_decoder
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
-    from ulara.replay.outputs import atomic_file, open_output
+    from ulara.replay.outputs import open_output
     from ulara.replay.replayer import Replayer
     from ulara.schemas.codec import encode_json
+    from ulara.stores.atomic_file import atomic_file
 
-    given = reading.Reading(inputs, from_topic, since, until)
+    given = message_source.Reading(inputs, from_topic, since, until)
     results = {"--output": output, "--weights": weights, "--alerts": alerts}
     check_outputs(results | {"--save-state": save_state}, [*given.files, qrels, config])
     check_outputs(results, [resume])
     if seed_live:
-        from ulara.worker.connections import check_kafka, check_redis
+        from ulara.kafka.clients import check_kafka
+        from ulara.stores.redis_client import check_redis
 
         # A server that is not there should not cost a whole replay first.
         check_redis(settings).close()
@@ -112,7 +114,7 @@ def replay(
         note(f"these rankings have learned from {qrels}, so do not score them with it")
     faults.note()
     if seed_live:
-        from ulara.worker.streams import import_streams
+        from ulara.worker.state_commands import import_streams
 
         seeded = import_streams(settings, engine.save(), "the input")
         note(f"seeded the live weights of {', '.join(seeded)}")

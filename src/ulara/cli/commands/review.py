@@ -44,7 +44,7 @@ def review(
     """
     from ulara.feedback.review import as_csv, most_doubtful, suspects
     from ulara.replay.files import check_outputs
-    from ulara.replay.outputs import atomic_file
+    from ulara.stores.atomic_file import atomic_file
 
     if qrels and not inputs:
         raise SettingsError("--qrels needs INPUT: the runs or the log that it judges")
@@ -55,11 +55,11 @@ def review(
     elif settings.redis is None:
         raise SettingsError("give INPUT or --state, or --redis for the live deployment's labels")
     else:
-        from ulara.worker.streams import live_engine
+        from ulara.worker.state_commands import live_engine
 
         engine = live_engine(settings, [stream] if stream else [])
         engine.refit()
-    fits, sample = engine.book.fits, engine.partition.labels.sample
+    fits, sample = engine.planner.fits, engine.partition.labels.training_set
     judged = {
         name: [example for example in sample.examples(name) if not example.is_clicks]
         for name in fits

@@ -32,7 +32,7 @@ def weights(
     """Show each stream's latest weights."""
     from ulara.schemas.codec import encode_json
     from ulara.schemas.config import load_config
-    from ulara.worker.weights import latest_weights
+    from ulara.stores.weights import latest_weights
 
     settings = load_config(
         config, method=method, learning_rate=learning_rate, redis=redis, prefix=prefix
@@ -57,8 +57,8 @@ def export_state(
     streams: Streams = None,
 ) -> None:
     """Save what streams have learned, with their labels, to a file."""
-    from ulara.replay.outputs import atomic_file
-    from ulara.worker.streams import export_streams
+    from ulara.stores.atomic_file import atomic_file
+    from ulara.worker.state_commands import export_streams
 
     saved = export_streams(settings, streams or ())
     with atomic_file(file) as write:
@@ -73,8 +73,8 @@ def import_state(
     streams: Streams = None,
 ) -> None:
     """Replace what streams have learned with what a file holds of them."""
-    from ulara.replay.inputs.source import opened
-    from ulara.worker.streams import import_streams
+    from ulara.replay.inputs.input_file import opened
+    from ulara.worker.state_commands import import_streams
 
     with opened(file) as source:
         saved = source.binary.read()
@@ -88,7 +88,7 @@ def reset_state(
     stream: Annotated[str, Argument(help="Its weights become equal again, and its labels go.")],
 ) -> None:
     """Forget what a stream has learned."""
-    from ulara.worker.streams import reset_stream
+    from ulara.worker.state_commands import reset_stream
 
     reset_stream(settings, stream)
     note(f"reset {stream}")

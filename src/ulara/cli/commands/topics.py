@@ -22,7 +22,7 @@ def init(
     ] = None,
 ) -> None:
     """Create the Kafka topics. One that exists is left as it is, and any difference is reported."""
-    from ulara.worker.topics import ensure_topics
+    from ulara.kafka.topics import ensure_topics
 
     topics = ensure_topics(settings, partitions, report=note).values()
     for topic in topics:

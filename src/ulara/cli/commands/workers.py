@@ -53,16 +53,16 @@ def learn(settings: "Config", until_end: UntilEnd = False) -> None:
     """Learn the rankers' weights from the requests topic, and checkpoint them to Redis."""
     is_stopping = _heed_signals()
     from ulara.telemetry import start_logging
-    from ulara.worker.learning import Learning
+    from ulara.worker.learner import LearnerRole
     from ulara.worker.loop import Worker
-    from ulara.worker.watching import watching_learner
+    from ulara.worker.metrics import learner_probes
 
     start_logging(settings)
     _spare_blas()
-    role = Learning(settings)
+    role = LearnerRole(settings)
     worker = Worker(role, until_end=until_end)
     _calm_collector()
-    with watching_learner(worker, role):
+    with learner_probes(worker, role):
         worker.run(is_stopping)
 
 
@@ -81,14 +81,14 @@ def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     """Fuse each request with the latest weights, and write its ranking to the fused topic."""
     is_stopping = _heed_signals()
     from ulara.telemetry import start_logging
-    from ulara.worker.fusing import Fusing
+    from ulara.worker.fuser import FuserRole
     from ulara.worker.loop import Worker
-    from ulara.worker.watching import watching_fuser
+    from ulara.worker.metrics import fuser_probes
 
     start_logging(settings)
     _spare_blas()
-    role = Fusing(settings)
+    role = FuserRole(settings)
     worker = Worker(role, until_end=until_end)
     _calm_collector()
-    with role.weights.following(), watching_fuser(worker, role):
+    with role.weights.following(), fuser_probes(worker, role):
         worker.run(is_stopping)

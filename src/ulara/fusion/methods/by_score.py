@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from ulara.fusion.batch import Requests
-from ulara.fusion.kernels.compiled import Floats
 from ulara.fusion.method import ANZ, MAX, MNZ, SUM, Combine, Method, register
+from ulara.kernels.compiled import Floats
 
 # Two steps of a 32-bit float. Scores that differ by less, relative to their size, are one score.
 SCORE_NOISE = 2.0**-22

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ulara.fusion import robust
+from ulara.fusion import robust_worth
 from ulara.fusion.method import MEAN, MNZ, Method, Weighting, register
 from ulara.schemas.settings import DEFAULT_METHOD
 
@@ -25,4 +25,4 @@ def combmnz_rank() -> Method:
 @register(DEFAULT_METHOD)
 def ulara_robust() -> Method:
     """Rank and score worths, weighted by how far each ranker is trusted and how unusual it is."""
-    return Method(robust.fill_worth, MEAN, weighting="robust")
+    return Method(robust_worth.fill_worth, MEAN, weighting="robust")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from statistics import fmean
 
-from ulara.engine.labels import identity_of
 from ulara.engine.local import LocalEngine
+from ulara.feedback.joiner import identity_of
 from ulara.replay import faults
 from ulara.replay.compare.observation import Observation, shared
 from ulara.replay.compare.report import BASELINE, FaultReport, Report, StreamReport
@@ -119,7 +119,7 @@ class _Pass:
         self.engine = LocalEngine(settings)
         self.untrained = [method for method in question.methods if not is_trained(method)]
         for method in self.untrained:
-            self.engine.book.plan_for("", method)
+            self.engine.planner.plan_for("", method)
         qrels = question.qrels
         self._evaluator = cache(lambda identity: Evaluator(qrels, k=question.k, identity=identity))
         self.seen: dict[str, Observation] = {}
@@ -129,7 +129,7 @@ class _Pass:
     def observe(self, entries: Entries, on_bad_line: OnBadLine = refuse) -> "_Pass":
         replayer = Replayer(self._settings, self.engine, on_bad_line=on_bad_line)
         for group in replayer.requests(entries, learn_first=self._question.learn_first):
-            heads = self._observation(group.stream).add(group, self.engine.book)
+            heads = self._observation(group.stream).add(group, self.engine.planner)
             if self._question.fault:
                 names = [message.request_id for message in group.messages]
                 for method, own in heads.items():
@@ -144,13 +144,13 @@ class _Pass:
         return self.seen[stream]
 
     def report(self, stream: str) -> StreamReport:
-        seen, question, book = self.seen[stream], self._question, self.engine.book
+        seen, question, planner = self.seen[stream], self._question, self.engine.planner
         if len(seen.judged) > 1:
-            folds = CrossValidation(stream, seen.judged, question.qrels, self._settings, book)
+            folds = CrossValidation(stream, seen.judged, question.qrels, self._settings, planner)
             for method in filter(is_trained, question.methods):
                 for topic, items in folds.rankings(method, question.k).items():
                     seen.score(method, topic, items)
-        return stream_report(stream, seen, book, learn_first=question.learn_first)
+        return stream_report(stream, seen, planner, learn_first=question.learn_first)
 
 
 def _with_fault(

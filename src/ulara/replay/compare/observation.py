@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ulara.engine.book import Book, Plan
-from ulara.engine.intake import Group
+from ulara.engine.planner import Plan, Planner
+from ulara.ingest.intake import RequestGroup
 from ulara.replay.compare.pool import Pool
 from ulara.replay.compare.report import BASELINE
 from ulara.replay.evaluation import TREC_DEPTH, Evaluator, Scores
-from ulara.replay.trail import TrailKeeper
+from ulara.replay.weight_history import WeightRecorder
 from ulara.schemas.codec import packed
 from ulara.schemas.messages import Message
 
@@ -34,13 +34,13 @@ class Observation:
         """By method and judged topic. Whatever is put here is tested as a method."""
         self.overlaps = dict.fromkeys(methods, 0.0)
         self.same_firsts = dict.fromkeys(methods, 0)
-        self.trails: dict[str, TrailKeeper] = defaultdict(TrailKeeper)
+        self.trails: dict[str, WeightRecorder] = defaultdict(WeightRecorder)
         self._plans: dict[str, Plan] = {}
         self._version: int | None = None
 
-    def add(self, group: Group, book: Book) -> dict[str, list[list[str]]]:
+    def add(self, group: RequestGroup, planner: Planner) -> dict[str, list[list[str]]]:
         """Fuse requests with every method. Returns, by method, each request's first k items."""
-        self._follow(group.stream, book)
+        self._follow(group.stream, planner)
         judged, heads = self._newly_judged(group.messages), {}
         depth = max(self._k, TREC_DEPTH) if judged else self._k
         for method, plan in self._plans.items():
@@ -56,7 +56,7 @@ class Observation:
             for head, usual in zip(own, heads[BASELINE], strict=True):
                 self.overlaps[method] += shared(head, usual)
                 self.same_firsts[method] += head[:1] == usual[:1]
-        self.pool.add(group.requests, book.evidence(group.stream).rankers)
+        self.pool.add(group.requests, planner.statistics(group.stream).rankers)
         self.requests += len(group.messages)
         return heads
 
@@ -65,11 +65,11 @@ class Observation:
         assert self.evaluator
         self.scores.setdefault(method, {})[topic] = self.evaluator.score(topic, items)
 
-    def _follow(self, stream: str, book: Book) -> None:
+    def _follow(self, stream: str, planner: Planner) -> None:
         """Take new weights when the engine does, so that each method fuses as its replay would."""
-        if (version := book.plan(stream).version) != self._version:
+        if (version := planner.plan(stream).version) != self._version:
             self._version = version
-            self._plans = {method: book.plan_for(stream, method) for method in self._methods}
+            self._plans = {method: planner.plan_for(stream, method) for method in self._methods}
 
     def _newly_judged(self, messages: Sequence[Message]) -> dict[int, str]:
         topics = {}

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ulara.fusion import agreement
 from ulara.fusion.batch import Requests
+from ulara.learning import agreement
 from ulara.replay.compare.report import Quality, RankerReport
 
 _OVERLAP, _ORDER = range(2)

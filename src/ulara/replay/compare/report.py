@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ulara.replay.evaluation import ByTopic, Comparison
-from ulara.replay.trail import Trail
+from ulara.replay.weight_history import WeightHistory
 
 BASELINE = "rrf"
 
@@ -22,7 +22,7 @@ class MethodReport(Struct):
     quality: Quality | None
     overlap_with_baseline: float | None
     same_first_item: float | None
-    weights_over_time: Trail | None
+    weights_over_time: WeightHistory | None
 
 
 class RankerReport(Struct):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ulara.engine.book import Book
+from ulara.engine.planner import Planner
 from ulara.replay.compare.observation import Observation
 from ulara.replay.compare.report import BASELINE, MethodReport, Quality, StreamReport
 from ulara.replay.evaluation import ByTopic, Evaluator, Scores, by_measure, means, significance
@@ -12,7 +12,9 @@ from ulara.schemas.settings import DEFAULT_METHOD
 _ByMeasure = dict[str, ByTopic]
 
 
-def stream_report(stream: str, seen: Observation, book: Book, *, learn_first: bool) -> StreamReport:
+def stream_report(
+    stream: str, seen: Observation, planner: Planner, *, learn_first: bool
+) -> StreamReport:
     """Methods are one family of tests and single rankers another, each corrected by itself."""
     of_methods: dict[str, Quality] = {}
     of_rankers: dict[str, Quality] = {}
@@ -23,7 +25,7 @@ def stream_report(stream: str, seen: Observation, book: Book, *, learn_first: bo
         of_rankers = _tested(_alone(seen, seen.evaluator), baseline)
 
     def shares(method: str) -> dict[str, float]:
-        return book.plan_for(stream, method).fuser.weights.shares()
+        return planner.plan_for(stream, method).fuser.weights.shares()
 
     def mean(sums: Mapping[str, float], method: str) -> float | None:
         return sums[method] / seen.requests if method in sums else None

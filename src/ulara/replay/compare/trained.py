@@ -6,15 +6,15 @@ from typing import get_args
 
 from xxhash import xxh3_64_intdigest
 
-from ulara.engine.book import Book
-from ulara.engine.labels import identity_of
-from ulara.engine.preparation import preparer
+from ulara.engine.planner import Planner
 from ulara.feedback.example import Example, example_of, labels_of
 from ulara.feedback.fitting import fit
+from ulara.feedback.joiner import identity_of
 from ulara.feedback.probfuse import ProbFuse, relevant_shares
 from ulara.fusion.batch import Batch, Requests
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.weights import Weights
+from ulara.ingest.preparation import preparer
 from ulara.replay.evaluation import TREC_DEPTH, Qrels
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.feedback import Base, Remedy
@@ -54,9 +54,14 @@ class CrossValidation:
         judged: Mapping[str, Message],
         qrels: Qrels,
         settings: Settings,
-        book: Book,
+        planner: Planner,
     ) -> None:
-        self._stream, self._judged, self._settings, self._book = stream, judged, settings, book
+        self._stream, self._judged, self._settings, self._planner = (
+            stream,
+            judged,
+            settings,
+            planner,
+        )
         self._batch, self._prepare = Batch(settings), preparer(settings)
         self._identity = identity_of(settings, stream)
         self._feedback = {topic: Message(topic, judgments=qrels[topic]) for topic in judged}
@@ -88,11 +93,11 @@ class CrossValidation:
     def _ours(self, spec: str) -> Iterator[Fuser]:
         """Labels in the log itself are left out, since they may be on the tested queries."""
         stream, settings = self._stream, self._settings.model_copy(update=settings_of(spec))
-        book = Book(settings, lambda _: [self._book.evidence(stream)])
+        planner = Planner(settings, lambda _: [self._planner.statistics(stream)])
         for fold in range(FOLDS):
             taught = [each for each in self._examples if self._fold_of[each.request_id] != fold]
-            book.fits[stream] = fit([taught], book.unsupervised(stream), settings)
-            yield book.plan_for(stream, DEFAULT_METHOD).fuser
+            planner.fits[stream] = fit([taught], planner.unsupervised(stream), settings)
+            yield planner.plan_for(stream, DEFAULT_METHOD).fuser
 
     def _probfuse(self) -> Iterator[Fuser]:
         models = [ProbFuse() for _ in range(FOLDS)]

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ulara.replay.inputs.formats import Format, Layout, UnknownFormatError, roles, unread
+from ulara.replay.inputs.input_file import InputFile
 from ulara.replay.inputs.rows import Numbers, Rows, lengths, to_arrow, to_numpy
-from ulara.replay.inputs.source import Source
 
 _Piece = tuple[dict[str, Any], Numbers]
 
 
-def read_rows(source: Source, layout: Format | Layout) -> Rows:
+def read_rows(source: InputFile, layout: Format | Layout) -> Rows:
     """The rows that hold anything, of text in columns or else of Parquet."""
     if not isinstance(layout, Layout):
         return _parquet(source)
@@ -22,13 +22,13 @@ def read_rows(source: Source, layout: Format | Layout) -> Rows:
     return Rows(source, columns, lines, layout.unread)
 
 
-def _spaced(source: Source, layout: Layout) -> _Piece:
+def _spaced(source: InputFile, layout: Layout) -> _Piece:
     blocks, lines = zip(*_blocks_of_words(source, layout), strict=True)
     columns = {role: pa.chunked_array([each[role] for each in blocks]) for role in layout.columns}
     return columns, np.concatenate(lines)
 
 
-def _blocks_of_words(source: Source, layout: Layout) -> Iterator[_Piece]:
+def _blocks_of_words(source: InputFile, layout: Layout) -> Iterator[_Piece]:
     needed = layout.width if layout.header_line else max(layout.columns.values()) + 1
     # Only a TREC run may have more columns. Elsewhere they mean that an id has a space in it.
     most = np.inf if "tag" in layout.columns or needed == 5 else needed
@@ -53,7 +53,7 @@ def _blocks_of_words(source: Source, layout: Layout) -> Iterator[_Piece]:
         yield {role: words.values.take(to_arrow(starts + at)) for role, at in places}, lines
 
 
-def _separated(source: Source, layout: Layout) -> _Piece:
+def _separated(source: InputFile, layout: Layout) -> _Piece:
     cells, ragged, is_closed = _cells(source, layout)
 
     tall = [
@@ -88,7 +88,7 @@ def _separated(source: Source, layout: Layout) -> _Piece:
     return _filled(columns, lines[whole])
 
 
-def _cells(source: Source, layout: Layout) -> tuple[list[Any], list[Any], bool]:
+def _cells(source: InputFile, layout: Layout) -> tuple[list[Any], list[Any], bool]:
     """The columns under the header, rows of another width, and whether a quote ends the text."""
     from pyarrow import csv
 
@@ -125,7 +125,7 @@ def _cells(source: Source, layout: Layout) -> tuple[list[Any], list[Any], bool]:
     return table.columns, ragged, text[-64:].rstrip().endswith(b'"')
 
 
-def _parquet(source: Source) -> Rows:
+def _parquet(source: InputFile) -> Rows:
     from pyarrow import parquet
 
     try:

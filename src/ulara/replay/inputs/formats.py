@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ulara.replay.inputs.source import Source
+from ulara.replay.inputs.input_file import InputFile
 
 # Each role's column names, with letters and digits only. The first that a table has is taken.
 _NAMES = {
@@ -71,7 +71,7 @@ class UnknownFormatError(Exception):
     """The input is in none of the formats. The text says what was expected."""
 
 
-def detect(source: Source, *, named: bool = True) -> Format | Layout:
+def detect(source: InputFile, *, named: bool = True) -> Format | Layout:
     """The input's format. A file's extension counts only if the user `named` the file."""
     if source.is_parquet:
         return Format.PARQUET

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import msgspec
 
 from ulara.replay.inputs.entries import Place
-from ulara.replay.inputs.requests import Answer, check_length
-from ulara.replay.inputs.source import Source
+from ulara.replay.inputs.input_file import InputFile
+from ulara.replay.inputs.requests import RankedList, check_length
 from ulara.schemas.codec import packed
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import as_rankings
 
 
-def read_numbers(source: Source) -> Iterator[tuple[str, dict[str, float]]]:
+def read_numbers(source: InputFile) -> Iterator[tuple[str, dict[str, float]]]:
     """Each query with its items' numbers."""
     text = b"".join(block for _, block in source.blocks(whole_lines=False))
     try:
@@ -32,7 +32,7 @@ def read_numbers(source: Source) -> Iterator[tuple[str, dict[str, float]]]:
             raise source.error(0, cause) from None
 
 
-def read_json_run(source: Source, limits: Limits) -> Iterator[Answer]:
+def read_json_run(source: InputFile, limits: Limits) -> Iterator[RankedList]:
     """Each query's list, by score and then by id, both descending."""
     place = Place(source.name)
     for topic, scores in read_numbers(source):
@@ -41,4 +41,4 @@ def read_json_run(source: Source, limits: Limits) -> Iterator[Answer]:
         if min(sizes) == 0 or max(sizes) > limits.max_id_bytes:
             cause = f"is empty or over max_id_bytes, which is {limits.max_id_bytes}"
             raise source.error(0, f"an id under query {topic[:60]!r} {cause}")
-        yield Answer(topic, packed(as_rankings({"": scores})[0]), place)
+        yield RankedList(topic, packed(as_rankings({"": scores})[0]), place)

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import count
 
 from ulara.replay.inputs.entries import BadLine, Entry, Place
-from ulara.replay.inputs.source import Source
+from ulara.replay.inputs.input_file import InputFile
 from ulara.schemas.codec import Decoder
 from ulara.schemas.errors import InvalidMessageError
 
 _SKIPPED_AT_ONCE = 2**16
 
 
-def read_log(source: Source, decoder: Decoder) -> Iterator[Entry | BadLine]:
+def read_log(source: InputFile, decoder: Decoder) -> Iterator[Entry | BadLine]:
     """Each line's message, or why it is not one. Blank lines are passed over."""
     most = decoder.max_bytes
     for number in count(1):

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from ulara.replay.inputs.entries import BadLine, Entry
 from ulara.replay.inputs.formats import Format, Layout, UnknownFormatError, detect
+from ulara.replay.inputs.input_file import STANDARD_INPUT, InputFile, opened, reading
 from ulara.replay.inputs.json_run import read_json_run
 from ulara.replay.inputs.log import read_log
 from ulara.replay.inputs.paths import find_files, natural, ranker_names
-from ulara.replay.inputs.requests import Answer, gather
-from ulara.replay.inputs.source import STANDARD_INPUT, Source, opened, reading
+from ulara.replay.inputs.requests import RankedList, gather
 from ulara.schemas.codec import Decoder
 from ulara.schemas.errors import InputError
 from ulara.schemas.limits import Limits
@@ -55,8 +55,8 @@ def read_messages(
         files = {path: named for path, named in files.items() if path.resolve() != qrels.resolve()}
     progress = _Progress(files, on_progress)
     with ExitStack() as pipes:
-        logs: dict[Path, Source | None] = {}
-        answers: dict[Path, list[Answer]] = {}
+        logs: dict[Path, InputFile | None] = {}
+        answers: dict[Path, list[RankedList]] = {}
         left_out: list[str] = []
         for path, named in files.items():
             with ExitStack() as stack:
@@ -92,8 +92,8 @@ def read_messages(
 
 
 def _examine(
-    source: Source, limits: Limits, leave_out: Callable[[str], None], *, named: bool
-) -> list[Answer] | None:
+    source: InputFile, limits: Limits, leave_out: Callable[[str], None], *, named: bool
+) -> list[RankedList] | None:
     """A file's lists, or None for a log. What else a folder holds has no lists."""
     try:
         layout = detect(source, named=named)
@@ -119,7 +119,9 @@ def _named_like_judgments(path: Path, layout: Format | Layout) -> bool:
     return bool(marked) and not is_trec_run
 
 
-def _answers(source: Source, layout: Format | Layout, limits: Limits, named: bool) -> list[Answer]:
+def _answers(
+    source: InputFile, layout: Format | Layout, limits: Limits, named: bool
+) -> list[RankedList]:
     if layout is Format.JSON_RUN:
         return list(read_json_run(source, limits))
     if isinstance(layout, Layout) and layout.like_judgments:
@@ -143,7 +145,7 @@ def _answers(source: Source, layout: Format | Layout, limits: Limits, named: boo
     return list(read_ranked(rows, limits, is_run=is_run))
 
 
-def _check_row_order(source: Source, unread: Sequence[str]) -> None:
+def _check_row_order(source: InputFile, unread: Sequence[str]) -> None:
     """With nothing else to go by, the rows' order is the ranking. That may not be what is meant."""
     if meant := list(filter(_ORDERING_NAME.search, unread)):
         raise source.error(
@@ -158,7 +160,7 @@ def _check_row_order(source: Source, unread: Sequence[str]) -> None:
         )
 
 
-def _requests(answers: dict[Path, list[Answer]], limits: Limits) -> list[Entry]:
+def _requests(answers: dict[Path, list[RankedList]], limits: Limits) -> list[Entry]:
     names = ranker_names(path for path, found in answers.items() if not found[0].ranking.ranker)
     for path, name in names.items():
         for answer in answers[path]:
@@ -170,7 +172,7 @@ def _requests(answers: dict[Path, list[Answer]], limits: Limits) -> list[Entry]:
     return gather((each for path in files for each in answers[path]), limits, own_order=own_order)
 
 
-def _warn_of_strangers(runs: dict[Path, list[Answer]]) -> None:
+def _warn_of_strangers(runs: dict[Path, list[RankedList]]) -> None:
     """Topics spelt in two ways, such as 7 and 7.0, would never be fused."""
     holders = Counter(answer.topic for found in runs.values() for answer in found)
     for found in runs.values():
@@ -193,7 +195,7 @@ class _Progress:
         if self._report:
             self._report(round(self._done), self._total)
 
-    def follow(self, log: Source, decoder: Decoder) -> Iterator[Entry | BadLine]:
+    def follow(self, log: InputFile, decoder: Decoder) -> Iterator[Entry | BadLine]:
         counted = 0
         for number, entry in enumerate(read_log(log, decoder), 1):
             yield entry

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ulara.replay.inputs.source import STANDARD_INPUT, reading
+from ulara.replay.inputs.input_file import STANDARD_INPUT, reading
 
 _EXTENSIONS = re.compile(r"(?<=.)(\.(gz|run|trec|res|txt|tsv|csv|json|parquet))+$", re.IGNORECASE)
 _NEVER_INPUT = re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ulara.replay.inputs.formats import Format, Layout, UnknownFormatError, detect
+from ulara.replay.inputs.input_file import InputFile, opened
 from ulara.replay.inputs.json_run import read_numbers
-from ulara.replay.inputs.source import Source, opened
 
 # trec_eval sets aside memory for every grade up to the highest.
 _HIGHEST_GRADE = 10**6
@@ -31,7 +31,7 @@ def read_qrels(path: str | os.PathLike[str]) -> dict[str, dict[str, int]]:
     return qrels
 
 
-def _judgments(source: Source) -> Iterator[tuple[str, str, int]]:
+def _judgments(source: InputFile) -> Iterator[tuple[str, str, int]]:
     layout = detect(source)
     if layout is Format.LOG:
         raise source.error(0, "this is a log; judgments are TREC or BEIR qrels, JSON or a table")
@@ -45,7 +45,7 @@ def _judgments(source: Source) -> Iterator[tuple[str, str, int]]:
         yield from _from_rows(source, layout)
 
 
-def _from_rows(source: Source, layout: Format | Layout) -> Iterator[tuple[str, str, int]]:
+def _from_rows(source: InputFile, layout: Format | Layout) -> Iterator[tuple[str, str, int]]:
     from ulara.replay.inputs.columns import read_rows
     from ulara.replay.inputs.rows import lengths
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ulara.replay.inputs.entries import Place
-from ulara.replay.inputs.requests import Answer, check_length
+from ulara.replay.inputs.requests import RankedList, check_length
 from ulara.replay.inputs.rows import Numbers, Rows, to_arrow, to_numpy
 from ulara.replay.inputs.times import seconds
 from ulara.schemas.codec import packed
@@ -16,7 +16,7 @@ from ulara.schemas.limits import Limits
 from ulara.schemas.messages import DEFAULT_STREAM, LARGEST_RANK, LONGEST_NAME, Ranking
 
 
-def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]:
+def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[RankedList]:
     """One answer for each stream, request and ranker, in the order in which they first appear.
 
     Each column is taken out of `rows` once it has been used, which frees its memory.
@@ -62,7 +62,7 @@ def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[Answer]
             # Scores tied in single precision may rise, and a list in which they do would lose them.
             own["score"] = np.minimum.accumulate(own["score"])
         ranking = packed(_ranking(ranker, ids, own))
-        yield Answer(topic, ranking, place, stream or DEFAULT_STREAM, time, query, not is_run)
+        yield RankedList(topic, ranking, place, stream or DEFAULT_STREAM, time, query, not is_run)
 
 
 def _grouped(rows: Rows, *roles: str) -> Numbers:

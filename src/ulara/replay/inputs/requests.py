@@ -11,7 +11,7 @@ from ulara.schemas.messages import DEFAULT_STREAM, Message, Ranking
 
 
 @dataclass(slots=True)
-class Answer:
+class RankedList:
     """One ranker's list for one request. `ranking.ranker` is empty if the file is to name it."""
 
     topic: str
@@ -32,9 +32,9 @@ def check_length(length: int, topic: str, place: Place, limits: Limits) -> None:
         )
 
 
-def gather(answers: Iterable[Answer], limits: Limits, *, own_order: bool) -> list[Entry]:
+def gather(answers: Iterable[RankedList], limits: Limits, *, own_order: bool) -> list[Entry]:
     """Requests by time if all have one; else as they first appear, or by their ids."""
-    requests: dict[tuple[str, str], dict[str, Answer]] = {}
+    requests: dict[tuple[str, str], dict[str, RankedList]] = {}
     for answer in answers:
         request = requests.setdefault((answer.topic, answer.stream), {})
         first = request.setdefault(answer.ranking.ranker, answer)
@@ -56,7 +56,7 @@ def gather(answers: Iterable[Answer], limits: Limits, *, own_order: bool) -> lis
     return entries
 
 
-def _entries(requests: dict[tuple[str, str], dict[str, Answer]]) -> Iterator[Entry]:
+def _entries(requests: dict[tuple[str, str], dict[str, RankedList]]) -> Iterator[Entry]:
     for (topic, stream), by_ranker in requests.items():
         answers = [by_ranker[ranker] for ranker in sorted(by_ranker)]
         message = Message(

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ulara.replay.inputs.source import Source
+from ulara.replay.inputs.input_file import InputFile
 from ulara.schemas.errors import InputError
 
 Numbers = NDArray[Any]
@@ -40,7 +40,7 @@ def lengths(texts: Any) -> Numbers:
 class Rows:
     """Columns by role, in the chunks in which they were read. An empty cell is empty text."""
 
-    source: Source
+    source: InputFile
     columns: dict[str, Any]
     lines: Numbers
     unread: Sequence[str]

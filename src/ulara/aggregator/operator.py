@@ -1,0 +1,128 @@
+"""What an operator can do to a stream."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from ulara.aggregator.backend import Backend
+from ulara.aggregator.checks import argument, stream_name
+from ulara.controls import shares
+from ulara.engine.health import weights_at
+from ulara.schemas.controls import Control, Frozen, Share
+from ulara.schemas.errors import SettingsError
+from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
+
+
+class Controls:
+    """Each action returns the stream's control as it then is. Learning goes on underneath.
+
+    A ranker has one override at a time: a pin, a cap or a mute replaces the one before.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def control(self, stream: str = DEFAULT_STREAM) -> Control:
+        """What is in force."""
+        return self._backend.planner.controls.get(stream_name(stream), Control())
+
+    def pin(self, ranker: str, share: float, *, stream: str = DEFAULT_STREAM) -> Control:
+        """Give a ranker exactly this share of the weight. The others divide the rest."""
+        return self._override(stream, ranker, pin=argument("share", share, Share))
+
+    def cap(self, ranker: str, share: float, *, stream: str = DEFAULT_STREAM) -> Control:
+        """Give a ranker at most this share of the weight."""
+        return self._override(stream, ranker, cap=argument("share", share, Share))
+
+    def mute(self, ranker: str, *, stream: str = DEFAULT_STREAM) -> Control:
+        """Fuse as if a ranker had not answered."""
+        return self._override(stream, ranker, mute=True)
+
+    def release(self, ranker: str, *, stream: str = DEFAULT_STREAM) -> Control:
+        """End a ranker's pin, cap or mute."""
+        return self._override(stream, ranker)
+
+    def freeze(self, stream: str = DEFAULT_STREAM) -> Control:
+        """Keep the learned weights as they are now."""
+
+        def change(control: Control) -> Control:
+            if control.frozen is not None:
+                return control
+            return replace(control, frozen=self._learned(stream))
+
+        return self._amend(stream, change)
+
+    def unfreeze(self, stream: str = DEFAULT_STREAM) -> Control:
+        """Go back to the latest learned weights, after `freeze` or `roll_back`."""
+        return self._amend(stream, lambda control: replace(control, frozen=None))
+
+    def roll_back(self, stream: str, to_time: float | datetime) -> Control:
+        """Freeze the weights at the last point of their history up to this Unix time.
+
+        The history leaves out what feedback had added.
+        """
+        seconds = to_time.timestamp() if isinstance(to_time, datetime) else to_time
+        seconds = argument("to_time, in Unix seconds", seconds, Time)
+        point = self._backend.inspect(
+            stream_name(stream), lambda parts, _: weights_at(parts, seconds)
+        )
+        if point is None or not point[1]:
+            raise SettingsError(f"the history of stream {stream!r} does not reach back so far")
+        shares = point[1]
+
+        def change(control: Control) -> Control:
+            frozen = Frozen(shares, 1 / len(shares), self._learned(stream).spreads)
+            return replace(control, frozen=frozen)
+
+        return self._amend(stream, change)
+
+    def set_method(self, method: str | None, *, stream: str = DEFAULT_STREAM) -> Control:
+        """Fuse with another method; with None, again with the one in the settings."""
+        if method is not None:
+            self._backend.planner.method(stream_name(stream), argument("method", method, Name))
+        return self._amend(stream, lambda control: replace(control, method=method))
+
+    def _learned(self, stream: str) -> Frozen:
+        by_ranker, newcomer, spreads = self._backend.planner.learned(stream)
+        return Frozen(dict(by_ranker), float(newcomer), dict(spreads))
+
+    def _override(
+        self,
+        stream: str,
+        ranker: str,
+        pin: float | None = None,
+        cap: float | None = None,
+        mute: bool = False,
+    ) -> Control:
+        ranker = argument("ranker", ranker, Name)
+        planner, most = self._backend.planner, self._backend.config.max_rankers
+
+        def change(control: Control) -> Control:
+            changed = replace(
+                control,
+                pinned=_with(control.pinned, ranker, pin),
+                capped=_with(control.capped, ranker, cap),
+                muted=control.muted | {ranker} if mute else control.muted - {ranker},
+            )
+            if ranker not in changed.rankers:
+                if ranker not in control.rankers:
+                    raise SettingsError(f"{ranker!r} has no pin, cap or mute in stream {stream!r}")
+                return changed
+            if len(changed.rankers) > most:
+                raise SettingsError(f"max_rankers rankers, {most}, have an override already")
+            shares.check(planner.underlying(stream), changed, shares_must_hold=not mute)
+            return changed
+
+        return self._amend(stream, change)
+
+    def _amend(self, stream: str, change: Callable[[Control], Control]) -> Control:
+        self._backend.amend(
+            stream_name(stream), lambda old: replace(change(old), revision=old.revision + 1)
+        )
+        return self.control(stream)
+
+
+def _with(shares: dict[str, float], ranker: str, share: float | None) -> dict[str, float]:
+    others = {name: value for name, value in shares.items() if name != ranker}
+    return others if share is None else others | {ranker: share}

@@ -1,0 +1,86 @@
+"""Where `replay` and `compare` get their messages: from files, or from the requests topic."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ulara.schemas.errors import SettingsError
+
+if TYPE_CHECKING:
+    from ulara.replay.timeline import Entries
+    from ulara.schemas.codec import Decoder
+    from ulara.schemas.config import Config
+
+_PANEL = "Reading Kafka in place of INPUT"
+_LATEST_TIME = 1e11
+# Eight digits alone are a date, such as 20260315.
+_UNIX_TIME = r"0|\d{9,}(\.\d*)?"
+
+FromTopic = Annotated[
+    bool,
+    Option("--from-topic", help="Read the requests topic, in no group.", rich_help_panel=_PANEL),
+]
+Since = Annotated[
+    str | None,
+    Option(
+        help="From this time: ISO 8601 (UTC by default) or Unix seconds.", rich_help_panel=_PANEL
+    ),
+]
+Until = Annotated[str | None, Option(help="Up to this time.", rich_help_panel=_PANEL)]
+
+
+class Reading:
+    """What the user asked to read, checked before anything is opened."""
+
+    def __init__(
+        self, inputs: list[Path] | None, from_topic: bool, since: str | None, until: str | None
+    ) -> None:
+        self.files = inputs or []
+        self._since = None if since is None else _seconds("--since", since)
+        self._until = None if until is None else _seconds("--until", until)
+        if bool(inputs) == (from_topic or since is not None or until is not None):
+            raise SettingsError(
+                "give either INPUT (a log, runs, a folder, or - for standard input) "
+                "or Kafka's topic (--from-topic, --since, --until)"
+            )
+        if self._until is not None and self._until <= (self._since or 0):
+            raise SettingsError("--until must be later than --since")
+
+    def entries(
+        self,
+        config: "Config",
+        on_progress: Callable[[int, int | None], None],
+        qrels: Path | None,
+        decoder: "Decoder | None" = None,
+    ) -> "Entries":
+        """The messages in their order, and the lines or records that are unusable."""
+        from ulara.replay.inputs import BadLine, Place, read_messages
+        from ulara.replay.timeline import Arrival
+
+        if self.files:
+            return read_messages(self.files, config, on_progress, qrels=qrels, decoder=decoder)
+        from ulara.kafka.time_range import read_history
+
+        return (
+            BadLine(content, Place(place))
+            if isinstance(content, str)
+            else Arrival(content, Place(place), time)
+            for content, place, time in read_history(config, self._since, self._until, on_progress)
+        )
+
+
+def _seconds(option: str, text: str) -> float:
+    with suppress(ValueError):
+        if re.fullmatch(_UNIX_TIME, text):
+            seconds = float(text)
+        else:
+            moment = datetime.fromisoformat(text)
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if 0 <= seconds < _LATEST_TIME:
+            return seconds
+    raise SettingsError(f"{option} {text}: give a time such as 2026-03-15T14:30, or Unix seconds")

@@ -1,0 +1,83 @@
+"""All streams' controls in a form whose copies can be merged, in any order, losing no decision.
+
+Each subject (a ranker, the method, the frozen weights) keeps its latest decision. So a pin that was
+made while Redis was empty does not hide the mute that Redis had lost.
+"""
+
+from heapq import nlargest
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ulara.schemas.controls import Control
+
+MOST_WITHDRAWN = 1000
+"""A withdrawal is kept so that an older copy cannot bring back what it ended."""
+
+
+class Decision(Struct, frozen=True, array_like=True):
+    """The latest word on one subject. Its control's revision counts the subject's changes."""
+
+    stamp: int
+    control: Control
+
+
+OverrideMap = dict[str, dict[str, Decision]]
+"""By stream and subject. It is never changed in place."""
+
+
+def merged(first: OverrideMap, *others: OverrideMap) -> OverrideMap:
+    """The latest decision on each subject; of two as late, the first."""
+    latest: dict[tuple[str, str], Decision] = {}
+    for override_map in (first, *others):
+        for stream, decisions in override_map.items():
+            for subject, decision in decisions.items():
+                if decision.stamp > latest.setdefault((stream, subject), decision).stamp:
+                    latest[stream, subject] = decision
+    withdrawn = [(each.stamp, name) for name, each in latest.items() if not each.control.overrides]
+    for _, name in set(withdrawn).difference(nlargest(MOST_WITHDRAWN, withdrawn)):
+        del latest[name]
+    result: OverrideMap = {}
+    for (stream, subject), decision in latest.items():
+        result.setdefault(stream, {})[subject] = decision
+    return result
+
+
+def control_of(override_map: OverrideMap, stream: str) -> Control:
+    """What a stream's decisions add up to."""
+    parts = [decision.control for _, decision in sorted(override_map.get(stream, {}).items())]
+    return Control(
+        next((part.method for part in parts if part.method), None),
+        {ranker: share for part in parts for ranker, share in part.pinned.items()},
+        {ranker: share for part in parts for ranker, share in part.capped.items()},
+        frozenset(ranker for part in parts for ranker in part.muted),
+        next((part.frozen for part in parts if part.frozen), None),
+        sum(part.revision for part in parts),
+    )
+
+
+def amended(override_map: OverrideMap, stream: str, control: Control, now: int) -> OverrideMap:
+    """With a decision for each subject on which `control` differs. `now` is in nanoseconds."""
+    earlier = override_map.get(stream, {})
+    # A clock that is behind must still be able to overrule what it has seen.
+    stamp = max([now, *(each.stamp + 1 for each in earlier.values())])
+    before, after, decisions = (
+        _by_subject(control_of(override_map, stream)),
+        _by_subject(control),
+        {},
+    )
+    for subject in before.keys() | after.keys():
+        if (part := after.get(subject, Control())) != before.get(subject, Control()):
+            changes = earlier[subject].control.revision if subject in earlier else 0
+            decisions[subject] = Decision(stamp, replace(part, revision=changes + 1))
+    return merged(override_map, {stream: decisions})
+
+
+def _by_subject(control: Control) -> dict[str, Control]:
+    return {
+        "method": Control(method=control.method),
+        "frozen": Control(frozen=control.frozen),
+        **{f"ranker:{r}": Control(pinned={r: share}) for r, share in control.pinned.items()},
+        **{f"ranker:{r}": Control(capped={r: share}) for r, share in control.capped.items()},
+        **{f"ranker:{r}": Control(muted=frozenset([r])) for r in control.muted},
+    }

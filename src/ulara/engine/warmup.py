@@ -1,0 +1,70 @@
+"""Compiling the kernels ahead of time, so that no request waits for the compiler."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+
+from numba.core import event
+
+import ulara.engine.partition  # noqa: F401  It brings in the kernels that learn.
+from ulara.fusion import methods
+from ulara.fusion.batch import Batch
+from ulara.fusion.fuser import Fuser
+from ulara.fusion.weights import Weights
+from ulara.kernels.compiled import Kernel
+from ulara.learning import robust
+from ulara.learning.sums import Sums
+from ulara.schemas.messages import Ranking
+from ulara.schemas.settings import DEFAULT_METHOD, Settings
+
+_LISTS = [Ranking(ranker, ["0", "1"], [1.0, 0.0]) for ranker in "abc"]
+
+
+@cache
+def compile_fusing() -> None:
+    """Get ready to fuse with any method. The default one uses every fusing kernel."""
+    settings = Settings()
+    fuser = Fuser(methods.build(DEFAULT_METHOD), Weights({}, spreads={"a": 0.0}), len(_LISTS))
+    fuser.decoded(Batch(settings).one(_LISTS), None)
+    robust.weights([], Sums.zeros(robust.SHAPE))
+
+
+@cache
+def compile_learning() -> None:
+    """Get ready to learn, and to fuse."""
+    with closing(_SecondCompiler()) as second, event.install_listener("numba:compile", second):
+        for kernel in Kernel.every:
+            kernel.compile()
+
+
+class _SecondCompiler(event.Listener):
+    """Once the cache turns out to be empty, another process fills it from the other end."""
+
+    _process: subprocess.Popen[bytes] | None = None
+
+    def on_start(self, _event: object) -> None:
+        # Inside a server such as uWSGI, `sys.executable` is not Python.
+        is_python = Path(sys.executable).name.lower().startswith("python")
+        if self._process is None and is_python and (os.cpu_count() or 1) > 1:
+            with suppress(OSError):
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__],
+                    stdin=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                )
+
+    def on_end(self, _event: object) -> None:
+        pass
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+
+if __name__ == "__main__":
+    for _kernel in reversed(Kernel.every):
+        _kernel.compile()

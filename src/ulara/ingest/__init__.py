@@ -1,0 +1,1 @@
+"""From decoded messages to whole requests: joins, de-duplication and URL identity. No I/O."""

@@ -1,0 +1,27 @@
+"""Counts of what became of a partition's messages."""
+
+import logging
+from collections import Counter
+
+from ulara.schemas.messages import Message
+
+_log = logging.getLogger(__name__)
+
+
+class Counts(Counter[str]):
+    """Counts by outcome, such as `requests` or `late_parts`."""
+
+    def name_reused(self, message: Message, *, looks_split: bool = False) -> None:
+        """Count other content under a known name, and log the first case, the tenth, and so on."""
+        self["reused_names"] += 1
+        if str(self["reused_names"]).rstrip("0") == "1":
+            _log.warning(
+                "request %r of stream %r came again with other content, and is treated as a new "
+                "request (%d such so far). %s",
+                message.request_id,
+                message.stream,
+                self["reused_names"],
+                "If its rankers publish separately, name them all in `expected`."
+                if looks_split
+                else "Give each request an id of its own, or set `expected` on its parts.",
+            )

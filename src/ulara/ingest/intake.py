@@ -1,0 +1,220 @@
+"""From one partition's messages to whole, checked requests that have not been seen before."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import msgpack
+from xxhash import xxh3_64_digest
+
+from ulara.fusion.batch import Batch, Requests
+from ulara.ingest.counts import Counts
+from ulara.ingest.deduplicator import Deduplicator, names_of
+from ulara.ingest.join import Joiner
+from ulara.ingest.preparation import preparer
+from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.messages import Message
+from ulara.schemas.settings import Settings
+from ulara.state.format import Changes, Fields, deserialise, serialise
+
+_COUNTS = "counts"
+_encode = msgpack.Encoder().encode
+_expected_of = attrgetter("expected")
+_key_of = attrgetter("stream", "request_id")
+
+
+class RequestGroup(NamedTuple):
+    """Requests of one stream in their order, or one piece of feedback with any lists it carries."""
+
+    stream: str
+    requests: Requests
+    messages: Sequence[Message]
+    positions: Sequence[int]
+    """Which of the admitted messages completed each request."""
+
+    def part(self, first: int, end: int) -> "RequestGroup":
+        """Some of the requests."""
+        batch, base = self.requests.batch, self.requests.first
+        requests = Requests(batch, base + first, base + end)
+        return RequestGroup(
+            self.stream, requests, self.messages[first:end], self.positions[first:end]
+        )
+
+    def singly(self) -> Iterator["RequestGroup"]:
+        """One group for each request."""
+        return (self.part(index, index + 1) for index in range(len(self.messages)))
+
+
+class Rejection(NamedTuple):
+    """Why one of the admitted messages is unusable."""
+
+    position: int
+    cause: str
+
+
+@dataclass
+class Admitted:
+    """What came of some messages. The arrays live until their batch is loaded again."""
+
+    groups: list[RequestGroup] = field(default_factory=list)
+    feedback: list[RequestGroup] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
+
+
+class _Whole(NamedTuple):
+    """Whole requests and feedback, each with its position."""
+
+    messages: Sequence[Message]
+    positions: Sequence[int]
+
+
+def _marks(messages: Sequence[Message], digests: list[int]) -> list[bytes]:
+    """A hash of each one's content, given the digest of its lists."""
+    contents = [
+        b""
+        if m.time is None and m.query is None and m.top is None and not m.explain
+        else _encode((m.time, m.query, m.top, m.explain))
+        for m in messages
+    ]
+    return list(map(xxh3_64_digest, contents, digests))
+
+
+class Intake:
+    """Joins split requests, checks lists and leaves out repeats. Partitions may share a batch."""
+
+    def __init__(self, settings: Settings, batch: Batch) -> None:
+        self.counts = Counts()
+        self._batch = batch
+        self._prepare = preparer(settings)
+        self._deduplicator = Deduplicator(settings.remembered_requests)
+        self._joiner = Joiner(settings, self._deduplicator, self.counts)
+        self._stored_counts = Counts()
+
+    @property
+    def open_joins(self) -> int:
+        """How many requests are waiting for lists."""
+        return len(self._joiner.pending)
+
+    def admit(self, messages: Sequence[Message], times: Sequence[float | None]) -> Admitted:
+        """Take decoded messages in their order, each with the time at which it arrived."""
+        admitted = Admitted()
+        if self._joiner.pending or any(map(_expected_of, messages)):
+            return self._read(self._join(messages, times, admitted), admitted)
+        return self._read(_Whole(messages, range(len(messages))), admitted)
+
+    def expire(self, now: float | None) -> Admitted:
+        """Close the joins that are due by now though no message came; with None, all of them."""
+        closed = self._joiner.close_all() if now is None else self._joiner.expire(now)
+        return self._read(_Whole(closed, [0] * len(closed)), Admitted())
+
+    def _join(
+        self, messages: Sequence[Message], times: Sequence[float | None], admitted: Admitted
+    ) -> _Whole:
+        batch, joiner = self._batch, self._joiner
+        parts = [i for i, each in enumerate(messages) if each.expected and not each.is_feedback]
+        errors = batch.load([messages[position].rankings for position in parts])
+        digests = batch.buffers.lists["digest"][: len(batch.rankers)].tolist()
+        part_at = {position: index for index, position in enumerate(parts)}
+        whole: list[Message] = []
+        positions: list[int] = []
+        for position, (message, now) in enumerate(zip(messages, times, strict=True)):
+            whole += joiner.expire(now, messages=1)
+            if (index := part_at.get(position)) is None:
+                whole.append(message)
+            elif index in errors:
+                admitted.rejections.append(Rejection(position, errors[index]))
+            else:
+                own = digests[batch.first_lists[index] : batch.first_lists[index + 1]]
+                try:
+                    whole += joiner.add(message, own, now)
+                except InvalidMessageError as error:
+                    admitted.rejections.append(Rejection(position, str(error)))
+            positions += [position] * (len(whole) - len(positions))
+        return _Whole(whole, positions)
+
+    def _read(self, whole: _Whole, admitted: Admitted) -> Admitted:
+        messages, positions = whole
+        if not messages:
+            return admitted
+        streams = [message.stream for message in messages]
+        if streams.count(streams[0]) < len(streams):
+            order = sorted(range(len(streams)), key=streams.__getitem__)
+            messages, positions = [messages[i] for i in order], [positions[i] for i in order]
+            streams.sort()
+        batch, prepare = self._batch, self._prepare
+        errors = batch.load(
+            [prepare(m.stream, m.rankings) if prepare else m.rankings for m in messages]
+        )
+        admitted.rejections += [Rejection(positions[i], cause) for i, cause in errors.items()]
+        runs, end = [], 0
+        names: list[int] = []
+        while (first := end) < len(streams):
+            end = bisect_right(streams, streams[first], first)
+            runs.append((first, end))
+            names += names_of(streams[first], [each.request_id for each in messages[first:end]])
+        marks = _marks(messages, batch.buffers.requests["digest"][: len(messages)].tolist())
+        stops = self._sift(messages, names, marks, errors)
+
+        def group(first: int, end: int) -> RequestGroup:
+            requests = Requests(batch, first, end)
+            return RequestGroup(streams[first], requests, messages[first:end], positions[first:end])
+
+        for start, end in runs:
+            first = start
+            while first < end:
+                stop = stops.pop() if stops and stops[-1] < end else end
+                if first < stop:
+                    admitted.groups.append(group(first, stop))
+                    self.counts["requests"] += stop - first
+                if stop < end and stop not in errors and messages[stop].is_feedback:
+                    admitted.feedback.append(group(stop, stop + 1))
+                first = stop + 1
+        return admitted
+
+    def _sift(
+        self,
+        messages: Sequence[Message],
+        names: list[int],
+        marks: list[bytes],
+        errors: Collection[int],
+    ) -> list[int]:
+        """Remember the requests. Returns those that are not new, sound ones, last first."""
+        stops = set(errors)
+        whole: Sequence[int] = range(len(messages))
+        odd = [m for m in messages if m.expected or m.judgments is not None or m.shown is not None]
+        if errors or odd:
+            stops.update(index for index in whole if messages[index].is_feedback)
+            # The joiner remembers what it has put together, by its parts.
+            whole = [index for index in whole if not (index in stops or messages[index].expected)]
+            messages = [messages[index] for index in whole]
+            names, marks = [names[index] for index in whole], [marks[index] for index in whole]
+        joining = self._joiner.pending
+        is_joining = bool(joining) and any(map(joining.__contains__, map(_key_of, messages)))
+        if is_joining or (names and not self._deduplicator.add_if_all_new(names, marks)):
+            for index, message, name, mark in zip(whole, messages, names, marks, strict=True):
+                if mark in (earlier := self._deduplicator.marks(name)):
+                    self.counts["repeated_requests"] += 1
+                    stops.add(index)
+                    continue
+                if earlier or _key_of(message) in joining:
+                    lists = Requests(self._batch, index, index + 1).rankers
+                    self.counts.name_reused(message, looks_split=len(lists) == 1)
+                self._deduplicator.add(name, mark)
+        return sorted(stops, reverse=True)
+
+    def changes(self) -> Changes:
+        """What a checkpoint must write, given that it wrote what the last call returned."""
+        changes = self._deduplicator.changes() | self._joiner.changes()
+        if self.counts != self._stored_counts:
+            changes[_COUNTS], self._stored_counts = serialise(dict(self.counts)), self.counts.copy()
+        return changes
+
+    def restore(self, fields: Fields) -> None:
+        """Continue from a checkpoint. Call it on a new intake."""
+        self._deduplicator.restore(fields)
+        self._joiner.restore(fields)
+        if _COUNTS in fields:
+            self.counts.update(deserialise(fields[_COUNTS], dict[str, int], _COUNTS))
+            self._stored_counts = self.counts.copy()

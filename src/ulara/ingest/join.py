@@ -1,0 +1,188 @@
+"""Putting together a request whose lists come in separate messages."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest
+
+from ulara.ingest.counts import Counts
+from ulara.ingest.deduplicator import Deduplicator, name_of
+from ulara.schemas.codec import RawRanking, encode
+from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.settings import Settings
+from ulara.state.format import Changes, Fields, deserialise, serialise
+
+MESSAGES_WITHOUT_CLOCK = 10_000
+"""Where messages have no times, a join waits for this many more of them."""
+
+_FIELD = "joins"
+_JOINED = b"\0joined\0"
+# What Python spends on a join or a list, beyond its encoded bytes.
+_OVERHEAD = 400
+_decode_ranking = msgpack.Decoder(RawRanking).decode
+
+
+class _Part(Struct, array_like=True):
+    digest: int
+    failed: bool
+    ranking: bytes
+
+
+class _Pending(Struct, array_like=True):
+    head: bytes
+    """The message's other fields, as the first part to give each one gave it."""
+    expected: set[str]
+    parts: dict[str, _Part]
+    deadline: float | None
+    last_message: int
+    size: int = 0
+
+
+class _Stored(Struct):
+    messages: int
+    pending: list[tuple[tuple[str, str], _Pending]]
+
+
+def _ranker_mark(ranker: str) -> bytes:
+    return xxh3_64_digest(ranker.encode())
+
+
+def _part_mark(digest: int) -> bytes:
+    return digest.to_bytes(8, "little", signed=True)
+
+
+class Joiner:
+    """Open joins, oldest first. It has no clock: the caller says what time it is."""
+
+    def __init__(self, settings: Settings, deduplicator: Deduplicator, counts: Counts) -> None:
+        self._settings, self._deduplicator, self._counts = settings, deduplicator, counts
+        self._wait = settings.join_deadline_ms / 1000
+        self.pending: OrderedDict[tuple[str, str], _Pending] = OrderedDict()
+        self._size = self._messages = 0
+        self._changed = False
+
+    def add(self, message: Message, digests: Sequence[int], now: float | None) -> list[Message]:
+        """Take lists, with their digests in the rankers' order. Returns requests that are whole."""
+        key = message.stream, message.request_id
+        rankings = sorted(message.rankings, key=lambda ranking: ranking.ranker)
+        join, whole = self.pending.get(key), []
+        arrived = dict(zip((ranking.ranker for ranking in rankings), digests, strict=True))
+        rankers = {*(message.expected or ()), *arrived}
+        if len(rankers.union(join.expected) if join else rankers) > self._settings.max_rankers:
+            raise InvalidMessageError(
+                f"the request has more rankers than max_rankers, {self._settings.max_rankers}"
+            )
+
+        if join is not None and join.deadline is not None and now and now >= join.deadline:
+            whole, join = [self._close(key)], None
+        if join is None:
+            rankings = self._not_yet_closed(message, rankings, arrived)
+        else:
+            rankings, clash = self._not_yet_pending(join, rankings, arrived)
+            if clash:
+                self._counts.name_reused(message)
+                whole, join = [self._close(key)], None
+        if not rankings:
+            return whole
+
+        head = encode(replace(message, rankings=(), expected=None))
+        if join is None:
+            deadline = None if now is None else now + self._wait
+            join = _Pending(head, set(), {}, deadline, self._messages + MESSAGES_WITHOUT_CLOCK)
+            self.pending[key] = join
+        elif head != join.head:
+            join.head = encode(msgpack.decode(head) | msgpack.decode(join.head))
+        join.expected |= rankers
+        for ranking in rankings:
+            join.parts[ranking.ranker] = _Part(
+                arrived[ranking.ranker], bool(ranking.failed), encode(ranking)
+            )
+        size = len(head) + sum(len(part.ranking) for part in join.parts.values())
+        size += _OVERHEAD * (1 + len(join.expected))
+        self._size, join.size, self._changed = self._size + size - join.size, size, True
+
+        if len(join.parts) == len(join.expected):
+            whole.append(self._close(key))
+        while self._size > self._settings.max_pending_bytes:
+            self._counts["joins_closed_early"] += 1
+            whole.append(self._close(next(iter(self.pending))))
+        return whole
+
+    def _not_yet_closed(
+        self, message: Message, rankings: list[Ranking], digests: dict[str, int]
+    ) -> list[Ranking]:
+        """Leave out the lists that repeat, or came too late for, a request that has closed."""
+        marks = self._deduplicator.marks(name_of(message.stream, message.request_id))
+        if not marks:
+            return rankings
+        fresh = [each for each in rankings if _part_mark(digests[each.ranker]) not in marks]
+        if _JOINED not in marks or any(_ranker_mark(each.ranker) in marks for each in fresh):
+            self._counts.name_reused(message)
+            return rankings
+        self._counts.update(repeated_parts=len(rankings) - len(fresh), late_parts=len(fresh))
+        return []
+
+    def _not_yet_pending(
+        self, join: _Pending, rankings: list[Ranking], digests: dict[str, int]
+    ) -> tuple[list[Ranking], bool]:
+        """Leave out repeats, and say if a ranker now gives another answer than it did."""
+        fresh = []
+        for ranking in rankings:
+            earlier = join.parts.get(ranking.ranker)
+            if earlier is None or (earlier.failed and not ranking.failed):
+                fresh.append(ranking)
+            elif earlier.digest != digests[ranking.ranker] and not ranking.failed:
+                return rankings, True
+        self._counts["repeated_parts"] += len(rankings) - len(fresh)
+        return fresh, False
+
+    def expire(self, now: float | None, messages: int = 0) -> list[Message]:
+        """Move on to this time, and past so many messages. Returns the joins that gave up."""
+        self._messages += messages
+        whole = []
+        while self.pending:
+            key, join = next(iter(self.pending.items()))
+            if now is None or join.deadline is None:
+                if self._messages <= join.last_message:
+                    break
+            elif now < join.deadline:
+                # One time stamp from the future must not hold up the joins behind it.
+                if join.deadline > now + 2 * self._wait:
+                    join.deadline, self._changed = now + 2 * self._wait, True
+                break
+            whole.append(self._close(key))
+        return whole
+
+    def close_all(self) -> list[Message]:
+        """Give up on every open join, as at the end of a log."""
+        return [self._close(key) for key in list(self.pending)]
+
+    def _close(self, key: tuple[str, str]) -> Message:
+        join = self.pending.pop(key)
+        self._size, self._changed = self._size - join.size, True
+        marks = [_part_mark(part.digest) for part in join.parts.values()]
+        marks += [_ranker_mark(ranker) for ranker, part in join.parts.items() if not part.failed]
+        self._deduplicator.add(name_of(*key), b"".join([_JOINED, *marks]))
+        missing = [Ranking(ranker, failed=True) for ranker in join.expected - join.parts.keys()]
+        self._counts["joins_timed_out" if missing else "joins_completed"] += 1
+        answers = [_decode_ranking(part.ranking) for part in join.parts.values()]
+        return Message(
+            rankings=answers + missing, expected=sorted(join.expected), **msgpack.decode(join.head)
+        )
+
+    def changes(self) -> Changes:
+        """The open joins, if they differ from the last call's."""
+        changed, self._changed = self._changed, False
+        if not changed and not self.pending:
+            return {}
+        return {_FIELD: serialise(_Stored(self._messages, list(self.pending.items())))}
+
+    def restore(self, fields: Fields) -> None:
+        """Continue from a checkpoint."""
+        if _FIELD in fields:
+            stored = deserialise(fields[_FIELD], _Stored, _FIELD)
+            self._messages, self.pending = stored.messages, OrderedDict(stored.pending)
+            self._size = sum(join.size for join in self.pending.values())

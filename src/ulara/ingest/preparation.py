@@ -1,0 +1,42 @@
+"""A stream's settings, applied to its lists before they are read."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from ulara.schemas.codec import Decoder
+from ulara.schemas.messages import Ranking
+from ulara.schemas.settings import Settings, StreamSettings
+
+Prepare = Callable[[str, Sequence[Ranking]], Sequence[Ranking]]
+
+
+def _changes_lists(settings: StreamSettings) -> bool:
+    return bool(settings.identity == "url" or settings.kappa or settings.kappas)
+
+
+def preparer(settings: Settings) -> Prepare | None:
+    """A function of a stream and its lists, or None if no stream needs one."""
+    by_stream = {stream: settings.of(stream) for stream in settings.streams}
+    if not any(map(_changes_lists, [settings, *by_stream.values()])):
+        return None
+
+    def prepare(stream: str, rankings: Sequence[Ranking]) -> Sequence[Ranking]:
+        own = by_stream.get(stream, settings)
+        if own.kappa or own.kappas:
+            rankings = [
+                replace(each, depth=each.depth or own.kappas.get(each.ranker, own.kappa))
+                for each in rankings
+            ]
+        if own.identity == "url":
+            from ulara.ingest.urls import unify_urls
+
+            rankings = unify_urls(rankings)
+        return rankings
+
+    return prepare
+
+
+def quickest_decoder(settings: Settings, new_id: Callable[[], str] | None = None) -> Decoder:
+    """For messages that go straight to a batch. Their lists are opened only if need be."""
+    return Decoder(settings, new_id, unopened=preparer(settings) is None)

@@ -1,0 +1,1 @@
+"""Kafka for the workers: clients, topics, groups, transactions, changelogs and dead letters."""

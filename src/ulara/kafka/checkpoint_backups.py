@@ -1,0 +1,79 @@
+"""Copies of the learners' checkpoints in Kafka, from which Redis can be filled again."""
+
+import logging
+from collections import defaultdict
+
+from confluent_kafka import Message
+from msgspec import Struct
+
+from ulara.kafka.changelog import Chain, Changelog
+from ulara.state.format import deserialise, serialise
+from ulara.state.position import BEGINNING, Checkpoint, Position
+
+_KEY = "learned:"
+
+log = logging.getLogger(__name__)
+
+
+class _Backup(Struct):
+    partition: int
+    position: Position
+    chain: Chain
+
+
+class Backups:
+    """The backups that were there at the last `scan`, and those that we have made since."""
+
+    def __init__(self, changelog: Changelog) -> None:
+        self._changelog = changelog
+        self._known: defaultdict[int, list[_Backup]] = defaultdict(list)
+
+    @property
+    def partitions(self) -> set[int]:
+        """Those that have a backup."""
+        return {partition for partition, backups in self._known.items() if backups}
+
+    def scan(self) -> None:
+        """Find out which backups there are, without reading them."""
+        records: dict[bytes | None, Message] = {}
+        for record in self._changelog.records(0, BEGINNING):
+            if record.value() is None:
+                records.pop(record.key(), None)
+            elif (record.key() or b"").startswith(_KEY.encode()):
+                records[record.key()] = record
+        self._known.clear()
+        for record in records.values():
+            backup = deserialise(record.value() or b"", _Backup, self._changelog.place(record))
+            self._known[backup.partition].append(backup)
+
+    def has(self, partition: int, position: Position) -> bool:
+        """Whether a backup has come as far as this."""
+        return any(each.position.progress >= position.progress for each in self._known[partition])
+
+    def best(self, partition: int, *others: Checkpoint | None) -> Checkpoint:
+        """Whichever has come furthest, of these checkpoints and the partition's backups."""
+        candidates = [*filter(None, others), Checkpoint(Position(), {})]
+        best = max(candidates, key=lambda each: each.position.progress)
+        backups = self._known[partition]
+        for backup in sorted(backups, key=lambda each: each.position.progress, reverse=True):
+            if backup.position.progress <= best.position.progress:
+                break
+            if (fields := self._changelog.read(backup.chain)) is not None:
+                log.info("partition %d is restored from %s", partition, self._changelog.topic)
+                return Checkpoint(backup.position, fields)
+            log.error("%s has lost part of partition %d's backup", self._changelog.topic, partition)
+            backups.remove(backup)
+        return best
+
+    def save(self, partition: int, checkpoint: Checkpoint) -> None:
+        """Store a checkpoint, and then delete the backups that it replaces."""
+        changelog, position = self._changelog, checkpoint.position
+        backup = _Backup(partition, position, changelog.write(checkpoint.fields))
+        changelog.writer.confirm()
+        changelog.writer.deliver(changelog.topic, serialise(backup), _KEY + backup.chain.name, 0)
+        known, self._known[partition] = self._known[partition], [backup]
+        for old in known:
+            if old.position.progress <= position.progress:
+                changelog.writer.send(changelog.topic, None, _KEY + old.chain.name, partition=0)
+                changelog.forget(old.chain)
+        changelog.writer.confirm()

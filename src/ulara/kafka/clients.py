@@ -1,0 +1,85 @@
+"""librdkafka clients. The library is imported only when a client is asked for."""
+
+import logging
+import time
+from typing import TYPE_CHECKING, Any
+
+from ulara.schemas.config import Config
+from ulara.schemas.errors import SettingsError, UnavailableError
+from ulara.schemas.servers import ServerSettings, record_bytes, revealed
+
+if TYPE_CHECKING:
+    from confluent_kafka import KafkaError, Producer
+    from confluent_kafka.admin import AdminClient
+
+KAFKA_TIMEOUT = 10.0
+# A name with two addresses may be refused on the first, so one refusal is not yet a verdict.
+_REFUSED_FOR = 1.5
+
+
+def kafka_options(config: ServerSettings) -> dict[str, Any]:
+    """What every librdkafka client needs. It holds the password, so never log it."""
+    options = {
+        "bootstrap.servers": config.kafka_servers,
+        "client.id": config.prefix,
+        "security.protocol": config.kafka_protocol,
+        "ssl.ca.location": config.kafka_ca_file and str(config.kafka_ca_file),
+        "ssl.certificate.location": config.kafka_cert_file and str(config.kafka_cert_file),
+        "ssl.key.location": config.kafka_key_file and str(config.kafka_key_file),
+        "sasl.mechanism": config.kafka_username and config.kafka_sasl_mechanism,
+        "sasl.username": config.kafka_username,
+        "sasl.password": revealed(config.kafka_password),
+        # A topic that the broker made by itself would have the wrong size limit and clock.
+        "allow.auto.create.topics": False,
+        "socket.keepalive.enable": True,
+        "reconnect.backoff.max.ms": 1000,
+        "logger": logging.getLogger("ulara.librdkafka"),
+    }
+    return {name: value for name, value in options.items() if value not in (None, "")}
+
+
+def kafka_producer(config: Config, **overrides: Any) -> "Producer":
+    """An idempotent producer. Overrides are librdkafka's options, with _ or . between words."""
+    from confluent_kafka import Producer
+
+    options = {
+        "enable.idempotence": True,
+        # librdkafka's default would put a key on another partition than other clients do.
+        "partitioner": "murmur2_random",
+        "compression.type": "lz4",
+        "message.max.bytes": record_bytes(config, "fused"),
+        "queue.buffering.max.kbytes": 2 * record_bytes(config, "fused") // 1024,
+    }
+    for name, value in overrides.items():
+        is_spelled_so = name.endswith("_cb") or name in ("log_level", "on_delivery")
+        options[name if is_spelled_so else name.replace("_", ".")] = value
+    return Producer(kafka_options(config) | options)
+
+
+def check_kafka(config: ServerSettings) -> "AdminClient":
+    """A silent admin client that has reached a broker, or `UnavailableError` with the cause."""
+    from confluent_kafka import KafkaError, KafkaException
+    from confluent_kafka.admin import AdminClient
+
+    errors: dict[int, str] = {}
+
+    def note(error: "KafkaError") -> None:
+        errors[error.code()] = error.str()
+
+    options: dict[str, Any] = kafka_options(config) | {"log_level": 0, "error_cb": note}
+    try:
+        admin = AdminClient(options)
+    except KafkaException as error:
+        raise SettingsError(f"Kafka's settings: {error.args[0].str()}") from None
+    started, waited = time.monotonic(), 0.0
+    while waited < (_REFUSED_FOR if errors else KAFKA_TIMEOUT):
+        try:
+            admin.list_topics(config.topic("requests"), timeout=0.5 + waited / 2)
+        except KafkaException:
+            admin.poll(0)
+            waited = time.monotonic() - started
+        else:
+            return admin
+    errors.pop(KafkaError._ALL_BROKERS_DOWN, None)
+    cause = errors.get(KafkaError._AUTHENTICATION) or next(iter(errors.values()), "no answer")
+    raise UnavailableError(f"cannot reach Kafka at {config.kafka}: {' '.join(cause.split())}")

@@ -1,0 +1,139 @@
+"""The requests topic: what it is now, where it ends, and its records from a given position."""
+
+import logging
+import re
+from collections.abc import Iterable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+
+from ulara.kafka.clients import KAFKA_TIMEOUT, check_kafka, kafka_options
+from ulara.schemas.config import Config
+from ulara.schemas.servers import record_bytes
+from ulara.state.position import Position
+
+METADATA_REFRESH_MS = 3000
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+_MOST_RECORDS = 2000
+# librdkafka decompresses a whole fetch at once, so it is small. A larger batch still comes, alone.
+_FETCH_BYTES = 2**18
+LARGEST_FETCH_BYTES = 2**22
+_QUEUE_KILOBYTES = 4096
+# librdkafka gives the point at which two logs part only in its text.
+_TRUNCATED = re.compile(r"truncation.*broker end offset is (\d+)")
+
+log = logging.getLogger(__name__)
+
+
+class TopicIdentity(NamedTuple):
+    """A topic that is deleted and made again keeps its name, but not its id."""
+
+    id: str
+    partitions: int
+
+
+class RequestConsumer:
+    """Its consumer is in no group, so a partition can wait for its state without being read."""
+
+    def __init__(self, config: Config, group: str, fetching: dict[str, Any]) -> None:
+        self.name = config.topic("requests")
+        self._admin = check_kafka(config)
+        self._options = kafka_options(config) | {
+            "group.id": group,
+            "log_level": 0,
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "error",
+            "fetch.queue.backoff.ms": 10,
+            "fetch.error.backoff.ms": 100,
+            "topic.metadata.refresh.interval.ms": METADATA_REFRESH_MS,
+            "fetch.max.bytes": _FETCH_BYTES,
+            "message.max.bytes": _FETCH_BYTES,
+            "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
+            "queued.min.messages": 10 * _MOST_RECORDS,
+            # Also caps the buffer for a zstd batch, which librdkafka triples until the batch fits.
+            "receive.message.max.bytes": 3 * record_bytes(config, "requests") + LARGEST_FETCH_BYTES,
+        }
+        self._options |= fetching
+        # glibc keeps twice the largest block that was ever freed. Were that less than our queues,
+        # each fetch would land in fresh pages, and their faults cost more than decompressing it.
+        bytes(4 * 1024 * _QUEUE_KILOBYTES)
+        self._consumer = Consumer(self._options)
+        self.identity = TopicIdentity("", 0)
+        self.is_same_topic()
+
+    def is_same_topic(self) -> bool:
+        """Ask the broker. If it is another topic now, nothing is being read any more."""
+        self._admin.poll(0)
+        asked = TopicCollection([self.name])
+        topic = self._admin.describe_topics(asked, request_timeout=KAFKA_TIMEOUT)[
+            self.name
+        ].result()
+        known, self.identity = (
+            self.identity.id,
+            TopicIdentity(str(topic.topic_id), len(topic.partitions)),
+        )
+        if known in ("", self.identity.id):
+            return True
+        self._consumer.close()
+        self._consumer = Consumer(self._options)
+        return False
+
+    def ask_ends(
+        self, partitions: Iterable[int], level: IsolationLevel = IsolationLevel.READ_COMMITTED
+    ) -> dict[int, Future[Any]]:
+        """Ask where partitions end, without waiting. Each result has an `offset`."""
+        return self._ask(partitions, _LATEST, level)
+
+    def _ask(
+        self, partitions: Iterable[int], which: Any, level: IsolationLevel
+    ) -> dict[int, Future[Any]]:
+        places = {TopicPartition(self.name, partition): which for partition in partitions}
+        asked = self._admin.list_offsets(
+            places, isolation_level=level, request_timeout=KAFKA_TIMEOUT
+        )
+        return {place.partition: answer for place, answer in asked.items()}
+
+    def _offset(self, partition: int, which: Any) -> int:
+        asked = self._ask([partition], which, IsolationLevel.READ_UNCOMMITTED)
+        return int(asked[partition].result().offset)
+
+    def nearest(self, partition: int, offset: int, error: KafkaError) -> int:
+        """Where to go on, after the broker has said that it does not have this offset."""
+        first, end = self._offset(partition, _EARLIEST), self._offset(partition, _LATEST)
+        if truncated := _TRUNCATED.search(error.str()):
+            offset = int(truncated[1])
+        return min(max(offset, first), end)
+
+    def start(self, partition: int, position: Position) -> None:
+        """Read a partition from here. The broker checks that the epoch still leads there."""
+        # Left to find the beginning by itself, librdkafka takes half a second.
+        offset = position.offset if position.offset >= 0 else self._offset(partition, _EARLIEST)
+        place = TopicPartition(self.name, partition, offset, "", position.leader_epoch)
+        self._consumer.incremental_assign([place])
+
+    def stop(self, partitions: Iterable[int]) -> None:
+        """Stop reading these partitions, and drop what was fetched of them."""
+        unwanted = set(partitions)
+        places = [place for place in self._consumer.assignment() if place.partition in unwanted]
+        self._consumer.incremental_unassign(places)
+
+    def poll(self, timeout: float) -> list[Message]:
+        """The records and events at hand. `consume` alone would wait for a full batch."""
+        if (first := self._consumer.poll(timeout)) is None:
+            return []
+        return [first, *self._consumer.consume(_MOST_RECORDS, 0)]
+
+    def close(self) -> None:
+        """Disconnect."""
+        self._consumer.close()

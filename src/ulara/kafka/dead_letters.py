@@ -1,0 +1,142 @@
+"""Records that could not be used: wrapping them, listing them and sending them again."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+from confluent_kafka import (
+    KafkaError,
+    KafkaException,
+    Message,
+)
+
+from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_producer
+from ulara.kafka.reader import PartitionReader, reading
+from ulara.schemas.codec import encode
+from ulara.schemas.config import Config
+from ulara.schemas.messages import FORMAT_VERSION, DeadLetter
+
+_LONGEST_TEXT = 500
+# A cut letter cannot be sent again, so it keeps only enough to be recognised.
+_CUT_BYTES = 2048
+_FRAMING = 1024
+
+
+class StoredLetter(NamedTuple):
+    """A letter, or None if it is corrupt or from a newer release, and where it lies."""
+
+    partition: int
+    offset: int
+    letter: DeadLetter | None
+
+    @property
+    def id(self) -> str:
+        """Its name on the command line."""
+        return f"{self.partition}:{self.offset}"
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it cannot be sent again, if it cannot."""
+        if self.letter is None:
+            return "it is not a dead letter that this release can read"
+        if self.letter.cut:
+            return f"it was cut to fit; the whole record is at {origin(self.letter)}"
+        return None
+
+
+def origin(letter: DeadLetter) -> str:
+    """Where the unusable record lies."""
+    return f"{letter.topic}[{letter.partition}]@{letter.offset}"
+
+
+def content_type(record: Message) -> str | None:
+    """A record's last content-type header, in lower case and without its parameters."""
+    try:
+        if not (pairs := record.headers()):
+            return None
+        headers = dict(pairs)
+    except (UnicodeDecodeError, SystemError):
+        # confluent-kafka cannot hand over headers if the name of one is not UTF-8.
+        return None
+    values = [value for name, value in headers.items() if name.lower() == "content-type"]
+    if not values or not isinstance(values[-1], bytes):
+        return None
+    return values[-1][:_LONGEST_TEXT].decode(errors="replace").partition(";")[0].strip().lower()
+
+
+def dead_letter(record: Message, cause: str, max_bytes: int) -> bytes:
+    """The value to publish for an unusable record. `max_bytes` is the dead topic's limit."""
+    letter = DeadLetter(
+        cause[:_LONGEST_TEXT].encode(errors="backslashreplace").decode(),
+        record.topic() or "",
+        record.partition() or 0,
+        record.offset() or 0,
+        record.key(),
+        b"",
+        content_type(record),
+    )
+    value = record.value() or b""
+    # Compression can add a little to what it cannot shrink.
+    if len(encode(letter)) + len(value) > max_bytes - max_bytes // 128 - _FRAMING:
+        letter.key, letter.cut = letter.key and letter.key[:_CUT_BYTES], True
+        value = value[:_CUT_BYTES]
+    letter.value = value
+    return encode(letter)
+
+
+def _decoded(value: bytes | None) -> DeadLetter | None:
+    try:
+        letter = msgspec.msgpack.decode(value or b"", type=DeadLetter)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return letter if letter.format_version == FORMAT_VERSION else None
+
+
+def read_letters(config: Config) -> Iterator[StoredLetter]:
+    """The letters that were on the topic at the start, oldest first in each partition."""
+    with reading(config, "dead") as partitions:
+        for partition in partitions:
+            with closing(PartitionReader(config, "dead", partition)) as reader:
+                for record in reader.records():
+                    yield StoredLetter(partition, record.offset() or 0, _decoded(record.value()))
+
+
+def resend(config: Config, letters: Iterable[StoredLetter]) -> tuple[int, list[str]]:
+    """Publish the letters' records as they were. Returns how many arrived, and why others did not.
+
+    They go to this deployment's requests topic, whatever topic a letter names.
+    """
+    producer = kafka_producer(config, log_level=0, delivery_timeout_ms=int(3000 * KAFKA_TIMEOUT))
+    failures: list[str] = []
+    count = 0
+
+    def note(name: str, error: KafkaError | None, _: Message | None = None) -> None:
+        if error:
+            failures.append(f"{name} was not sent: {error.str()}")
+
+    for filed in letters:
+        count += 1
+        if filed.obstacle or not (letter := filed.letter):
+            failures.append(f"{filed.id} was not sent: {filed.obstacle}")
+            continue
+        produce = partial(
+            producer.produce,
+            config.topic("requests"),
+            letter.value,
+            letter.key,
+            headers={"content-type": letter.content_type} if letter.content_type else {},
+            on_delivery=partial(note, filed.id),
+        )
+        try:
+            try:
+                produce()
+            except BufferError:
+                producer.flush()
+                produce()
+        except KafkaException as error:
+            note(filed.id, error.args[0])
+        producer.poll(0)
+    producer.flush()
+    return count - len(failures), failures

@@ -1,0 +1,87 @@
+"""A worker's place in its consumer group."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from ulara.kafka.clients import kafka_options
+from ulara.kafka.consumer import METADATA_REFRESH_MS
+from ulara.kafka.errors import raise_if_lasting
+from ulara.schemas.config import Config
+from ulara.schemas.errors import UnavailableError
+
+log = logging.getLogger(__name__)
+
+
+class Membership:
+    """Says which partitions are ours, and commits. It fetches nothing, so it can always be polled.
+
+    `on_leaving` gets the partitions that we are about to give up, and whether they are lost: then
+    another worker may have them already, and nothing more may be written for them.
+    """
+
+    def __init__(
+        self, config: Config, name: str, on_leaving: Callable[[set[int], bool], None]
+    ) -> None:
+        self.name, self.topic, self._on_leaving = name, config.topic("requests"), on_leaving
+        self.owned: set[int] = set()
+        self.has_joined = False
+        options = {
+            "group.id": name,
+            # librdkafka logs every failed connection. The loop reports an outage once a try.
+            "log_level": 0,
+            "enable.auto.commit": False,
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": config.session_timeout_ms,
+            "heartbeat.interval.ms": config.session_timeout_ms // 16,
+            "topic.metadata.refresh.interval.ms": METADATA_REFRESH_MS,
+        }
+        self.consumer = Consumer(kafka_options(config) | options)
+        self.no_credentials = self.consumer.consumer_group_metadata()
+        """The group's name alone, which no rebalance makes stale."""
+        self.consumer.subscribe(
+            [self.topic],
+            on_assign=self._assigned,
+            on_revoke=lambda _, places: self._leave(places, is_lost=False),
+            on_lost=lambda _, places: self._leave(places, is_lost=True),
+        )
+
+    def poll(self) -> None:
+        """Take part in any rebalance."""
+        while (event := self.consumer.poll(0)) is not None:
+            if error := event.error():
+                raise_if_lasting(error)
+                log.warning("Kafka: %s", error.str())
+
+    def commit(self, places: list[TopicPartition]) -> None:
+        """Store offsets. The broker refuses them from a member that it has put out."""
+        for place in self.consumer.commit(offsets=places, asynchronous=False):
+            if place.error:
+                raise KafkaException(place.error)
+
+    def credentials(self) -> Any:
+        """What lets the broker refuse a transaction's offsets from a member it has put out."""
+        metadata = self.consumer.consumer_group_metadata()
+        # Brokers check nothing if the id is empty, as it is once librdkafka knows that we are out.
+        if not self.consumer.memberid():
+            raise UnavailableError("this worker is no longer in its group")
+        return metadata
+
+    def close(self) -> None:
+        """Leave, so that the others need not wait for our session to end."""
+        self.consumer.close()
+
+    def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        consumer.incremental_assign([])
+        self.owned |= {place.partition for place in places}
+        self.has_joined = True
+
+    def _leave(self, places: list[TopicPartition], *, is_lost: bool) -> None:
+        partitions = {place.partition for place in places}
+        self.owned -= partitions
+        try:
+            self._on_leaving(partitions, is_lost)
+        finally:
+            self.consumer.incremental_unassign([])

@@ -1,0 +1,72 @@
+"""A fuser's transactions.
+
+Each partition of requests has a transactional id, and a fuser writes under the id of one that it
+owns. So whoever gains a partition can end any transaction that its former owner left open. It is
+the group, not the id, that keeps a former owner from committing.
+"""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import KafkaException, Producer, TopicPartition
+
+from ulara.kafka.clients import KAFKA_TIMEOUT
+from ulara.kafka.group import Membership
+from ulara.kafka.writer import RecordWriter
+from ulara.schemas.config import Config
+from ulara.schemas.errors import UnavailableError
+
+
+class Transactions(RecordWriter):
+    """An outbox whose records count once `commit` returns. Making one ends the id's earlier use."""
+
+    def __init__(self, config: Config, partition: int, group: Membership, **options: Any) -> None:
+        options["transactional_id"] = f"{group.name}.{partition}"
+        super().__init__(config, transaction_timeout_ms=int(1000 * KAFKA_TIMEOUT), **options)
+        self.partition = partition
+        self.connect(config.topic("fused"))
+        self.producer.init_transactions(KAFKA_TIMEOUT)
+        # Offsets whose transaction the broker has lost track of would block their partitions for
+        # good. Aborting other offsets under the same id clears them too.
+        self.producer.begin_transaction()
+        unused = TopicPartition(config.topic("checkpoints"), 0, 0)
+        send_offsets(self.producer, [unused], group.no_credentials)
+        self.producer.abort_transaction(KAFKA_TIMEOUT)
+        self.producer.begin_transaction()
+
+    def commit(self, places: Sequence[TopicPartition], group: Membership) -> None:
+        """Commit these offsets and all the records so far, or neither."""
+        send_offsets(self.producer, places, group.credentials())
+        self.producer.commit_transaction(KAFKA_TIMEOUT)
+        self.producer.begin_transaction()
+
+    def discard(self) -> None:
+        """Also abort. If that fails, the id's next user or the broker's time-out does it."""
+        with suppress(KafkaException, SystemError):
+            self.producer.abort_transaction(1)
+        super().discard()
+
+
+def send_offsets(producer: Producer, places: Sequence[TopicPartition], credentials: Any) -> None:
+    """Add offsets to the transaction, or raise in time.
+
+    librdkafka ignores this call's time-out while it looks for the group's coordinator, and after a
+    broker's restart it often looks for ever. Then the thread and its producer are left behind.
+    """
+    done: Future[None] = Future()
+
+    def send() -> None:
+        try:
+            producer.send_offsets_to_transaction(list(places), credentials, KAFKA_TIMEOUT)
+            done.set_result(None)
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=send, name="offsets", daemon=True).start()
+    try:
+        done.result(KAFKA_TIMEOUT)
+    except TimeoutError:
+        raise UnavailableError("Kafka has not taken the transaction's offsets in time") from None

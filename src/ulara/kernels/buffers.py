@@ -1,0 +1,117 @@
+"""The flat arrays that hold a batch.
+
+A request owns a range of `lists` and a range of `items`, its distinct ids. A list owns a range of
+entries, and each entry has one element in `item`, `rank`, `score` and `worth`. An item that lay
+only past its lists' depths has a number, but no entry.
+"""
+
+from typing import Annotated, Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ulara.kernels.compiled import Bytes, Floats, Indexes
+
+
+def _record(**fields: str) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+REQUEST = _record(
+    first_list="i8",
+    end_list="i8",
+    first_item="i8",
+    end_item="i8",
+    digest="i8",
+    error="i8",
+    error_list="i8",  # a row of `outline`
+    error_place="i8",
+    at="i8",  # where it starts in `text`
+    end_entry="i8",
+    slots="i8",  # the rest is the reading kernel's own
+    text_end="i8",
+    names="i8",
+    names_end="i8",
+)
+LIST = _record(
+    start="i8",
+    end="i8",
+    digest="i8",
+    depth="f8",  # the paper's κ
+    latency="f8",  # NaN if not given
+    weight="f8",  # as last fused
+    gap="f8",  # the worth of an item that the list left out
+    name_at="i4",  # where its ranker's name starts in `text`
+    name_size="i4",
+    failed="?",
+    scored="?",  # the ranker sent scores, and they fall along the list
+)
+ITEM = _record(
+    at="i4",  # where its id starts in `text`
+    size="i4",
+    total="f8",  # these three are scratch, for whichever kernel is running
+    residue="f8",
+    hits="i4",
+)
+
+HEAD = 100
+"""How many of a list's first entries are compared with other lists."""
+KEYS = ("ranker", "items", "scores", "ranks", "depth", "latency_ms", "failed", "lower_is_better")
+NAME, ITEMS, SCORES, RANKS, DEPTH, LATENCY, FAILED, FLIPPED, NAME_SIZE, SORTED = range(10)
+"""The columns of `outline`. The first are where each of `KEYS` has its value in the text, or 0. In
+row n, `SORTED` is the row of the list whose ranker comes n-th."""
+_NAME_SLOTS = 2**14
+_Records = NDArray[Any]
+
+
+class Buffers(NamedTuple):
+    """Room for a batch. It is reused, so that a small request allocates nothing."""
+
+    requests: Annotated[_Records, numba.from_dtype(REQUEST)[::1]]
+    lists: Annotated[_Records, numba.from_dtype(LIST)[::1]]
+    items: Annotated[_Records, numba.from_dtype(ITEM)[::1]]
+    ranker: Indexes  # by list, the number of its name in the roll
+    latest: Indexes  # by a hash of a name, the last list that had it
+    item: Indexes
+    rank: Floats
+    score: Floats  # higher is better; in a list that is not `scored`, it counts down to 1
+    worth: Floats
+    text: bytearray  # the encoded requests, then the decimal text of integer ids
+    outline: Annotated[NDArray[np.int32], numba.int32[:, ::1]]  # of the request being read
+    indexes: Indexes  # scratch, four for each entry
+    keys: Floats  # scratch, two for each entry
+    votes: Floats  # scratch, eight for each entry of a list's head; all 0 between kernels
+    output: Bytes
+
+
+class Capacity(NamedTuple):
+    """How much a space can hold. `entries` bounds the items too, and is a power of two."""
+
+    requests: int = 64
+    lists: int = 512
+    entries: int = 2**12
+    text: int = 2**16
+
+
+def allocate(capacity: Capacity, text: bytearray) -> Buffers:
+    """An empty space. Pages that are never touched cost no memory."""
+    requests, lists, entries, text_bytes = capacity
+    return Buffers(
+        requests=np.empty(requests, REQUEST),
+        lists=np.empty(lists, LIST),
+        items=np.empty(entries, ITEM),
+        ranker=np.empty(lists, np.int32),
+        latest=np.zeros(_NAME_SLOTS, np.int32),
+        item=np.empty(entries, np.int32),
+        rank=np.empty(entries),
+        score=np.empty(entries),
+        worth=np.empty(entries),
+        text=text,
+        outline=np.empty((lists, SORTED + 1), np.int32),
+        indexes=np.empty(4 * entries, np.int32),
+        keys=np.empty(2 * entries),
+        votes=np.zeros(8 * min(entries, HEAD * lists)),
+        # An item adds at most 14 bytes to its id, and a request its keys and headers.
+        output=np.empty(text_bytes + 14 * entries + 48 * requests, np.uint8),
+    )

@@ -1,0 +1,1 @@
+"""Parsing requests' MessagePack into flat arrays, and finding those that are unusable."""

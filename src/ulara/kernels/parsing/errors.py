@@ -1,0 +1,32 @@
+"""Why the reading kernel may refuse a request."""
+
+SOUND = 0
+NEEDS_LISTS, NEEDS_ENTRIES, NEEDS_TEXT = -1, -2, -3
+"""Not faults of a request: the space is too small."""
+REFUSED = -4
+"""Less its position, this is the kernel's answer for an unusable request."""
+
+CAUSES = [""]
+
+
+def _error(cause: str) -> int:
+    CAUSES.append(cause)
+    return len(CAUSES) - 1
+
+
+TOO_MANY_LISTS = _error("`rankings` has more lists than max_rankers, {limits.max_rankers}")
+BAD_RANKINGS = _error("`rankings` must be a list")
+BAD_RANKING = _error("rankings[{list}] must be a whole map, with text for its keys")
+BAD_NAME = _error("rankings[{list}]: a ranker's name must be text of 1 to 256 characters")
+NAME_TWICE = _error("{ranker} has two lists in one request")
+BAD_FIELD = _error("{ranker}: failed, lower_is_better, depth or latency_ms has an unusable value")
+NO_ITEMS = _error("{ranker} has no `items`; send an empty list, or set `failed`")
+FAILED_WITH_ITEMS = _error("{ranker} is marked as failed, and yet has items")
+BAD_ITEMS = _error("{ranker}: `items` is neither a list nor a whole packed list")
+TOO_LONG = _error("{ranker}: the list is longer than max_items, {limits.max_items}")
+BAD_ID = _error("{ranker}: items{place} is neither text nor an integer, or is cut short")
+LONG_ID = _error("{ranker}: items{place} is longer than max_id_bytes, {limits.max_id_bytes}")
+NOT_UTF8 = _error("{ranker}: items{place} is not valid UTF-8")
+BAD_SCORE = _error("{ranker}: scores{place} is unusable; scores are a list of finite numbers")
+BAD_RANK = _error("{ranker}: ranks{place} is unusable; ranks are numbers from 1 that never fall")
+UNEVEN = _error("{ranker}: `scores` and `ranks` must be as long as `items`")

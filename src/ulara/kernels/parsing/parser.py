@@ -1,0 +1,166 @@
+"""Turns encoded requests into flat arrays, and finds those that are unusable.
+
+The text is an array of requests, each an array of rankings as they are on the wire.
+"""
+
+from math import nan
+from typing import Any
+
+from ulara.kernels import ids, wire
+from ulara.kernels.buffers import (
+    DEPTH,
+    FAILED,
+    FLIPPED,
+    ITEMS,
+    NAME,
+    NAME_SIZE,
+    RANKS,
+    SCORES,
+    SORTED,
+    Buffers,
+)
+from ulara.kernels.compiled import Kernel, inlined, signed, unsigned
+from ulara.kernels.parsing import errors, lists, outline, ranker_table
+from ulara.kernels.words import bits_of, mixed
+from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK
+
+
+@inlined
+def _read_list(
+    buffers: Buffers, at: int, end: int, request: Any, row: Any, field: int, limits: tuple[int, int]
+) -> int:
+    """Read `items`, `scores` or `ranks`. Returns a fault."""
+    max_items, max_id_bytes = limits
+    unusable = errors.BAD_SCORE if field == SCORES else errors.BAD_RANK
+    unusable = errors.BAD_ITEMS if field == ITEMS else unusable
+    count, at, packed_end = lists.open_list(buffers.text, at, end)
+    if at == wire.WRONG:
+        return unusable
+    if count > max_items:
+        return errors.TOO_LONG
+    if field == ITEMS:
+        row.end = row.start + count
+        # An id past its list's depth gives up its entry, but keeps its item.
+        if max(row.end, request.end_item + count) >= buffers.item.size:
+            return errors.NEEDS_ENTRIES
+        at, error = lists.read_ids(buffers, at, packed_end or end, request, row, max_id_bytes)
+    elif count != row.end - row.start:
+        error = errors.UNEVEN
+    else:
+        into = buffers.score if field == SCORES else buffers.rank
+        at, sound = lists.read_numbers(buffers.text, at, packed_end or end, request, row, into)
+        if sound and field == RANKS:
+            request.error_place = lists.first_bad_rank(buffers, row)
+        error = errors.SOUND if request.error_place < 0 else unusable
+    return unusable if error == errors.SOUND and packed_end and at != packed_end else error
+
+
+@inlined
+def _read_ranking(
+    buffers: Buffers, fields: Any, end: int, request: Any, row: Any, limits: tuple[int, int]
+) -> int:
+    """Read one outlined ranking into its row. Returns a fault."""
+    text = buffers.text
+    row.depth, row.latency, row.gap, row.failed, row.scored = nan, nan, 0.0, False, False
+    has_items, has_ranks, sign = False, False, 1.0
+    for field in range(ITEMS, outline.END):
+        at = signed(fields[unsigned(field)])
+        tag = text[unsigned(at)]
+        if at == 0 or tag == wire.NIL:
+            continue
+        if field <= RANKS:
+            error = _read_list(buffers, at, end, request, row, field, limits)
+            if error != errors.SOUND:
+                return error
+            has_items, has_ranks = has_items or field == ITEMS, has_ranks or field == RANKS
+            row.scored |= field == SCORES
+        elif field < FAILED:
+            number, at = wire.read_number(text, at)
+            if field == DEPTH and 1 <= number <= LARGEST_RANK:
+                row.depth = number
+            elif field != DEPTH and 0 <= number <= LARGEST_MEASURE and at <= end:
+                row.latency = number
+            else:
+                return errors.BAD_FIELD
+        elif tag == wire.TRUE:
+            row.failed |= field == FAILED
+            sign = -1.0 if field == FLIPPED else sign
+        elif tag != wire.FALSE:
+            return errors.BAD_FIELD
+    if row.end > row.start if row.failed else not has_items:
+        return errors.FAILED_WITH_ITEMS if row.failed else errors.NO_ITEMS
+    row.digest = mixed(row.digest, bits_of(sign * row.depth) + bits_of(sign) + row.failed)
+    lists.settle(buffers, row, has_ranks, sign)
+    return errors.SOUND
+
+
+@inlined
+def _read_request(
+    buffers: Buffers, at: int, end: int, request: Any, limits: tuple[int, int]
+) -> tuple[int, int]:
+    """Read the rankings in the order of their rankers, then what depends on all of them."""
+    at, error = outline.trace(buffers, at, end, request)
+    largest_rank, index = 1.0, request.first_list
+    while index < request.end_list and error == errors.SOUND:
+        request.error_list = buffers.outline[unsigned(index - request.first_list), SORTED]
+        fields, row = buffers.outline[unsigned(request.error_list)], buffers.lists[unsigned(index)]
+        row.start = row.end = request.end_entry
+        row.name_at, row.name_size = fields[NAME], fields[NAME_SIZE]
+        row.digest = ids.digest_of(buffers.text, signed(row.name_at), signed(row.name_size))[0]
+        ranker_table.enter(buffers, request, index, row)
+        error, index = _read_ranking(buffers, fields, at, request, row, limits), index + 1
+        request.digest, request.end_entry = mixed(request.digest, row.digest), row.end
+        if error == errors.SOUND and row.end > row.start:
+            largest_rank = max(largest_rank, buffers.rank[unsigned(row.end - 1)])
+    for index in range(request.first_list, request.end_list):
+        row = buffers.lists[unsigned(index)]
+        row.depth = row.depth if row.depth >= 1 else largest_rank
+    return at, error
+
+
+@Kernel
+def read(
+    buffers: Buffers,
+    first: int,
+    at: int,
+    end: int,
+    max_lists: int,
+    max_items: int,
+    max_id_bytes: int,
+) -> int:
+    """Read from request `first`, which starts at `at`, up to any unusable request.
+
+    Once all are read, `output` holds the roll. Returns its size; or else what room is lacking, or
+    `REFUSED` less the position of an unusable request, which is left with no lists.
+    """
+    list_count, item_count, entry = 0, 0, 0
+    text_end, names, names_end = end + wire.LOOKAHEAD, 0, ranker_table.BEFORE_NAMES
+    if first:
+        before = buffers.requests[unsigned(first - 1)]
+        list_count, item_count = before.end_list, before.end_item
+        entry, text_end = before.end_entry, before.text_end
+        names, names_end = before.names, before.names_end
+    request_count, start = wire.read_header(buffers.text, 0, wire.ARRAY)
+    at = min(max(at, start), end)
+    while first < request_count:
+        request = buffers.requests[unsigned(first)]
+        request.at = at
+        count, at = wire.read_header(buffers.text, at, wire.ARRAY)
+        request.first_list, request.end_list = list_count, list_count + count
+        request.first_item, request.end_item, request.end_entry = item_count, item_count, entry
+        request.slots, request.digest, request.error_list, request.error_place = 0, 0, 0, -1
+        request.text_end, request.names, request.names_end = text_end, names, names_end
+        if at > end or count > max_lists:
+            request.error = errors.BAD_RANKINGS if at > end else errors.TOO_MANY_LISTS
+        elif request.end_list > buffers.lists.size:
+            request.error = errors.NEEDS_LISTS
+        else:
+            at, request.error = _read_request(buffers, at, end, request, (max_items, max_id_bytes))
+        if request.error != errors.SOUND:
+            request.end_list, request.end_item = list_count, item_count
+            request.end_entry, request.names, request.names_end = entry, names, names_end
+            return signed(request.error) if request.error < 0 else errors.REFUSED - first
+        list_count, item_count = request.end_list, request.end_item
+        names, names_end = request.names, request.names_end
+        entry, text_end, first = request.end_entry, request.text_end, first + 1
+    return ranker_table.finish(buffers, list_count, names, names_end)

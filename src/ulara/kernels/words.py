@@ -1,0 +1,126 @@
+"""Operations on 64-bit words, for which Python has no spelling."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ulara.kernels.compiled import inlined
+
+BLOCK = 16
+_WORD, _BLOCK = ir.IntType(64), ir.VectorType(ir.IntType(8), BLOCK)
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
+_PI = 0x243F6A8885A308D3
+
+
+def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for kernels that returns its signature, and what emits its LLVM code."""
+    return cast("Callable[..., Any]", intrinsic(typer))
+
+
+def pointer_into(
+    context: Any, builder: Any, kind: Any, buffer: Any, at: Any, value: Any = _WORD
+) -> Any:
+    """To a word in a buffer of bytes, or to a vector of any buffer's elements."""
+    array = context.make_array(kind)(context, builder, buffer)
+    if context.enable_boundscheck:
+        for element in (at, builder.add(at, _WORD(getattr(value, "count", 8) - 1))):
+            cgutils.do_boundscheck(context, builder, element, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), value.as_pointer())
+
+
+@primitive
+def load(_typing: Any, buffer: Any, _at: Any) -> Any:
+    """The eight bytes at any offset, the first of them lowest."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(pointer_into(context, builder, buffer, *args), align=1)
+
+    return types.int64(buffer, types.int64), emit
+
+
+@primitive
+def store(_typing: Any, buffer: Any, _at: Any, _word: Any) -> Any:
+    """The reverse of `load`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        builder.store(args[2], pointer_into(context, builder, buffer, *args[:2]), align=1)
+        return context.get_dummy_value()
+
+    return types.none(buffer, types.int64, types.int64), emit
+
+
+@primitive
+def same_block(_typing: Any, buffer: Any, _a: Any, _b: Any) -> Any:
+    """Whether the `BLOCK` bytes at two offsets are equal."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        a, b = (
+            builder.load(pointer_into(context, builder, buffer, args[0], at, _BLOCK), align=1)
+            for at in args[1:]
+        )
+        differences = builder.bitcast(builder.icmp_unsigned("!=", a, b), ir.IntType(BLOCK))
+        return builder.icmp_unsigned("==", differences, differences.type(0))
+
+    return types.boolean(buffer, types.int64, types.int64), emit
+
+
+def _unary(signature: Any, operation: Callable[[Any, Any], Any]) -> Any:
+    return signature, lambda _context, builder, _signature, args: operation(builder, args[0])
+
+
+@primitive
+def swapped(_typing: Any, _word: Any) -> Any:
+    """The word with its bytes in the other order."""
+    return _unary(types.int64(types.int64), ir.IRBuilder.bswap)
+
+
+@primitive
+def bits_of(_typing: Any, _number: Any) -> Any:
+    """A double's bits."""
+    return _unary(types.int64(types.float64), lambda builder, x: builder.bitcast(x, _WORD))
+
+
+@primitive
+def as_double(_typing: Any, _word: Any) -> Any:
+    """The double with these bits."""
+    return _unary(
+        types.float64(types.int64), lambda builder, x: builder.bitcast(x, ir.DoubleType())
+    )
+
+
+@primitive
+def as_single(_typing: Any, _word: Any) -> Any:
+    """The single-precision number with these 32 bits."""
+    return _unary(types.float32(types.int32), lambda builder, x: builder.bitcast(x, ir.FloatType()))
+
+
+@primitive
+def _folded_product(_typing: Any, _a: Any, _b: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
+        return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), _WORD)
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@inlined
+def mixed(digest: int, word: int) -> int:
+    """A hash, extended by one word. Checkpoints store its results, so it must not change."""
+    return _folded_product(digest ^ word ^ _PI, _GOLDEN_RATIO)  # type: ignore[no-any-return]
+
+
+@inlined
+def mixed_pair(digest: int, first: int, second: int) -> int:
+    """As `mixed`, for two words at the cost of one. No UTF-8 makes a factor zero by itself."""
+    return _folded_product(first ^ _GOLDEN_RATIO, second ^ _PI ^ digest)  # type: ignore[no-any-return]
+
+
+@inlined
+def extended(digest: int, word: int) -> int:
+    """As `mixed`, for a long run of words: the slow step does not wait for the one before."""
+    return digest * _GOLDEN_RATIO + mixed(0, word)

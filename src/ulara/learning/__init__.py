@@ -1,0 +1,1 @@
+"""Weight learners, the sums that they keep, and eviction of unused names. No I/O."""

@@ -1,0 +1,1 @@
+"""Where state is kept: a file, or Redis."""

@@ -1,0 +1,190 @@
+"""Learners' checkpoints in Redis: one hash for each partition, written by one owner at a time."""
+
+import secrets
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, Self
+
+from msgspec import Raw
+from redis import Redis, RedisError, ResponseError
+from redis.sentinel import MasterNotFoundError
+from xxhash import xxh3_64_intdigest
+
+from ulara.engine.stream import SUMMARY
+from ulara.feedback.training_set import REVISION
+from ulara.schemas.errors import StateError, UnavailableError
+from ulara.state.format import Changes, Fields, deserialise, serialise
+from ulara.state.position import Checkpoint, Position, applied
+
+POSITION = "@position"
+INDEX = "@index"
+"""A digest of each field that others follow, so that they fetch only those that changed."""
+FIT = "fit:"
+"""With a stream's name, the fit of its labels from all partitions."""
+_INDEXED = (SUMMARY, FIT, REVISION)
+_VERSION = "@version"
+
+_CLAIM = """
+redis.call('HSET', KEYS[1], '@version', ARGV[1])
+return redis.call('HGETALL', KEYS[1])
+"""
+# The version holds its writer's random token, so one comparison fences out a former owner and
+# notices a wipe or a rollback. Finding the new version there means that only a reply was lost.
+# A script is not undone when it fails, so the one command that can be refused comes first.
+_WRITE = """
+local expected, new, partition, deleted = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local stored = redis.call('HGET', KEYS[1], '@version')
+if stored ~= expected and stored ~= new then return 0 end
+if stored ~= new or redis.call('HGET', KEYS[2], partition) ~= new then
+    redis.call('HSET', KEYS[2], partition, new)
+end
+if stored == new then return 1 end
+for i = 5, 4 + deleted do redis.call('HDEL', KEYS[1], ARGV[i]) end
+for i = 5 + deleted, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
+redis.call('HSET', KEYS[1], '@version', new)
+return 1
+"""
+
+
+class FencedError(UnavailableError):
+    """Redis no longer holds what we last wrote: another owner took over, or it lost data."""
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        """For the partition with this key."""
+        return cls(f"{name} has another owner, or Redis has lost our last write")
+
+
+def key(prefix: str, *parts: object) -> str:
+    """A key of this deployment. The braces keep all of them in one slot of a Redis Cluster."""
+    return ":".join([f"{{{prefix}}}", *map(str, parts)])
+
+
+def redis_cause(error: RedisError) -> str:
+    """What went wrong, without the dump of their options that Sentinels' errors hold."""
+    if isinstance(error, MasterNotFoundError):
+        return "Redis: no Sentinel knows the master"
+    return f"Redis: {error}"
+
+
+class CheckpointStore:
+    """One deployment's checkpoints."""
+
+    def __init__(self, redis: Redis, prefix: str) -> None:
+        self.redis: Any = redis
+        self.prefix = prefix
+        self.versions_key = key(prefix, "versions")
+        self._claim = redis.register_script(_CLAIM)
+        self.write_script = redis.register_script(_WRITE)
+
+    def key(self, partition: int) -> str:
+        """The name of a partition's hash."""
+        return key(self.prefix, "partition", partition)
+
+    def versions(self) -> dict[int, bytes]:
+        """Each partition that has a checkpoint, with a value that changes when that does."""
+        stored = self._hash(self.versions_key)
+        if not all(name.isdigit() for name in stored):
+            raise StateError(f"Redis key {self.versions_key} is not ulara's state")
+        return {int(partition): version for partition, version in stored.items()}
+
+    def positions(self, partitions: Iterable[int]) -> dict[int, Position]:
+        """How far each of these partitions is checkpointed, if it is."""
+        stored = {number: self.redis.hget(self.key(number), POSITION) for number in partitions}
+        return {
+            number: deserialise(serialised, Position, self.place(number, POSITION))
+            for number, serialised in stored.items()
+            if serialised is not None
+        }
+
+    def place(self, partition: int, field: str) -> str:
+        """A field's name in an error."""
+        return f"field {field} of Redis key {self.key(partition)}"
+
+    def read(self, partition: int) -> Checkpoint | None:
+        """A partition's checkpoint, or `StateError` if any of it is corrupt or too new."""
+        return self._checked(partition, self._hash(self.key(partition)))
+
+    def claim(self, partition: int) -> "FencedWriter":
+        """Become the only one who can write a partition, and read it in the same step."""
+        # Looking first leaves state that we must refuse exactly as it is.
+        self.read(partition)
+        token = secrets.token_hex(8)
+        flat = self._claim([self.key(partition)], [f"{token}:0"])
+        stored = self._checked(partition, dict(zip(flat[::2], flat[1::2], strict=True)))
+        return FencedWriter(self, partition, token, stored)
+
+    def _hash(self, name: str) -> dict[bytes, bytes]:
+        try:
+            stored: dict[bytes, bytes] = self.redis.hgetall(name)
+        except ResponseError as error:
+            if str(error).startswith("WRONGTYPE"):
+                raise StateError(f"Redis key {name} is not ulara's state") from None
+            raise
+        return stored
+
+    def _checked(self, partition: int, stored: dict[bytes, bytes]) -> Checkpoint | None:
+        fields = {name.decode(errors="replace"): value for name, value in stored.items()}
+        fields.pop(_VERSION, None)
+        if not fields:
+            return None
+        position = deserialise(fields.pop(POSITION, b""), Position, self.place(partition, POSITION))
+        for name, value in fields.items():
+            deserialise(value, Raw, self.place(partition, name))
+        fields.pop(INDEX, None)
+        return Checkpoint(position, fields)
+
+
+class FencedWriter:
+    """The right to write one partition's checkpoints, until a write raises."""
+
+    def __init__(
+        self, store: CheckpointStore, partition: int, token: str, stored: Checkpoint | None
+    ) -> None:
+        self._store, self.partition, self._token = store, partition, token
+        self.stored = stored
+        self._writes = 0
+        self._digests = _digests(stored.fields if stored else {})
+
+    @property
+    def version(self) -> str:
+        """What the partition's hash holds as its version while this claim is good."""
+        return f"{self._token}:{self._writes}"
+
+    def replace(self, checkpoint: Checkpoint) -> None:
+        """Make Redis hold exactly this."""
+        held = self.stored.fields if self.stored else {}
+        changes: Changes = dict.fromkeys(held.keys() - checkpoint.fields.keys())
+        changes |= {name: new for name, new in checkpoint.fields.items() if new != held.get(name)}
+        self.write(checkpoint.position, changes)
+
+    def write(self, position: Position, changes: Changes) -> None:
+        """Store the changes and the position, all or nothing."""
+        deleted = [name for name, value in changes.items() if value is None]
+        written = applied({}, changes)
+        self._digests |= _digests(written)
+        for name in deleted:
+            self._digests.pop(name, None)
+        values = written | {POSITION: serialise(position), INDEX: serialise(self._digests)}
+        self._run(self._writes + 1, len(deleted), *deleted, *chain(*values.items()))
+        self._writes += 1
+        fields = applied(self.stored.fields if self.stored else {}, changes)
+        self.stored = Checkpoint(position, fields)
+
+    def verify(self) -> None:
+        """Raise unless Redis still holds our last write."""
+        self._run(self._writes, 0)
+
+    def _run(self, writes: int, *arguments: Any) -> None:
+        keys = [self._store.key(self.partition), self._store.versions_key]
+        versions = self.version, f"{self._token}:{writes}"
+        if not self._store.write_script(keys, [*versions, self.partition, *arguments]):
+            raise FencedError.of(keys[0])
+
+
+def _digests(fields: Fields) -> dict[str, int]:
+    return {
+        name: xxh3_64_intdigest(value)
+        for name, value in fields.items()
+        if name.startswith(_INDEXED)
+    }

@@ -1,0 +1,163 @@
+"""Incident records that all learners share, and the alerts that follow from changing them.
+
+A finding that is heard twice raises nothing. So its alerts are stored in the write that changes the
+record, and stay there until their topic and the webhook have them.
+"""
+
+from collections.abc import Collection, Container
+from typing import Any
+
+from msgspec import Struct
+
+from ulara.engine.stream import SUMMARY
+from ulara.monitor.findings import Finding
+from ulara.monitor.incidents import settle
+from ulara.schemas.messages import Alert
+from ulara.state.format import Changes, Fields, deserialise, serialise
+from ulara.stores.checkpoints import CheckpointStore, FencedError, FencedWriter, key
+
+COPY = "incidents:"
+"""With a stream's name, the checkpoint's copy of its record, from which Redis can be mended."""
+MOST_RECENT = 1000
+
+_FENCED = -1
+_FENCE = f"if redis.call('HGET', KEYS[1], '@version') ~= ARGV[1] then return {_FENCED} end"
+_SWAP = f"""{_FENCE}
+if (redis.call('HGET', KEYS[3], ARGV[2]) or '') ~= ARGV[3] then return 0 end
+redis.call('HSET', KEYS[3], ARGV[2], ARGV[4])
+for i = 5, #ARGV do
+    redis.call('RPUSH', KEYS[2], ARGV[i])
+    redis.call('LPUSH', KEYS[4], ARGV[i])
+end
+redis.call('LTRIM', KEYS[4], 0, {MOST_RECENT - 1})
+return 1
+"""
+# In a partition's list, the topic has all that comes before an empty entry.
+_SENT = f"""{_FENCE}
+if ARGV[2] == '1' then return redis.call('DEL', KEYS[2]) end
+redis.call('RPUSH', KEYS[2], '')
+redis.call('LTRIM', KEYS[2], -{2 * MOST_RECENT}, -1)
+return 1
+"""
+_FORGET = f"""
+for _, stream in ipairs(ARGV) do
+    local held = 1 - redis.call('HEXISTS', KEYS[1], stream)
+    for i = 2, #KEYS do
+        if held == 1 then break end
+        held = redis.call('HEXISTS', KEYS[i], '{SUMMARY}' .. stream)
+    end
+    if held == 0 then redis.call('HDEL', KEYS[1], stream) end
+end
+"""
+
+
+class _Numbered(Struct, array_like=True):
+    writes: int = 0
+    record: bytes | None = None
+
+
+class IncidentStore:
+    """One deployment's records and recent alerts."""
+
+    def __init__(self, store: CheckpointStore) -> None:
+        self.checkpoints, self.redis = store, store.redis
+        self.records_key = key(store.prefix, "incidents")
+        self.recent_key = key(store.prefix, "alerts")
+        self.swap, self.sent, self._forget = map(
+            self.redis.register_script, (_SWAP, _SENT, _FORGET)
+        )
+
+    def read(self, stream: str) -> tuple[bytes, _Numbered]:
+        """A stream's entry as it is stored, which is empty if there is none, and what it holds."""
+        stored = self.redis.hget(self.records_key, stream) or b""
+        place = f"field {stream} of Redis key {self.records_key}"
+        return stored, deserialise(stored, _Numbered, place) if stored else _Numbered()
+
+    def record(self, stream: str) -> bytes | None:
+        """What `settle` last returned for the stream."""
+        return self.read(stream)[1].record
+
+    def recent(self, limit: int) -> list[Alert]:
+        """The latest alerts, newest first."""
+        stored = self.redis.lrange(self.recent_key, 0, min(limit, MOST_RECENT))[:limit]
+        return [deserialise(each, Alert, f"Redis key {self.recent_key}") for each in stored]
+
+    def drop(self, streams: Collection[str]) -> None:
+        """Delete these streams' records."""
+        self.redis.hdel(self.records_key, *streams)
+
+    def drop_if_unheld(self, streams: Collection[str]) -> None:
+        """Delete the records of those streams that no partition's checkpoint holds."""
+        partitions = map(self.checkpoints.key, self.checkpoints.versions())
+        self._forget([self.records_key, *partitions], list(streams))
+
+
+class Incidents:
+    """One partition's part in the records. Only the holder of its claim can change anything."""
+
+    def __init__(self, store: IncidentStore, claim: FencedWriter, fields: Fields) -> None:
+        """Mend the records from this checkpoint, and take on what a former owner left unsent."""
+        self._store, self._claim = store, claim
+        self._unsent_key = key(store.checkpoints.prefix, "unsent", claim.partition)
+        self._copies = {
+            name.removeprefix(COPY): copy for name, copy in fields.items() if name.startswith(COPY)
+        }
+        self._changed: Changes = {}
+        for stream, copy in self._copies.items():
+            self._mend(stream, copy)
+        self.unsent: list[Alert] = []
+        self.unposted: list[Alert] = []
+        """Those that the topic has, but perhaps not the webhook."""
+        for entry in store.redis.lrange(self._unsent_key, 0, -1):
+            if entry:
+                self.unsent.append(deserialise(entry, Alert, f"Redis key {self._unsent_key}"))
+            else:
+                self.unposted, self.unsent = self.unposted + self.unsent, []
+
+    def _mend(self, stream: str, copy: bytes) -> None:
+        place = self._store.checkpoints.place(self._claim.partition, COPY + stream)
+        writes = deserialise(copy, _Numbered, place).writes
+        while True:
+            stored, entry = self._store.read(stream)
+            if entry.writes >= writes or self._run(self._store.swap, stream, stored, copy):
+                return
+
+    def hear(self, finding: Finding) -> list[Alert]:
+        """Settle a finding with the shared record. The alerts are added to `unsent` too."""
+        stream = finding.stream
+        while True:
+            stored, entry = self._store.read(stream)
+            record, alerts = settle(entry.record, self._claim.partition, finding)
+            if record == entry.record:
+                break
+            new = serialise(_Numbered(entry.writes + 1, record))
+            if self._run(self._store.swap, stream, stored, new, *map(serialise, alerts)):
+                stored = new
+                self.unsent += alerts
+                break
+        if stored:
+            self._changed[COPY + stream] = self._copies[stream] = stored
+        return alerts
+
+    def mark_sent(self, *, is_posted: bool) -> None:
+        """Note that the topic has every alert so far, and whether the webhook has too."""
+        if self.unsent or (self.unposted and is_posted):
+            self._run(self._store.sent, int(is_posted))
+            self.unposted = [] if is_posted else (self.unposted + self.unsent)[-MOST_RECENT:]
+            self.unsent = []
+
+    def changes(self, streams: Container[str]) -> Changes:
+        """What the checkpoint must write, given the streams that the partition still has."""
+        changed, self._changed = self._changed, {}
+        for stream in [stream for stream in self._copies if stream not in streams]:
+            del self._copies[stream]
+            changed[COPY + stream] = None
+        return changed
+
+    def _run(self, script: Any, *arguments: Any) -> bool:
+        store, claim = self._store, self._claim
+        own = store.checkpoints.key(claim.partition)
+        keys = [own, self._unsent_key, store.records_key, store.recent_key]
+        if (result := script(keys, [claim.version, *arguments])) == _FENCED:
+            raise FencedError.of(own)
+        return bool(result)

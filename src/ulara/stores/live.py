@@ -1,0 +1,82 @@
+"""One stream's state, read from every partition's checkpoint in Redis when it is asked for."""
+
+from collections.abc import Iterator, Sequence
+
+from ulara.engine.health import restored
+from ulara.engine.stream import SUMMARY, StreamLearner, field_names
+from ulara.feedback.example import Example
+from ulara.feedback.training_set import EXAMPLE, REVISION, stored_examples
+from ulara.learning.narrowing import narrowed, surplus
+from ulara.learning.statistics import Statistics
+from ulara.schemas.limits import Limits
+from ulara.state.format import Fields, deserialise
+from ulara.stores.checkpoints import INDEX, CheckpointStore
+
+# Redis serves nobody else while it answers, and an example may be large.
+_FIELDS_AT_ONCE = 64
+
+
+class LiveState:
+    """Any thread may use it. It raises the Redis client's own errors."""
+
+    def __init__(self, store: CheckpointStore, limits: Limits) -> None:
+        self._store, self._most_rankers = store, limits.max_rankers
+
+    def parts(self, stream: str) -> list[StreamLearner]:
+        """The stream as each partition last saved it."""
+        names = field_names(stream)
+        parts = restored(stream, [self._fields(each, names) for each in self._partitions()])
+        if unwanted := surplus([part.statistics for part in parts], self._most_rankers):
+            for part in parts:
+                part.drop_rankers([ranker for ranker in part.slots if ranker in unwanted])
+        return parts
+
+    def statistics(self, stream: str) -> list[Statistics]:
+        """Each partition's sums."""
+        parts = [
+            Statistics.from_bytes(value, self._store.place(partition, name))
+            for partition in self._partitions()
+            for name, value in self._fields(partition, [SUMMARY + stream]).items()
+        ]
+        return narrowed(parts, self._most_rankers)
+
+    def samples(self, stream: str) -> Iterator[list[Example]]:
+        """Each partition's labelled requests, one partition at a time."""
+        store = self._store
+        for partition in self._partitions():
+            held = (
+                name.decode(errors="replace") for name in store.redis.hkeys(store.key(partition))
+            )
+            own = [n for n in held if n.startswith(EXAMPLE) and n.split(":", 2)[2:] == [stream]]
+            yield stored_examples(self._fields(partition, own)).get(stream, [])
+
+    def revisions(self, at_least: int = 0) -> dict[str, int] | None:
+        """How many times each stream's labels have changed, over all the partitions.
+
+        None if Redis lacks one of the first so many partitions, as it does just after a wipe.
+        """
+        store = self._store
+        revisions: dict[str, int] = {}
+        for partition in sorted({*range(at_least), *store.versions()}):
+            if (index := store.redis.hget(store.key(partition), INDEX)) is None:
+                return None
+            listed = deserialise(index, dict[str, int], store.place(partition, INDEX))
+            names = [name for name in listed if name.startswith(REVISION)]
+            for name, value in self._fields(partition, names).items():
+                stream, count = (
+                    name[len(REVISION) :],
+                    deserialise(value, int, store.place(partition, name)),
+                )
+                revisions[stream] = revisions.get(stream, 0) + count
+        return revisions
+
+    def _partitions(self) -> list[int]:
+        return sorted(self._store.versions())
+
+    def _fields(self, partition: int, names: Sequence[str]) -> Fields:
+        fields: Fields = {}
+        for start in range(0, len(names), _FIELDS_AT_ONCE):
+            some = names[start : start + _FIELDS_AT_ONCE]
+            values = self._store.redis.hmget(self._store.key(partition), some)
+            fields |= {name: value for name, value in zip(some, values, strict=True) if value}
+        return fields

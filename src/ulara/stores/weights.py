@@ -1,0 +1,236 @@
+"""The latest weights, read from Redis. Whoever fuses with them never waits for it."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from msgspec import Raw
+from redis import RedisError
+from xxhash import xxh3_64_intdigest
+
+from ulara.engine.planner import Plan, Planner
+from ulara.engine.stream import SUMMARY
+from ulara.feedback.fitting import Fit
+from ulara.learning.narrowing import narrowed
+from ulara.learning.statistics import Statistics
+from ulara.schemas.config import Config
+from ulara.schemas.errors import StateError, UnavailableError
+from ulara.state.format import deserialise
+from ulara.state.position import Position
+from ulara.stores.checkpoints import FIT, INDEX, POSITION, CheckpointStore, redis_cause
+from ulara.stores.overrides import ControlFollower, ControlStore
+from ulara.stores.redis_client import check_redis, redis_client
+
+_POLL_SECONDS = 0.1
+# Learners mend a rollback well within this. After it, the older state is taken to be meant.
+_ROLLBACK_SECONDS = 60
+_REPORT_SECONDS = 10
+# Long enough for a dead learner's partitions to be taken over.
+_RESTORE_SECONDS = 15
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Summary:
+    """Sums or a fit. It is decoded only if it is used, since that makes it several times larger."""
+
+    digest: int
+    value: bytes | Statistics | Fit
+
+    def read(self, name: str) -> Statistics | Fit:
+        if isinstance(serialised := self.value, bytes):
+            is_fit = name.startswith(FIT)
+            self.value = (
+                deserialise(serialised, Fit, name)
+                if is_fit
+                else Statistics.from_bytes(serialised, name)
+            )
+            return self.value
+        return serialised
+
+
+@dataclass
+class _Held:
+    """What was last read of one partition."""
+
+    version: bytes = b""
+    position: Position = field(default_factory=Position)
+    summaries: dict[str, _Summary] = field(default_factory=dict)
+    behind_since: float = math.inf
+
+
+class WeightsReader:
+    """A `Planner` that follows the learners' checkpoints and the controls. Any thread may use it.
+
+    A partition that Redis has lost keeps its last good evidence, and `age` grows.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._store = CheckpointStore(redis_client(config), config.prefix)
+        self._held: dict[int, _Held] = {}
+        self._most_rankers = config.max_rankers
+        self.planner = Planner(config, self._parts_of)
+        self.lock = threading.Lock()
+        """Guards the book. It is never held while waiting for Redis."""
+        self.turn = threading.Lock()
+        """Held by the one thread that refreshes, or uses `controls`."""
+        store = ControlStore(self._store.redis, config.prefix)
+        self.controls = ControlFollower(store, self.planner, self.lock)
+        self._confirmed = time.monotonic()
+
+    @property
+    def age(self) -> float:
+        """Seconds since the weights were last known to be the latest."""
+        return time.monotonic() - self._confirmed
+
+    def plan(self, stream: str) -> Plan:
+        """The stream's method with its latest weights, which are equal if nothing is learned."""
+        with self.lock:
+            return self.planner.plan(stream)
+
+    def report(self, method: str | None = None) -> dict[str, Any]:
+        """`{stream: {"queries": count, "weights": {ranker: share}}}`"""
+        with self.lock:
+            return self.planner.report(self.streams(), method)
+
+    def statistics(self) -> dict[str, Statistics]:
+        """What all the partitions know of each stream."""
+        with self.lock:
+            return {stream: self.planner.statistics(stream) for stream in sorted(self.streams())}
+
+    def refresh(self) -> None:
+        """Fetch what has changed, or raise after taking all that is sound."""
+        with self.turn:
+            started, failure = time.monotonic(), None
+            try:
+                for step in self._steps():
+                    try:
+                        step()
+                    except (StateError, UnavailableError) as error:
+                        failure = failure or error
+            except RedisError as error:
+                raise UnavailableError(f"cannot read the weights: {redis_cause(error)}") from None
+            if failure:
+                raise failure
+            self._confirmed = started
+
+    def _steps(self) -> Iterator[Callable[[], None]]:
+        """The parts of a refresh. One that is refused does not stop the next."""
+        yield self.controls.refresh
+        versions = self._store.versions()
+        for partition in sorted(versions.keys() | self._held.keys()):
+            yield partial(self._refresh, partition, versions.get(partition))
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Refresh on a thread of its own for as long as the block lasts."""
+        stop = threading.Event()
+        threading.Thread(target=self.follow, args=[stop.wait], name="weights", daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def follow(self, is_stopped_within: Callable[[float], bool]) -> None:
+        """Refresh again and again, logging any lasting failure."""
+        reported = -math.inf
+        while not is_stopped_within(_POLL_SECONDS):
+            try:
+                self.refresh()
+            except (StateError, UnavailableError) as error:
+                if self.age > 1 and time.monotonic() > reported + _REPORT_SECONDS:
+                    log.warning("going on with weights that are %.0f s old: %s", self.age, error)
+                    reported = time.monotonic()
+            else:
+                if reported > -math.inf:
+                    log.info("the weights are current again")
+                reported = -math.inf
+
+    def streams(self) -> set[str]:
+        """Those of which something is learned. Call it under the lock."""
+        return {name.partition(":")[2] for held in self._held.values() for name in held.summaries}
+
+    def lacking(self) -> list[int]:
+        """The topic's partitions that have not been read, as just after a wipe."""
+        with self.lock:
+            count = max((held.position.partitions for held in self._held.values()), default=0)
+            return [partition for partition in range(count) if partition not in self._held]
+
+    def owners(self) -> dict[int, bytes]:
+        """The token of the claim under which each partition was last written."""
+        with self.lock:
+            return {each: held.version.partition(b":")[0] for each, held in self._held.items()}
+
+    def _parts_of(self, stream: str) -> list[Statistics]:
+        return narrowed(self._all(SUMMARY + stream), self._most_rankers)
+
+    def _all(self, name: str) -> list[Any]:
+        found = (self._held[each].summaries.get(name) for each in sorted(self._held))
+        return [summary.read(name) for summary in found if summary]
+
+    def _refresh(self, partition: int, version: bytes | None) -> None:
+        store, held = self._store, self._held.get(partition) or _Held()
+        if version == held.version:
+            return
+        position, index = store.redis.hmget(store.key(partition), [POSITION, INDEX])
+        if version is None or position is None:
+            raise UnavailableError(f"Redis has lost partition {partition}; a learner restores it")
+        position = deserialise(position, Position, store.place(partition, POSITION))
+        digests = deserialise(index or b"", dict[str, int], store.place(partition, INDEX))
+        last = held.position
+        if position.topic_id == last.topic_id and position.progress < last.progress:
+            held.behind_since = min(held.behind_since, time.monotonic())
+            if time.monotonic() < held.behind_since + _ROLLBACK_SECONDS:
+                raise UnavailableError(f"Redis has an older partition {partition} than it had")
+
+        kept = {
+            name: old for name, old in held.summaries.items() if old.digest == digests.get(name)
+        }
+        wanted = [name for name in digests if name not in kept and name.startswith((SUMMARY, FIT))]
+        fetched = {}
+        if wanted:
+            still, *values = store.redis.hmget(store.key(partition), [POSITION, *wanted])
+            if still is None:
+                raise UnavailableError(f"Redis lost partition {partition} as it was being read")
+            # A checkpoint may have come in between. Then its version brings us back for the rest.
+            for name, value in zip(wanted, values, strict=True):
+                if value is not None:
+                    deserialise(value, Raw, store.place(partition, name))
+                    fetched[name] = _Summary(xxh3_64_intdigest(value), value)
+        with self.lock:
+            self._held[partition] = _Held(version, position, kept | fetched)
+            for name in (held.summaries.keys() - kept.keys()) | fetched.keys():
+                stream = name.partition(":")[2]
+                if name.startswith(FIT):
+                    self._choose_fit(stream)
+                self.planner.stale(stream)
+
+    def _choose_fit(self, stream: str) -> None:
+        """Two partitions hold one only for a moment, after partitions were added."""
+        if fits := self._all(FIT + stream):
+            self.planner.fits[stream] = max(fits, key=lambda each: each.revision)
+        else:
+            self.planner.fits.pop(stream, None)
+
+
+def latest_weights(config: Config) -> WeightsReader:
+    """A reader that has read every partition, or an error that says why it could not."""
+    check_redis(config).close()
+    reader, deadline = WeightsReader(config), time.monotonic() + _RESTORE_SECONDS
+    reader.refresh()
+    while lacking := reader.lacking():
+        if time.monotonic() > deadline:
+            raise UnavailableError(
+                f"Redis lacks partitions {lacking}, so the weights would be partial; "
+                "`ulara learn` restores them"
+            )
+        time.sleep(_POLL_SECONDS)
+        reader.refresh()
+    return reader

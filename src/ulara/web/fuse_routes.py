@@ -1,0 +1,70 @@
+"""`/v1/fuse` and `/v1/feedback`."""
+
+from functools import partial
+
+from fastapi import APIRouter, Request, Response
+from msgspec import Struct, defstruct
+from starlette.types import Receive
+
+from ulara.schemas.codec import Decoder, encode_json, message_type
+from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.messages import Fused
+from ulara.web.exchange import JSON, MSGPACK, Headers, Reply, as_json, media_type, read_body
+from ulara.web.guard import Shortcuts
+from ulara.web.service import Service
+
+
+class Accepted(Struct):
+    """Feedback was taken. If it finds no request, it is counted as `unmatched_feedback`."""
+
+    request_id: str
+    stream: str
+
+
+def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
+    """Add the routes. Returns the usual ways to fuse, for which the router is too slow."""
+    aggregator, route = service.aggregator, service.document.route
+    settings, decode = aggregator.settings, service.decoder.decode
+    limit, learns = settings.max_message_bytes, not aggregator.is_read_only
+
+    async def fused(learn: bool, headers: Headers, receive: Receive) -> Reply:
+        body, media = await read_body(headers, receive, limit)
+        message = decode(body, json=media is JSON)
+        learning_queue = service.learning_queue if learn else None
+        learn_now = learn and not learning_queue
+        if (media_type(headers.get(b"accept", media)) or media) is JSON:
+            answer = encode_json(aggregator.process(message, learn=learn_now)), JSON
+        else:
+            answer = aggregator.process(message, learn=learn_now, encoded=True), MSGPACK
+        if learning_queue and message.expected:
+            # A join may yet refuse a part of a split request, and its sender must hear of that.
+            await service.change(partial(aggregator.submit, message))
+        elif learning_queue:
+            learning_queue.add(message, len(body))
+        return answer
+
+    about = {"__doc__": "A request. One without `request_id` gets one, which the answer holds."}
+    request = defstruct("Request", [], bases=(message_type(settings, str),), namespace=about)
+
+    @router.post("/fuse", **route(Fused, request, also_gives=MSGPACK.decode()))
+    async def fuse(request: Request, learn: bool = learns) -> Response:
+        """Fuse a request's lists with the latest weights, and then learn from them."""
+        body, media = await fused(learn, dict(request.headers.raw), request.receive)
+        return Response(body, media_type=media.decode())
+
+    decode_named = Decoder(settings).decode
+
+    @router.post("/feedback", **route(Accepted, message_type(settings)))
+    async def feedback(request: Request) -> Response:
+        """Give `judgments`, or `shown` and `clicks`, under a recent request's stream and id."""
+        body, media = await read_body(dict(request.headers.raw), request.receive, limit)
+        message = decode_named(body, json=media is JSON)
+        if not message.is_feedback:
+            raise InvalidMessageError("feedback needs `judgments`, or `shown` and any `clicks`")
+        await service.change(partial(aggregator.submit, message))
+        return as_json(Accepted(message.request_id, message.stream))
+
+    return {
+        ("POST", "/v1/fuse", b""): partial(fused, learns),
+        ("POST", "/v1/fuse", b"learn=false"): partial(fused, False),
+    }

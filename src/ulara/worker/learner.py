@@ -1,0 +1,200 @@
+"""The learner: updates each partition's sums, and checkpoints them to Redis."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+
+from confluent_kafka import Message as Record
+from confluent_kafka import TopicPartition
+from msgspec.structs import replace
+
+from ulara.engine import eviction
+from ulara.engine.partition import Partition
+from ulara.engine.stream import SUMMARY
+from ulara.ingest.intake import Admitted
+from ulara.kafka.checkpoint_backups import Backups
+from ulara.kafka.consumer import TopicIdentity
+from ulara.kafka.group import Membership
+from ulara.monitor.findings import Finding
+from ulara.schemas.codec import encode
+from ulara.schemas.config import Config
+from ulara.state.format import Changes, serialise
+from ulara.state.position import Checkpoint, Position, applied
+from ulara.stores.checkpoints import CheckpointStore, FencedWriter
+from ulara.stores.incidents import COPY, Incidents, IncidentStore
+from ulara.stores.live import LiveState
+from ulara.telemetry import AlertSink
+from ulara.worker import refill
+from ulara.worker.fitter import Fits, Fitter
+from ulara.worker.role import Role
+from ulara.worker.task import Task
+
+# A backup is the whole state, so a larger one is made less often.
+_BACKUP_BYTES_PER_SECOND = 100_000
+_BACKUP_SECONDS = (2, 60)
+_ROOM_SECONDS = 0.05
+
+
+class LearnerTask(Task):
+    """Learns from one partition."""
+
+    def __init__(self, role: "LearnerRole", claim: FencedWriter, checkpoint: Checkpoint) -> None:
+        self.state = Partition(role.config, role.batch, checkpoint.fields)
+        self.state.learner.partitions = role.topics["requests"].partitions
+        intake = self.state.intake
+        super().__init__(
+            claim.partition, checkpoint.position, intake, role.decoder, role.dead_letters
+        )
+        self.findings: list[Finding] = []
+        self.incidents = Incidents(role.incidents, claim, checkpoint.fields)
+        self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
+        self.claim, self.checkpoint = claim, checkpoint
+        self.backed_up_at = time.monotonic()
+
+    def process(self, records: list[Record], topic: TopicIdentity) -> None:
+        """Take the next records. The topic may have gained partitions since the last."""
+        self.state.learner.partitions = topic.partitions
+        super().process(records, topic)
+
+    def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
+        """Learn. The findings are settled at the next commit."""
+        self.findings += self.state.learn(admitted, times)
+
+    def changes(self) -> Changes:
+        """What the next checkpoint must write."""
+        own = self.incidents.changes(self.state.learner.streams) | self.fits.changes()
+        return self.state.changes() | own
+
+    @property
+    def is_backup_due(self) -> bool:
+        """Whether enough time has passed since the last one."""
+        soonest, latest = _BACKUP_SECONDS
+        seconds = sum(map(len, self.checkpoint.fields.values())) / _BACKUP_BYTES_PER_SECOND
+        return time.monotonic() > self.backed_up_at + min(max(seconds, soonest), latest)
+
+
+class LearnerRole(Role[LearnerTask]):
+    """Redis holds the state that counts. Kafka and this process hold copies, to mend it from."""
+
+    name = "learners"
+    # Nobody waits for a single update, and a larger batch costs less for each request.
+    fetching = {"fetch.min.bytes": 2**20, "fetch.max.bytes": 2**20, "fetch.wait.max.ms": 50}  # noqa: RUF012
+    commit_seconds = 0.2
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config, waits_for_redis=True)
+        self._store = CheckpointStore(self.redis, config.prefix)
+        self._backups = Backups(self.changelog)
+        self._latest: dict[int, Checkpoint] = {}
+        self.live, self.incidents = LiveState(self._store, config), IncidentStore(self._store)
+        self.fitter, self.sink = Fitter(config, self.live), AlertSink(config)
+        self._announced: set[bytes] = set()
+        """Alerts that we delivered, but which Redis may still list when a task is opened again."""
+        self._committed_at = self._room_due = time.monotonic()
+
+    @property
+    def age(self) -> float:
+        """Seconds since Redis was known to hold all that we had learned."""
+        return time.monotonic() - self._committed_at
+
+    def open(self, partitions: Sequence[int], group: Membership) -> list[LearnerTask]:
+        """Claim the partitions, and mend Redis wherever a copy has come further than it has."""
+        claims = [self._store.claim(partition) for partition in partitions]
+        self._backups.scan()
+        tasks = []
+        for claim in claims:
+            remembered = self._latest.get(claim.partition)
+            position, fields = self._backups.best(claim.partition, claim.stored, remembered)
+            checkpoint = Checkpoint(replace(position, partitions=self.topic.partitions), fields)
+            tasks.append(LearnerTask(self, claim, checkpoint))
+            claim.replace(checkpoint)
+            self._latest[claim.partition] = checkpoint
+        deadline = time.monotonic() + refill.SECONDS
+        for task in tasks:
+            if task.position.topic_id == self.topic.id:
+                end = task.position.offset
+                refill.refill(self.config, task.state, task.partition, end, deadline)
+                self.make_room(tasks)
+        return tasks
+
+    def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
+        """Checkpoint what has changed, check that Redis still has the rest, and back up."""
+        self._announce(tasks, is_last=is_last)
+        # What is about to be forgotten must not be encoded, sent and kept as a copy first.
+        self._room_due = 0.0
+        self.make_room(tasks)
+        self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
+        places = []
+        for task in tasks:
+            if not task.is_dirty:
+                task.claim.verify()
+                continue
+            # The fitter's thread may set it again at any moment.
+            task.is_dirty = False
+            changes = task.changes()
+            task.checkpoint = Checkpoint(task.position, applied(task.checkpoint.fields, changes))
+            self._latest[task.partition] = task.checkpoint
+            task.claim.write(task.position, changes)
+            if evicted := _evicted(changes):
+                self.incidents.drop_if_unheld(evicted)
+            if task.position.offset >= 0:
+                places.append(TopicPartition(group.topic, task.partition, task.position.offset))
+        self._committed_at = time.monotonic()
+        if not is_last:
+            self.fitter.start(_fits_of(tasks), self.topic.partitions)
+        if places:
+            # Only for the tools that show a group's lag.
+            group.consumer.commit(offsets=places, asynchronous=True)
+        for task in tasks:
+            is_due = is_last or task.is_backup_due
+            if is_due and not self._backups.has(task.partition, task.position):
+                self._backups.save(task.partition, task.checkpoint)
+                task.backed_up_at = time.monotonic()
+
+    def make_room(self, tasks: Collection[LearnerTask]) -> None:
+        """Hold the partitions together to the limits, resting ten times as long as that takes."""
+        if time.monotonic() > self._room_due:
+            started = time.thread_time()
+            changed = eviction.make_room([task.state for task in tasks], self.config)
+            for task in tasks:
+                if task.state in changed:
+                    task.is_dirty = True
+            rest = max(_ROOM_SECONDS, 10 * (time.thread_time() - started))
+            self._room_due = time.monotonic() + rest
+
+    def _announce(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
+        """Settle the findings, and deliver all that is queued and every alert that is unsent."""
+        unposted = [alert for task in tasks for alert in task.incidents.unposted]
+        unsent = [alert for task in tasks for alert in task.incidents.unsent]
+        heard = [(finding, task) for task in tasks for finding in task.findings]
+        for finding, task in sorted(heard, key=lambda each: each[0].time):
+            unsent += task.incidents.hear(finding)
+        for alert in unsent:
+            if serialise(alert) not in self._announced:
+                self.writer.send(self.topics["alerts"].name, encode(alert), alert.stream)
+        self.writer.confirm()
+        fresh = [alert for alert in unposted + unsent if serialise(alert) not in self._announced]
+        self.sink(fresh)
+        self._announced = set(map(serialise, unposted + unsent))
+        if is_last:
+            self.sink.flush()
+        for task in tasks:
+            task.findings.clear()
+            task.incidents.mark_sent(is_posted=self.sink.is_idle)
+
+    def finish(self, tasks: Sequence[LearnerTask]) -> None:
+        """Leave no label out of the weights."""
+        self.fitter.finish(_fits_of(tasks), self.topic.partitions)
+
+    def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
+        """The positions in Redis."""
+        return self._store.positions(partitions)
+
+
+def _fits_of(tasks: Sequence[LearnerTask]) -> dict[int, Fits]:
+    return {task.partition: task.fits for task in tasks}
+
+
+def _evicted(changes: Changes) -> set[str]:
+    gone = [name for name, value in changes.items() if value is None]
+    return {name.partition(":")[2] for name in gone if name.startswith((SUMMARY, COPY))}

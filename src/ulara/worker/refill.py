@@ -1,0 +1,60 @@
+"""Reading recent requests again after a takeover, so that feedback still finds them."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import islice
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import Message as Record
+
+from ulara.engine.partition import Partition
+from ulara.feedback.request_buffer import MOST_REQUESTS
+from ulara.kafka.dead_letters import content_type
+from ulara.kafka.reader import PartitionReader
+from ulara.schemas.codec import JSON_CONTENT_TYPE, Decoder
+from ulara.schemas.config import Config
+from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.messages import Message
+from ulara.worker.clock import PartitionClock
+
+SECONDS = 10.0
+"""For all the partitions that are opened together. Learning waits meanwhile."""
+_MOST_RECORDS = 20 * MOST_REQUESTS
+_RECORDS_AT_ONCE = 128
+_PASSING = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN)
+
+log = logging.getLogger(__name__)
+
+
+def refill(config: Config, state: Partition, partition: int, end: int, deadline: float) -> None:
+    """Refill a restored partition from the records before `end`, until a monotonic deadline."""
+    if (since := state.refill_from) is None:
+        return
+    try:
+        with closing(PartitionReader(config, "requests", partition)) as reader:
+            records = reader.records(max(reader.offset_at(since), end - _MOST_RECORDS), end)
+            state.refill(_batches(records, Decoder(config), deadline))
+            cause = None if next(records, None) is None else "there was no time to read them all"
+    except KafkaException as error:
+        # Trying again would never get past a record that is gone or cannot be read.
+        if error.args[0].code() in _PASSING:
+            raise
+        cause = error.args[0].str()
+    if cause:
+        log.warning("partition %d: feedback may miss some earlier requests: %s", partition, cause)
+
+
+def _batches(
+    records: Iterator[Record], decoder: Decoder, deadline: float
+) -> Iterator[tuple[list[Message], list[float]]]:
+    clock = PartitionClock(0)
+    while time.monotonic() < deadline and (some := list(islice(records, _RECORDS_AT_ONCE))):
+        messages, times = [], []
+        for record, arrival in zip(some, clock.read([r.timestamp() for r in some]), strict=True):
+            with suppress(InvalidMessageError):
+                is_json = content_type(record) == JSON_CONTENT_TYPE
+                messages.append(decoder.decode(record.value() or b"", json=is_json))
+                times.append(arrival)
+        yield messages, times
