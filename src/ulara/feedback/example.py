@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from ulara.fusion import robust_worth
 from ulara.fusion.batch import Requests
 from ulara.kernels.compiled import Floats, Matrix
 from ulara.learning import agreement
