@@ -76,7 +76,7 @@ def method_rows() -> Iterator[Row]:
 
 def _taught(messages: list[Message]) -> LocalEngine:
     engine, times = LocalEngine(Settings()), [0.0] * len(messages)
-    engine.learn(engine.partition.intake.admit(messages, times), times, on_due=lambda _: None)
+    engine.learn(engine.partition.intake.admit(messages, times), times, fit_now=False)
     return engine
 
 

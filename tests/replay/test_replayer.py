@@ -83,8 +83,8 @@ class Recording(LocalEngine):
         super().__init__(Settings())
         self.taught = []
 
-    def learn(self, admitted, times, on_due=None):
-        super().learn(admitted, times, on_due)
+    def learn(self, admitted, times, **options):
+        super().learn(admitted, times, **options)
         alerts = []
         for group in admitted.groups + admitted.feedback:
             for message, position in zip(group.messages, group.positions, strict=True):

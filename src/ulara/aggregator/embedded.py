@@ -82,14 +82,13 @@ class Embedded(Backend):
 
     def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
         """A search must not wait for a fit, so one that falls due runs in the background."""
-        due: list[str] = []
         with self.lock:
             admitted = self._admit(message)
             plan, groups = self.planner.plan(message.stream), admitted.groups
             own = [one for each in groups for one in each.singly() if one.messages[0] is message]
             output = render(own[0], plan) if own else None
-            alerts = self._learn(admitted, due)
-        self._follow_up(alerts, due)
+            alerts = self._learn(admitted)
+        self._follow_up(alerts)
         _raise_if_rejected(admitted)
         return self.fuse(message, render) if output is None else output
 
@@ -97,31 +96,29 @@ class Embedded(Backend):
         """Learn from all of them at once."""
         if not self.lock.acquire(may_wait):
             return False
-        due: list[str] = []
         try:
             messages = [fused.popleft() for _ in range(len(fused))]
-            alerts = self._learn(self._admit(*messages), due) if messages else []
+            alerts = self._learn(self._admit(*messages)) if messages else []
             # With its plan ready, the next request needs no lock.
             for stream in {message.stream for message in messages}:
                 self.planner.plan(stream)
         finally:
             self.lock.release()
-        self._follow_up(alerts, due)
+        self._follow_up(alerts)
         return True
 
-    def _follow_up(self, alerts: list[Alert], due: list[str]) -> None:
-        if due and not self._fitting.locked():
-            start(self._fit, "fit", due)
+    def _follow_up(self, alerts: list[Alert]) -> None:
+        if self._engine.refits.due and not self._fitting.locked():
+            start(self._fit, "fit")
         self._announce(alerts)
 
     def learn(self, message: Message) -> list[Alert]:
         """As in `replay`, a fit that falls due ends before the caller's next request."""
-        due: list[str] = []
         with self.lock:
             admitted = self._admit(message)
-            alerts = self._learn(admitted, due)
-        if due:
-            self._fit(due)
+            alerts = self._learn(admitted)
+        if self._engine.refits.due:
+            self._fit()
         self._announce(alerts)
         _raise_if_rejected(admitted)
         return alerts
@@ -131,8 +128,8 @@ class Embedded(Backend):
         self._times = [max(self._times[0], time.time())] * len(messages)
         return self._engine.partition.intake.admit(messages, self._times)
 
-    def _learn(self, admitted: Admitted, due: list[str]) -> list[Alert]:
-        alerts = self._engine.learn(admitted, self._times, due.append)
+    def _learn(self, admitted: Admitted) -> list[Alert]:
+        alerts = self._engine.learn(admitted, self._times, fit_now=False)
         self._engine.alerts.extend(alerts)
         return alerts
 
@@ -143,8 +140,10 @@ class Embedded(Backend):
             except Exception:
                 log.exception("on_alert raised an error")
 
-    def _fit(self, streams: list[str]) -> None:
+    def _fit(self) -> None:
         with self._fitting:
+            with self.lock:
+                streams, self._engine.refits.due = sorted(self._engine.refits.due), set()
             for stream in streams:
                 with self.lock:
                     if not self._engine.unfitted(stream):

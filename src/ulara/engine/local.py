@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ulara.engine.partition import Partition
 from ulara.engine.planner import KeptPlan, Planner
 from ulara.feedback.fitting import Fit, fit
-from ulara.feedback.refit import is_fit_due
+from ulara.feedback.refit import RefitPolicy
 from ulara.feedback.request_buffer import Row
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted
@@ -53,7 +53,7 @@ class LocalEngine:
         self.alerts = deque(stored.alerts, _MOST_ALERTS)
         """The latest, for a driver that keeps them."""
         self.partition.labels.requests.add(stored.window, [0.0])
-        self.planner.fits, self._fitted_at = stored.fits, stored.fitted_at
+        self.planner.fits, self.refits = stored.fits, RefitPolicy(stored.fitted_at)
         self._settings = settings
         for stream, plan in stored.plans.items():
             self.planner.keep(stream, plan)
@@ -62,12 +62,10 @@ class LocalEngine:
         learner = self.partition.learner.streams.get(stream)
         return [learner.statistics if learner else Statistics()]
 
-    def learn(
-        self, admitted: Admitted, times: list[float], on_due: Callable[[str], None] | None = None
-    ) -> list[Alert]:
+    def learn(self, admitted: Admitted, times: list[float], *, fit_now: bool = True) -> list[Alert]:
         """Learn from what the intake admitted, with effect on the next plan.
 
-        A stream whose labels are due to be fitted is fitted now, or else passed to `on_due`.
+        A stream whose labels are due to be fitted is fitted now, or else left in `refits.due`.
         """
         before = {
             group.stream: (self._requests(group.stream), self.unfitted(group.stream))
@@ -80,8 +78,11 @@ class LocalEngine:
             if has_turned := requests < _YOUNG or requests // _STRIDE != earlier // _STRIDE:
                 self.planner.stale(stream)
             # Only now is a fit considered, so that nothing depends on the batching.
-            if unfitted and (has_turned or unfitted != labels) and self._is_due(stream):
-                (on_due or self.fit)(stream)
+            if unfitted and (has_turned or unfitted != labels):
+                size = self.partition.labels.training_set.count(stream)
+                self.refits.consider(stream, size=size, changes=unfitted, requests=requests)
+                if fit_now:
+                    self.fit_if_due(stream)
         return alerts
 
     def steady_for(self, stream: str) -> int:
@@ -114,10 +115,10 @@ class LocalEngine:
         revision = self.partition.labels.training_set.revisions.get(stream, 0)
         return revision and revision - self.planner.fits.get(stream, Fit()).revision
 
-    def _is_due(self, stream: str) -> bool:
-        size = self.partition.labels.training_set.count(stream)
-        requests = self._requests(stream) - self._fitted_at.get(stream, 0)
-        return is_fit_due(size, self.unfitted(stream), requests)
+    def fit_if_due(self, stream: str) -> None:
+        """Fit the stream's labels, if the refit policy has found that due."""
+        if stream in self.refits.due:
+            self.fit(stream)
 
     def fit(self, stream: str) -> None:
         """Bring all the stream's labels into effect."""
@@ -126,22 +127,22 @@ class LocalEngine:
 
     def fitting(self, stream: str) -> Callable[[], Fit]:
         """The work of fitting the stream's present labels, which another thread may do."""
-        sample, prior = self.partition.labels.training_set, self.planner.unsupervised(stream)
-        examples, revision = sample.examples(stream), sample.revisions[stream]
+        labelled, prior = self.partition.labels.training_set, self.planner.unsupervised(stream)
+        examples, revision = labelled.examples(stream), labelled.revisions[stream]
         return lambda: replace(fit([examples], prior, self._settings), revision=revision)
 
     def take_fit(self, stream: str, fitted: Fit) -> None:
         """Bring the result of `fitting` into effect."""
         self.planner.fits[stream] = fitted
-        self._fitted_at[stream] = self._requests(stream)
+        self.refits.note_fit(stream, self._requests(stream))
         self.planner.stale(stream)
         self._forget_dropped_fits()
 
     def _forget_dropped_fits(self) -> None:
-        for stream in (
-            self.planner.fits.keys() - self.partition.labels.training_set.revisions.keys()
-        ):
-            del self.planner.fits[stream], self._fitted_at[stream]
+        labelled = self.partition.labels.training_set.revisions
+        self.refits.keep_only(labelled)
+        for stream in self.planner.fits.keys() - labelled.keys():
+            del self.planner.fits[stream]
             self.planner.stale(stream)
 
     def weights(self, method: str | None = None) -> dict[str, Any]:
@@ -163,7 +164,7 @@ class LocalEngine:
             self.incidents.copy(),
             self.partition.labels.requests.rows(),
             self.planner.fits.copy(),
-            self._fitted_at.copy(),
+            self.refits.fitted_at.copy(),
             list(self.alerts),
             {name: plan for name, plan in kept.items() if self._requests(name) >= _YOUNG},
         )

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded
-from ulara.feedback.refit import SMALL_SAMPLE
 from ulara.fusion.batch import Requests
 from ulara.ingest.intake import Admitted, RequestGroup
 from ulara.ingest.preparation import preparer
@@ -78,17 +77,13 @@ class Replayer:
     def _learned_afterwards(
         self, timeline: Iterable[Step], most_at_once: Callable[[str], int]
     ) -> Iterator[RequestGroup]:
-        # A small sample is due at every label, and of the fits in a row only the last is used.
-        owed: set[str] = set()
-        sample = self.engine.partition.labels.training_set
+        refits, labelled = self.engine.refits, self.engine.partition.labels.training_set
         for whole in timeline:
             stream = whole.group.stream
-            if whole.is_feedback and sample.count(stream) < SMALL_SAMPLE:
-                self._learn(Admitted(feedback=[whole.group]), whole.times, owed.add)
+            if whole.is_feedback and refits.can_postpone(labelled.count(stream)):
+                self._learn(Admitted(feedback=[whole.group]), whole.times, fit_now=False)
                 continue
-            if stream in owed:
-                owed.remove(stream)
-                self.engine.fit(stream)
+            self.engine.fit_if_due(stream)
             if whole.is_feedback:
                 self._learn(Admitted(feedback=[whole.group]), whole.times)
                 continue
@@ -100,13 +95,11 @@ class Replayer:
                     last = group.part(len(times) - 1, len(times))
                     feedback = replace(last.messages[0], judgments=judgments)
                     self._learn(Admitted(feedback=[last._replace(messages=[feedback])]), times)
-        for stream in sorted(owed):
+        for stream in sorted(refits.due):
             self.engine.fit(stream)
 
-    def _learn(
-        self, admitted: Admitted, times: list[float], on_due: Callable[[str], None] | None = None
-    ) -> None:
-        for alert in self.engine.learn(admitted, times, on_due):
+    def _learn(self, admitted: Admitted, times: list[float], *, fit_now: bool = True) -> None:
+        for alert in self.engine.learn(admitted, times, fit_now=fit_now):
             # A log without times is learned at time 0, which is no time to report.
             evidence = alert.evidence | {"since": alert.evidence.get("since") or None}
             self._on_alert(replace(alert, time=alert.time or None, evidence=evidence))

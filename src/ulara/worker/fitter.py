@@ -6,14 +6,12 @@ It names the labels' revision that it saw, and one that is lost or out of date i
 
 import heapq
 import logging
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from operator import attrgetter
 from queue import SimpleQueue
-from typing import NamedTuple
 
 from msgspec.structs import replace
 from redis import RedisError
@@ -22,15 +20,13 @@ from xxhash import xxh3_64_intdigest
 from ulara.engine.planner import Planner
 from ulara.feedback.example import Example
 from ulara.feedback.fitting import Fit, fit
-from ulara.feedback.refit import is_fit_due
+from ulara.feedback.refit import LONGEST_WAIT_SECONDS, RefitPolicy
 from ulara.feedback.training_set import MOST_EXAMPLES
 from ulara.schemas.config import Config
 from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.stores.checkpoints import FIT
 from ulara.stores.live import LiveState
 
-_LONGEST_WAIT_SECONDS = 10
-"""On a quiet stream nothing else would make the last few labels due."""
 _REST = 4
 """Times the CPU time of a fit, since the loop shares the interpreter with it."""
 
@@ -68,19 +64,15 @@ class Fits:
         return dict(self._changed.get() for _ in range(self._changed.qsize()))
 
 
-class _LastFit(NamedTuple):
-    size: int
-    queries: int
-    time: float
-
-
 class Fitter:
     """Runs one round at a time, in which it fits what is due of the streams that are ours."""
 
     def __init__(self, config: Config, live: LiveState) -> None:
         self._config, self._live = config, live
         self._planner = Planner(config, live.statistics)
-        self._last: dict[str, _LastFit] = {}
+        self._refits = RefitPolicy()
+        self._sizes: dict[str, int] = {}
+        """By stream, how many labelled requests its last fit read."""
         self._thread: threading.Thread | None = None
         self._hurry = threading.Event()
         self.counts = {"fitted": 0, "failed": 0}
@@ -107,12 +99,13 @@ class Fitter:
                 self._round(owned, partitions)
         except Exception as error:
             self._note_failure("the labels cannot be read", error)
-            self._hurry.wait(_LONGEST_WAIT_SECONDS)
+            self._hurry.wait(LONGEST_WAIT_SECONDS)
 
     def _round(self, owned: Mapping[int, Fits], partitions: int) -> None:
         if (revisions := self._live.revisions(partitions)) is None:
             return
-        self._last = {stream: last for stream, last in self._last.items() if stream in revisions}
+        self._refits.keep_only(revisions)
+        self._sizes = {stream: size for stream, size in self._sizes.items() if stream in revisions}
         for partition, fits in owned.items():
             for stream in list(fits.revisions):
                 if stream not in revisions or home_of(stream, partitions) != partition:
@@ -127,33 +120,33 @@ class Fitter:
     def _is_due(self, stream: str, revision: int, fitted: int) -> bool:
         if revision == fitted:
             return False
-        last = self._last.get(stream)
-        if last is None or self._hurry.is_set():
-            return True
-        if time.monotonic() > last.time + _LONGEST_WAIT_SECONDS:
-            return True
-        requests = self._planner.statistics(stream).queries - last.queries
-        return is_fit_due(last.size, abs(revision - fitted), requests)
+        return self._hurry.is_set() or self._refits.consider(
+            stream,
+            size=self._sizes.get(stream, 0),
+            changes=abs(revision - fitted),
+            requests=self._planner.statistics(stream).queries,
+            now=time.monotonic(),
+        )
 
     def _fit(self, stream: str, revision: int, home: Fits, partitions: int) -> None:
         examples, queries = self._newest(stream), self._planner.statistics(stream).queries
         prior = self._planner.unsupervised(stream)
         if self._live.revisions(partitions) is None:
             return  # Redis was wiped meanwhile, so these may be only some of the labels.
-        size = len(examples)
+        self._sizes[stream], has_failed = len(examples), False
         try:
             home.put(stream, replace(fit([examples], prior, self._config), revision=revision))
             self.counts["fitted"] += 1
         except Exception as error:
             self._note_failure(f"the labels of stream {stream!r} cannot be fitted", error)
-            size = sys.maxsize  # Nothing but the longest wait makes it due again.
-        self._last[stream] = _LastFit(size, queries, time.monotonic())
+            has_failed = True
+        self._refits.note_fit(stream, queries, time.monotonic(), has_failed=has_failed)
 
     def _newest(self, stream: str) -> list[Example]:
         """All that a fit can use, in memory that does not grow with the partitions."""
         kept: list[Example] = []
-        for sample in self._live.samples(stream):
-            both, kept = kept + sample, []
+        for examples in self._live.samples(stream):
+            both, kept = kept + examples, []
             for is_clicks in (False, True):
                 own = (each for each in both if each.is_clicks == is_clicks)
                 kept += heapq.nlargest(MOST_EXAMPLES, own, key=attrgetter("time", "serial"))
