@@ -6,12 +6,10 @@ import pytest
 
 
 @pytest.mark.timeout(400)
-def test_malformed_messages_crash_nothing_and_change_nothing(tmp_path, pytestconfig):
-    # Numba's cache does not tell checked kernels from unchecked ones, so these get their own.
-    checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+def test_malformed_messages_crash_nothing_and_change_nothing(pytestconfig):
     result = subprocess.run(
         [sys.executable, "-m", "tests.engine.malformed"],
-        env=os.environ | checked,
+        env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
         cwd=pytestconfig.rootpath,
         capture_output=True,
         text=True,

@@ -1,6 +1,5 @@
 """How a Python function becomes a kernel."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Generic, ParamSpec, TypeVar, get_origin
@@ -11,6 +10,10 @@ from numba import types
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from ulara.kernels.cache import CachedCode
+from ulara.kernels.fingerprint import fingerprint
+from ulara.kernels.numba_internals import OPTIONS, machine_code
+
 Bytes = Annotated[NDArray[np.uint8], types.uint8[::1]]
 Indexes = Annotated[NDArray[np.int32], types.int32[::1]]
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
@@ -19,13 +22,11 @@ Matrices = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
 
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
-"""As an index, it spares Numba's test for a negative one."""
+"""Kernels index with `unsigned` numbers, which spares Numba's test for a negative index."""
 
 _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
 
-# Kernels never allocate. Without Numba's runtime, passing an array costs no reference counting.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PLAIN_TYPES = {bool: False, int: 0, float: 0.0, bytearray: bytearray()}
 
 
@@ -46,20 +47,22 @@ class Kernel(Generic[_Args, _Result]):
     """
 
     every: ClassVar[list["Kernel[..., Any]"]] = []
-    """All that have been imported."""
+    """All the kernels that have been imported."""
 
     def __init__(self, function: Callable[_Args, _Result]) -> None:
-        self._dispatcher = numba.jit(**_OPTIONS)(function)
+        self._function, self._owner = function, None
         self.run: Callable[_Args, _Result] = self._compile_and_run
         self.every.append(self)
 
     def compile(self) -> None:
         """Make `run` the machine code, from the cache if it is there."""
-        # With no writable folder for the cache, each process compiles for itself.
-        with contextlib.suppress(RuntimeError):
-            self._dispatcher.enable_caching()
-        parameters = inspect.signature(self._dispatcher.py_func).parameters.values()
-        self.run = self._dispatcher.compile(tuple(_numba_type(p.annotation) for p in parameters))
+        if self._owner is None:
+            function = self._function
+            annotations = [p.annotation for p in inspect.signature(function).parameters.values()]
+            signature = tuple(map(_numba_type, annotations))
+            key = fingerprint(function, signature, annotations, OPTIONS)
+            cached = CachedCode(f"{function.__module__}.{function.__name__}", key)
+            self.run, self._owner = machine_code(function, signature, cached)
 
     def _compile_and_run(self, *args: _Args.args, **kwargs: _Args.kwargs) -> _Result:
         self.compile()
@@ -68,5 +71,5 @@ class Kernel(Generic[_Args, _Result]):
 
 def inlined(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
     """Let kernels call this function, at no cost."""
-    register_jitable(forceinline=True, **_OPTIONS)(function)
+    register_jitable(forceinline=True, **OPTIONS)(function)
     return function

@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ulara.kernels.compiled import inlined
+from ulara.kernels.numba_internals import element_pointer
 
 BLOCK = 16
 _WORD, _BLOCK = ir.IntType(64), ir.VectorType(ir.IntType(8), BLOCK)
@@ -17,19 +17,16 @@ _PI = 0x243F6A8885A308D3
 
 
 def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
-    """A function for kernels that returns its signature, and what emits its LLVM code."""
+    """Define an operation in LLVM. `typer` returns its signature and a function that emits it."""
     return cast("Callable[..., Any]", intrinsic(typer))
 
 
 def pointer_into(
     context: Any, builder: Any, kind: Any, buffer: Any, at: Any, value: Any = _WORD
 ) -> Any:
-    """To a word in a buffer of bytes, or to a vector of any buffer's elements."""
-    array = context.make_array(kind)(context, builder, buffer)
-    if context.enable_boundscheck:
-        for element in (at, builder.add(at, _WORD(getattr(value, "count", 8) - 1))):
-            cgutils.do_boundscheck(context, builder, element, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [at]), value.as_pointer())
+    """Emit a pointer to a word in a buffer of bytes, or to a vector of any buffer's elements."""
+    pointer = element_pointer(context, builder, kind, buffer, at, getattr(value, "count", 8))
+    return builder.bitcast(pointer, value.as_pointer())
 
 
 @primitive

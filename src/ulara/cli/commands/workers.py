@@ -2,9 +2,7 @@
 
 import gc
 import signal
-import sys
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -33,14 +31,6 @@ def _heed_signals() -> Callable[[], bool]:
     return lambda: bool(asked)
 
 
-def _spare_blas() -> None:
-    """Numba loads SciPy's linear algebra, 20 MB, only to see if it is there. No kernel uses it."""
-    if (name := "scipy.linalg.cython_blas") not in sys.modules:
-        sys.modules[name] = None  # type: ignore[assignment]
-        import_module("numba.np.arraymath")
-        del sys.modules[name]
-
-
 def _calm_collector() -> None:
     """Or it would look through all of Numba, and several times through each batch of records."""
     gc.freeze()
@@ -52,13 +42,14 @@ def _calm_collector() -> None:
 def learn(settings: "Config", until_end: UntilEnd = False) -> None:
     """Learn the rankers' weights from the requests topic, and checkpoint them to Redis."""
     is_stopping = _heed_signals()
+    from ulara.kernels.numba_internals import spare_blas
     from ulara.telemetry import start_logging
     from ulara.worker.learner import LearnerRole
     from ulara.worker.loop import Worker
     from ulara.worker.metrics import learner_probes
 
     start_logging(settings)
-    _spare_blas()
+    spare_blas()
     role = LearnerRole(settings)
     worker = Worker(role, until_end=until_end)
     _calm_collector()
@@ -80,13 +71,14 @@ def learn(settings: "Config", until_end: UntilEnd = False) -> None:
 def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     """Fuse each request with the latest weights, and write its ranking to the fused topic."""
     is_stopping = _heed_signals()
+    from ulara.kernels.numba_internals import spare_blas
     from ulara.telemetry import start_logging
     from ulara.worker.fuser import FuserRole
     from ulara.worker.loop import Worker
     from ulara.worker.metrics import fuser_probes
 
     start_logging(settings)
-    _spare_blas()
+    spare_blas()
     role = FuserRole(settings)
     worker = Worker(role, until_end=until_end)
     _calm_collector()
