@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from tests.producer.broker import deployment, keys, python, records
-from ulara.kafka.dead_letters import content_type
+from ulara.kafka.records import content_type
 from ulara.schemas.codec import JSON_CONTENT_TYPE, Decoder, unpacked
 from ulara.schemas.export import json_schema
 from ulara.schemas.limits import Limits

@@ -48,7 +48,7 @@ def test_a_deleted_topic_of_its_own_is_made_again(deployment):
     deployment.publish(requests(3))
     eventually(lambda: deployment.queries() == 3)
     # Fenced out, it has to look for backups.
-    deployment.store.claim(0)
+    deployment.store.take_over(0)
     deployment.publish(requests(3, 6))
     eventually(lambda: deployment.queries() == 6, 20)
 

@@ -8,11 +8,11 @@ from urllib.request import urlopen
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from tests.worker.test_incidents import finding
 
 from tests.monitor.traffic import Search
 from tests.services.process import free_port
 from tests.worker.deployment import eventually, parts, request
-from tests.worker.test_incidents import finding
 from ulara.ingest.counts import Counts
 from ulara.stores.incidents import Incidents, IncidentStore
 from ulara.worker.learner import LearnerRole
@@ -51,10 +51,10 @@ def webhook():
 
 def test_totals_leave_out_what_a_partition_counted_under_other_owners():
     totals, counts = Totals(), Counts(dead_letters=5)
-    totals.watch(0, counts)
+    totals.track(0, counts)
     assert totals.read()["dead_letters"] == 0
     counts["dead_letters"] += 2
-    totals.watch(0, counts := Counts(dead_letters=100))
+    totals.track(0, counts := Counts(dead_letters=100))
     counts["dead_letters"] += 1
     assert totals.read()["dead_letters"] == 3
 
@@ -92,8 +92,8 @@ def test_workers_export_all_that_the_example_rules_name(deployment, webhook):
 
 
 def test_the_webhook_gets_an_alert_whose_learner_died_before_posting_it(deployment, webhook):
-    dead = Incidents(IncidentStore(deployment.store), deployment.store.claim(0), {})
-    dead.hear(finding(1.0))
+    dead = Incidents(IncidentStore(deployment.store), deployment.store.take_over(0), {})
+    dead.apply(finding(1.0))
     dead.mark_sent(is_posted=False)
     for _ in range(2):
         deployment.learn(webhook=f"http://127.0.0.1:{webhook.server_port}/")

@@ -71,7 +71,7 @@ def test_a_wipe_during_an_export_is_noticed(deployment, monkeypatch, is_restored
         checkpoint = deployment.store.read(0)
         deployment.wipe_keys()
         if is_restored:
-            deployment.store.claim(0).replace(checkpoint)
+            deployment.store.take_over(0).replace(checkpoint)
         return {}
 
     monkeypatch.setattr(LiveState, "revisions", wipe)

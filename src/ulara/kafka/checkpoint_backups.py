@@ -4,9 +4,10 @@ import logging
 from collections import defaultdict
 
 from confluent_kafka import Message
-from msgspec import Struct
+from msgspec import Struct, field
 
-from ulara.kafka.changelog import Chain, Changelog
+from ulara.kafka.changelog import Changelog, StatePointer
+from ulara.kafka.records import place_of
 from ulara.state.format import deserialise, serialise
 from ulara.state.position import BEGINNING, Checkpoint, Position
 
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 class _Backup(Struct):
     partition: int
     position: Position
-    chain: Chain
+    pointer: StatePointer = field(name="chain")
 
 
 class Backups:
@@ -30,7 +31,7 @@ class Backups:
 
     @property
     def partitions(self) -> set[int]:
-        """Those that have a backup."""
+        """The partitions that have a backup."""
         return {partition for partition, backups in self._known.items() if backups}
 
     def scan(self) -> None:
@@ -43,22 +44,22 @@ class Backups:
                 records[record.key()] = record
         self._known.clear()
         for record in records.values():
-            backup = deserialise(record.value() or b"", _Backup, self._changelog.place(record))
+            backup = deserialise(record.value() or b"", _Backup, place_of(record))
             self._known[backup.partition].append(backup)
 
     def has(self, partition: int, position: Position) -> bool:
-        """Whether a backup has come as far as this."""
+        """Whether the partition has a backup at this position or later."""
         return any(each.position.progress >= position.progress for each in self._known[partition])
 
     def best(self, partition: int, *others: Checkpoint | None) -> Checkpoint:
-        """Whichever has come furthest, of these checkpoints and the partition's backups."""
+        """The most advanced of these checkpoints and the partition's backups."""
         candidates = [*filter(None, others), Checkpoint(Position(), {})]
         best = max(candidates, key=lambda each: each.position.progress)
         backups = self._known[partition]
         for backup in sorted(backups, key=lambda each: each.position.progress, reverse=True):
             if backup.position.progress <= best.position.progress:
                 break
-            if (fields := self._changelog.read(backup.chain)) is not None:
+            if (fields := self._changelog.read(backup.pointer)) is not None:
                 log.info("partition %d is restored from %s", partition, self._changelog.topic)
                 return Checkpoint(backup.position, fields)
             log.error("%s has lost part of partition %d's backup", self._changelog.topic, partition)
@@ -70,10 +71,10 @@ class Backups:
         changelog, position = self._changelog, checkpoint.position
         backup = _Backup(partition, position, changelog.write(checkpoint.fields))
         changelog.writer.confirm()
-        changelog.writer.deliver(changelog.topic, serialise(backup), _KEY + backup.chain.name, 0)
+        changelog.writer.deliver(changelog.topic, serialise(backup), _KEY + backup.pointer.name, 0)
         known, self._known[partition] = self._known[partition], [backup]
         for old in known:
             if old.position.progress <= position.progress:
-                changelog.writer.send(changelog.topic, None, _KEY + old.chain.name, partition=0)
-                changelog.forget(old.chain)
+                changelog.writer.send(changelog.topic, None, _KEY + old.pointer.name, partition=0)
+                changelog.forget(old.pointer)
         changelog.writer.confirm()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from confluent_kafka.admin import AdminClient
 
 KAFKA_TIMEOUT = 10.0
-# A name with two addresses may be refused on the first, so one refusal is not yet a verdict.
+# A host name with two addresses may be refused on the first, so we keep trying for this long.
 _REFUSED_FOR = 1.5
 
 
@@ -57,7 +57,7 @@ def kafka_producer(config: Config, **overrides: Any) -> "Producer":
 
 
 def check_kafka(config: ServerSettings) -> "AdminClient":
-    """A silent admin client that has reached a broker, or `UnavailableError` with the cause."""
+    """An admin client that has reached a broker, or `UnavailableError` with the cause."""
     from confluent_kafka import KafkaError, KafkaException
     from confluent_kafka.admin import AdminClient
 

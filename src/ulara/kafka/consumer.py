@@ -1,4 +1,4 @@
-"""The requests topic: what it is now, where it ends, and its records from a given position."""
+"""Reading the requests topic from given positions, and asking where its partitions end."""
 
 import logging
 import re
@@ -28,7 +28,7 @@ _MOST_RECORDS = 2000
 _FETCH_BYTES = 2**18
 LARGEST_FETCH_BYTES = 2**22
 _QUEUE_KILOBYTES = 4096
-# librdkafka gives the point at which two logs part only in its text.
+# After a truncation, librdkafka gives the broker's new end offset only in the error's text.
 _TRUNCATED = re.compile(r"truncation.*broker end offset is (\d+)")
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,11 @@ class TopicIdentity(NamedTuple):
 
 
 class RequestConsumer:
-    """Its consumer is in no group, so a partition can wait for its state without being read."""
+    """Reads the partitions that it is told to.
+
+    It joins no group, so that a partition can wait for its state without being read. `Membership`
+    is the group's member.
+    """
 
     def __init__(self, config: Config, group: str, fetching: dict[str, Any]) -> None:
         self.name = config.topic("requests")
@@ -61,19 +65,19 @@ class RequestConsumer:
             "message.max.bytes": _FETCH_BYTES,
             "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
             "queued.min.messages": 10 * _MOST_RECORDS,
-            # Also caps the buffer for a zstd batch, which librdkafka triples until the batch fits.
+            # This also caps the buffer for a zstd batch, which librdkafka grows until it fits.
             "receive.message.max.bytes": 3 * record_bytes(config, "requests") + LARGEST_FETCH_BYTES,
         }
         self._options |= fetching
-        # glibc keeps twice the largest block that was ever freed. Were that less than our queues,
-        # each fetch would land in fresh pages, and their faults cost more than decompressing it.
+        # Freeing one large block makes glibc keep twice that much memory for reuse. Otherwise each
+        # fetch would land in fresh pages, whose faults cost more than decompressing it.
         bytes(4 * 1024 * _QUEUE_KILOBYTES)
         self._consumer = Consumer(self._options)
         self.identity = TopicIdentity("", 0)
         self.is_same_topic()
 
     def is_same_topic(self) -> bool:
-        """Ask the broker. If it is another topic now, nothing is being read any more."""
+        """Whether the topic still has the same id. If not, reading stops on every partition."""
         self._admin.poll(0)
         asked = TopicCollection([self.name])
         topic = self._admin.describe_topics(asked, request_timeout=KAFKA_TIMEOUT)[
@@ -116,7 +120,7 @@ class RequestConsumer:
         return min(max(offset, first), end)
 
     def start(self, partition: int, position: Position) -> None:
-        """Read a partition from here. The broker checks that the epoch still leads there."""
+        """Start reading a partition. The broker checks the leader epoch for a truncated log."""
         # Left to find the beginning by itself, librdkafka takes half a second.
         offset = position.offset if position.offset >= 0 else self._offset(partition, _EARLIEST)
         place = TopicPartition(self.name, partition, offset, "", position.leader_epoch)

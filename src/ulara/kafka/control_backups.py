@@ -13,6 +13,7 @@ from redis import Redis
 from ulara.controls.override_map import OverrideMap
 from ulara.kafka.changelog import Changelog
 from ulara.kafka.errors import server_errors
+from ulara.kafka.records import place_of
 from ulara.kafka.topics import TopicState
 from ulara.kafka.writer import RecordWriter
 from ulara.schemas.config import Config
@@ -29,7 +30,10 @@ log = logging.getLogger(__name__)
 
 
 class ControlBackups:
-    """No key is written twice, and a copy is deleted only once a fuller one is stored."""
+    """Keeps the controls in Redis and in the checkpoints topic equal.
+
+    No key is written twice, and a copy is deleted only once a fuller one is stored.
+    """
 
     def __init__(self, config: Config, redis: Redis, topic: TopicState) -> None:
         self._store = ControlStore(redis, config.prefix)
@@ -53,7 +57,7 @@ class ControlBackups:
                 self._backed_up, self._scanned = store.held, time.monotonic()
 
     def try_sync(self) -> None:
-        """As `sync`, but a failure is logged, once in a row."""
+        """As `sync`, but a failure is only logged, and only the first of a series."""
         try:
             self.sync()
         except UlaraError as error:
@@ -88,7 +92,7 @@ class ControlBackups:
             if (name := record.key() or b"").startswith(_KEY.encode())
         }
         return {
-            name: deserialise(value, OverrideMap, changelog.place(record))
+            name: deserialise(value, OverrideMap, place_of(record))
             for name, record in records.items()
             if (value := record.value())
         }

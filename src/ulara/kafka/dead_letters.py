@@ -14,6 +14,7 @@ from confluent_kafka import (
 
 from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_producer
 from ulara.kafka.reader import PartitionReader, reading
+from ulara.kafka.records import content_type
 from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
 from ulara.schemas.messages import FORMAT_VERSION, DeadLetter
@@ -33,12 +34,12 @@ class StoredLetter(NamedTuple):
 
     @property
     def id(self) -> str:
-        """Its name on the command line."""
+        """The letter's name on the command line."""
         return f"{self.partition}:{self.offset}"
 
     @property
     def obstacle(self) -> str | None:
-        """Why it cannot be sent again, if it cannot."""
+        """Why the letter's record cannot be sent again, or None if it can."""
         if self.letter is None:
             return "it is not a dead letter that this release can read"
         if self.letter.cut:
@@ -49,21 +50,6 @@ class StoredLetter(NamedTuple):
 def origin(letter: DeadLetter) -> str:
     """Where the unusable record lies."""
     return f"{letter.topic}[{letter.partition}]@{letter.offset}"
-
-
-def content_type(record: Message) -> str | None:
-    """A record's last content-type header, in lower case and without its parameters."""
-    try:
-        if not (pairs := record.headers()):
-            return None
-        headers = dict(pairs)
-    except (UnicodeDecodeError, SystemError):
-        # confluent-kafka cannot hand over headers if the name of one is not UTF-8.
-        return None
-    values = [value for name, value in headers.items() if name.lower() == "content-type"]
-    if not values or not isinstance(values[-1], bytes):
-        return None
-    return values[-1][:_LONGEST_TEXT].decode(errors="replace").partition(";")[0].strip().lower()
 
 
 def dead_letter(record: Message, cause: str, max_bytes: int) -> bytes:
@@ -116,10 +102,10 @@ def resend(config: Config, letters: Iterable[StoredLetter]) -> tuple[int, list[s
         if error:
             failures.append(f"{name} was not sent: {error.str()}")
 
-    for filed in letters:
+    for stored in letters:
         count += 1
-        if filed.obstacle or not (letter := filed.letter):
-            failures.append(f"{filed.id} was not sent: {filed.obstacle}")
+        if stored.obstacle or not (letter := stored.letter):
+            failures.append(f"{stored.id} was not sent: {stored.obstacle}")
             continue
         produce = partial(
             producer.produce,
@@ -127,7 +113,7 @@ def resend(config: Config, letters: Iterable[StoredLetter]) -> tuple[int, list[s
             letter.value,
             letter.key,
             headers={"content-type": letter.content_type} if letter.content_type else {},
-            on_delivery=partial(note, filed.id),
+            on_delivery=partial(note, stored.id),
         )
         try:
             try:
@@ -136,7 +122,7 @@ def resend(config: Config, letters: Iterable[StoredLetter]) -> tuple[int, list[s
                 producer.flush()
                 produce()
         except KafkaException as error:
-            note(filed.id, error.args[0])
+            note(stored.id, error.args[0])
         producer.poll(0)
     producer.flush()
     return count - len(failures), failures

@@ -1,4 +1,4 @@
-"""Which failures of a server pass, and which need someone to act."""
+"""Telling a server's temporary failures from those that need someone to act."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ def raise_if_lasting(error: KafkaError) -> None:
 
 @contextmanager
 def server_errors() -> Iterator[None]:
-    """Turn the clients' errors into ours. Only an `UnavailableError` is worth another try."""
+    """Turn the Kafka and Redis clients' errors into ours. An `UnavailableError` is temporary."""
     try:
         yield
     except KafkaException as error:

@@ -1,4 +1,4 @@
-"""A worker's place in its consumer group."""
+"""A worker's membership of its consumer group."""
 
 import logging
 from collections.abc import Callable
@@ -40,7 +40,7 @@ class Membership:
         }
         self.consumer = Consumer(kafka_options(config) | options)
         self.no_credentials = self.consumer.consumer_group_metadata()
-        """The group's name alone, which no rebalance makes stale."""
+        """Metadata that holds only the group's name, so no rebalance makes it stale."""
         self.consumer.subscribe(
             [self.topic],
             on_assign=self._assigned,
@@ -56,13 +56,16 @@ class Membership:
                 log.warning("Kafka: %s", error.str())
 
     def commit(self, places: list[TopicPartition]) -> None:
-        """Store offsets. The broker refuses them from a member that it has put out."""
+        """Store offsets.
+
+        The broker refuses them from a member that it has removed from the group.
+        """
         for place in self.consumer.commit(offsets=places, asynchronous=False):
             if place.error:
                 raise KafkaException(place.error)
 
     def credentials(self) -> Any:
-        """What lets the broker refuse a transaction's offsets from a member it has put out."""
+        """The metadata by which the broker refuses a transaction from a removed member."""
         metadata = self.consumer.consumer_group_metadata()
         # Brokers check nothing if the id is empty, as it is once librdkafka knows that we are out.
         if not self.consumer.memberid():

@@ -1,6 +1,6 @@
 """A fuser's open joins and its memory of closed ones, kept in step with its committed offset.
 
-The state goes to the archive, and the offset's metadata points to it. The broker takes the two
+The state goes to the changelog, and the offset's metadata points to it. The broker takes the two
 together or not at all, and only from the partition's owner.
 """
 
@@ -10,26 +10,27 @@ import time
 from collections.abc import Iterable
 
 from confluent_kafka import KafkaException, TopicPartition
-from msgspec import Struct
+from msgspec import Struct, field
 
-from ulara.kafka.changelog import Chain, Changelog
+from ulara.kafka.changelog import Changelog, StatePointer
 from ulara.kafka.clients import KAFKA_TIMEOUT
 from ulara.kafka.group import Membership
 from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.state.position import BEGINNING, Position, applied
 
-# A new owner reads all that the archive gained while the chain grew, so chains are kept short.
-_CHAIN_SECONDS = 60
+# To restore a snapshot, a new owner reads all that the topic has gained since it was written. So a
+# fresh snapshot is written this often.
+_SNAPSHOT_SECONDS = 60
 _SPARE_BYTES = 2**20
 
 log = logging.getLogger(__name__)
 
 
 class Commit(Struct):
-    """What the group holds for a partition."""
+    """What the fusers' group stores for a partition, as the metadata of its offset."""
 
     position: Position
-    chain: Chain | None = None
+    pointer: StatePointer | None = field(default=None, name="chain")
 
 
 def read_commits(partitions: Iterable[int], group: Membership) -> dict[int, Commit]:
@@ -54,38 +55,38 @@ def read_commits(partitions: Iterable[int], group: Membership) -> dict[int, Comm
 
 
 class JoinChangelog:
-    """One partition's state, as a whole followed by changes."""
+    """One partition's joins in the changelog, as a snapshot followed by changes."""
 
     def __init__(self, changelog: Changelog, partition: int, commit: Commit) -> None:
         self._changelog, self.partition, self.position = changelog, partition, commit.position
-        fields = changelog.read(commit.chain) if commit.chain else {}
+        fields = changelog.read(commit.pointer) if commit.pointer else {}
         if fields is None:
             log.error("%s has lost the open joins of partition %d", changelog.topic, partition)
         self.fields: Fields = fields or {}
-        # The former owner may still be adding to its chain, so we begin our own.
-        self._chain: Chain | None = None
-        self._replaced = [commit.chain] if commit.chain else []
+        # The former owner may still be appending to its snapshot, so we write our own.
+        self._pointer: StatePointer | None = None
+        self._replaced = [commit.pointer] if commit.pointer else []
         self._begun_at = 0.0
 
     def record(self, topic: str, position: Position, changes: Changes) -> TopicPartition:
         """Queue the changes, and return the offset to commit once they are confirmed."""
         self.fields = applied(self.fields, changes)
-        if self._chain and changes and self._is_long(self._chain):
-            self._replaced.append(self._chain)
-            self._chain = None
-        if self._chain is None and self.fields:
-            self._chain, self._begun_at = self._changelog.write(self.fields), time.monotonic()
+        if self._pointer and changes and self._is_long(self._pointer):
+            self._replaced.append(self._pointer)
+            self._pointer = None
+        if self._pointer is None and self.fields:
+            self._pointer, self._begun_at = self._changelog.write(self.fields), time.monotonic()
         elif changes:
-            self._chain = self._changelog.write(changes, self._chain)
-        metadata = base64.b64encode(serialise(Commit(position, self._chain))).decode()
+            self._pointer = self._changelog.write(changes, self._pointer)
+        metadata = base64.b64encode(serialise(Commit(position, self._pointer))).decode()
         # Kafka takes no negative offset. The position in the metadata is the one that we read.
         return TopicPartition(topic, self.partition, max(position.offset, 0), metadata)
 
     def forget_replaced(self) -> None:
-        """Delete older chains. Call it once the last offset from `record` is committed."""
+        """Delete older snapshots. Call it once the last offset from `record` is committed."""
         while self._replaced:
             self._changelog.forget(self._replaced.pop())
 
-    def _is_long(self, chain: Chain) -> bool:
+    def _is_long(self, pointer: StatePointer) -> bool:
         most = 2 * sum(map(len, self.fields.values())) + _SPARE_BYTES
-        return chain.size > most or time.monotonic() > self._begun_at + _CHAIN_SECONDS
+        return pointer.size > most or time.monotonic() > self._begun_at + _SNAPSHOT_SECONDS

@@ -16,7 +16,7 @@ _FETCH_BYTES = 2**20
 
 
 class PartitionReader:
-    """`offsets` are those that the partition held when the reader was made."""
+    """Reads one partition. `offsets` are those that it held when the reader was made."""
 
     def __init__(self, config: Config, kind: Topic, partition: int) -> None:
         self._place = config.topic(kind), partition
@@ -39,7 +39,7 @@ class PartitionReader:
         self.offsets = range(*ends)
 
     def offset_at(self, time: float) -> int:
-        """That of the first record from this time on, or else the end."""
+        """The offset of the first record at or after this time, or else the end."""
         asked = TopicPartition(*self._place, max(0, math.ceil(round(time * 1000, 3))))
         [found] = self._consumer.offsets_for_times([asked], timeout=KAFKA_TIMEOUT)
         if found.error:
@@ -47,7 +47,7 @@ class PartitionReader:
         return found.offset if 0 <= found.offset < self.offsets.stop else self.offsets.stop
 
     def records(self, start: int = 0, stop: float = math.inf) -> Iterator[Record]:
-        """Those of `offsets` from `start`, and before `stop`."""
+        """The records from offset `start` up to but not including `stop`."""
         start, stop = max(start, self.offsets.start), min(stop, self.offsets.stop)
         if start >= stop:
             return

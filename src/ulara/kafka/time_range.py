@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from confluent_kafka import Message as Record
 
-from ulara.kafka.dead_letters import content_type
 from ulara.kafka.reader import PartitionReader, reading
-from ulara.schemas.codec import JSON_CONTENT_TYPE, Decoder
+from ulara.kafka.records import decode_record, place_of
+from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
@@ -37,8 +37,8 @@ def read_history(
     with reading(config, "requests") as partitions, ExitStack() as stack:
         runs, total = [], 0
         for partition in partitions:
-            # The merge needs each partition's next record, and one queue would have to hold
-            # any amount of the others to reach it.
+            # Each partition has its own reader. The merge needs every partition's next record, and
+            # a shared queue might have to hold any amount of the others to reach it.
             reader = stack.enter_context(closing(PartitionReader(config, "requests", partition)))
             start = reader.offsets.start if since is None else reader.offset_at(since)
             stop = reader.offsets.stop if until is None else reader.offset_at(until)
@@ -55,9 +55,9 @@ def _time(record: Record) -> float:
 
 
 def _decoded(record: Record, value: bytes, decoder: Decoder) -> PastRecord:
-    place = f"{record.topic()}[{record.partition()}]@{record.offset()}"
+    content: Message | str
     try:
-        message = decoder.decode(value, json=content_type(record) == JSON_CONTENT_TYPE)
+        content = decode_record(record, value, decoder)
     except InvalidMessageError as error:
-        return PastRecord(str(error), place, _time(record))
-    return PastRecord(message, place, _time(record))
+        content = str(error)
+    return PastRecord(content, place_of(record), _time(record))

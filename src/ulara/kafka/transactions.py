@@ -21,7 +21,10 @@ from ulara.schemas.errors import UnavailableError
 
 
 class Transactions(RecordWriter):
-    """An outbox whose records count once `commit` returns. Making one ends the id's earlier use."""
+    """A writer whose records become visible once `commit` returns.
+
+    Making one fences out whoever used the partition's transactional id before.
+    """
 
     def __init__(self, config: Config, partition: int, group: Membership, **options: Any) -> None:
         options["transactional_id"] = f"{group.name}.{partition}"
@@ -44,7 +47,7 @@ class Transactions(RecordWriter):
         self.producer.begin_transaction()
 
     def discard(self) -> None:
-        """Also abort. If that fails, the id's next user or the broker's time-out does it."""
+        """Also abort. If that fails, the id's next user or the broker's time-out aborts instead."""
         with suppress(KafkaException, SystemError):
             self.producer.abort_transaction(1)
         super().discard()

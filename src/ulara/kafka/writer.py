@@ -20,7 +20,7 @@ def _note(failures: list[KafkaError], error: KafkaError | None, _: Message) -> N
 
 
 class RecordWriter:
-    """After one failed delivery every `confirm` raises, until `discard`."""
+    """Queues records and confirms them. After a failure, `confirm` raises until `discard`."""
 
     def __init__(self, config: Config, **options: Any) -> None:
         self._config, self._options = config, options
@@ -28,14 +28,14 @@ class RecordWriter:
 
     @cached_property
     def producer(self) -> Producer:
-        """Made on first use."""
+        """The librdkafka producer, which is made on first use."""
         note = partial(_note, self._failures)
         return kafka_producer(
             self._config, linger_ms=1, log_level=0, on_delivery=note, **self._options
         )
 
     def connect(self, topic: str) -> None:
-        """Get ready now, or the first record would wait half a second for the producer's id."""
+        """Connect now, or the first record would wait half a second for the producer's id."""
         self.producer.list_topics(topic, timeout=KAFKA_TIMEOUT)
 
     def send(self, topic: str, value: bytes | None, key: Any, **where: Any) -> None:

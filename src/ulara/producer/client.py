@@ -1,19 +1,19 @@
-"""kafka-python's producer, set up for ulara. All use of its private parts is in this file."""
+"""kafka-python's producer, set up for the requests topic."""
 
 import logging
 import threading
 from contextlib import suppress
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaAdminClient
 from kafka.errors import (
     InvalidConfigurationError,
     KafkaError,
     TopicAlreadyExistsError,
     UnknownTopicOrPartitionError,
 )
-from kafka.net.compat import KafkaNetClient
 
+from ulara.producer.internals import PatchedProducer
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
 from ulara.schemas.servers import DEFAULT_PARTITIONS, EXPANDED_LIMIT, record_bytes, topic_settings
@@ -34,40 +34,17 @@ for _name in ("kafka.net.connection", "kafka.protocol.parser", "kafka.admin.clie
     logging.getLogger(_name).addFilter(_is_safe_to_log)
 
 
-class _Network(KafkaNetClient):  # type: ignore[misc]
-    """Keeps the broker from making topics its own way, and remembers why a connection failed."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        # The producer takes this option too, but 3.0 does not pass it on.
-        self.cluster.config["allow_auto_create_topics"] = False
-        self.first_error: Exception | None = None
-        connect = self._manager.get_connection
-
-        def watched(*arguments: Any, **keywords: Any) -> Any:
-            connection = connect(*arguments, **keywords)
-            if not self._manager.bootstrapped:
-                connection.close_future.add_errback(self._note)
-            return connection
-
-        self._manager.get_connection = watched
-
-    def _note(self, error: Exception) -> None:
-        self.first_error = self.first_error or error
-
-
-class Client(KafkaProducer):  # type: ignore[misc]
+class Client(PatchedProducer):
     """A connected producer that knows the requests topic. Making one blocks."""
 
     def __init__(self, config: Config, delivery_timeout: float) -> None:
         topic, timeout_ms = config.topic("requests"), round(delivery_timeout * 1000)
         connect_ms = min(_CONNECT_MS, timeout_ms)
-        self.spent = False
-        """Set once it can deliver no more. Any refusal by a broker leaves it so for good."""
+        self.is_unusable = False
+        """An idempotent producer can deliver nothing more once a broker has refused a batch."""
         try:
             super().__init__(
                 **_connection(config),
-                kafka_client=self._make_network,
                 enable_idempotence=True,
                 compression_type=CODEC,
                 batch_size=BATCH_BYTES,
@@ -79,35 +56,23 @@ class Client(KafkaProducer):  # type: ignore[misc]
                 reconnect_backoff_max_ms=1000,
                 metrics_enabled=False,
             )
-        except KafkaError as error:
-            # A constructor that fails leaves its sockets open.
-            cause = str(self._network.first_error or error)
+        except (KafkaError, OSError) as error:
+            cause = str(error)
             # The reply to a bad login is often lost, when the broker hangs up right behind it.
             if config.kafka_username and "disconnected" in cause:
                 cause += "; check the username, password and mechanism"
-            self._network.close()
             raise UnavailableError(f"cannot reach Kafka at {config.kafka}: {cause}") from None
-        # Its own exit hook would close it before the outbox is empty, and also in a forked child.
-        self._unregister_cleanup()
         try:
             _create_if_missing(config, connect_ms)
             self.partitions_for(topic)
         except KafkaError as error:
-            self.abandon()
+            self.abort()
             raise UnavailableError(f"cannot find or create the topic {topic}: {error}") from None
 
-    def _make_network(self, **options: Any) -> _Network:
-        self._network = _Network(**options)
-        return self._network
-
-    def abandon(self) -> None:
-        """Close at once, and fail what is pending. `close` raises instead if anything is."""
-        self.spent = True
-        with suppress(RuntimeError, OSError):
-            self._sender.force_close()
-
-    def __del__(self) -> None:
-        """The inherited one flushes, which in a forked child would touch the parent's sockets."""
+    def abort(self) -> None:
+        """Close at once, and fail the pending records."""
+        self.is_unusable = True
+        super().abort()
 
 
 def _create_if_missing(config: Config, timeout_ms: int) -> None:
@@ -136,7 +101,7 @@ def _connection(config: Config) -> dict[str, Any]:
         "ssl_cafile": config.kafka_ca_file,
         "ssl_certfile": config.kafka_cert_file,
         "ssl_keyfile": config.kafka_key_file,
-        # Without one, OpenSSL would ask on the terminal for an encrypted key's passphrase.
+        # Without this, OpenSSL would ask on the terminal for an encrypted key's passphrase.
         "ssl_password": "",
         "sasl_mechanism": config.kafka_username and config.kafka_sasl_mechanism,
         "sasl_plain_username": config.kafka_username,

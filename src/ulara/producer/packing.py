@@ -1,7 +1,7 @@
 """Checking a message and encoding it with packed lists, on the caller's thread.
 
 Workers check lists in a compiled kernel, which a service should not have to load. The same rules
-are applied here a whole list at a time, and a property test holds the two together.
+are applied here a whole list at a time, and a property test checks that the two agree.
 """
 
 from collections.abc import Callable

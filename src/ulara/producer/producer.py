@@ -1,4 +1,4 @@
-"""The public face of publishing."""
+"""`Producer`, the public class for publishing."""
 
 import os
 import weakref
@@ -32,7 +32,7 @@ class _Options(BaseModel):
 class Producer:
     """Publishes requests and feedback without waiting for Kafka. Safe under threads and `fork`.
 
-    A bad message raises `InvalidMessageError` at once. Trouble with Kafka never raises: it shows
+    A bad message raises `InvalidMessageError` at once. A failure of Kafka never raises: it shows
     in `counts`, in the log, and in calls of `on_undelivered`.
     """
 
@@ -137,7 +137,7 @@ class Producer:
         return f"<Producer to {self._config.topic('requests')} at {self._servers}>"
 
     def _sender(self) -> Sender:
-        # A forked child starts afresh. The parent's courier stays in the dict, untouched, because
+        # A forked child starts afresh. The parent's sender stays in the dict, untouched, because
         # its locks may be held and its sockets are shared.
         pid = os.getpid()
         if pid not in self._senders:
@@ -150,6 +150,6 @@ class Producer:
         return self._senders[pid]
 
 
-def _retire(couriers: dict[int, Sender]) -> None:
-    for sender in couriers.values():
+def _retire(senders: dict[int, Sender]) -> None:
+    for sender in senders.values():
         sender.retiring = True

@@ -1,4 +1,4 @@
-"""The messages that have been published and not yet delivered, and the account of the others."""
+"""The messages that are published but not yet delivered, and counts of all the others."""
 
 import logging
 import threading
@@ -50,12 +50,15 @@ class PendingRecord:
 
     @property
     def size(self) -> int:
-        """Its share of the buffer."""
+        """The bytes of the buffer that the record takes."""
         return len(self.key) + len(self.value) + _OVERHEAD
 
 
 class SendQueue:
-    """Holds parcels within a bound, and settles each exactly once. Safe under threads."""
+    """Holds records within a size limit, and counts each once as delivered or undelivered.
+
+    Any thread may use it.
+    """
 
     def __init__(self, capacity: int, on_undelivered: Callable[[Undelivered], object] | None):
         self.unsent: deque[PendingRecord] = deque()
@@ -65,18 +68,21 @@ class SendQueue:
         self._closed = False
         self._next_warning = 0.0
         self._reporting: set[int] = set()
-        """Threads that are in `on_undelivered`. Delivery may wait for them, so they never wait."""
+        """The threads inside `on_undelivered`.
+
+        They must never block, as delivery waits for them.
+        """
         self._lock = threading.RLock()
         self._room = threading.Condition(self._lock)
         self._work = threading.Condition(self._lock)
 
     def counts(self) -> Counts:
-        """The account so far."""
+        """The counts so far."""
         with self._lock:
             return Counts(self._delivered, self._undelivered, len(self._pending))
 
     def put(self, record: PendingRecord, wait: float | None) -> bool:
-        """Take a parcel, waiting so long for room; or else report it."""
+        """Queue a record, waiting up to `wait` seconds for room. Otherwise report it as lost."""
         size = record.size
         if threading.get_ident() in self._reporting:
             wait = 0
@@ -98,24 +104,24 @@ class SendQueue:
         return False
 
     def start_over(self) -> None:
-        """Count all that is pending as unsent, in its first order."""
+        """Mark every pending record as unsent again, in the order of publishing."""
         with self._lock:
             self.unsent.clear()
             self.unsent.extend(self._pending.values())
 
     def wait_for_unsent(self, timeout: float) -> None:
-        """Return when the courier has something to take, or after so many seconds."""
+        """Return when there is a record to send, or after `timeout` seconds."""
         with self._lock:
             if not self.unsent:
                 self._work.wait(timeout)
 
     def oldest(self) -> PendingRecord | None:
-        """The pending parcel that was published first."""
+        """The pending record that was published first."""
         with self._lock:
             return next(iter(self._pending.values()), None)
 
     def confirm(self, record: PendingRecord, _receipt: object) -> None:
-        """Settle a parcel as delivered."""
+        """Count a record as delivered."""
         with self._lock:
             if not record.settled:
                 record.settled = True
@@ -123,7 +129,7 @@ class SendQueue:
                 self._release(record)
 
     def fail(self, record: PendingRecord, cause: str, *, refused: bool = False) -> None:
-        """Settle a parcel as undelivered. `flush` waits until it has been reported."""
+        """Count a record as undelivered. `flush` waits until it has been reported."""
         with self._lock:
             if record.settled:
                 return
@@ -142,7 +148,7 @@ class SendQueue:
                 self._release(record)
 
     def _report(self, lost: Undelivered) -> None:
-        """A callback that publishes into a full buffer would otherwise call itself without end."""
+        """Call `on_undelivered`, but not from within itself, which could go on without end."""
         if not self._on_undelivered or (thread := threading.get_ident()) in self._reporting:
             return
         self._reporting.add(thread)
@@ -159,7 +165,7 @@ class SendQueue:
             self._room.notify_all()
 
     def flush(self, timeout: float | None) -> list[PendingRecord]:
-        """Wait for what is pending now, though other threads add more. Returns what is overdue."""
+        """Wait for the records that are pending now, and return those that still are."""
         if threading.get_ident() in self._reporting:
             return []
         with self._lock:
@@ -168,7 +174,7 @@ class SendQueue:
             return [record for record in self._pending.values() if record.number <= last]
 
     def close(self) -> None:
-        """Take no more parcels."""
+        """Take no more records."""
         with self._lock:
             self._closed = True
             self._room.notify_all()

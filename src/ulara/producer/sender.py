@@ -1,19 +1,18 @@
-"""The thread that takes parcels from the outbox to Kafka.
+"""The thread that takes records from the send queue to Kafka.
 
-kafka-python blocks while it connects and while it fetches metadata, and buffers without limit.
-So only this thread calls it, and the outbox does the bounding.
+kafka-python blocks while it connects and while it fetches metadata, and it buffers without limit.
+So only this thread calls it, and the send queue sets the limit.
 """
 
-import atexit
 import os
 import threading
 import time
 import weakref
-from contextlib import suppress
 
 from kafka import errors
 
 from ulara.producer.client import THREAD_NAME, Client
+from ulara.producer.exit_hooks import run_at_exit
 from ulara.producer.send_queue import PendingRecord, SendQueue
 from ulara.schemas.config import Config
 
@@ -26,7 +25,7 @@ _senders: "weakref.WeakSet[Sender]" = weakref.WeakSet()
 
 
 class Sender:
-    """Delivers one process's outbox. It connects when there is first something to send."""
+    """Delivers one process's send queue. It connects when there is first something to send."""
 
     def __init__(self, config: Config, send_queue: SendQueue, delivery_timeout: float) -> None:
         self.send_queue, self.pid = send_queue, os.getpid()
@@ -34,12 +33,12 @@ class Sender:
         """Set to have the thread end once nothing is pending."""
         self._config, self._timeout = config, delivery_timeout
         self._client: Client | None = None
-        self._trouble = f"no answer from Kafka at {config.kafka}"
+        self._last_error = f"no answer from Kafka at {config.kafka}"
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
 
     def put(self, record: PendingRecord, wait: float | None) -> bool:
-        """Whether the outbox took the parcel."""
+        """Queue a record, starting the thread if need be. Returns whether there was room."""
         if self._thread is None and not self.retiring:
             with self._starting:
                 if self._thread is None:
@@ -50,9 +49,9 @@ class Sender:
         return self.send_queue.put(record, wait)
 
     def finish(self, timeout: float | None) -> None:
-        """Wait so long for what is pending, and report the rest."""
+        """Wait up to `timeout` for the pending records, and report the rest as undelivered."""
         for record in self.send_queue.flush(timeout):
-            self.send_queue.fail(record, f"still pending at shutdown: {self._trouble}")
+            self.send_queue.fail(record, f"still pending at shutdown: {self._last_error}")
 
     def _run(self) -> None:
         while not self.retiring or self.send_queue.oldest():
@@ -60,19 +59,19 @@ class Sender:
             try:
                 self._step()
             except Exception as error:
-                self._trouble = str(error)
+                self._last_error = str(error)
                 self._expire_unsent()
                 time.sleep(_TICK)
         if self._client:
-            self._client.abandon()
+            self._client.abort()
 
     def _step(self) -> None:
         send_queue, topic = self.send_queue, self._config.topic("requests")
         oldest = send_queue.oldest()
         # A client that has yet to get its producer id never lets a batch expire.
         is_stuck = oldest and time.monotonic() - oldest.published > 3 * self._timeout
-        if self._client and (self._client.spent or is_stuck):
-            self._client.abandon()
+        if self._client and (self._client.is_unusable or is_stuck):
+            self._client.abort()
             self._client = None
             send_queue.start_over()
             self._expire_unsent()
@@ -80,7 +79,7 @@ class Sender:
             if not send_queue.unsent:
                 return
             self._client = Client(self._config, self._timeout)
-            self._trouble = f"no confirmation from Kafka at {self._config.kafka}"
+            self._last_error = f"no confirmation from Kafka at {self._config.kafka}"
         for _ in range(len(send_queue.unsent)):
             # It leaves the queue only once the client has it, since `send` may raise.
             record = send_queue.unsent[0]
@@ -91,15 +90,19 @@ class Sender:
             send_queue.unsent.popleft()
 
     def _failed(self, client: Client, record: PendingRecord, error: Exception) -> None:
-        """A spent client fails all it holds with the first one's error. Those go to the next."""
-        if client.spent:
+        """Handle a record that the client could not deliver.
+
+        After one refusal a client fails all its other records with the same error. Those are not
+        reported, since the next client sends them again.
+        """
+        if client.is_unusable:
             return
         if isinstance(error, _NOT_WRITTEN):
-            client.spent = True
+            client.is_unusable = True
         elif isinstance(error, errors.RetriableError):
-            self.send_queue.fail(record, f"{self._trouble}: {error}")
+            self.send_queue.fail(record, f"{self._last_error}: {error}")
         else:
-            client.spent, self._trouble = True, f"Kafka refuses messages: {error}"
+            client.is_unusable, self._last_error = True, f"Kafka refuses messages: {error}"
             self.send_queue.fail(record, f"Kafka refused it: {error}", refused=True)
 
     def _is_overdue(self, record: PendingRecord) -> bool:
@@ -108,7 +111,7 @@ class Sender:
     def _expire_unsent(self) -> None:
         unsent = self.send_queue.unsent
         while unsent and (unsent[0].settled or self._is_overdue(unsent[0])):
-            self.send_queue.fail(unsent.popleft(), self._trouble)
+            self.send_queue.fail(unsent.popleft(), self._last_error)
 
 
 def _finish_all() -> None:
@@ -118,8 +121,4 @@ def _finish_all() -> None:
             sender.finish(max(0, deadline - time.monotonic()))
 
 
-# The first hook runs while threads can still start, and in multiprocessing's children, which skip
-# atexit. The second is for what other threads publish after the main one has ended.
-with suppress(RuntimeError):
-    threading._register_atexit(_finish_all)  # type: ignore[attr-defined]
-atexit.register(_finish_all)
+run_at_exit(_finish_all)

@@ -18,13 +18,13 @@ from ulara.state.position import Checkpoint, Position, applied
 
 POSITION = "@position"
 INDEX = "@index"
-"""A digest of each field that others follow, so that they fetch only those that changed."""
+"""This field lists a digest of each field that readers follow, so they fetch only changes."""
 FIT = "fit:"
-"""With a stream's name, the fit of its labels from all partitions."""
+"""Followed by a stream's name, the field that holds the fit of all its labels."""
 _INDEXED = (SUMMARY, FIT, REVISION)
 _VERSION = "@version"
 
-_CLAIM = """
+_TAKE_OVER = """
 redis.call('HSET', KEYS[1], '@version', ARGV[1])
 return redis.call('HGETALL', KEYS[1])
 """
@@ -51,7 +51,7 @@ class FencedError(UnavailableError):
 
     @classmethod
     def of(cls, name: str) -> Self:
-        """For the partition with this key."""
+        """The error for the partition that has this Redis key."""
         return cls(f"{name} has another owner, or Redis has lost our last write")
 
 
@@ -61,7 +61,7 @@ def key(prefix: str, *parts: object) -> str:
 
 
 def redis_cause(error: RedisError) -> str:
-    """What went wrong, without the dump of their options that Sentinels' errors hold."""
+    """An error's cause. Sentinel's errors hold a dump of their options, which is left out."""
     if isinstance(error, MasterNotFoundError):
         return "Redis: no Sentinel knows the master"
     return f"Redis: {error}"
@@ -74,7 +74,7 @@ class CheckpointStore:
         self.redis: Any = redis
         self.prefix = prefix
         self.versions_key = key(prefix, "versions")
-        self._claim = redis.register_script(_CLAIM)
+        self._take_over = redis.register_script(_TAKE_OVER)
         self.write_script = redis.register_script(_WRITE)
 
     def key(self, partition: int) -> str:
@@ -105,12 +105,12 @@ class CheckpointStore:
         """A partition's checkpoint, or `StateError` if any of it is corrupt or too new."""
         return self._checked(partition, self._hash(self.key(partition)))
 
-    def claim(self, partition: int) -> "FencedWriter":
-        """Become the only one who can write a partition, and read it in the same step."""
-        # Looking first leaves state that we must refuse exactly as it is.
+    def take_over(self, partition: int) -> "FencedWriter":
+        """Fence out the partition's earlier writers, and read its checkpoint in the same step."""
+        # Reading first means that corrupt or newer state is refused before anything is written.
         self.read(partition)
         token = secrets.token_hex(8)
-        flat = self._claim([self.key(partition)], [f"{token}:0"])
+        flat = self._take_over([self.key(partition)], [f"{token}:0"])
         stored = self._checked(partition, dict(zip(flat[::2], flat[1::2], strict=True)))
         return FencedWriter(self, partition, token, stored)
 
@@ -136,7 +136,7 @@ class CheckpointStore:
 
 
 class FencedWriter:
-    """The right to write one partition's checkpoints, until a write raises."""
+    """Writes one partition's checkpoints until another writer takes over, or Redis loses one."""
 
     def __init__(
         self, store: CheckpointStore, partition: int, token: str, stored: Checkpoint | None
@@ -148,11 +148,11 @@ class FencedWriter:
 
     @property
     def version(self) -> str:
-        """What the partition's hash holds as its version while this claim is good."""
+        """The version that the partition's hash holds, unless this writer has been fenced out."""
         return f"{self._token}:{self._writes}"
 
     def replace(self, checkpoint: Checkpoint) -> None:
-        """Make Redis hold exactly this."""
+        """Make Redis hold exactly this checkpoint, by writing what differs."""
         held = self.stored.fields if self.stored else {}
         changes: Changes = dict.fromkeys(held.keys() - checkpoint.fields.keys())
         changes |= {name: new for name, new in checkpoint.fields.items() if new != held.get(name)}

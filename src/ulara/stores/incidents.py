@@ -1,7 +1,8 @@
-"""Incident records that all learners share, and the alerts that follow from changing them.
+"""The incident records that all learners share, and the alerts that their changes raise.
 
-A finding that is heard twice raises nothing. So its alerts are stored in the write that changes the
-record, and stay there until their topic and the webhook have them.
+Applying a finding a second time raises no alert, so an alert that was lost would be lost for good.
+Alerts are therefore stored in the same write that changes the record, and stay in Redis until their
+topic and the webhook have them.
 """
 
 from collections.abc import Collection, Container
@@ -17,7 +18,7 @@ from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.stores.checkpoints import CheckpointStore, FencedError, FencedWriter, key
 
 COPY = "incidents:"
-"""With a stream's name, the checkpoint's copy of its record, from which Redis can be mended."""
+"""Followed by a stream's name, the checkpoint field that holds a copy of its incident record."""
 MOST_RECENT = 1000
 
 _FENCED = -1
@@ -32,7 +33,8 @@ end
 redis.call('LTRIM', KEYS[4], 0, {MOST_RECENT - 1})
 return 1
 """
-# In a partition's list, the topic has all that comes before an empty entry.
+# In a partition's list of unsent alerts, an empty entry means that the topic has all the alerts
+# before it, though the webhook may not.
 _SENT = f"""{_FENCE}
 if ARGV[2] == '1' then return redis.call('DEL', KEYS[2]) end
 redis.call('RPUSH', KEYS[2], '')
@@ -93,12 +95,12 @@ class IncidentStore:
 
 
 class Incidents:
-    """One partition's part in the records. Only the holder of its claim can change anything."""
+    """One partition's access to the records. It changes nothing once its writer is fenced out."""
 
-    def __init__(self, store: IncidentStore, claim: FencedWriter, fields: Fields) -> None:
-        """Mend the records from this checkpoint, and take on what a former owner left unsent."""
-        self._store, self._claim = store, claim
-        self._unsent_key = key(store.checkpoints.prefix, "unsent", claim.partition)
+    def __init__(self, store: IncidentStore, writer: FencedWriter, fields: Fields) -> None:
+        """Restore lost records from the checkpoint, and take on a former owner's unsent alerts."""
+        self._store, self._writer = store, writer
+        self._unsent_key = key(store.checkpoints.prefix, "unsent", writer.partition)
         self._copies = {
             name.removeprefix(COPY): copy for name, copy in fields.items() if name.startswith(COPY)
         }
@@ -107,7 +109,7 @@ class Incidents:
             self._mend(stream, copy)
         self.unsent: list[Alert] = []
         self.unposted: list[Alert] = []
-        """Those that the topic has, but perhaps not the webhook."""
+        """The alerts that the topic has, but perhaps not the webhook."""
         for entry in store.redis.lrange(self._unsent_key, 0, -1):
             if entry:
                 self.unsent.append(deserialise(entry, Alert, f"Redis key {self._unsent_key}"))
@@ -115,19 +117,19 @@ class Incidents:
                 self.unposted, self.unsent = self.unposted + self.unsent, []
 
     def _mend(self, stream: str, copy: bytes) -> None:
-        place = self._store.checkpoints.place(self._claim.partition, COPY + stream)
+        place = self._store.checkpoints.place(self._writer.partition, COPY + stream)
         writes = deserialise(copy, _Numbered, place).writes
         while True:
             stored, entry = self._store.read(stream)
             if entry.writes >= writes or self._run(self._store.swap, stream, stored, copy):
                 return
 
-    def hear(self, finding: Finding) -> list[Alert]:
-        """Settle a finding with the shared record. The alerts are added to `unsent` too."""
+    def apply(self, finding: Finding) -> list[Alert]:
+        """Apply a finding to the shared record. Its alerts are returned, and added to `unsent`."""
         stream = finding.stream
         while True:
             stored, entry = self._store.read(stream)
-            record, alerts = settle(entry.record, self._claim.partition, finding)
+            record, alerts = settle(entry.record, self._writer.partition, finding)
             if record == entry.record:
                 break
             new = serialise(_Numbered(entry.writes + 1, record))
@@ -155,9 +157,9 @@ class Incidents:
         return changed
 
     def _run(self, script: Any, *arguments: Any) -> bool:
-        store, claim = self._store, self._claim
-        own = store.checkpoints.key(claim.partition)
+        store, writer = self._store, self._writer
+        own = store.checkpoints.key(writer.partition)
         keys = [own, self._unsent_key, store.records_key, store.recent_key]
-        if (result := script(keys, [claim.version, *arguments])) == _FENCED:
+        if (result := script(keys, [writer.version, *arguments])) == _FENCED:
             raise FencedError.of(own)
         return bool(result)

@@ -17,7 +17,7 @@ _FIELDS_AT_ONCE = 64
 
 
 class LiveState:
-    """Any thread may use it. It raises the Redis client's own errors."""
+    """Reads learners' checkpoints. Any thread may use it, and Redis's errors pass through."""
 
     def __init__(self, store: CheckpointStore, limits: Limits) -> None:
         self._store, self._most_rankers = store, limits.max_rankers

@@ -33,9 +33,10 @@ class PartitionClock:
         return times
 
     def when_idle(self, moment: float) -> float:
-        """The time at a monotonic moment when the partition had no unread record.
+        """The partition's time at a monotonic moment when it had no unread record.
 
-        It runs on from the last record, so that a clock ahead of the broker's splits no join.
+        It counts on from the last record, so that a local clock that is ahead of the broker's
+        closes no join early.
         """
         wall = time.time() - (time.monotonic() - moment)
         return max(self._run_on(moment), wall - _MOST_SKEW if self._is_brokers else 0)

@@ -55,7 +55,7 @@ class FuserTask(Task):
         producer.poll(0)
 
     def _too_large(self, message: Message, size: int, last: Record | None) -> None:
-        """A joined request is in no one record, so the letter holds the request as a whole."""
+        """Reject a request. The letter holds it whole, since a joined one is in no one record."""
         offset = last.offset() if last is not None else self.position.offset - 1
         topic, key = self._role.topics["requests"].name, message.request_id.encode()
         self.reject(
@@ -66,10 +66,10 @@ class FuserTask(Task):
 
 
 class FuserRole(Role[FuserTask]):
-    """Its state lives in Kafka alone, so that it goes on while Redis is away."""
+    """The fuser. Its own state is all in Kafka, so it keeps working while Redis is away."""
 
     name = "fusers"
-    # One fetch is under way at a time, so a small one lets a slow broker set the pace.
+    # Only one fetch is under way at a time, so small fetches would limit the throughput.
     fetching = {"fetch.wait.max.ms": 100, "fetch.max.bytes": LARGEST_FETCH_BYTES}  # noqa: RUF012
 
     def __init__(self, config: Config) -> None:
@@ -88,7 +88,8 @@ class FuserRole(Role[FuserTask]):
             "batch_size": max(1, min(self.room, _BATCH_BYTES)),
         }
         self.output = RecordWriter(config, **self._options)
-        # Readers wait for a transaction. Otherwise a commit only bounds what a crash repeats.
+        # Consumers see nothing until a transaction commits, so those are frequent. Without
+        # transactions, a commit only limits how much output a crash repeats.
         self.commit_seconds = 0.1 if config.exactly_once else 3.0
 
     def open(self, partitions: Sequence[int], group: Membership) -> list[FuserTask]:
@@ -113,7 +114,7 @@ class FuserRole(Role[FuserTask]):
         if is_last:
             self.writer.confirm()
         if isinstance(self.output, Transactions) and self.output.partition not in group.owned:
-            # Our transactional id goes with its partition.
+            # The partition whose transactional id we use has moved to another fuser.
             self._discard_output()
             if kept := [task.partition for task in tasks if task.partition in group.owned]:
                 self.output = Transactions(self.config, min(kept), group, **self._options)
@@ -122,7 +123,7 @@ class FuserRole(Role[FuserTask]):
         places = [
             task.joins.record(group.topic, task.position, task.intake.changes()) for task in tasks
         ]
-        # Requests wait meanwhile, so all of it is on its way before we wait for any.
+        # Fusing pauses during a commit, so everything is queued before we wait for any of it.
         self.output.confirm()
         self.writer.confirm()
         if isinstance(self.output, Transactions):
@@ -140,7 +141,7 @@ class FuserRole(Role[FuserTask]):
             task.is_dirty = False
 
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
-        """The group's offsets."""
+        """The positions that the group has committed."""
         return {each: commit.position for each, commit in read_commits(partitions, group).items()}
 
     def abandon(self) -> None:

@@ -38,17 +38,17 @@ _ROOM_SECONDS = 0.05
 class LearnerTask(Task):
     """Learns from one partition."""
 
-    def __init__(self, role: "LearnerRole", claim: FencedWriter, checkpoint: Checkpoint) -> None:
+    def __init__(self, role: "LearnerRole", writer: FencedWriter, checkpoint: Checkpoint) -> None:
         self.state = Partition(role.config, role.batch, checkpoint.fields)
         self.state.learner.partitions = role.topics["requests"].partitions
         intake = self.state.intake
         super().__init__(
-            claim.partition, checkpoint.position, intake, role.decoder, role.dead_letters
+            writer.partition, checkpoint.position, intake, role.decoder, role.dead_letters
         )
         self.findings: list[Finding] = []
-        self.incidents = Incidents(role.incidents, claim, checkpoint.fields)
+        self.incidents = Incidents(role.incidents, writer, checkpoint.fields)
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
-        self.claim, self.checkpoint = claim, checkpoint
+        self.writer, self.checkpoint = writer, checkpoint
         self.backed_up_at = time.monotonic()
 
     def process(self, records: list[Record], topic: TopicIdentity) -> None:
@@ -57,7 +57,7 @@ class LearnerTask(Task):
         super().process(records, topic)
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
-        """Learn. The findings are settled at the next commit."""
+        """Learn from the requests. The monitor's findings wait for the next commit."""
         self.findings += self.state.learn(admitted, times)
 
     def changes(self) -> Changes:
@@ -67,14 +67,14 @@ class LearnerTask(Task):
 
     @property
     def is_backup_due(self) -> bool:
-        """Whether enough time has passed since the last one."""
+        """Whether enough time has passed since the last backup."""
         soonest, latest = _BACKUP_SECONDS
         seconds = sum(map(len, self.checkpoint.fields.values())) / _BACKUP_BYTES_PER_SECOND
         return time.monotonic() > self.backed_up_at + min(max(seconds, soonest), latest)
 
 
 class LearnerRole(Role[LearnerTask]):
-    """Redis holds the state that counts. Kafka and this process hold copies, to mend it from."""
+    """The learner. Its checkpoints are in Redis, with copies in Kafka and in this process."""
 
     name = "learners"
     # Nobody waits for a single update, and a larger batch costs less for each request.
@@ -98,17 +98,17 @@ class LearnerRole(Role[LearnerTask]):
         return time.monotonic() - self._committed_at
 
     def open(self, partitions: Sequence[int], group: Membership) -> list[LearnerTask]:
-        """Claim the partitions, and mend Redis wherever a copy has come further than it has."""
-        claims = [self._store.claim(partition) for partition in partitions]
+        """Take the partitions over, and restore Redis wherever a copy is further on than it is."""
+        writers = [self._store.take_over(partition) for partition in partitions]
         self._backups.scan()
         tasks = []
-        for claim in claims:
-            remembered = self._latest.get(claim.partition)
-            position, fields = self._backups.best(claim.partition, claim.stored, remembered)
+        for writer in writers:
+            remembered = self._latest.get(writer.partition)
+            position, fields = self._backups.best(writer.partition, writer.stored, remembered)
             checkpoint = Checkpoint(replace(position, partitions=self.topic.partitions), fields)
-            tasks.append(LearnerTask(self, claim, checkpoint))
-            claim.replace(checkpoint)
-            self._latest[claim.partition] = checkpoint
+            tasks.append(LearnerTask(self, writer, checkpoint))
+            writer.replace(checkpoint)
+            self._latest[writer.partition] = checkpoint
         deadline = time.monotonic() + refill.SECONDS
         for task in tasks:
             if task.position.topic_id == self.topic.id:
@@ -118,33 +118,56 @@ class LearnerRole(Role[LearnerTask]):
         return tasks
 
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
-        """Checkpoint what has changed, check that Redis still has the rest, and back up."""
-        self._announce(tasks, is_last=is_last)
-        # What is about to be forgotten must not be encoded, sent and kept as a copy first.
-        self._room_due = 0.0
-        self.make_room(tasks)
-        self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
-        places = []
-        for task in tasks:
-            if not task.is_dirty:
-                task.claim.verify()
-                continue
-            # The fitter's thread may set it again at any moment.
-            task.is_dirty = False
-            changes = task.changes()
-            task.checkpoint = Checkpoint(task.position, applied(task.checkpoint.fields, changes))
-            self._latest[task.partition] = task.checkpoint
-            task.claim.write(task.position, changes)
-            if evicted := _evicted(changes):
-                self.incidents.drop_if_unheld(evicted)
-            if task.position.offset >= 0:
-                places.append(TopicPartition(group.topic, task.partition, task.position.offset))
-        self._committed_at = time.monotonic()
+        """Deliver the alerts, checkpoint to Redis, and back the checkpoints up to Kafka."""
+        self._send_alerts(tasks, is_last=is_last)
+        self._evict_now(tasks)
+        changed = self._write_checkpoints(tasks, group)
         if not is_last:
             self.fitter.start(_fits_of(tasks), self.topic.partitions)
+        self._report_offsets(changed, group)
+        self._back_up(tasks, is_last=is_last)
+
+    def _evict_now(self, tasks: Sequence[LearnerTask]) -> None:
+        """Evict first, so that state which is about to be dropped is not written at all."""
+        self._room_due = 0.0
+        self.make_room(tasks)
+
+    def _write_checkpoints(
+        self, tasks: Sequence[LearnerTask], group: Membership
+    ) -> list[LearnerTask]:
+        """Write and return the tasks that changed. For the others, check that Redis has them."""
+        self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
+        changed = []
+        for task in tasks:
+            if task.is_dirty:
+                self._write_checkpoint(task)
+                changed.append(task)
+            else:
+                task.writer.verify()
+        self._committed_at = time.monotonic()
+        return changed
+
+    def _write_checkpoint(self, task: LearnerTask) -> None:
+        # The flag is cleared first, because the fitter's thread may set it again at any moment.
+        task.is_dirty = False
+        changes = task.changes()
+        task.checkpoint = Checkpoint(task.position, applied(task.checkpoint.fields, changes))
+        self._latest[task.partition] = task.checkpoint
+        task.writer.write(task.position, changes)
+        if evicted := _evicted(changes):
+            self.incidents.drop_if_unheld(evicted)
+
+    def _report_offsets(self, tasks: Sequence[LearnerTask], group: Membership) -> None:
+        """Commit offsets to the group, only for the tools that show its lag."""
+        places = [
+            TopicPartition(group.topic, task.partition, task.position.offset)
+            for task in tasks
+            if task.position.offset >= 0
+        ]
         if places:
-            # Only for the tools that show a group's lag.
             group.consumer.commit(offsets=places, asynchronous=True)
+
+    def _back_up(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
         for task in tasks:
             is_due = is_last or task.is_backup_due
             if is_due and not self._backups.has(task.partition, task.position):
@@ -152,7 +175,7 @@ class LearnerRole(Role[LearnerTask]):
                 task.backed_up_at = time.monotonic()
 
     def make_room(self, tasks: Collection[LearnerTask]) -> None:
-        """Hold the partitions together to the limits, resting ten times as long as that takes."""
+        """Evict until the partitions together fit the limits. It takes at most 10% of the time."""
         if time.monotonic() > self._room_due:
             started = time.thread_time()
             changed = eviction.make_room([task.state for task in tasks], self.config)
@@ -162,13 +185,13 @@ class LearnerRole(Role[LearnerTask]):
             rest = max(_ROOM_SECONDS, 10 * (time.thread_time() - started))
             self._room_due = time.monotonic() + rest
 
-    def _announce(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
-        """Settle the findings, and deliver all that is queued and every alert that is unsent."""
+    def _send_alerts(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
+        """Turn the findings into alerts, and deliver every alert that is still unsent."""
         unposted = [alert for task in tasks for alert in task.incidents.unposted]
         unsent = [alert for task in tasks for alert in task.incidents.unsent]
-        heard = [(finding, task) for task in tasks for finding in task.findings]
-        for finding, task in sorted(heard, key=lambda each: each[0].time):
-            unsent += task.incidents.hear(finding)
+        findings = [(finding, task) for task in tasks for finding in task.findings]
+        for finding, task in sorted(findings, key=lambda each: each[0].time):
+            unsent += task.incidents.apply(finding)
         for alert in unsent:
             if serialise(alert) not in self._announced:
                 self.writer.send(self.topics["alerts"].name, encode(alert), alert.stream)
@@ -183,7 +206,7 @@ class LearnerRole(Role[LearnerTask]):
             task.incidents.mark_sent(is_posted=self.sink.is_idle)
 
     def finish(self, tasks: Sequence[LearnerTask]) -> None:
-        """Leave no label out of the weights."""
+        """Fit all labels, so that the final weights include them."""
         self.fitter.finish(_fits_of(tasks), self.topic.partitions)
 
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:

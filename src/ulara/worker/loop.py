@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def _run_of(record: Record) -> object:
-    """Records come in runs of one partition. Each event is a run of its own."""
+    """A key that groups consecutive records of one partition, and keeps each event apart."""
     return record.partition() if record.error() is None else object()
 
 
@@ -71,7 +71,7 @@ class Worker(Generic[AnyTask]):
         return set(self._group.owned) if self._group.has_joined else None
 
     def ask_ends(self, partitions: Iterable[int]) -> dict[int, Future[Any]]:
-        """Ask where partitions end. Any thread may."""
+        """Ask where partitions end. Any thread may call it."""
         return self._consumer.ask_ends(partitions)
 
     def _attempt(self, action: Callable[[], None]) -> None:
@@ -151,14 +151,17 @@ class Worker(Generic[AnyTask]):
         wanted = sorted(self._group.owned - self.tasks.keys())
         self.role.writer.connect(self.role.changelog.topic)
         for task in self.role.open(wanted, self._group):
-            self.role.totals.watch(task.partition, task.intake.counts)
+            self.role.totals.track(task.partition, task.intake.counts)
             task.follow(self._consumer.identity)
             self._consumer.start(task.partition, task.position)
             self.tasks[task.partition] = task
         log.info("working on partitions %s", sorted(self.tasks))
 
     def _close_idle_joins(self) -> None:
-        """Only the broker can say that no part is waiting: we may have been paused or cut off."""
+        """Close overdue joins on partitions that have no unread record.
+
+        Only the broker can confirm that, since this worker may have been paused or cut off.
+        """
         if not all(answer.done() for answer in self._ends.values()):
             return
         for partition, answer in self._ends.items():

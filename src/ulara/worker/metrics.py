@@ -17,7 +17,7 @@ from ulara.worker.fuser import FuserRole, FuserTask
 from ulara.worker.learner import LearnerRole, LearnerTask
 from ulara.worker.loop import Worker
 
-# Well within Prometheus's own time-out, so that an outage of Kafka hides no other metric.
+# This is well within Prometheus's time-out, so that an outage of Kafka hides no other metric.
 _LAG_SECONDS = 2
 
 
@@ -78,7 +78,7 @@ def _lag(worker: Worker[Any]) -> dict[int, int]:
 def _health(
     worker: Worker[LearnerTask], role: LearnerRole, reader: WeightsReader
 ) -> Iterator[dict[str, Any]]:
-    """Each stream is reported by one learner, so that sums over the learners are right."""
+    """The health of the streams that this learner fits, so that each is reported once."""
     if not (owned := set(worker.tasks)):
         return
     reader.refresh()

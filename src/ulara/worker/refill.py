@@ -11,16 +11,16 @@ from confluent_kafka import Message as Record
 
 from ulara.engine.partition import Partition
 from ulara.feedback.request_buffer import MOST_REQUESTS
-from ulara.kafka.dead_letters import content_type
 from ulara.kafka.reader import PartitionReader
-from ulara.schemas.codec import JSON_CONTENT_TYPE, Decoder
+from ulara.kafka.records import decode_record
+from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.worker.clock import PartitionClock
 
 SECONDS = 10.0
-"""For all the partitions that are opened together. Learning waits meanwhile."""
+"""The time allowed for all the partitions that are opened together. Learning waits meanwhile."""
 _MOST_RECORDS = 20 * MOST_REQUESTS
 _RECORDS_AT_ONCE = 128
 _PASSING = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN)
@@ -54,7 +54,6 @@ def _batches(
         messages, times = [], []
         for record, arrival in zip(some, clock.read([r.timestamp() for r in some]), strict=True):
             with suppress(InvalidMessageError):
-                is_json = content_type(record) == JSON_CONTENT_TYPE
-                messages.append(decoder.decode(record.value() or b"", json=is_json))
+                messages.append(decode_record(record, record.value() or b"", decoder))
                 times.append(arrival)
         yield messages, times

@@ -25,7 +25,7 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 
 
 class Role(ABC, Generic[AnyTask]):
-    """Makes the tasks of one kind of worker, and makes their progress last."""
+    """Opens and commits the tasks of one kind of worker."""
 
     name: ClassVar[str]
     fetching: ClassVar[dict[str, Any]]
@@ -63,10 +63,10 @@ class Role(ABC, Generic[AnyTask]):
         """How far these partitions have been committed, by any worker."""
 
     def make_room(self, tasks: Collection[AnyTask]) -> None:
-        """One of the tasks has taken records, and may have grown."""
+        """Called after a task has taken records, and so may have grown."""
 
     def finish(self, tasks: Sequence[AnyTask]) -> None:
-        """All partitions have reached their end, and one more commit follows."""
+        """Called when all partitions have reached their end, before the last commit."""
 
     def abandon(self) -> None:
         """Forget all that is not committed. The tasks are gone, and will be opened again."""

@@ -53,7 +53,8 @@ def live_engine(config: Config, streams: Collection[str] = ()) -> LocalEngine:
     for _ in range(_ATTEMPTS):
         reader = latest_weights(config)
         owners, engine = reader.owners(), _engine_from(config, reader, streams)
-        # Labels read during a wipe would be missing. Whoever restores a partition claims it anew.
+        # Labels that are read during a wipe would be incomplete. Restoring a partition gives it a
+        # new owner's token, so unchanged tokens show that there was no wipe.
         reader.refresh()
         if reader.owners() == owners:
             return engine
@@ -128,7 +129,7 @@ def _chosen(known: set[str], streams: Collection[str], place: str) -> list[str]:
 
 
 def _partition_of(example: Example, partitions: int) -> int:
-    """Where a correction of its labels would arrive."""
+    """The partition on which a correction of the example's labels would arrive."""
     return int(murmur2(example.request_id.encode(), partitions))
 
 
@@ -150,8 +151,8 @@ def _adopt(
 def _edit(config: Config, dropped: Collection[str], added: Mapping[str, _Learned]) -> set[str]:
     """Drop streams from every partition, and add some. Returns the dropped ones that it found.
 
-    Each partition is claimed as a new learner would claim it. Its learner finds itself fenced out,
-    and goes on from the edited checkpoint.
+    Each partition is taken over as by a new learner. Its own learner finds itself fenced out, and
+    goes on from the edited checkpoint.
     """
     store = CheckpointStore(check_redis(config), config.prefix)
     topics = ensure_topics(config)
@@ -160,8 +161,8 @@ def _edit(config: Config, dropped: Collection[str], added: Mapping[str, _Learned
     gone: Changes = dict.fromkeys(kind + name for kind in (FIT, COPY) for name in dropped)
 
     def edit(partition: int) -> None:
-        claim = store.claim(partition)
-        position, fields = backups.best(partition, claim.stored)
+        writer = store.take_over(partition)
+        position, fields = backups.best(partition, writer.stored)
         state = Partition(config, batch, fields)
         found.update({*state.learner.streams, *state.labels.training_set.revisions} & set(dropped))
         for name in dropped:
@@ -170,8 +171,8 @@ def _edit(config: Config, dropped: Collection[str], added: Mapping[str, _Learned
         fits = _adopt(state, partition, count, added)
         position = replace(position, edits=position.edits + 1, partitions=count)
         edited = Checkpoint(position, applied(fields, state.changes() | gone | fits))
-        claim.replace(edited)
-        # Each time, since the learner of a partition that is not yet edited may put one back.
+        writer.replace(edited)
+        # This is done for each partition, since another's learner may put a record back.
         IncidentStore(store).drop(dropped)
         backups.save(partition, edited)
 

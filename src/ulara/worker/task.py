@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from ulara.ingest.intake import Admitted, Intake
 from ulara.kafka.consumer import TopicIdentity
 from ulara.kafka.dead_letter_sender import DeadLetterSender
-from ulara.kafka.dead_letters import content_type
-from ulara.schemas.codec import JSON_CONTENT_TYPE, Decoder
+from ulara.kafka.records import decode_record
+from ulara.schemas.codec import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.state.position import BEGINNING, Position
@@ -37,7 +37,7 @@ class Task(ABC):
     ) -> None:
         self.partition, self.position, self.intake = partition, position, intake
         self.is_dirty = False
-        self._decode, self._dead_letters = decoder.decode, dead_letters
+        self._decoder, self._dead_letters = decoder, dead_letters
         self._clock = PartitionClock(position.clock)
 
     @abstractmethod
@@ -50,12 +50,12 @@ class Task(ABC):
         messages: list[Message] = []
         usable: list[Record] = []
         arrivals: list[float] = []
-        size, decode = 0, self._decode
+        size, decoder = 0, self._decoder
         for record, arrival in zip(records, times, strict=True):
             if (value := record.value()) is None:
                 continue
             try:
-                message = decode(value, json=content_type(record) == JSON_CONTENT_TYPE)
+                message = decode_record(record, value, decoder)
             except InvalidMessageError as error:
                 self.reject(record, str(error))
                 continue
@@ -89,7 +89,7 @@ class Task(ABC):
             self._move(offset=end)
 
     def follow(self, topic: TopicIdentity) -> None:
-        """Keep what was learned, but start again at the beginning, if this is another topic."""
+        """If the topic was deleted and made again, read it from its start, and keep the state."""
         if not self.position.topic_id:
             self._move(topic_id=topic.id)
         elif self.position.topic_id != topic.id:
@@ -131,11 +131,12 @@ class Task(ABC):
     def _check_partition(self, message: Message, partitions: int) -> None:
         if (proper := murmur2(message.request_id.encode(), partitions)) == self.partition:
             return
-        self.intake.counts["misplaced_parts"] += 1
-        if str(count := self.intake.counts["misplaced_parts"]).rstrip("0") == "1":
+        counts = self.intake.counts
+        counts["misplaced_parts"] += 1
+        if str(counts["misplaced_parts"]).rstrip("0") == "1":
             log.warning(
                 "part of request %r is on partition %d, not %d, and may miss its other parts "
                 "(%d such so far). Unless partitions were just added, key it by request_id with "
                 "the murmur2 partitioner.",
-                *(message.request_id, self.partition, proper, count),
+                *(message.request_id, self.partition, proper, counts["misplaced_parts"]),
             )

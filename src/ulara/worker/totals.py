@@ -5,7 +5,7 @@ from collections import Counter
 
 from ulara.ingest.counts import Counts
 
-# Prometheus sees no increase in a series that begins at its first event.
+# These series start at zero, because Prometheus sees no increase in a series' first sample.
 _FROM_ZERO = (
     *("requests", "feedback", "dead_letters", "joins_timed_out", "late_parts"),
     *("misplaced_parts", "records_lost", "unmatched_feedback"),
@@ -13,27 +13,27 @@ _FROM_ZERO = (
 
 
 class Totals:
-    """A partition's own counts go with it from owner to owner. These hold only our share."""
+    """Adds up what this process has counted. A partition's counts include earlier owners'."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._totals = Counter(dict.fromkeys(_FROM_ZERO, 0))
-        self._watched: dict[int, tuple[Counts, Counter[str]]] = {}
+        self._tracked: dict[int, tuple[Counts, Counter[str]]] = {}
 
-    def watch(self, partition: int, counts: Counts) -> None:
-        """Add what is counted here from now on."""
+    def track(self, partition: int, counts: Counts) -> None:
+        """Include whatever a partition counts from now on."""
         with self._lock:
             self._collect()
-            self._watched[partition] = counts, Counter(counts)
+            self._tracked[partition] = counts, Counter(counts)
 
     def read(self) -> dict[str, int]:
-        """By outcome. Any thread may ask."""
+        """The totals by outcome. Any thread may call it."""
         with self._lock:
             self._collect()
             return dict(self._totals)
 
     def _collect(self) -> None:
-        for partition, (counts, before) in list(self._watched.items()):
+        for partition, (counts, before) in list(self._tracked.items()):
             now = Counter(dict(counts))
             self._totals.update(now - before)
-            self._watched[partition] = counts, now
+            self._tracked[partition] = counts, now

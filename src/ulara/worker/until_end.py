@@ -17,12 +17,12 @@ _RECHECK_SECONDS = 0.25
 class FinishLine:
     """Where each partition ended when the worker started."""
 
-    def __init__(self, source: RequestConsumer, settings: Settings) -> None:
-        self._topic_id = source.identity.id
-        asked = source.ask_ends(range(source.identity.partitions))
+    def __init__(self, consumer: RequestConsumer, settings: Settings) -> None:
+        self._topic_id = consumer.identity.id
+        asked = consumer.ask_ends(range(consumer.identity.partitions))
         self._ends = {partition: int(end.result().offset) for partition, end in asked.items()}
         self.partitions = set(self._ends)
-        self._consumer = source
+        self._consumer = consumer
         deadline = settings.join_deadline_ms / 1000
         self._patience = 1 + (deadline if deadline <= _MOST_JOIN_SECONDS else 0)
         self._reached_at = math.inf
@@ -36,7 +36,11 @@ class FinishLine:
         return bool(position and is_ours and position.offset >= self._ends[partition])
 
     def is_reached_by(self, tasks: Collection[Task]) -> bool:
-        """Whether these tasks are done, their last joins included. Not true twice in a moment."""
+        """Whether these tasks are done, their last joins included.
+
+        After a yes it says no for a moment, since each yes makes the loop commit and ask how far
+        the other workers are.
+        """
         now = time.monotonic()
         if not all(self.is_passed(task.partition, task.position) for task in tasks):
             self._reached_at = math.inf

@@ -18,8 +18,8 @@ UntilEnd = Annotated[
 ]
 
 
-def _heed_signals() -> Callable[[], bool]:
-    """Return a test of whether to stop. A second signal ends us at once."""
+def _handle_signals() -> Callable[[], bool]:
+    """Return a function that says whether to stop. A second signal ends the process at once."""
     asked = []
 
     def note(number: int, _: object) -> None:
@@ -31,8 +31,8 @@ def _heed_signals() -> Callable[[], bool]:
     return lambda: bool(asked)
 
 
-def _calm_collector() -> None:
-    """Or it would look through all of Numba, and several times through each batch of records."""
+def _collect_garbage_less_often() -> None:
+    """Keep the collector from scanning all of Numba, and each batch of records several times."""
     gc.freeze()
     gc.set_threshold(10_000)
 
@@ -41,7 +41,7 @@ def _calm_collector() -> None:
 @options.with_settings("theta", "kappa", "identity", *options.SERVERS)
 def learn(settings: "Config", until_end: UntilEnd = False) -> None:
     """Learn the rankers' weights from the requests topic, and checkpoint them to Redis."""
-    is_stopping = _heed_signals()
+    is_stopping = _handle_signals()
     from ulara.kernels.numba_internals import spare_blas
     from ulara.telemetry import start_logging
     from ulara.worker.learner import LearnerRole
@@ -52,7 +52,7 @@ def learn(settings: "Config", until_end: UntilEnd = False) -> None:
     spare_blas()
     role = LearnerRole(settings)
     worker = Worker(role, until_end=until_end)
-    _calm_collector()
+    _collect_garbage_less_often()
     with learner_probes(worker, role):
         worker.run(is_stopping)
 
@@ -70,7 +70,7 @@ def learn(settings: "Config", until_end: UntilEnd = False) -> None:
 )
 def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     """Fuse each request with the latest weights, and write its ranking to the fused topic."""
-    is_stopping = _heed_signals()
+    is_stopping = _handle_signals()
     from ulara.kernels.numba_internals import spare_blas
     from ulara.telemetry import start_logging
     from ulara.worker.fuser import FuserRole
@@ -81,6 +81,6 @@ def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     spare_blas()
     role = FuserRole(settings)
     worker = Worker(role, until_end=until_end)
-    _calm_collector()
+    _collect_garbage_less_often()
     with role.weights.following(), fuser_probes(worker, role):
         worker.run(is_stopping)

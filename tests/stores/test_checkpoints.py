@@ -31,66 +31,66 @@ def at(offset):
 
 
 def test_changes_add_up_and_keep_every_bit(store):
-    claim = store.claim(0)
-    assert claim.stored is None
-    claim.write(at(1), {"a": ONE, "b": ONE})
-    claim.write(at(2), {"a": None, "pi": serialise(math.pi)})
-    assert store.claim(0).stored == Checkpoint(at(2), {"b": ONE, "pi": serialise(math.pi)})
+    writer = store.take_over(0)
+    assert writer.stored is None
+    writer.write(at(1), {"a": ONE, "b": ONE})
+    writer.write(at(2), {"a": None, "pi": serialise(math.pi)})
+    assert store.take_over(0).stored == Checkpoint(at(2), {"b": ONE, "pi": serialise(math.pi)})
 
 
 def test_a_former_owner_cannot_write(store):
-    former = store.claim(0)
+    former = store.take_over(0)
     former.write(at(1), {"a": ONE})
-    store.claim(0)
+    store.take_over(0)
     with pytest.raises(FencedError):
         former.write(at(2), {"a": TWO})
     assert store.read(0) == Checkpoint(at(1), {"a": ONE})
 
 
 def test_a_lost_or_older_key_is_noticed_and_not_built_upon(store):
-    claim = store.claim(0)
-    claim.write(at(1), {"a": ONE})
+    writer = store.take_over(0)
+    writer.write(at(1), {"a": ONE})
     older = store.redis.dump(store.key(0))
-    claim.write(at(2), {"b": ONE})
+    writer.write(at(2), {"b": ONE})
     store.redis.restore(store.key(0), 0, older, replace=True)
     with pytest.raises(FencedError):
-        claim.verify()
+        writer.verify()
     store.redis.delete(store.key(0))
     with pytest.raises(FencedError):
-        claim.write(at(3), {"c": ONE})
+        writer.write(at(3), {"c": ONE})
     assert not store.redis.exists(store.key(0))
 
 
 def test_an_evicted_list_of_partitions_comes_back(store):
-    claim = store.claim(5)
-    claim.write(at(1), {})
+    writer = store.take_over(5)
+    writer.write(at(1), {})
     store.redis.delete(store.versions_key)
-    claim.verify()
+    writer.verify()
     assert list(store.versions()) == [5]
 
 
 def test_a_write_whose_reply_was_lost_may_be_sent_again():
     with Redis() as redis, Relay(redis.port) as relay:
         store = store_at(relay.url)
-        claim = store.claim(0)
-        claim.write(at(1), {"a": ONE})
+        writer = store.take_over(0)
+        writer.write(at(1), {"a": ONE})
         relay.to_lose = 1
         with pytest.raises(RedisError):
-            claim.write(at(2), {"a": TWO})
+            writer.write(at(2), {"a": TWO})
         assert store.read(0).position == at(2)
-        claim.write(at(2), {"a": TWO})
-        claim.write(at(3), {"b": ONE})
+        writer.write(at(2), {"a": TWO})
+        writer.write(at(3), {"b": ONE})
         assert store.read(0) == Checkpoint(at(3), {"a": TWO, "b": ONE})
 
 
 def test_a_full_redis_takes_none_of_a_write():
     with Redis() as redis:
         store = store_at(redis.url)
-        claim = store.claim(0)
-        claim.write(at(1), {"a": ONE})
+        writer = store.take_over(0)
+        writer.write(at(1), {"a": ONE})
         store.redis.config_set("maxmemory", 1)
         with pytest.raises(RedisError):
-            claim.write(at(2), {"a": None, "b": TWO})
+            writer.write(at(2), {"a": None, "b": TWO})
         assert store.read(0) == Checkpoint(at(1), {"a": ONE})
 
 
@@ -99,10 +99,10 @@ def test_scripts_keep_to_one_cluster_slot_and_are_loaded_again():
         store = store_at(redis.url)
         store.redis.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
         eventually(lambda: store.redis.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
-        claim = store.claim(0)
-        claim.write(at(1), {"a": ONE})
+        writer = store.take_over(0)
+        writer.write(at(1), {"a": ONE})
         store.redis.script_flush()
-        claim.write(at(2), {"a": TWO})
+        writer.write(at(2), {"a": TWO})
         assert store.read(0) == Checkpoint(at(2), {"a": TWO})
 
 
@@ -115,9 +115,9 @@ def test_scripts_keep_to_one_cluster_slot_and_are_loaded_again():
     ],
 )
 def test_corrupt_or_newer_state_is_refused_untouched(store, field, value, cause):
-    store.claim(0).write(at(1), {"a": ONE})
+    store.take_over(0).write(at(1), {"a": ONE})
     store.redis.hset(store.key(0), field, value)
     before = store.redis.hgetall(store.key(0))
     with pytest.raises(StateError, match=cause):
-        store.claim(0)
+        store.take_over(0)
     assert store.redis.hgetall(store.key(0)) == before

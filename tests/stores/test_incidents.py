@@ -19,7 +19,7 @@ def store(services, prefix):
 
 
 def owner(store, partition, fields=None):
-    return Incidents(store, store.checkpoints.claim(partition), fields or {})
+    return Incidents(store, store.checkpoints.take_over(partition), fields or {})
 
 
 def finding(time, *, is_over=False, rankers="a"):
@@ -38,24 +38,24 @@ def test_of_two_partitions_that_read_the_same_record_one_raises_the_alert(store,
     def overtaken(stream):
         stale = read(stream)
         monkeypatch.undo()
-        second.hear(finding(1.0))
+        second.apply(finding(1.0))
         return stale
 
     monkeypatch.setattr(store, "read", overtaken)
-    assert first.hear(finding(2.0)) == []
+    assert first.apply(finding(2.0)) == []
     assert kinds(second.unsent) == kinds(store.recent(10)) == ["degraded"]
 
 
 def test_the_next_owner_gets_what_was_unsent_and_the_former_is_fenced_out(store):
     former = owner(store, 0)
-    alerts = former.hear(finding(1.0))
+    alerts = former.apply(finding(1.0))
     later = owner(store, 0)
-    assert later.hear(finding(1.0)) == []
+    assert later.apply(finding(1.0)) == []
     assert later.unsent == alerts != []
     with pytest.raises(FencedError):
         former.mark_sent(is_posted=True)
     with pytest.raises(FencedError):
-        former.hear(finding(2.0, is_over=True))
+        former.apply(finding(2.0, is_over=True))
 
     later.mark_sent(is_posted=False)
     last = owner(store, 0)
@@ -67,8 +67,8 @@ def test_the_next_owner_gets_what_was_unsent_and_the_former_is_fenced_out(store)
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_a_wiped_record_comes_back_from_the_latest_copy(store, order):
     owners = [owner(store, 0), owner(store, 1)]
-    owners[0].hear(finding(1.0))
-    owners[1].hear(finding(2.0, is_over=True))
+    owners[0].apply(finding(1.0))
+    owners[1].apply(finding(2.0, is_over=True))
     record = store.record("s")
     store.drop(["s"])
     for partition in order:
@@ -78,7 +78,7 @@ def test_a_wiped_record_comes_back_from_the_latest_copy(store, order):
 
 def test_recent_alerts_are_bounded_and_newest_first(store):
     rankers = [str(number) for number in range(incidents.MOST_RECENT + 5)]
-    owner(store, 0).hear(finding(1.0, rankers=rankers))
+    owner(store, 0).apply(finding(1.0, rankers=rankers))
     assert store.redis.llen(store.recent_key) == incidents.MOST_RECENT
     assert [alert.ranker for alert in store.recent(2)] == rankers[:-3:-1]
 

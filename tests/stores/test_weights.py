@@ -24,7 +24,7 @@ def store(config):
 
 def write(store, partition, messages):
     changes = learned_alone(messages).partition.changes()
-    store.claim(partition).write(Position("topic", len(messages)), changes)
+    store.take_over(partition).write(Position("topic", len(messages)), changes)
 
 
 def test_partitions_are_discovered_and_added_up(config, store):
@@ -59,7 +59,7 @@ def test_the_last_good_weights_stay_and_age(config, store, fault):
     elif fault == "rollback":
         write(store, 0, requests(2))
     else:
-        store.claim(0).write(Position("topic", 6), {"summary:default": b"rubbish"})
+        store.take_over(0).write(Position("topic", 6), {"summary:default": b"rubbish"})
     eventually(lambda: reader.age > 0.3)
     with pytest.raises(StateError if fault == "corruption" else UnavailableError):
         reader.refresh()

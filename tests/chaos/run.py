@@ -1,6 +1,6 @@
 """Break workers and servers under load, and check that nothing is lost or counted twice.
 
-    python -m benchmarks.chaos [--requests N] [--faults N] [--seed N] [--exactly-once]
+    python -m tests.chaos.run [--requests N] [--faults N] [--seed N] [--exactly-once]
 
 It starts its own Kafka and Redis on loopback. The seed fixes the requests and the order of faults.
 """
@@ -20,7 +20,7 @@ from pathlib import Path
 
 from redis import RedisError
 
-from benchmarks import chaos_workers
+from tests.chaos import workers as chaos_workers
 from tests.services import Kafka, Redis
 from tests.worker.deployment import RANKERS, Deployment, learned_alone, parts
 from tests.worker.relay import Relay

@@ -4,7 +4,8 @@ import msgspec
 
 from tests.producer.broker import deployment, records
 from ulara.kafka.clients import kafka_producer
-from ulara.kafka.dead_letters import content_type, dead_letter, read_letters, resend
+from ulara.kafka.dead_letters import dead_letter, read_letters, resend
+from ulara.kafka.records import content_type
 from ulara.schemas.messages import DeadLetter
 from ulara.schemas.servers import record_bytes
 

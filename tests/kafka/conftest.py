@@ -1,0 +1,3 @@
+from tests.worker.conftest import deploy, deployment
+
+__all__ = ["deploy", "deployment"]
