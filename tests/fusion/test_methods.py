@@ -3,27 +3,11 @@ import random
 import numpy as np
 import pytest
 
-from tests.fusion.strategies import METHODS
+from tests.fusion.strategies import METHODS, RIVALS, scores_of
 from ulara import Aggregator, Ranking, UlaraError
-from ulara.fusion.method import MNZ, REGISTRY, Method, register
+from ulara.fusion.method import MNZ, REGISTRY, Combine, Method, build, register
 
-RIVALS = {"A": ["a", "x"], "B": ["b", "x"]}
-UNWEIGHTED = [spec for spec in METHODS if "ulara" not in spec and "weights" not in spec]
-
-
-def scores_of(method, lists, **settings):
-    fused = Aggregator(method=method, **settings).fuse(lists)
-    return dict(zip(fused.items, fused.scores, strict=True))
-
-
-def test_rrf_is_the_usual_sum():
-    assert scores_of("rrf", RIVALS) == {"x": 2 / 62, "b": 1 / 61, "a": 1 / 61}
-    assert scores_of("RRF: k=1", RIVALS)["a"] == 1 / 2
-
-
-def test_combmnz_rank_counts_down_from_the_deepest_list():
-    lists = {"A": ["a", "b", "c"], "B": ["b"]}
-    assert scores_of("combmnz-rank", lists) == {"b": 2 * (2 + 3), "a": 3, "c": 1}
+UNWEIGHTED = [spec for spec in METHODS if not build(spec).is_learned]
 
 
 @pytest.mark.parametrize("method", UNWEIGHTED)
@@ -55,6 +39,8 @@ def test_learned_weights_reach_other_methods():
         ({"method": "rrf:k=-1"}, "k must not be negative"),
         ({"method": "rrf:k=nan"}, "not a finite number"),
         ({"method": "rbc:phi=1"}, "between 0 and 1"),
+        ({"method": "markov:jump=0"}, "jump must be at least"),
+        ({"method": "condorcet:candidates=2.5"}, "whole number from 2 to 2048"),
         ({"method": "combsum:norm=odd"}, "norm must be one of"),
         ({"method": "rrf:weights=fixed"}, "fixed_weights is not set"),
         ({"method": "rrf:weights=equal", "fixed_weights": {"A": 2}}, "would be ignored"),
@@ -66,19 +52,6 @@ def test_learned_weights_reach_other_methods():
 def test_unusable_choices_are_refused_at_once(settings, cause):
     with pytest.raises(UlaraError, match=cause):
         Aggregator(**settings)
-
-
-@pytest.mark.parametrize("norm", ["min-max", "max", "sum", "z-score", "distribution"])
-@pytest.mark.parametrize("flat", [[5.0], [0.0, 0.0], [-2.0, -2.0], [1.0 + 1e-9, 1.0]])
-def test_equal_scores_keep_their_vote_and_noise_is_not_inflated(norm, flat):
-    worths = scores_of(f"combsum:norm={norm}", [Ranking("A", ["a", "b"][: len(flat)], flat)])
-    assert min(worths.values()) > 0
-    assert max(worths.values()) == pytest.approx(min(worths.values()))
-
-
-def test_distribution_normalisation_spans_three_deviations():
-    worths = scores_of("combsum:norm=distribution", [Ranking("A", ["a", "b"], [3.0, 1.0])])
-    assert worths == pytest.approx({"a": 4 / 6, "b": 2 / 6})
 
 
 @pytest.mark.parametrize("method", ["ulara-robust", "combsum", "combsum:norm=max"])
@@ -139,3 +112,58 @@ def test_a_name_that_could_never_be_chosen_is_refused():
 def test_a_weight_that_could_overflow_a_score_is_refused():
     with pytest.raises(UlaraError, match="fixed_weights"):
         scores_of("borda", RIVALS, fixed_weights={"A": 1e308})
+
+
+def ranks(lists):
+    return lists.ranks
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: Method(lambda _: None), r"`worth` must .* each entry, in shape \(4,\), .* None"),
+        (lambda: Method(lambda _: 1.0), "`worth` must .* but gave one number"),
+        (lambda: Method(lambda _: [1.0]), r"but gave shape \(1,\)"),
+        (lambda: Method(lambda lists: lists.lengths), r"but gave shape \(2,\)"),
+        (lambda: Method(lambda lists: lists.ranks[:, None]), r"but gave shape \(4, 1\)"),
+        (lambda: Method(lambda _: list("abcd")), r"but gave \['a'"),
+        (lambda: Method(lambda _: [1, [2, 3], 4, 5]), r"but gave \[1, \["),
+        (lambda: Method(ranks, gap=lambda _: None), "`gap` must .* each list"),
+        (lambda: Method(ranks, gap=ranks), "`gap` must .* each list"),
+        (lambda: Method(ranks, Combine(lambda _: 2.0)), "`by_hits` must .* gave one number"),
+        (lambda: Method(ranks, Combine(lambda hits: hits[:2])), "`by_hits` must"),
+        (lambda: Method(ranks, Combine(lambda hits: hits * np.inf)), "not finite"),
+        (lambda: Method(ranks, sum), "must be a Combine"),
+        (lambda: Method(score=lambda pool: pool.ranks), "`score` must .* each item"),
+        (lambda: Method(score=lambda _: [1, 2, 3], explain=lambda *_: 1), "`explain` must"),
+        (lambda: Method(combine=MNZ, score=ranks), "takes no `combine`"),
+        (lambda: Method(ranks, score=ranks), "either `worth` or `score`"),
+        (lambda: ranks, "must return a Method"),
+    ],
+)
+def test_a_users_mistake_gets_an_error_that_names_it(monkeypatch, request, make, cause):
+    monkeypatch.setitem(REGISTRY, name := f"mine{request.node.callspec.indices['make']}", make)
+    with pytest.raises(UlaraError, match=f"method {name}: .*{cause}"):
+        Aggregator(method=name).fuse(RIVALS, explain=True)
+
+
+def test_a_users_whole_request_method_is_explained_by_the_weights(monkeypatch):
+    def votes():
+        return Method(score=lambda pool: np.bincount(pool.items, pool.weights[pool.voters]))
+
+    monkeypatch.setitem(REGISTRY, "count", votes)
+    fused = Aggregator(method="count", fixed_weights={"A": 3}).fuse(RIVALS, explain=True)
+    assert (fused.items, fused.scores) == (["x", "a", "b"], [4, 3, 1])
+    parts = [[part.contribution for part in each.values()] for each in fused.explanations]
+    assert parts == [[3, 1], [3, 0], [0, 1]]
+
+
+def test_a_users_method_may_adjust_the_weights_list_by_list(monkeypatch):
+    def by_length(lists, weights):
+        weights *= lists.lengths
+
+    method = Method(lambda lists: 1 / lists.ranks, adjuster=lambda *_: by_length)
+    monkeypatch.setitem(REGISTRY, "lengthy", lambda: method)
+    aggregator = Aggregator(method="lengthy")
+    for _ in range(2):
+        assert aggregator.fuse({"A": ["a", "x"], "B": ["b"]}).scores == [2, 1, 1]

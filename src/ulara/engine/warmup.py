@@ -15,6 +15,7 @@ from ulara.fusion.batch import Batch
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.weights import Weights
 from ulara.kernels.compiled import Kernel
+from ulara.kernels.ranking import MUTED
 from ulara.learning import robust
 from ulara.learning.sums import Sums
 from ulara.schemas.messages import Ranking
@@ -27,7 +28,8 @@ _LISTS = [Ranking(ranker, ["0", "1"], [1.0, 0.0]) for ranker in "abc"]
 def compile_fusing() -> None:
     """Get ready to fuse with any method. The default one uses every fusing kernel."""
     settings = Settings()
-    fuser = Fuser(methods.build(DEFAULT_METHOD), Weights({}, spreads={"a": 0.0}), len(_LISTS))
+    weights = Weights({"c": MUTED}, spreads={"a": 0.0})
+    fuser = Fuser(methods.build(DEFAULT_METHOD), weights, len(_LISTS))
     fuser.decoded(Batch(settings).one(_LISTS), None)
     robust.weights([], Sums.zeros(robust.SHAPE))
 

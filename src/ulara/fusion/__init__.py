@@ -1,1 +1,1 @@
-"""Batches of lists, the ways to fuse them, and what is learned from them. No I/O."""
+"""Batches of lists, and the methods that fuse them. Nothing here does I/O."""

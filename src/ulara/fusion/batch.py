@@ -10,7 +10,7 @@ from msgspec import Raw, msgpack
 from numpy.typing import NDArray
 
 from ulara.kernels import wire
-from ulara.kernels.buffers import NAME, NAME_SIZE, Capacity, allocate
+from ulara.kernels.buffers import NAME, NAME_SIZE, Buffers, Capacity, allocate
 from ulara.kernels.compiled import Floats
 from ulara.kernels.parsing import errors, parser
 from ulara.schemas.codec import encode, encode_into
@@ -27,7 +27,7 @@ _decode_ranker_table = msgpack.Decoder(tuple[list[str], list[int]]).decode
 
 
 class Batch:
-    """Reads requests into arrays that it reuses, so each `load` ends the life of the last one.
+    """Reads requests into arrays that it reuses, so each `load` overwrites the last.
 
     Within a request the lists are sorted by ranker: nothing depends on the order they came in.
     """
@@ -37,12 +37,13 @@ class Batch:
         self._bounds = (limits.max_rankers, limits.max_items, limits.max_id_bytes)
         self._allocate(Capacity(), bytearray())
         self.names: list[str] = []
-        """By the numbers in `buffers.ranker`."""
+        """The distinct rankers, which `buffers.ranker` refers to by position."""
         self.rankers: list[str] = []
-        """By list."""
+        """Each list's ranker."""
         self.failed: list[int] = []
         """The lists whose rankers gave no answer."""
         self.first_lists = [0]
+        """Each request's first list, and then the number of lists."""
         self.size = 0
         """Where the last request ends in `buffers.text`."""
 
@@ -109,6 +110,17 @@ class Batch:
         self.buffers = allocate(self._capacity, text)
         self.output = self.buffers.output.data
         """`buffers.output`, in a form that is quicker to slice."""
+        self._spare: Buffers | None = None
+
+    @property
+    def spare(self) -> Buffers:
+        """Buffers that share the items and the output, but have lists and entries of their own."""
+        if self._spare is None:
+            own = ("lists", "item", "rank", "score")
+            self._spare = self.buffers._replace(
+                **{name: np.empty_like(getattr(self.buffers, name)) for name in own}
+            )
+        return self._spare
 
     def _cause(self, request: Any) -> str:
         cause, ranker = errors.CAUSES[int(request["error"])], ""
@@ -126,8 +138,8 @@ class Batch:
 class Requests:
     """Consecutive requests of a batch, as a worth function or a learner sees them.
 
-    Arrays "by list" have one value for each list, and those "by entry" one for each place in each
-    list. A failed ranker has a list with no entries.
+    An entry is one place in one list. An array "by list" has a value for each list, and one "by
+    entry" for each entry. A failed ranker has a list with no entries.
     """
 
     __slots__ = ("batch", "buffers", "end", "first", "rankers")
@@ -143,7 +155,15 @@ class Requests:
         """One of the requests."""
         if not 0 <= position < len(self):
             raise IndexError(position)
-        return Requests(self.batch, self.first + position, self.first + position + 1)
+        one = Requests(self.batch, self.first + position, self.first + position + 1)
+        one.buffers = self.buffers
+        return one
+
+    def in_spare(self) -> "Requests":
+        """Return these requests in the batch's spare buffers, where muted lists are left out."""
+        copy = Requests(self.batch, self.first, self.end)
+        copy.buffers = self.batch.spare
+        return copy
 
     @property
     def lists(self) -> NDArray[Any]:
@@ -153,39 +173,39 @@ class Requests:
 
     @property
     def entries(self) -> slice:
-        """These requests' part of the space's arrays by entry."""
+        """These requests' part of the buffers' arrays by entry."""
         lists = self.lists
         return slice(lists["start"][0], lists["end"][-1]) if len(lists) else slice(0)
 
     @property
     def ranks(self) -> Floats:
-        """By entry, from 1."""
+        """Each entry's rank, from 1."""
         return self.buffers.rank[self.entries]
 
     @property
     def scores(self) -> Floats:
-        """By entry; higher is better. Without usable scores, a list counts down to 1."""
+        """Each entry's score; higher is better. Without usable scores, a list counts down to 1."""
         return self.buffers.score[self.entries]
 
     @property
     def lengths(self) -> NDArray[np.int64]:
-        """By list."""
+        """Each list's number of entries."""
         lengths: NDArray[np.int64] = self.lists["end"] - self.lists["start"]
         return lengths
 
     @property
     def last_ranks(self) -> Floats:
-        """By list; 0 for an empty one."""
+        """Each list's last rank, or 0 if it is empty."""
         return np.where(self.lengths > 0, self.buffers.rank[self.lists["end"] - 1], 0.0)
 
     @property
     def depths(self) -> Floats:
-        """By list: the paper's κ."""
+        """Each list's depth, the paper's κ: as given, or else its request's largest rank."""
         return self.lists["depth"]
 
     @property
     def pool_sizes(self) -> NDArray[np.int64]:
-        """By list: how many distinct items its request has."""
+        """For each list, how many distinct items its request has."""
         requests = self.buffers.requests[self.first : self.end]
         held = np.zeros(requests["end_item"][-1] - (base := requests["first_item"][0]) + 1, int)
         held[self.buffers.item[self.entries] - base + 1] = 1
@@ -194,7 +214,7 @@ class Requests:
         return np.repeat(sizes, requests["end_list"] - requests["first_list"])
 
     def looked_up(self, by_ranker: Mapping[str, Any], default: Any, kind: type) -> NDArray[Any]:
-        """By list, its ranker's value. Where that is less work, each name is looked up once."""
+        """Return the value of each list's ranker. A name that repeats is looked up only once."""
         batch, is_repetitive = self.batch, len(self.batch.names) < len(self.rankers)
         names = batch.names if is_repetitive else self.rankers
         values: NDArray[Any] = np.fromiter(

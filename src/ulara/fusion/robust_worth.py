@@ -4,6 +4,8 @@ from math import exp, log, nan
 from typing import Any
 
 from ulara.fusion.batch import Requests
+from ulara.fusion.method import Adjust
+from ulara.fusion.weights import Weights
 from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import Floats, Kernel, inlined, unsigned
 
@@ -86,6 +88,11 @@ def _apply_confidence(
             weights[index] *= exp(power * belief * min(max(excess, -limit, _LEAST_EXCESS), limit))
 
 
-def apply_confidence(requests: Requests, usual: Floats, power: float, weights: Floats) -> None:
-    """Scale each list's weight by its spread against its ranker's usual one. Both are by list."""
-    _apply_confidence.run(requests.buffers, requests.first, usual, MOST_CONFIDENCE, power, weights)
+def by_confidence(requests: Requests, weights: Weights, power: float) -> Adjust | None:
+    """Return what scales each list's weight by its scores' spread against its ranker's usual."""
+    if not weights.spreads:
+        return None
+    usual = requests.looked_up(weights.spreads, nan, float)
+    return lambda lists, by_list: _apply_confidence.run(
+        lists.buffers, lists.first, usual, MOST_CONFIDENCE, power, by_list
+    )

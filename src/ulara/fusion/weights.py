@@ -7,7 +7,7 @@ from ulara.kernels.compiled import Floats
 
 
 class Weights(NamedTuple):
-    """Only their ratios matter to an order. A ranker that is not listed gets `newcomer`."""
+    """Rankers' weights, of which only the ratios matter. One not listed gets `newcomer`."""
 
     by_ranker: dict[str, float]
     newcomer: float = 1.0
@@ -16,7 +16,7 @@ class Weights(NamedTuple):
 
     @classmethod
     def relative(cls, rankers: Sequence[str], values: Floats, newcomer: float) -> "Weights":
-        """Scaled so that the largest is 1: equal weights then round nothing, and ties stay ties."""
+        """Scale the largest weight to 1, so that equal weights round nothing and ties stay ties."""
         largest = float(values.max(initial=0)) or 1.0
         by_ranker = dict(zip(rankers, (values / largest).tolist(), strict=True))
         return cls(by_ranker, float(newcomer) / largest)

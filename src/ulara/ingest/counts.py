@@ -12,7 +12,7 @@ class Counts(Counter[str]):
     """Counts by outcome, such as `requests` or `late_parts`."""
 
     def name_reused(self, message: Message, *, looks_split: bool = False) -> None:
-        """Count other content under a known name, and log the first case, the tenth, and so on."""
+        """Count a request id that came again with other content. Log the 1st, 10th, 100th..."""
         self["reused_names"] += 1
         if str(self["reused_names"]).rstrip("0") == "1":
             _log.warning(

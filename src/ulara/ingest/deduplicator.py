@@ -1,7 +1,8 @@
 """A bounded memory of the requests that a partition has seen.
 
-A worker keeps one for each partition, so it makes no Python object for a request: the marks stay
-in the bytes that were checkpointed, and arrays find them by name.
+A request's name is a hash of its stream and id, and a mark is a hash of its content. A known name
+with a known mark is a repeat. A worker keeps one memory for each partition, so it makes no Python
+object for a request: the marks stay in the bytes that were checkpointed, and arrays index them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,13 +27,13 @@ _Words = Annotated[NDArray[np.uint64], types.uint64[::1]]
 
 
 def names_of(stream: str, request_ids: Iterable[str]) -> Iterator[int]:
-    """Hashes that stand for a stream with each of these ids."""
+    """Return the name of each of these requests of a stream."""
     seed = xxh3_64_intdigest(stream.encode())
     return map(xxh3_64_intdigest, map(str.encode, request_ids), repeat(seed))
 
 
 def name_of(stream: str, request_id: str) -> int:
-    """`names_of` for one request."""
+    """Return one request's name."""
     return next(names_of(stream, [request_id]))
 
 
@@ -54,7 +55,7 @@ def _link(index: _Index, names: _Words, first: int) -> None:
 
 @Kernel
 def _find(index: _Index, names: _Words, first: int, end: int) -> int:
-    """The latest entry in a range of numbers, for the first of the names that has one; or 0."""
+    """Return the latest entry from `first` to `end` of the first name that has one, or else 0."""
     for at in range(len(names)):
         entry = signed(index.heads[names[at] % unsigned(len(index.heads))])
         while entry >= first:
@@ -65,7 +66,7 @@ def _find(index: _Index, names: _Words, first: int, end: int) -> int:
 
 
 class _Segment(Struct, array_like=True):
-    """Consecutive entries. When it is read, these point into the sealed bytes."""
+    """Consecutive entries, stored as one field. Once read, it points into the stored bytes."""
 
     names: memoryview
     bounds: memoryview
@@ -95,7 +96,7 @@ class Deduplicator:
         self._changed = False
 
     def marks(self, name: int) -> bytes:
-        """The latest that came under a name."""
+        """Return the latest marks that came under a name, end to end."""
         self._one[0], found, entry = name, b"", self._end
         while len(found) < _MOST_MARK_BYTES and (
             entry := _find.run(self._index, self._one, self._oldest, entry)
@@ -115,7 +116,7 @@ class Deduplicator:
             self._keep(self._one, [marks])
 
     def add_if_all_new(self, names: list[int], marks: list[bytes]) -> bool:
-        """The usual case, at once. If any name is known or comes twice, nothing is added."""
+        """Add many requests at once. If a name is known or comes twice, add none and say so."""
         words = np.array(names, np.uint64)
         if _find.run(self._index, words, self._oldest, self._end) or len(set(names)) < len(names):
             return False
@@ -154,7 +155,7 @@ class Deduplicator:
         return serialise(_Segment(names.data, bounds.data, memoryview(b"".join(self._open))))
 
     def changes(self) -> Changes:
-        """The segments that were added to or dropped since the last call."""
+        """Return the segments that were added to or dropped since the last call."""
         if not self._changed:
             return {}
         held = range(self._oldest // _SEGMENT, self._opened // _SEGMENT + 1)

@@ -35,7 +35,7 @@ class RequestGroup(NamedTuple):
     """Which of the admitted messages completed each request."""
 
     def part(self, first: int, end: int) -> "RequestGroup":
-        """Some of the requests."""
+        """Return the requests from position `first` up to `end`."""
         batch, base = self.requests.batch, self.requests.first
         requests = Requests(batch, base + first, base + end)
         return RequestGroup(
@@ -56,7 +56,7 @@ class Rejection(NamedTuple):
 
 @dataclass
 class Admitted:
-    """What came of some messages. The arrays live until their batch is loaded again."""
+    """The requests, feedback and rejections in some messages, valid until the batch is reloaded."""
 
     groups: list[RequestGroup] = field(default_factory=list)
     feedback: list[RequestGroup] = field(default_factory=list)
@@ -71,7 +71,7 @@ class _Whole(NamedTuple):
 
 
 def _marks(messages: Sequence[Message], digests: list[int]) -> list[bytes]:
-    """A hash of each one's content, given the digest of its lists."""
+    """Hash each request's content, given its lists' digest, to tell a repeat from a reused id."""
     contents = [
         b""
         if m.time is None and m.query is None and m.top is None and not m.explain
@@ -105,7 +105,7 @@ class Intake:
         return self._read(_Whole(messages, range(len(messages))), admitted)
 
     def expire(self, now: float | None) -> Admitted:
-        """Close the joins that are due by now though no message came; with None, all of them."""
+        """Close the joins whose deadline has passed, or all of them if `now` is None."""
         closed = self._joiner.close_all() if now is None else self._joiner.expire(now)
         return self._read(_Whole(closed, [0] * len(closed)), Admitted())
 
@@ -180,13 +180,17 @@ class Intake:
         marks: list[bytes],
         errors: Collection[int],
     ) -> list[int]:
-        """Remember the requests. Returns those that are not new, sound ones, last first."""
+        """Record new requests in the de-duplicator, and return the other messages' indexes.
+
+        Those are repeats, feedback and unusable messages. They come in descending order, so that
+        the caller can pop them as it goes.
+        """
         stops = set(errors)
         whole: Sequence[int] = range(len(messages))
         odd = [m for m in messages if m.expected or m.judgments is not None or m.shown is not None]
         if errors or odd:
             stops.update(index for index in whole if messages[index].is_feedback)
-            # The joiner remembers what it has put together, by its parts.
+            # A joined request is skipped here, because the joiner has recorded its parts.
             whole = [index for index in whole if not (index in stops or messages[index].expected)]
             messages = [messages[index] for index in whole]
             names, marks = [names[index] for index in whole], [marks[index] for index in whole]
@@ -205,7 +209,7 @@ class Intake:
         return sorted(stops, reverse=True)
 
     def changes(self) -> Changes:
-        """What a checkpoint must write, given that it wrote what the last call returned."""
+        """Return the fields that changed since the last call, for a checkpoint to write."""
         changes = self._deduplicator.changes() | self._joiner.changes()
         if self.counts != self._stored_counts:
             changes[_COUNTS], self._stored_counts = serialise(dict(self.counts)), self.counts.copy()

@@ -33,7 +33,7 @@ class _Part(Struct, array_like=True):
 
 class _Pending(Struct, array_like=True):
     head: bytes
-    """The message's other fields, as the first part to give each one gave it."""
+    """The message without its lists, encoded. For each field, the first part to give it wins."""
     expected: set[str]
     parts: dict[str, _Part]
     deadline: float | None
@@ -65,7 +65,7 @@ class Joiner:
         self._changed = False
 
     def add(self, message: Message, digests: Sequence[int], now: float | None) -> list[Message]:
-        """Take lists, with their digests in the rankers' order. Returns requests that are whole."""
+        """Add a part, given its lists' digests sorted by ranker. Return the requests that close."""
         key = message.stream, message.request_id
         rankings = sorted(message.rankings, key=lambda ranking: ranking.ranker)
         join, whole = self.pending.get(key), []
@@ -140,7 +140,7 @@ class Joiner:
         return fresh, False
 
     def expire(self, now: float | None, messages: int = 0) -> list[Message]:
-        """Move on to this time, and past so many messages. Returns the joins that gave up."""
+        """Advance the time and the count of messages, and return the requests that timed out."""
         self._messages += messages
         whole = []
         while self.pending:
@@ -174,7 +174,7 @@ class Joiner:
         )
 
     def changes(self) -> Changes:
-        """The open joins, if they differ from the last call's."""
+        """Return the open joins for a checkpoint, unless there are none and were none before."""
         changed, self._changed = self._changed, False
         if not changed and not self.pending:
             return {}

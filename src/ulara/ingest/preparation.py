@@ -16,7 +16,7 @@ def _changes_lists(settings: StreamSettings) -> bool:
 
 
 def preparer(settings: Settings) -> Prepare | None:
-    """A function of a stream and its lists, or None if no stream needs one."""
+    """Return what applies a stream's depths and URL identity, or None if no stream sets them."""
     by_stream = {stream: settings.of(stream) for stream in settings.streams}
     if not any(map(_changes_lists, [settings, *by_stream.values()])):
         return None
@@ -38,5 +38,5 @@ def preparer(settings: Settings) -> Prepare | None:
 
 
 def quickest_decoder(settings: Settings, new_id: Callable[[], str] | None = None) -> Decoder:
-    """For messages that go straight to a batch. Their lists are opened only if need be."""
+    """Return a decoder that leaves lists encoded for the parser, unless a setting changes them."""
     return Decoder(settings, new_id, unopened=preparer(settings) is None)

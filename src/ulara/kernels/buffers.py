@@ -29,7 +29,7 @@ REQUEST = _record(
     error_place="i8",
     at="i8",  # where it starts in `text`
     end_entry="i8",
-    slots="i8",  # the rest is the reading kernel's own
+    slots="i8",  # this field and those below are the parser's working state
     text_end="i8",
     names="i8",
     names_end="i8",
@@ -40,11 +40,12 @@ LIST = _record(
     digest="i8",
     depth="f8",  # the paper's κ
     latency="f8",  # NaN if not given
-    weight="f8",  # as last fused
+    weight="f8",  # the weight that the list was last fused with
     gap="f8",  # the worth of an item that the list left out
     name_at="i4",  # where its ranker's name starts in `text`
     name_size="i4",
     failed="?",
+    has_depth="?",  # `depth` was given, and is not just the request's largest rank
     scored="?",  # the ranker sent scores, and they fall along the list
 )
 ITEM = _record(
@@ -66,19 +67,19 @@ _Records = NDArray[Any]
 
 
 class Buffers(NamedTuple):
-    """Room for a batch. It is reused, so that a small request allocates nothing."""
+    """The arrays of a batch. They are reused, so that a small request allocates nothing."""
 
     requests: Annotated[_Records, numba.from_dtype(REQUEST)[::1]]
     lists: Annotated[_Records, numba.from_dtype(LIST)[::1]]
     items: Annotated[_Records, numba.from_dtype(ITEM)[::1]]
-    ranker: Indexes  # by list, the number of its name in the roll
-    latest: Indexes  # by a hash of a name, the last list that had it
+    ranker: Indexes  # by list, the number of its name in `Batch.names`
+    latest: Indexes  # a hash table from a ranker's name to the last list that had it
     item: Indexes
     rank: Floats
     score: Floats  # higher is better; in a list that is not `scored`, it counts down to 1
     worth: Floats
     text: bytearray  # the encoded requests, then the decimal text of integer ids
-    outline: Annotated[NDArray[np.int32], numba.int32[:, ::1]]  # of the request being read
+    outline: Annotated[NDArray[np.int32], numba.int32[:, ::1]]  # where lists' fields start
     indexes: Indexes  # scratch, four for each entry
     keys: Floats  # scratch, two for each entry
     votes: Floats  # scratch, eight for each entry of a list's head; all 0 between kernels
@@ -86,7 +87,7 @@ class Buffers(NamedTuple):
 
 
 class Capacity(NamedTuple):
-    """How much a space can hold. `entries` bounds the items too, and is a power of two."""
+    """How much the buffers can hold. `entries` bounds the items too, and is a power of two."""
 
     requests: int = 64
     lists: int = 512
@@ -95,7 +96,7 @@ class Capacity(NamedTuple):
 
 
 def allocate(capacity: Capacity, text: bytearray) -> Buffers:
-    """An empty space. Pages that are never touched cost no memory."""
+    """Return empty buffers. Pages that are never touched cost no memory."""
     requests, lists, entries, text_bytes = capacity
     return Buffers(
         requests=np.empty(requests, REQUEST),

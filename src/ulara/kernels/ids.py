@@ -12,14 +12,14 @@ _FREE = -1
 
 @inlined
 def word_at(text: bytearray, at: int, size: int) -> int:
-    """A span's first eight bytes, with zeros in place of whatever follows a shorter one."""
+    """Read a span's first eight bytes as a word. A shorter span is padded with zeros."""
     size = min(size, 8)
     return load(text, at) & ((1 << 4 * size << 4 * size) - 1)  # type: ignore[no-any-return]
 
 
 @inlined
 def digest_of(text: bytearray, at: int, size: int) -> tuple[int, bool]:
-    """A hash of an id, and whether it is all ASCII. Its last words overlap those before them."""
+    """Hash an id, and say whether it is all ASCII. The last words read may overlap earlier ones."""
     digest, seen, end = size << 56, 0, at + size
     if size > BLOCK:
         while at < end - BLOCK:
@@ -47,7 +47,7 @@ def same(text: bytearray, a: int, b: int, size: int) -> bool:
 
 @inlined
 def compare(text: bytearray, a: int, a_size: int, b: int, b_size: int) -> int:
-    """Above 0 if the first span comes after the second, and below 0 if before, as with strcmp."""
+    """Compare two spans as strcmp does: the result is above 0 if the first sorts later."""
     size = min(a_size, b_size)
     while size > 8 and load(text, a) == load(text, b):
         a, b, size = a + 8, b + 8, size - 8
@@ -69,7 +69,7 @@ def write_decimal(magnitude: int, negative: bool, text: bytearray, end: int) -> 
 
 @inlined
 def characters(text: bytearray, at: int, end: int) -> int:
-    """How many Python would decode; 0 for an overlong form, a surrogate or one cut short."""
+    """Count a span's characters, or return 0 if Python would refuse it as UTF-8."""
     count = 0
     while at < end:
         lead = text[unsigned(at)]
@@ -103,11 +103,11 @@ def refill(table: Indexes, slots: int, items: Any, text: bytearray, first: int, 
 
 @inlined
 def number(table: Indexes, slots: int, items: Any, text: bytearray, new: int, digest: int) -> int:
-    """The earlier item with the same id as item `new`; or else `new`, which joins the table."""
+    """Return the earlier item that has item `new`'s id. If none has, add and return `new`."""
     at, size = signed(items[unsigned(new)].at), signed(items[unsigned(new)].size)
     while True:
         slot = unsigned(digest & (slots - 1))
-        # A new item is compared with itself. That is cheaper than a branch that is a coin's toss.
+        # At a free slot the item is compared with itself, which beats an unpredictable branch.
         found = signed(min(unsigned(signed(table[slot])), unsigned(new)))
         known = items[unsigned(found)]
         if known.size == size and same(text, signed(known.at), at, size):

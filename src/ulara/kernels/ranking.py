@@ -10,7 +10,9 @@ from ulara.kernels.sorting import sort_best
 from ulara.kernels.words import bits_of, store, swapped
 
 MUTED = -1.0
+"""The weight of a list that is left out, as opposed to one that counts for nothing."""
 BEFORE_FIRST = 2 * wire.WIDE
+"""How many bytes of headers `rank` writes before the first request's result."""
 _ITEMS, _SCORES = b"\xa5items", b"\xa6scores"
 _ITEMS_WORD, _SCORES_WORD = (int.from_bytes(key, "little") for key in (_ITEMS, _SCORES))
 _ITEMS_SIZE, _SCORES_SIZE = len(_ITEMS), len(_SCORES)
@@ -26,7 +28,7 @@ def _add_exactly(total: float, residue: float, term: float) -> tuple[float, floa
 
 @inlined
 def _settle_weights(lists: Any, first: int, end: int, weights: Floats, offset: int) -> float:
-    """Give each list its weight and return their sum. If nobody has any, all count alike."""
+    """Give each list its weight and return their sum. If every weight is 0, each becomes 1."""
     total = voters = 0.0
     for index in range(first, end):
         row = lists[index]
@@ -43,7 +45,11 @@ def _settle_weights(lists: Any, first: int, end: int, weights: Floats, offset: i
 
 @inlined
 def _combine(buffers: Buffers, request: Any, take_max: bool) -> float:
-    """Gather each item's weighted worths, less its gaps. Returns the weighted sum of all gaps."""
+    """Add up each item's weighted worths, and return the weighted sum of the lists' gaps.
+
+    A list's gap is the worth of an item that it left out. Every item starts from that sum, so an
+    entry adds only its worth above its list's gap, and items left out need no visit.
+    """
     items = buffers.items
     for index in range(request.first_item, request.end_item):
         item = items[unsigned(index)]
@@ -55,7 +61,7 @@ def _combine(buffers: Buffers, request: Any, take_max: bool) -> float:
         if weight == MUTED:
             continue
         gaps += weight * gap
-        # The lowest bit of `hits` says that the item was returned at all.
+        # `hits` counts weighted lists in twos. Its lowest bit says that any list had the item.
         hit = 2 if weight > 0 else 0
         for entry in range(row.start, row.end):
             item = items[unsigned(buffers.item[unsigned(entry)])]

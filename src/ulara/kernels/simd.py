@@ -22,13 +22,13 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 
 @primitive
 def zeros(_typing: Any) -> Any:
-    """All lanes 0."""
+    """Return a vector of zeros."""
     return _LANES(), lambda *_: _VECTOR(None)
 
 
 @primitive
 def add_scaled(_typing: Any, _total: Any, array: Any, _at: Any, _factor: Any) -> Any:
-    """The total, plus the array's eight values from `at` times a factor."""
+    """Return the total plus the array's eight values from `at`, each times a factor."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         total, values, at, factor = args

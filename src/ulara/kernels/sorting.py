@@ -5,7 +5,8 @@ from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import inlined, signed, unsigned
 from ulara.kernels.words import bits_of
 
-# Scores crowd at the low end, so buckets follow a float's bits: finer there, for seven octaves.
+# This is a bucket sort. Fused scores crowd at the low end, so a score's bucket comes from the bits
+# of its float: buckets halve in width each time the score halves, for `_OCTAVES` halvings.
 _OCTAVES = 7
 _FEW = 16
 
@@ -63,7 +64,7 @@ def sort_best(buffers: Buffers, first: int, end: int, top: int, low: float, high
             keys[place], order[place] = item.total, index
             order[unsigned(item.hits)] += 1
 
-    # Only items of one bucket are out of order. Shell's long strides keep a crowded one cheap.
+    # Items are now out of order only within a bucket. Shellsort keeps a crowded bucket cheap.
     stride = 1
     while stride * _FEW < fullest:
         stride = 3 * stride + 1

@@ -17,7 +17,8 @@ WIDE = 5
 _BIN8, _FLOAT32, _UINT8, _INT8, _STR8, _ARRAY16 = 0xC4, 0xCA, 0xCC, 0xD0, 0xD9, 0xDC
 _FIXMAP, _FIXARRAY, _FIXSTR, _MAP16, _NEGATIVE_FIXINT = 0x80, 0x90, 0xA0, 0xDE, 0xE0
 
-# By tag: the width of a value's length, its other bytes, and the values held per unit of length.
+# These tables let `skip` step over any value. For each MessagePack tag they give the bytes in its
+# length field, its further fixed bytes, and its nested values per unit of length (2 for a map).
 _WIDTH, _BYTES, _MEMBERS = np.zeros((3, 256), np.int64)
 _WIDTH[0xC4:0xCA], _WIDTH[0xD9:0xE0] = (1, 2, 4, 1, 2, 4), (1, 2, 4, 2, 4, 2, 4)
 _BYTES[0xC7:0xD9] = 1, 1, 1, 4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 2, 3, 5, 9, 17
@@ -32,7 +33,7 @@ def _length(text: bytearray, at: int, width: int) -> tuple[int, int]:
 
 @inlined
 def read_header(text: bytearray, at: int, tags: tuple[int, int, int, int]) -> tuple[int, int]:
-    """The length of an `ARRAY`, a `MAP`, a `TEXT` or a `BINARY`."""
+    """Read the length of an `ARRAY`, a `MAP`, a `TEXT` or a `BINARY`."""
     fixed, fixed_count, sized, narrowest = tags
     tag = signed(text[unsigned(at)])
     if 0 <= tag - fixed < fixed_count:
@@ -42,6 +43,8 @@ def read_header(text: bytearray, at: int, tags: tuple[int, int, int, int]) -> tu
     return 0, WRONG
 
 
+# Each type's first one-byte tag and their number, then its first tag that a length field follows,
+# and the base-2 logarithm of that field's bytes.
 ARRAY = (_FIXARRAY, 16, _ARRAY16, 1)
 TEXT = (_FIXSTR, 32, _STR8, 0)
 BINARY = (0, 0, _BIN8, 0)
@@ -70,7 +73,7 @@ def skip(text: bytearray, at: int, end: int) -> int:
 
 @inlined
 def read_integer(text: bytearray, at: int) -> tuple[int, bool, int]:
-    """An integer's magnitude, and whether it is negative."""
+    """Read an integer's magnitude, and whether it is negative."""
     tag = signed(text[unsigned(at)])
     if tag < 0x80:
         return unsigned(tag), False, at + 1
@@ -87,7 +90,7 @@ def read_integer(text: bytearray, at: int) -> tuple[int, bool, int]:
 
 @inlined
 def read_number(text: bytearray, at: int) -> tuple[float, int]:
-    """A float or an integer."""
+    """Read a float or an integer, as a float."""
     if text[unsigned(at)] == FLOAT64:
         return as_double(swapped(load(text, at + 1))), at + 9
     if text[unsigned(at)] == _FLOAT32:
@@ -121,7 +124,7 @@ def write_text(output: Bytes, at: int, text: bytearray, source: int, size: int) 
 
 @inlined
 def write_wide(output: Bytes, at: int, tag: int, number: int) -> int:
-    """A `UINT32`, or the start of an `ARRAY32` or `BINARY32`, in exactly `WIDE` bytes."""
+    """Write a `UINT32`, or the start of an `ARRAY32` or `BINARY32`, in exactly `WIDE` bytes."""
     output[unsigned(at)] = tag
     for byte in range(4):
         output[unsigned(at + 1 + byte)] = number >> (24 - 8 * byte)

@@ -31,7 +31,7 @@ def pointer_into(
 
 @primitive
 def load(_typing: Any, buffer: Any, _at: Any) -> Any:
-    """The eight bytes at any offset, the first of them lowest."""
+    """Read the eight bytes at any offset as a little-endian word."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.load(pointer_into(context, builder, buffer, *args), align=1)
@@ -41,7 +41,7 @@ def load(_typing: Any, buffer: Any, _at: Any) -> Any:
 
 @primitive
 def store(_typing: Any, buffer: Any, _at: Any, _word: Any) -> Any:
-    """The reverse of `load`."""
+    """Write a word at any offset, little-endian."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         builder.store(args[2], pointer_into(context, builder, buffer, *args[:2]), align=1)
@@ -107,17 +107,20 @@ def _folded_product(_typing: Any, _a: Any, _b: Any) -> Any:
 
 @inlined
 def mixed(digest: int, word: int) -> int:
-    """A hash, extended by one word. Checkpoints store its results, so it must not change."""
+    """Extend a hash by one word. Checkpoints store its results, so it must not change."""
     return _folded_product(digest ^ word ^ _PI, _GOLDEN_RATIO)  # type: ignore[no-any-return]
 
 
 @inlined
 def mixed_pair(digest: int, first: int, second: int) -> int:
-    """As `mixed`, for two words at the cost of one. No UTF-8 makes a factor zero by itself."""
+    """Extend a hash by two words with one multiplication.
+
+    A factor of zero would erase the hash, but neither constant is valid UTF-8, so no id is one.
+    """
     return _folded_product(first ^ _GOLDEN_RATIO, second ^ _PI ^ digest)  # type: ignore[no-any-return]
 
 
 @inlined
 def extended(digest: int, word: int) -> int:
-    """As `mixed`, for a long run of words: the slow step does not wait for the one before."""
+    """Extend a hash in a long loop. Mixing ignores the hash so far, so the steps can overlap."""
     return digest * _GOLDEN_RATIO + mixed(0, word)

@@ -114,7 +114,8 @@ def _read_request(
             largest_rank = max(largest_rank, buffers.rank[unsigned(row.end - 1)])
     for index in range(request.first_list, request.end_list):
         row = buffers.lists[unsigned(index)]
-        row.depth = row.depth if row.depth >= 1 else largest_rank
+        row.has_depth = row.depth >= 1
+        row.depth = row.depth if row.has_depth else largest_rank
     return at, error
 
 

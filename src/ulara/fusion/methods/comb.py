@@ -14,27 +14,27 @@ SCORE_NOISE = 2.0**-22
 
 
 def min_max(lists: Requests) -> Floats:
-    """From 1 down to 0, and all 1 where the scores are equal."""
+    """Scale each list's scores from 1 down to 0. If they are equal, all get 1."""
     low, high = (lists.over_list(extreme, lists.scores) for extreme in (np.minimum, np.maximum))
     varied = high - low > SCORE_NOISE * np.maximum(abs(high), abs(low))
     return _ratio(lists.scores - low, high - low, varied)
 
 
 def by_max(lists: Requests) -> Floats:
-    """A share of the best score. With none above 0 that means nothing, and min-max stands in."""
+    """Divide by the list's best score. If that is not above 0, use min-max instead."""
     high = lists.over_list(np.maximum, lists.scores)
     usable = high > SCORE_NOISE * abs(lists.scores)
     return np.where(usable, _ratio(lists.scores, high, usable), min_max(lists))
 
 
 def by_sum(lists: Requests) -> Floats:
-    """The lowest is 0, and the list adds up to 1."""
+    """Shift and scale each list's scores so that the lowest is 0 and they add up to 1."""
     scaled = min_max(lists)
     return scaled / lists.over_list(np.add, scaled)
 
 
 def z_score(lists: Requests) -> Floats:
-    """Standard deviations above the list's mean, and all 1 where the scores are equal."""
+    """Count standard deviations above the list's mean. If the scores are equal, all get 1."""
     scaled, lengths = min_max(lists), lists.spread(lists.lengths)
     centred = scaled - lists.over_list(np.add, scaled) / lengths
     deviation = np.sqrt(lists.over_list(np.add, centred**2) / lengths)
@@ -42,7 +42,7 @@ def z_score(lists: Requests) -> Floats:
 
 
 def by_distribution(lists: Requests) -> Floats:
-    """Three standard deviations each side of the mean span 0 to 1."""
+    """Map three standard deviations below the mean to 0, and three above it to 1."""
     return np.clip(0.5 + z_score(lists) / 6, 0, 1)
 
 

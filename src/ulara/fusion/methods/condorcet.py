@@ -1,0 +1,16 @@
+"""Copeland's rule. An item that beats every other one by a weighted majority comes first."""
+
+from ulara.fusion.majority import CANDIDATES, Tally, by_majority
+from ulara.fusion.method import Method, register
+from ulara.kernels.compiled import Matrix
+
+
+def _copeland(beats: Matrix) -> Tally:
+    points, count = beats - beats.T, len(beats)
+    return Tally(points.sum(1), points, base=0.0, below=(-count, 1 - count))
+
+
+@register("condorcet")
+def condorcet(candidates: int = CANDIDATES) -> Method:
+    """An item scores the number of items that it beats, less the number that beat it."""
+    return by_majority(_copeland, candidates)
