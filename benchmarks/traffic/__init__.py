@@ -1,0 +1,1 @@
+"""The default method and the monitor on realistic traffic, each figure beside its bar."""

@@ -1,0 +1,79 @@
+"""Measure the default method and the monitor on realistic traffic, each figure beside its bar.
+
+python -m benchmarks.traffic DATA_FOLDER [PART…]
+
+The exit status is 1 if a bar is missed.
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.traffic.collection import collections_in
+from benchmarks.traffic.drivers.embedded import Embedded
+from benchmarks.traffic.parts import (
+    bursts,
+    deep_pools,
+    healthy,
+    incidents,
+    repeats,
+    small_pools,
+    swap,
+    web_engines,
+)
+from benchmarks.traffic.run import Run
+
+PARTS = {
+    "small-pools": small_pools.measure,
+    "repeats": repeats.measure,
+    "bursts": bursts.measure,
+    "incidents": incidents.measure,
+    "swap": swap.measure,
+    "healthy": healthy.measure,
+    "web-engines": web_engines.measure,
+    "deep-pools": deep_pools.measure,
+    "deep-faults": deep_pools.measure_faults,
+}
+
+
+def numbers(text):
+    """The numbers in a text such as `3,10-19`."""
+    spans = [list(map(int, span.split("-"))) for span in text.split(",")]
+    return [number for span in spans for number in range(span[0], span[-1] + 1)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("folder", type=Path, help="holds NAME/runs/ and NAME/qrels.txt, and web-engines/")
+    add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
+    add("--collections", nargs="+", metavar="NAME", help="default: all")
+    add("--seed", type=int, default=0, help="draws other pools, traffic and faults")
+    add("--cases", type=numbers, help="run only these, such as 3,10-19, and show their alerts")
+    add("--verbose", "-v", action="store_true", help="describe every case")
+    add("--healthy", type=int, default=Run.healthy_requests, help="requests in that part")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
+    if not (names := options.collections or collections_in(options.folder)):
+        parser.error(f"{options.folder} has no folder with a qrels.txt")
+    run = Run(
+        options.folder,
+        names,
+        Embedded,
+        options.seed,
+        options.cases,
+        options.verbose,
+        options.healthy,
+    )
+    for part in options.parts or PARTS:
+        print(f"\n{part}", flush=True)
+        start = time.process_time()
+        PARTS[part](run)
+        print(f"({time.process_time() - start:.0f} s of CPU)")
+    sys.exit(1 if run.missed else 0)
+
+
+if __name__ == "__main__":
+    main()

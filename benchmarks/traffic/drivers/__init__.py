@@ -1,0 +1,1 @@
+"""The ways in which the same traffic reaches the product."""

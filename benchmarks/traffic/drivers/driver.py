@@ -1,0 +1,76 @@
+"""What the parts of the benchmark ask of a deployment, and the baseline that they hold it to."""
+
+from abc import ABC, abstractmethod
+
+from msgspec.structs import replace
+
+from ulara.engine.local import LocalEngine
+from ulara.fusion.batch import Batch, Requests
+from ulara.ingest.preparation import preparer
+from ulara.monitor.findings import NEAR_COPY, RECOVERED
+from ulara.schemas.messages import DEFAULT_STREAM
+
+_ENTRIES_AT_ONCE = 2**15
+
+
+class Driver(ABC):
+    """One stream, from its first request. Requests are numbered from 0, as their ids."""
+
+    def __init__(self, settings):
+        self.settings = settings
+        self.sent = 0
+        self.alerts = []
+
+    @abstractmethod
+    def plan(self):
+        """The plan with which the next request would be fused."""
+
+    @abstractmethod
+    def _send(self, messages, fuses):
+        """Learn from the messages, and add to `alerts`. Returns their pages if `fuses` is set."""
+
+    def send(self, messages):
+        """Each request's page, fused before the request is learned from."""
+        return self._send(self._numbered(messages), True)
+
+    def learn(self, messages):
+        """Send requests whose pages nobody reads."""
+        self._send(self._numbered(messages), False)
+
+    def fuse(self, messages):
+        """Each request's page under the present weights, with nothing learned."""
+        return pages(messages, self.plan(), self.settings)
+
+    def weights(self):
+        """The shares in force."""
+        return self.plan().fuser.weights.shares()
+
+    def faults(self, since=0):
+        """The alerts that blame a ranker. Real collections hold real near-copies."""
+        return [
+            alert
+            for alert in self.alerts
+            if alert.kind not in (NEAR_COPY, RECOVERED) and int(alert.request_id) >= since
+        ]
+
+    def _numbered(self, messages):
+        first, self.sent = self.sent, self.sent + len(messages)
+        return [replace(each, request_id=str(at)) for at, each in enumerate(messages, first)]
+
+
+def pages(messages, plan, settings):
+    """The messages' fused items under one plan."""
+    batch, prepare, fused = Batch(settings), preparer(settings), []
+    entries = sum(len(ranking.items) for ranking in messages[0].rankings)
+    step = 1 + _ENTRIES_AT_ONCE // (1 + entries)
+    for first in range(0, len(messages), step):
+        lists = [message.rankings for message in messages[first : first + step]]
+        if causes := batch.load([prepare(DEFAULT_STREAM, x) for x in lists] if prepare else lists):
+            raise ValueError(causes)
+        fused += plan.fuser.items(Requests(batch, 0, len(lists)), settings.top)
+    return fused
+
+
+def rrf(messages, settings):
+    """The messages' pages under RRF with k = 60."""
+    return pages(messages, LocalEngine(settings).planner.plan_for(DEFAULT_STREAM, "rrf"), settings)

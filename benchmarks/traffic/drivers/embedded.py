@@ -1,0 +1,22 @@
+"""The engine that `ulara replay` and an embedded `Aggregator` run on."""
+
+from benchmarks.traffic.drivers.driver import Driver
+from ulara.replay.replayer import Replayer
+from ulara.replay.timeline import as_entries
+from ulara.schemas.messages import DEFAULT_STREAM
+
+
+class Embedded(Driver):
+    def __init__(self, settings):
+        super().__init__(settings)
+        self._replayer = Replayer(settings, on_alert=self.alerts.append)
+
+    def plan(self):
+        return self._replayer.engine.planner.plan(DEFAULT_STREAM)
+
+    def _send(self, messages, fuses):
+        pages = []
+        for group in self._replayer.requests(as_entries(messages, "the benchmark")):
+            if fuses:
+                pages += self.plan().fuser.items(group.requests, self.settings.top)
+        return pages
