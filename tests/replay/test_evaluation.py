@@ -1,6 +1,8 @@
 from math import log2
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
 from ulara.replay.evaluation import Evaluator, holm, means, significance
@@ -26,6 +28,41 @@ def test_the_given_order_counts_down_to_the_depth():
     items = [f"{n:04}" for n in range(1001)]
     evaluator = Evaluator({"last": {"0999": 1}, "past": {"1000": 1}})
     assert evaluator.evaluate({"last": items, "past": items})["mrr"] == {"last": 0.001, "past": 0}
+
+
+ITEMS = st.sampled_from("abcdefghijkl")
+
+
+@given(
+    grades=st.dictionaries(ITEMS, st.integers(0, 3), min_size=1),
+    items=st.lists(ITEMS, unique=True, min_size=1),
+    k=st.integers(1, 6),
+    level=st.integers(1, 3),
+)
+def test_every_measure_is_trec_evals(grades, items, k, level):
+    pytrec_eval = pytest.importorskip("pytrec_eval", reason="it has no wheel for Linux on Arm")
+    qrels = {"q": grades, "other": {"a": 3}}
+    ours = Evaluator(qrels, k=k, relevance_level=level, as_trec_eval=True).score("q", items)
+    names = ["map", f"ndcg_cut_{k}", f"P_{k}", "recall_1000", "recip_rank"]
+    run = {"q": {item: -place for place, item in enumerate(items)}}
+    theirs = pytrec_eval.RelevanceEvaluator(qrels, names, level).evaluate(run)["q"]
+    assert list(ours.values()) == pytest.approx([theirs[name] for name in names], abs=1e-12)
+
+
+def test_the_relevance_level_decides_the_topics_unless_as_trec_eval():
+    qrels = {"high": {"a": 2, "b": 1}, "low": {"a": 1}}
+    assert Evaluator(qrels, relevance_level=2).topics == ["high"]
+    assert Evaluator(qrels, relevance_level=2, as_trec_eval=True).topics == ["high", "low"]
+
+
+def test_as_trec_eval_looks_past_a_thousand_items_except_for_recall():
+    scores = Evaluator({"q": {"1000": 1}}, as_trec_eval=True).score("q", [*map(str, range(1001))])
+    assert (scores["map"], scores["recall"]) == (1 / 1001, 0)
+
+
+def test_a_querys_own_id_can_be_dropped():
+    assert Evaluator({"q": {"a": 1}}, drop_query_id=True).score("q", ["q", "a"])["mrr"] == 1
+    assert Evaluator({"q": {"a": 1}}).score("q", ["q", "a"])["mrr"] == 0.5
 
 
 def test_judgments_with_nothing_relevant_are_refused():

@@ -1,9 +1,13 @@
 """trec_eval's measures for each topic, and paired tests between methods."""
 
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress, count, islice
+from math import log2
 from operator import itemgetter
 from statistics import fmean
+from typing import NamedTuple
 
 from ulara.schemas.errors import InputError
 
@@ -12,11 +16,17 @@ ByTopic = dict[str, float]
 Scores = dict[str, float]
 
 TREC_DEPTH = 1000
+_WHOLE_LIST = 2**30
 _ROUNDING = 1e-12
 
 
 class Evaluator:
-    """Scores rankings on the topics that have a relevant item, which is one graded above 0."""
+    """Scores rankings against judgments, with MAP, nDCG@k, P@k, recall and MRR.
+
+    >>> evaluator = Evaluator({"q1": {"a": 1, "b": 0}})
+    >>> evaluator.score("q1", ["b", "a"])["map"]
+    0.5
+    """
 
     def __init__(
         self,
@@ -25,63 +35,97 @@ class Evaluator:
         k: int = 10,
         depth: int = TREC_DEPTH,
         identity: Callable[[str], str] = str,
+        relevance_level: int = 1,
+        drop_query_id: bool = False,
+        as_trec_eval: bool = False,
     ) -> None:
-        """nDCG and precision look at the first `k` items, the others at the first `depth`.
+        """Prepare to score the topics that have a relevant item.
 
-        Ids with the same `identity` are one item, which has the highest of their grades.
+        Args:
+            qrels: Grades, by topic and then by item.
+            k: How many items nDCG and precision look at.
+            depth: How many items the other measures look at.
+            identity: Ids with the same identity are one item, with the highest of their grades.
+            relevance_level: The lowest relevant grade. nDCG gains from every grade above 0.
+            drop_query_id: Pass over an item whose id is its topic's, as BEIR does.
+            as_trec_eval: Also score the topics with no relevant item, and let MAP and MRR look at
+                whole lists, as trec_eval does.
         """
-        import pytrec_eval
+        if min(k, depth, relevance_level) < 1:
+            raise InputError("a measure's cut-off and the relevance level must be at least 1")
+        self._k, self._recall_depth = k, max(k, depth)
+        self._identity, self._level, self._drops = identity, relevance_level, drop_query_id
+        self._depth = _WHOLE_LIST if as_trec_eval else self._recall_depth
+        self.as_trec_eval = as_trec_eval
+        self._topics = {topic: self._summarise(grades) for topic, grades in qrels.items()}
+        with_relevant = {topic: own for topic, own in self._topics.items() if own.relevant}
+        if not with_relevant:
+            raise InputError(
+                f"the judgments have no relevant item: no grade is above {relevance_level - 1}"
+            )
+        if not as_trec_eval:
+            self._topics = with_relevant
 
-        if min(k, depth) < 1:
-            raise InputError("a measure's cut-off must be at least 1")
-        self._depth, self._identity = max(k, depth), identity
-        self._measures = {
-            "map": "map",
-            f"ndcg@{k}": f"ndcg_cut_{k}",
-            f"p@{k}": f"P_{k}",
-            "recall": f"recall_{self._depth}",
-            "mrr": "recip_rank",
-        }
-        # None of these measures tells an irrelevant item from an unjudged one.
-        relevant = {
-            topic: {
-                identity(item): grade
-                for item, grade in sorted(grades.items(), key=itemgetter(1))
-                if grade > 0
-            }
-            for topic, grades in qrels.items()
-        }
-        self._relevant = {topic: grades for topic, grades in relevant.items() if grades}
-        if not self._relevant:
-            raise InputError("the judgments have no relevant item: no grade is above 0")
-        self._evaluator = pytrec_eval.RelevanceEvaluator(self._relevant, self._measures.values())
+    def _summarise(self, grades: Mapping[str, int]) -> "_Topic":
+        # No measure tells an irrelevant item from an unjudged one.
+        rising = sorted(grades.items(), key=itemgetter(1))
+        gains = {self._identity(item): grade for item, grade in rising if grade > 0}
+        ideal = sorted(gains.values(), reverse=True)
+        relevant = sum(grade >= self._level for grade in ideal)
+        return _Topic(gains, relevant, _dcg(enumerate(ideal[: self._k], 1)))
 
     @property
     def topics(self) -> list[str]:
         """The topics that are scored."""
-        return list(self._relevant)
+        return list(self._topics)
+
+    @property
+    def depth(self) -> int:
+        """How many of a ranking's items can bear on its scores."""
+        return self._depth + self._drops
 
     def evaluate(self, rankings: Mapping[str, Sequence[str]]) -> dict[str, ByTopic]:
         """`{measure: {topic: value}}` for `{topic: ids, best first}`. A missing topic scores 0."""
-        return by_measure(
-            {each: self.score(each, rankings.get(each, ())) for each in self._relevant}
-        )
+        return by_measure({each: self.score(each, rankings.get(each, ())) for each in self._topics})
 
     def is_scored(self, topic: str) -> bool:
-        """Whether the topic has a relevant item."""
-        return topic in self._relevant
+        """Whether the topic is among `topics`."""
+        return topic in self._topics
+
+    def grade(self, topic: str, item: str) -> int:
+        """An item's grade if that is above 0, and otherwise 0."""
+        return self._topics[topic].gains.get(self._identity(item), 0)
+
+    def is_dropped(self, topic: str, item: str) -> bool:
+        """Whether the item is passed over because it is the query itself."""
+        return self._drops and self._identity(item) == self._identity(topic)
 
     def score(self, topic: str, items: Sequence[str]) -> Scores:
-        """The measures of one ranking."""
-        ids = items if self._identity is str else list(map(self._identity, items))
-        is_relevant = bytes(map(self._relevant[topic].__contains__, ids))
-        # No measure sees what follows the last relevant item, and that is often most of the list.
-        if not len(ids := ids[: is_relevant.rfind(True) + 1]):
-            return dict.fromkeys(self._measures, 0.0)
-        # trec_eval sorts by single-precision score, and whole numbers keep their order in that.
-        run = dict(zip(dict.fromkeys(ids), range(0, -self._depth, -1), strict=False))
-        found = self._evaluator.evaluate({topic: run})[topic]
-        return {name: found[key] for name, key in self._measures.items()}
+        """The measures of one ranking. A repeated id counts once, at its best place."""
+        (gains, relevant, ideal_dcg), k = self._topics[topic], self._k
+        ids = dict.fromkeys(items if self._identity is str else map(self._identity, items))
+        if self._drops:
+            ids.pop(self._identity(topic), None)
+        grades = list(map(gains.get, islice(ids, self._depth)))
+        found = [(rank, grades[rank - 1] or 0) for rank in compress(count(1), grades)]
+        ranks = [rank for rank, grade in found if grade >= self._level]
+        return {
+            "map": sum(hits / rank for hits, rank in enumerate(ranks, 1)) / (relevant or 1),
+            f"ndcg@{k}": _dcg(each for each in found if each[0] <= k) / (ideal_dcg or 1),
+            f"p@{k}": bisect_right(ranks, k) / k,
+            "recall": bisect_right(ranks, self._recall_depth) / (relevant or 1),
+            "mrr": 1 / ranks[0] if ranks else 0.0,
+        }
+
+
+class _Topic(NamedTuple):
+    gains: dict[str, int]
+    relevant: int
+    ideal_dcg: float
+
+
+def _dcg(ranks_and_grades: Iterable[tuple[int, int]]) -> float:
+    return sum(grade / log2(rank + 1) for rank, grade in ranks_and_grades)
 
 
 def by_measure(scores: Mapping[str, Scores]) -> dict[str, ByTopic]:
@@ -107,9 +151,9 @@ class Comparison:
 
 
 def significance(baseline: ByTopic, methods: Mapping[str, ByTopic]) -> dict[str, Comparison]:
-    """Two-sided paired t-tests over the baseline's topics, Holm-corrected across `methods`."""
+    """Two-sided paired t-tests over each method's topics, Holm-corrected across `methods`."""
     gains = {
-        name: [values[topic] - base for topic, base in baseline.items()]
+        name: [value - baseline[topic] for topic, value in values.items()]
         for name, values in methods.items()
     }
     p_values = {name: _p_value(each) for name, each in gains.items()}
