@@ -1,5 +1,4 @@
-# The full image has a compiler, for platforms where a dependency ships no wheel.
-FROM python:3.11-bookworm AS build
+FROM python:3.11-slim-bookworm AS build
 COPY . /source
 RUN python -m venv /opt/ulara \
     && /opt/ulara/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source

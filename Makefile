@@ -4,22 +4,49 @@ UV := .venv/bin/uv
 
 # Tests start `ulara` and `python` by name, so often that they need their bytecode.
 unexport PYTHONDONTWRITEBYTECODE
-test: export PATH := $(BIN):$(PATH)
+test quick: export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint bench-env constraints
+.PHONY: demo quick test lint portable lowest kernels bench-env constraints
 
 demo: .venv/runtime-installed
 	@.venv/bin/ulara demo
 
-test: lint
+quick: kernels
+	.venv/bin/python scripts/install-test-tools --browser
+	.venv/bin/pytest --numprocesses 2 -m 'not server'
+
+# Many tests only wait for a server, so there is one process more than CI has cores.
+test: lint kernels
 	.venv/bin/python scripts/install-test-tools
-	.venv/bin/pytest
+	.venv/bin/python scripts/with-services .venv/bin/pytest --numprocesses 3
+
+# Otherwise each test process would compile them for itself.
+kernels: .venv/test-installed
+	.venv/bin/python -c 'import ulara; ulara.Aggregator()'
 
 lint: .venv/test-installed
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
+
+# Users need no compiler on any of these, and the code calls nothing that Windows lacks.
+PLATFORMS := x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
+portable: .venv/test-installed
+	for platform in $(PLATFORMS); do \
+		MACOSX_DEPLOYMENT_TARGET=14.0 $(UV) pip compile --quiet --only-binary :all: \
+			--python-platform $$platform --constraint constraints.txt pyproject.toml >/dev/null \
+			|| exit; \
+	done
+	.venv/bin/mypy --platform win32 --cache-dir .mypy_cache/windows
+
+# The lowest versions that pyproject.toml allows can import every module and run the demo.
+lowest: $(UV)
+	$(UV) venv --quiet --clear --python .venv/bin/python .venv-lowest
+	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct \
+		--reinstall-package ulara .
+	.venv-lowest/bin/python scripts/import-every-module
+	.venv-lowest/bin/ulara demo >/dev/null
 
 # Quix Streams needs an older confluent-kafka than ulara does, so the two cannot share a home.
 bench-env: $(UV)

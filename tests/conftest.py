@@ -4,6 +4,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.services import Kafka, Redis
 from tests.services.pair import fresh_services, started_services
 
 # The same examples on every run, and no verdict that depends on the machine's load.
@@ -22,6 +23,20 @@ def pytest_configure():
     for name in list(os.environ):
         if name.upper().startswith("ULARA_"):
             del os.environ[name]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that need Kafka or Redis, so that `make quick` can leave them out."""
+    for item in items:
+        if "services" in item.fixturenames or _starts_a_server(item):
+            item.add_marker(pytest.mark.server)
+
+
+def _starts_a_server(item):
+    """Whether the test's module has imported a server of its own to start."""
+    names = vars(item.module).values() if isinstance(item, pytest.Function) else ()
+    return any(each is Kafka or each is Redis for each in names)
 
 
 @pytest.fixture(scope="session")

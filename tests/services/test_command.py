@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+pytestmark = pytest.mark.server
+
 WITH_SERVICES = [sys.executable, Path(__file__).parents[2] / "scripts" / "with-services"]
 
 EXITS_WITH_7_ON_SIGTERM = """

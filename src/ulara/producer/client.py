@@ -1,5 +1,7 @@
 """kafka-python's producer, set up for the requests topic."""
 
+# Connecting imports this codec, and a fork during an import on another thread hangs the child.
+import encodings.idna  # noqa: F401
 import logging
 import threading
 from contextlib import suppress

@@ -1,5 +1,7 @@
 """Redis clients. The library is imported only when a client is asked for."""
 
+# Connecting imports this codec, and a fork during an import on another thread hangs the child.
+import encodings.idna  # noqa: F401
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 

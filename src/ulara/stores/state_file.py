@@ -1,13 +1,18 @@
 """An embedded aggregator's file, which one process at a time may hold."""
 
-import fcntl
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from ulara.schemas.errors import StateError
 from ulara.stores.atomic_file import atomic_file
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 # Long enough for a predecessor that is on its way out to save for the last time.
 _PATIENCE = 2.0
@@ -60,8 +65,11 @@ class StateFile:
         self._lock.close()
 
     def _try_to_lock(self) -> bool:
-        with suppress(BlockingIOError):
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(BlockingIOError, PermissionError):
+            if sys.platform == "win32":
+                msvcrt.locking(self._lock.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
         return False
 
