@@ -11,7 +11,8 @@ from tests.fusion.strategies import requests
 from tests.monitor.traffic import Cluster, Search
 from ulara import Aggregator, Ranking
 from ulara.engine.local import LocalEngine
-from ulara.learning import robust
+from ulara.learning.learner import Learned
+from ulara.learning.learners import robust
 from ulara.learning.statistics import merged
 from ulara.replay.replayer import Replayer
 from ulara.replay.timeline import as_entries
@@ -179,7 +180,9 @@ def test_partitions_add_up_to_nearly_the_weights_of_one():
         return engine.planner.statistics("default")
 
     def shares(evidence):
-        return robust.weights(evidence.rankers, evidence.sums["robust"]).shares()
+        return robust.weights(
+            Learned(evidence.rankers, evidence.sums["robust"], Settings())
+        ).shares()
 
     whole = shares(evidence_of(messages))
     parts = [evidence_of(messages[first::4]) for first in range(4)]
@@ -197,7 +200,9 @@ def test_many_partitions_forget_as_fast_as_one(partitions):
     def weight_after(requests):
         cluster.send(requests)
         evidence = merged([learner.streams["default"].statistics for learner in learners])
-        return robust.weights(evidence.rankers, evidence.sums["robust"]).shares()["a"]
+        return robust.weights(
+            Learned(evidence.rankers, evidence.sums["robust"], Settings())
+        ).shares()["a"]
 
     assert weight_after(search.requests(1000)) == pytest.approx(0.25, abs=0.02)
     assert weight_after(search.requests(200, a="random")) < 0.025

@@ -158,7 +158,7 @@ def story():
 
 def outcome(cluster):
     fields = cluster.checkpoint()[0]
-    return cluster.alerts, [fields[name] for name in field_names("default")]
+    return cluster.alerts, [fields.get(name) for name in field_names("default")]
 
 
 @settings(max_examples=10, phases=[Phase.generate])

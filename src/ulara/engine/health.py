@@ -7,7 +7,7 @@ import numpy as np
 
 from ulara.engine.stream import SUMMARY, StreamLearner
 from ulara.kernels.compiled import Matrix
-from ulara.learning.statistics import freshness
+from ulara.learning.statistics import requests_behind
 from ulara.monitor import state
 from ulara.monitor.figures import FIGURES, figures, readable, terms, weighted_means
 from ulara.monitor.findings import KINDS, Condition
@@ -16,6 +16,8 @@ from ulara.monitor.incidents import Record
 from ulara.state.format import Fields
 
 HEALTHY = "healthy"
+_HALF_LIFE = 30
+"""The figures of an idle partition count half as much after so many requests on the others."""
 
 
 def restored(stream: str, partitions: Sequence[Fields]) -> list[StreamLearner]:
@@ -90,7 +92,8 @@ def _current(parts: Sequence[StreamLearner], rankers: Sequence[str]) -> tuple[Ma
     """The figures by ranker and the overlap by pair, as means over the partitions still at work."""
     place_of, count = {ranker: place for place, ranker in enumerate(rankers)}, len(rankers)
     own, alike = np.zeros((2, count, len(FIGURES))), np.zeros((2, count, count))
-    for part, fresh in zip(parts, freshness([part.statistics for part in parts]), strict=True):
+    behind = requests_behind([part.statistics for part in parts])
+    for part, fresh in zip(parts, 0.5 ** (behind / _HALF_LIFE), strict=True):
         places = np.array([place_of[ranker] for ranker in part.statistics.rankers], np.int32)
         values, pairs = figures(part.monitor.sums.own), part.monitor.sums.pairs
         own[:, places] += fresh * terms(values)

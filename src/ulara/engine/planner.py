@@ -9,10 +9,11 @@ from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
 from ulara.fusion import methods
 from ulara.fusion.fuser import Fuser
-from ulara.fusion.method import Method
+from ulara.fusion.method import FIXED, Method
 from ulara.fusion.weights import Weights
 from ulara.kernels.ranking import MUTED
-from ulara.learning import paper, robust
+from ulara.learning.learner import Learned
+from ulara.learning.learners import learner_of, robust
 from ulara.learning.statistics import Statistics, merged
 from ulara.schemas.controls import Control
 from ulara.schemas.settings import DEFAULT_METHOD, Settings, StreamSettings
@@ -41,7 +42,10 @@ class KeptPlan(NamedTuple):
 
 @lru_cache(256)
 def _method(spec: str, has_fixed_weights: bool) -> Method:
-    return methods.build(spec, has_fixed_weights=has_fixed_weights)
+    method = methods.build(spec, has_fixed_weights=has_fixed_weights)
+    if method.is_learned:
+        learner_of(method.weighting)
+    return method
 
 
 def check_methods(settings: Settings) -> None:
@@ -62,6 +66,10 @@ class Planner:
         self.ready: Callable[[str], Plan | None] = self._plans.get
         """A stream's plan if it is at hand. Any thread may ask, without a lock."""
         check_methods(settings)
+
+    def settings_of(self, stream: str) -> StreamSettings:
+        """The settings in force for a stream."""
+        return self._by_stream.get(stream, self._settings)
 
     def stale(self, stream: str) -> None:
         """Note that the stream's evidence, control or fit has changed."""
@@ -96,12 +104,12 @@ class Planner:
 
     def unsupervised(self, stream: str) -> Weights:
         """The default method's weights before labels and overrides, from which a fit starts."""
-        statistics = self.statistics(stream)
-        return robust.weights(statistics.rankers, statistics.sums["robust"])
+        own, method = self.settings_of(stream), _method(DEFAULT_METHOD, False)
+        return _weights(method, own, self.statistics(stream), _NO_FIT)
 
     def plan_for(self, stream: str, method: str | None = None) -> Plan:
         """A fresh plan, for another method if one is given."""
-        own = self._by_stream.get(stream, self._settings)
+        own = self.settings_of(stream)
         control, statistics = self.controls.get(stream, _NO_CONTROL), self.statistics(stream)
         chosen, fit = self.method(stream, method), self.fits.get(stream, _NO_FIT)
         weights = overridden(self._underlying(stream, chosen, statistics), control)
@@ -113,7 +121,7 @@ class Planner:
 
     def method(self, stream: str, spec: str | None = None) -> Method:
         """The stream's method, or another one as the stream would have it."""
-        own = self._by_stream.get(stream, self._settings)
+        own = self.settings_of(stream)
         spec = spec or self.controls.get(stream, _NO_CONTROL).method or own.method
         # Fixed weights go with the method they were set for, and with any other that asks for them.
         is_fixed = bool(own.fixed_weights) and (spec == own.method or "weights=fixed" in spec)
@@ -123,7 +131,7 @@ class Planner:
         """What freezing keeps: the method's latest weights, or the default's if it learns none."""
         if not (method := self.method(stream)).is_learned:
             method = _method(DEFAULT_METHOD, False)
-        own = self._by_stream.get(stream, self._settings)
+        own = self.settings_of(stream)
         return _weights(method, own, self.statistics(stream), self.fits.get(stream, _NO_FIT))
 
     def underlying(self, stream: str) -> Weights:
@@ -133,7 +141,7 @@ class Planner:
     def _underlying(self, stream: str, method: Method, statistics: Statistics) -> Weights:
         frozen = self.controls.get(stream, _NO_CONTROL).frozen
         if frozen is None or not method.is_learned:
-            own = self._by_stream.get(stream, self._settings)
+            own = self.settings_of(stream)
             return _weights(method, own, statistics, self.fits.get(stream, _NO_FIT))
         by_ranker = dict.fromkeys(statistics.rankers, frozen.newcomer) | frozen.weights
         return Weights(by_ranker, frozen.newcomer, frozen.spreads)
@@ -150,19 +158,13 @@ class Planner:
 
 
 def _weights(method: Method, settings: StreamSettings, statistics: Statistics, fit: Fit) -> Weights:
-    rankers, sums = statistics.rankers, statistics.sums
-    match method.weighting:
-        case "robust":
-            weights = robust.weights(rankers, sums["robust"])
-            if not any(fit.weights):
-                return weights
-            return blended(weights, fit, robust.order_agreement(sums["robust"]))
-        case "additive":
-            return paper.additive(rankers, sums["paper"])
-        case "exponentiated":
-            return paper.exponentiated(rankers, sums["paper"], settings.learning_rate)
-        case "fixed":
-            fixed = {ranker: weight or MUTED for ranker, weight in settings.fixed_weights.items()}
-            return Weights(dict.fromkeys(rankers, 1.0) | fixed)
-        case "equal":
-            return Weights(dict.fromkeys(rankers, 1.0))
+    rankers = statistics.rankers
+    if not method.is_learned:
+        given = settings.fixed_weights if method.weighting == FIXED else {}
+        return Weights(dict.fromkeys(rankers, 1.0) | {r: w or MUTED for r, w in given.items()})
+    learner = learner_of(method.weighting)
+    sums = statistics.sums[learner.name]
+    weights = learner.weightings[method.weighting](Learned(rankers, sums, settings))
+    if learner.is_exact or not any(fit.weights):
+        return weights
+    return blended(weights, fit, robust.order_agreement(statistics.sums["robust"]))

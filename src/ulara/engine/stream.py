@@ -8,8 +8,10 @@ import numpy as np
 from msgspec import Struct, field
 
 from ulara.fusion.batch import Requests
-from ulara.learning import agreement, paper, robust
+from ulara.learning import agreement, distinct, presence
 from ulara.learning.eviction import Usage
+from ulara.learning.learner import Step
+from ulara.learning.learners import LEARNERS
 from ulara.learning.statistics import REMEMBERED_TIMES, Statistics
 from ulara.learning.sums import Sums
 from ulara.monitor import state
@@ -19,6 +21,7 @@ from ulara.monitor.history import STEPS, History, Tier
 from ulara.monitor.monitor import Monitor, Notes
 from ulara.schemas.errors import StateError
 from ulara.schemas.messages import Message
+from ulara.schemas.settings import StreamSettings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 SUMMARY = "summary:"
@@ -30,7 +33,7 @@ _MOST_PAIRS_AT_ONCE = 2**15
 
 def field_names(stream: str) -> list[str]:
     """The fields of a checkpoint that hold this stream."""
-    return [prefix + stream for prefix in (SUMMARY, _RANKERS, *_HISTORY)]
+    return [prefix + stream for prefix in (SUMMARY, _RANKERS, *_HISTORY, *distinct.FIELDS)]
 
 
 class _Rankers(Struct):
@@ -42,8 +45,8 @@ class _Rankers(Struct):
 class StreamLearner:
     """Keeps a stream's evidence and health, and the slots of its rankers."""
 
-    def __init__(self, theta: int | None = None) -> None:
-        self._theta = theta
+    def __init__(self) -> None:
+        self.distinct = distinct.DistinctQueries()
         self.statistics, self.usage = Statistics(), Usage()
         self.monitor, self.history = Monitor(), History()
         self.slots: dict[str, int] = {}
@@ -53,6 +56,7 @@ class StreamLearner:
         requests: Requests,
         times: Sequence[float],
         messages: Sequence[Message],
+        settings: StreamSettings,
         partitions: int,
     ) -> list[Finding]:
         """Update every method's sums, and the monitor. Each ranker must have a slot."""
@@ -61,16 +65,21 @@ class StreamLearner:
         for part, pairs in _within_memory(requests):
             slots = part.looked_up(self.slots, 0, np.int32)
             agreed = agreement.measure(part, pairs)
-            paper.learn(part, slots, self._theta, sums["paper"])
-            robust.learn(part, slots, agreed, partitions, sums["robust"])
             own = slice(part.first - requests.end, part.end - requests.end or None)
+            keys = distinct.query_keys(part, messages[own])
+            is_distinct = self.distinct.admit(keys, np.ones(len(part), bool))
+            is_trusted = np.ones(len(self.slots), bool)
+            step = Step(part, slots, agreed, is_distinct, is_trusted, settings, partitions)
+            for name, learner in LEARNERS.items():
+                learner.learn(step, sums[name])
+            presence.note(part, slots, recent[own], statistics.queries, statistics.last_seen)
+            statistics.queries += len(part)
             findings += self.monitor.observe(
                 part, slots, agreed, recent[own], messages[own], statistics.rankers
             )
         # In the order of last use, which does not depend on the batching.
         for ranker, uses in reversed(Counter(reversed(requests.rankers)).items()):
             self.usage.use(ranker, uses)
-        statistics.queries += len(requests)
         statistics.times = recent[-REMEMBERED_TIMES:].copy()
         return findings
 
@@ -83,10 +92,7 @@ class StreamLearner:
 
     def add_rankers(self, rankers: Sequence[str]) -> None:
         """Give these rankers new slots."""
-        statistics = self.statistics
-        self.slots.update({ranker: slot for slot, ranker in enumerate(rankers, len(self.slots))})
-        statistics.rankers += rankers
-        statistics.sums = {name: s.resized(len(self.slots)) for name, s in statistics.sums.items()}
+        self._take(self.statistics.extended(rankers))
         self.monitor.sums = self.monitor.sums.resized(len(self.slots))
 
     def replace_ranker(self, old: str, new: str) -> None:
@@ -100,19 +106,18 @@ class StreamLearner:
         """Forget these rankers, and free their room."""
         for ranker in rankers:
             self._vacate(ranker)
-        statistics, kept = self.statistics, np.array(sorted(self.slots.values()), np.int32)
-        statistics.sums = {name: sums.only(kept) for name, sums in statistics.sums.items()}
+        kept = self.statistics.slots_without(set(rankers))
         self.monitor.sums = self.monitor.sums.only(kept)
-        self._number([statistics.rankers[slot] for slot in kept])
+        self._take(self.statistics.only(kept))
 
     def _vacate(self, ranker: str) -> int:
         self.usage.evict(ranker)
         self.monitor.forget(ranker, self.slots)
         return self.slots.pop(ranker)
 
-    def _number(self, rankers: list[str]) -> None:
-        self.statistics.rankers = rankers
-        self.slots = {ranker: slot for slot, ranker in enumerate(rankers)}
+    def _take(self, statistics: Statistics) -> None:
+        self.statistics = statistics
+        self.slots = {ranker: slot for slot, ranker in enumerate(statistics.rankers)}
 
     def changes(self, name: str) -> Changes:
         """The stream's fields, less the tiers of history that have gained no point."""
@@ -121,14 +126,15 @@ class StreamLearner:
         return {
             SUMMARY + name: self.statistics.to_bytes(),
             _RANKERS + name: serialise(rankers),
+            **self.distinct.changes(name),
             **{_HISTORY[level] + name: serialise(tiers[level]) for level in sorted(levels)},
         }
 
     def restore(self, name: str, fields: Fields) -> None:
         """Continue from a checkpoint, or raise a `StateError` that names the field."""
-        summary, place, *tiers = field_names(name)
-        self.statistics = Statistics.from_bytes(fields.get(summary, b""), summary)
-        self._number(self.statistics.rankers)
+        summary, place, tiers = SUMMARY + name, _RANKERS + name, [each + name for each in _HISTORY]
+        self._take(Statistics.from_bytes(fields.get(summary, b""), summary))
+        self.distinct.restore(name, fields)
         rankers = deserialise(fields.get(place, b""), _Rankers, place)
         try:
             sums = Sums.from_bytes(state.SHAPE, len(self.slots), rankers.monitor)

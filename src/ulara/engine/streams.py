@@ -59,7 +59,9 @@ class Streams:
         self._changed.add(name)
         if newcomers and not self._seat(name, newcomers, frozenset(group.requests.rankers)):
             return []
-        return stream.learn(group.requests, times, group.messages, self.partitions)
+        return stream.learn(
+            group.requests, times, group.messages, self._planner.settings_of(name), self.partitions
+        )
 
     def drop(self, name: str) -> None:
         """Forget a stream."""
@@ -103,7 +105,7 @@ class Streams:
     def _add_stream(self, name: str) -> StreamLearner:
         while len(self.streams) >= self._settings.max_streams:
             self._evict_stream(name)
-        self.streams[name] = StreamLearner(self._settings.of(name).theta)
+        self.streams[name] = StreamLearner()
         return self.streams[name]
 
     def _evict_stream(self, spared: str, most_uses: int = REGULAR) -> bool:
@@ -186,7 +188,7 @@ class Streams:
             return
         self.usage = deserialise(fields[_STREAMS], Usage, _STREAMS)
         for name in self.usage.uses:
-            stream = self.streams[name] = StreamLearner(self._settings.of(name).theta)
+            stream = self.streams[name] = StreamLearner()
             stream.restore(name, fields)
             self._pairs += len(stream.slots) ** 2
         self._checkpointed = set(self.streams)

@@ -10,15 +10,15 @@ from pathlib import Path
 from numba.core import event
 
 import ulara.engine.partition  # noqa: F401  It brings in the kernels that learn.
+from ulara.engine.planner import Planner
 from ulara.fusion import methods
 from ulara.fusion.batch import Batch
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.weights import Weights
 from ulara.kernels.compiled import Kernel
 from ulara.kernels.ranking import MUTED
-from ulara.learning import robust
-from ulara.learning.sums import Sums
-from ulara.schemas.messages import Ranking
+from ulara.learning.statistics import Statistics
+from ulara.schemas.messages import DEFAULT_STREAM, Ranking
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
 
 _LISTS = [Ranking(ranker, ["0", "1"], [1.0, 0.0]) for ranker in "abc"]
@@ -31,7 +31,7 @@ def compile_fusing() -> None:
     weights = Weights({"c": MUTED}, spreads={"a": 0.0})
     fuser = Fuser(methods.build(DEFAULT_METHOD), weights, len(_LISTS))
     fuser.decoded(Batch(settings).one(_LISTS), None)
-    robust.weights([], Sums.zeros(robust.SHAPE))
+    Planner(settings, lambda _: [Statistics()]).plan(DEFAULT_STREAM)
 
 
 @cache

@@ -15,6 +15,7 @@ from ulara.kernels.fingerprint import fingerprint
 from ulara.kernels.numba_internals import OPTIONS, machine_code
 
 Bytes = Annotated[NDArray[np.uint8], types.uint8[::1]]
+Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 Indexes = Annotated[NDArray[np.int32], types.int32[::1]]
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
 Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]

@@ -5,11 +5,8 @@ Under a flood each partition has rankers of its own, and the total grows with th
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
-import numpy as np
-
-from ulara.learning.robust.learning import MET
+from ulara.learning.presence import LISTED, TIME
 from ulara.learning.statistics import Statistics
 
 
@@ -19,22 +16,15 @@ def surplus(parts: Sequence[Statistics], most: int) -> set[str]:
     most = max([most, *(len(part.rankers) for part in parts)])
     if len(holders) <= most:
         return set()
-    answers = dict.fromkeys(holders, 0.0)
+    latest = dict.fromkeys(holders, 0.0)
     for part in parts:
-        lately = part.sums["robust"].pairs[MET].diagonal().tolist()
-        for ranker, count in zip(part.rankers, lately, strict=True):
-            answers[ranker] += count
-    return set(sorted(holders, key=lambda ranker: (holders[ranker], answers[ranker]))[:-most])
+        for ranker, time in zip(part.rankers, part.last_seen[:, LISTED, TIME], strict=True):
+            latest[ranker] = max(latest[ranker], time)
+    return set(sorted(holders, key=lambda ranker: (holders[ranker], latest[ranker]))[:-most])
 
 
 def narrowed(parts: list[Statistics], most: int) -> list[Statistics]:
     """The parts without their surplus."""
     if unwanted := surplus(parts, most):
-        return [_without(part, unwanted) for part in parts]
+        return [part.only(part.slots_without(unwanted)) for part in parts]
     return parts
-
-
-def _without(part: Statistics, unwanted: set[str]) -> Statistics:
-    kept = {ranker: slot for slot, ranker in enumerate(part.rankers) if ranker not in unwanted}
-    slots = np.array(list(kept.values()), np.int32)
-    return replace(part, rankers=list(kept), sums={n: s.only(slots) for n, s in part.sums.items()})

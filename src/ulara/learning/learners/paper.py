@@ -1,13 +1,11 @@
 """The paper's first algorithm as sums: each ranker's squared distance from the mean rank."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from ulara.fusion.batch import Requests
 from ulara.fusion.weights import Weights
 from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import Floats, Indexes, Kernel, unsigned
+from ulara.learning.learner import Learned, Learner, Step, register
 from ulara.learning.sums import Shape, Sums
 
 SHAPE = Shape(totals=1, own=2)
@@ -71,13 +69,14 @@ def _add_losses(
             sums.own[slot, _ANSWERED] += 1
 
 
-def learn(requests: Requests, slots: Indexes, theta: int | None, sums: Sums) -> None:
-    """Add each request's losses, divided by its largest κ². `slots` is by list."""
-    _add_losses.run(requests.buffers, requests.first, requests.end, slots, theta or 0, sums)
+def learn(step: Step, sums: Sums) -> None:
+    """Add every request's losses, divided by its largest κ², whether or not its query repeats."""
+    requests, theta = step.requests, step.settings.theta or 0
+    _add_losses.run(requests.buffers, requests.first, requests.end, step.slots, theta, sums)
 
 
 def losses(sums: Sums) -> Floats:
-    """Each ranker's loss as if it had always answered, and last that of a newcomer."""
+    """Each ranker's loss as if it had always answered, followed by a newcomer's."""
     answered = np.append(sums.own[:, _ANSWERED], 0)
     known = answered > 0
     if not known.any():
@@ -88,20 +87,27 @@ def losses(sums: Sums) -> Floats:
     return loss
 
 
-def additive(rankers: Sequence[str], sums: Sums) -> Weights:
-    """In proportion to how far each loss is below the largest."""
-    loss = losses(sums)
+def additive(learned: Learned) -> Weights:
+    """Weights in proportion to how far each loss is below the largest."""
+    loss = losses(learned.sums)
     lead = loss.max() - loss
     lead[lead <= _ROUNDING * loss.max()] = 0
     if not lead.any():
         lead += 1
-    return Weights.relative(rankers, lead[:-1], float(lead[-1]))
+    return Weights.relative(learned.rankers, lead[:-1], float(lead[-1]))
 
 
-def exponentiated(rankers: Sequence[str], sums: Sums, learning_rate: float) -> Weights:
+def exponentiated(learned: Learned) -> Weights:
     """The softmax of the losses, which equals the paper's running product."""
-    loss = losses(sums)
+    loss = losses(learned.sums)
     lag = loss - loss.min()
     lag[lag <= _ROUNDING * loss.max()] = 0
-    weights = np.exp(-learning_rate * lag)
-    return Weights.relative(rankers, weights[:-1], float(weights[-1]))
+    weights = np.exp(-learned.settings.learning_rate * lag)
+    return Weights.relative(learned.rankers, weights[:-1], float(weights[-1]))
+
+
+register(
+    Learner(
+        "paper", SHAPE, learn, {"additive": additive, "exponentiated": exponentiated}, is_exact=True
+    )
+)
