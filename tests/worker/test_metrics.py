@@ -8,10 +8,10 @@ from urllib.request import urlopen
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from tests.worker.test_incidents import finding
 
 from tests.monitor.traffic import Search
 from tests.services.process import free_port
+from tests.stores.test_incidents import finding
 from tests.worker.deployment import eventually, parts, request
 from ulara.ingest.counts import Counts
 from ulara.stores.incidents import Incidents, IncidentStore
