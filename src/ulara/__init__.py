@@ -7,12 +7,14 @@ if TYPE_CHECKING:
     from ulara.aggregator import Aggregator
     from ulara.producer import Producer
     from ulara.schemas.errors import InvalidMessageError, UlaraError, UnavailableError
+    from ulara.schemas.feedback import FeedbackResult
     from ulara.schemas.messages import Alert, Fused, Ranking
 
 # Loaded on first use, so that a service that only publishes never imports Numba.
 _HOMES = {
     "Aggregator": "ulara.aggregator",
     "Alert": "ulara.schemas.messages",
+    "FeedbackResult": "ulara.schemas.feedback",
     "Fused": "ulara.schemas.messages",
     "InvalidMessageError": "ulara.schemas.errors",
     "Producer": "ulara.producer",
@@ -24,6 +26,7 @@ _HOMES = {
 __all__ = [
     "Aggregator",
     "Alert",
+    "FeedbackResult",
     "Fused",
     "InvalidMessageError",
     "Producer",

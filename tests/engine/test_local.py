@@ -57,7 +57,8 @@ def test_a_saved_engine_goes_on_as_an_unbroken_one():
 
 def test_feedback_with_its_own_lists_gives_weights_before_any_request():
     world = World()
-    world.send(*(replace(r, judgments=grades) for r, grades in (world.request() for _ in range(9))))
+    asked = [world.request() for _ in range(20)]
+    world.send(*(replace(request, judgments=grades) for request, grades in asked))
     assert world.engine.weights()["default"]["queries"] == 0
     assert world.weights()["odd"] > 0.5
 

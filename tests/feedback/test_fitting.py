@@ -76,7 +76,7 @@ def test_labels_that_no_weights_explain_change_nothing(change):
 
 def test_judgments_of_relevant_items_alone_teach_too():
     world = World()
-    world.judge(20, lambda grades: {item: grade for item, grade in grades.items() if grade})
+    world.judge(40, lambda grades: {item: grade for item, grade in grades.items() if grade})
     assert world.weights()["odd"] > 0.7
 
 

@@ -120,10 +120,37 @@ def test_clicks_add_up_and_stay_apart_from_judgments():
     assert grades(pipeline) == [{"a": 0}, {"a": 1, "b": 0, "c": 1}]
 
 
-def test_requests_under_one_id_keep_their_own_labels():
+def test_other_queries_under_one_id_keep_their_own_labels():
     pipeline = Pipeline()
-    pipeline.send(asked(), judged(a=1), request("r", A="ax"), judged(a=0))
+    pipeline.send(asked(query="q"), judged(a=1), request("r", A="ax") | {"query": "p"}, judged(a=0))
     assert grades(pipeline) == [{"a": 1}, {"a": 0}]
+
+
+@pytest.mark.parametrize("query", [{}, {"query": "q"}])
+@pytest.mark.parametrize("again", ["dcax", "dcx", "xy"])
+def test_a_correction_finds_its_request_though_the_id_was_fused_again(again, query):
+    pipeline = Pipeline()
+    pipeline.send(asked() | query, judged(a=0, d=0), request("r", A=again) | query, judged(a=2))
+    assert grades(pipeline) == [{"a": 2, "d": 0}]
+
+
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_feedback_with_lists_keeps_the_stored_query(monkeypatch, is_forgotten):
+    monkeypatch.setattr(request_buffer, "MOST_REQUESTS", 2)
+    pipeline = Pipeline()
+    pipeline.send(asked(query="q"))
+    if is_forgotten:
+        pipeline.send(judged(a=0), asked("s"), asked("t"))
+    pipeline.send(asked(judgments={"a": 1}), asked(scores={"a": 1, "b": 2}))
+    examples = pipeline.engine.partition.labels.training_set.examples("default")
+    assert [each.query for each in examples] == ["q", "q"]
+
+
+def test_a_query_keeps_only_its_latest_scores():
+    pipeline = Pipeline()
+    pipeline.send(asked(query="q"), {"request_id": "r", "scores": {"a": 1e300, "b": 2}})
+    pipeline.send(asked("s", query="q"), {"request_id": "s", "scores": {"a": 1e-300, "c": 0}})
+    assert grades(pipeline) == [{"a": 1e-300, "c": 0}]
 
 
 def test_labels_follow_url_identity():

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.feedback.world import World
+from ulara import Aggregator
 from ulara.cli import main
 from ulara.feedback.review import suspects
 
@@ -26,6 +27,21 @@ def test_flipped_labels_come_first():
     found = suspects("default", world.examples(), world.engine.planner.fits["default"], 50)
     assert sum((each.request_id, each.item) in flipped for each in found) > 35
     assert [each.doubt for each in found] == sorted((each.doubt for each in found), reverse=True)
+
+
+@pytest.mark.parametrize("scale", [(1, 1, 1, 0, 0, 0), (5, 4, 3, 3, 2, 1)])
+@pytest.mark.parametrize(("item", "looks"), [(0, "too low"), (5, "too high")])
+def test_only_a_wrong_label_is_listed_and_only_until_it_is_corrected(scale, item, looks):
+    aggregator, right = Aggregator(), dict(zip(ITEMS, scale, strict=True))
+    for number in range(12):
+        aggregator.learn({"A": [*ITEMS, "unjudged"], "B": ITEMS}, request_id=number)
+        aggregator.feedback(number, judgments=right)
+    assert aggregator.review() == []
+    aggregator.feedback(7, judgments={ITEMS[item]: scale[5 - item]})
+    found = [(each.request_id, each.item, each.looks) for each in aggregator.review()]
+    assert found == [("7", ITEMS[item], looks)]
+    aggregator.feedback(7, judgments={ITEMS[item]: scale[item]})
+    assert aggregator.review() == []
 
 
 @pytest.fixture
@@ -55,7 +71,7 @@ def test_csv_has_the_evidence_and_no_formula(ulara, source):
     ulara("replay log.jsonl --save-state saved")
     status, out, _ = ulara(f"review {source} --top 3 -o -")
     first, *rest = csv.DictReader(io.StringIO(out))
-    assert (status, len(rest)) == (0, 2)
+    assert (status, rest) == (0, [])
     assert float(first.pop("decision_score")) < 0 < float(first.pop("doubt"))
     assert ",".join(first.values()) == "default,7,'@home,'=1+1,0,too low,2,2,1,6,2,2,c"
 

@@ -14,6 +14,7 @@ from xxhash import xxh3_64_intdigest
 from tests.state.release_0_1_0 import scenario
 from tests.worker.deployment import Deployment, request
 from ulara import Aggregator
+from ulara.worker.state_commands import live_engine
 
 FOLDER = Path(scenario.__file__).parent
 REPORTED = json.loads((FOLDER / "reported.json").read_text())
@@ -31,15 +32,33 @@ def assert_default_weights(now, then):
     assert now == pytest.approx(then, abs=0.005)
 
 
+def judgments_in(engine):
+    """0.1.0 listed every judgment in its review, which now lists only the doubtful ones."""
+    return sorted(
+        f"judged {example.request_id} {item} {label.grade:g}"
+        for example in engine.partition.labels.training_set.examples("judged")
+        for item, label in example.labels(str).items()
+    )
+
+
+def engine_of(aggregator):
+    return (
+        live_engine(aggregator.settings) if aggregator.is_connected else aggregator._backend._engine
+    )
+
+
 def assert_as_reported(aggregator, then):
     now = scenario.observe(aggregator)
-    for topic in ("queries", "controls", "labels", "incidents", "alerts"):
+    assert judgments_in(engine_of(aggregator)) == then["labels"]
+    for topic in ("queries", "controls", "incidents", "alerts"):
         assert now[topic] == then[topic], topic
     for name, weights in then["paper_weights"].items():
         assert now["paper_weights"][name] == pytest.approx(weights, abs=1e-12), name
     for stream, weights in then["weights"].items():
         if stream in NOT_THE_DEFAULTS_WEIGHTS:
             assert now["weights"][stream] == pytest.approx(weights, abs=1e-12), stream
+        elif stream == "judged":  # A new fit trusts so few queries less than 0.1.0 did.
+            assert now["weights"][stream] == pytest.approx(weights, abs=0.05)
         else:
             assert_default_weights(now["weights"][stream], weights)
     if "counts" in then:
@@ -66,7 +85,7 @@ def test_a_state_file_keeps_its_clicks_and_its_recent_requests(state_file):
     with Aggregator(state=state_file, **scenario.SETTINGS) as aggregator:
         scenario.submit(aggregator, [*map(scenario.clicks, range(8)), scenario.judgments(15)])
         assert aggregator.counts()["repeated_feedback"] == 8
-        assert "judged r15 i0 2" in scenario.observe(aggregator)["labels"]
+        assert "judged r15 i0 2" in judgments_in(engine_of(aggregator))
 
 
 class Upgraded(Deployment):

@@ -82,10 +82,30 @@ def test_a_refusal_names_the_cause(client, path, body, cause):
     assert cause in response.json()["error"]
 
 
+def test_the_answer_to_feedback_says_what_became_of_it(client):
+    def answer(request_id, **fields):
+        return client.post("/v1/feedback", json={"request_id": request_id, **fields}).json()
+
+    client.post(
+        "/v1/fuse", json={"request_id": "r", "rankings": [{"ranker": "A", "items": [1, 2]}]}
+    )
+    assert answer("r", scores={"1": 0.5, "2": -3, "3": 0}, user="u") == {
+        "request_id": "r",
+        "stream": "default",
+        "outcome": "learned",
+        "matched": 2,
+        "unmatched": 1,
+        "ignored_fields": ["user"],
+    }
+    assert answer("r", judgments={"9": 1})["outcome"] == "no_item"
+    assert answer("other", judgments={"1": 1})["outcome"] == "no_request"
+    assert "did you mean `clicks`" in answer("r", shown=[1], clicked=[1])["error"]
+
+
 def test_feedback_finds_the_request_that_was_just_fused(client):
     name = client.post("/v1/fuse", json=REQUEST).json()["request_id"]
     sent = client.post("/v1/feedback", json={"request_id": name, "judgments": {"d": 1, "a": 0}})
-    assert sent.json() == {"request_id": name, "stream": "default"}
+    assert sent.json().items() >= {"request_id": name, "outcome": "learned"}.items()
     assert 'ulara_messages_total{outcome="feedback"} 1.0' in client.get("/metrics").text
     assert "unmatched_feedback" not in client.aggregator.counts()
 

@@ -23,6 +23,7 @@ from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
 from ulara.schemas.errors import InvalidMessageError, SettingsError
+from ulara.schemas.feedback import FeedbackResult, feedback_message
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, ItemId, Message, Ranking
 from ulara.schemas.settings import checked
@@ -150,20 +151,44 @@ class Aggregator(Reports, Controls):
         request_id: str | int,
         *,
         judgments: Mapping[Any, float] | None = None,
+        scores: Mapping[Any, float] | None = None,
         shown: Sequence[ItemId] | None = None,
         clicks: Sequence[ItemId] | None = None,
         lists: Lists | None = None,
+        query: str | None = None,
         stream: str = DEFAULT_STREAM,
-    ) -> None:
-        """Give grades, or what was shown and clicked. With `lists`, it needs no earlier request."""
-        if judgments is None and shown is None:
-            raise InvalidMessageError("feedback needs `judgments`, or `shown` and any `clicks`")
+    ) -> FeedbackResult:
+        """Give one kind of labels on a request's items, and return what became of them.
+
+        Args:
+            request_id: The id under which the request was learned.
+            judgments: People's grades by item id. Higher is better.
+            scores: A reranker's scores by item id, on any scale. Higher is better.
+            shown: The items that a visitor saw, in their order.
+            clicks: Those of `shown` that the visitor clicked.
+            lists: The request's lists. With them, no earlier request is needed.
+            query: The request's query, if `lists` are given and the request may be forgotten.
+            stream: The request's stream.
+
+        >>> aggregator = Aggregator()
+        >>> fused = aggregator.fuse({"bm25": ["a", "b"], "dense": ["b", "c"]}, learn=True)
+        >>> result = aggregator.feedback(fused.request_id, scores={"a": -7.1, "c": 3.4, "x": 0})
+        >>> result.outcome, result.matched, result.unmatched
+        ('learned', 2, 1)
+        """
         if request_id == "" and lists is None:
             raise InvalidMessageError("feedback needs a request's id: fuse with `learn=True`")
-        name: Any = request_id
-        rankings = () if lists is None else as_rankings(lists)
-        message = Message(name, rankings, stream, judgments=judgments, shown=shown, clicks=clicks)
-        self._backend.learn(envelope(message, self._decoder))
+        message = feedback_message(
+            request_id,
+            stream,
+            query,
+            lists,
+            judgments=judgments,
+            scores=scores,
+            shown=shown,
+            clicks=clicks,
+        )
+        return self._backend.feedback(envelope(message, self._decoder))
 
     def gather(self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any) -> Fused:
         """Call all the rankers at once with the arguments, and fuse what came in so many seconds.
@@ -202,6 +227,10 @@ class Aggregator(Reports, Controls):
     def submit(self, message: Message) -> list[Alert]:
         """`learn` or `feedback` for a message from a `Decoder`."""
         return self._backend.learn(message)
+
+    def submit_feedback(self, message: Message) -> FeedbackResult:
+        """`feedback` for a message from a `Decoder`."""
+        return self._backend.feedback(message)
 
     def catch_up(self, fused: deque[Message], *, may_wait: bool = True) -> bool:
         """Empty a queue of whole requests that `process` has fused, and learn from them.

@@ -17,6 +17,7 @@ from ulara.ingest.intake import RequestGroup
 from ulara.ingest.preparation import preparer
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
+from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
 
 Output = TypeVar("Output")
@@ -64,6 +65,11 @@ class Backend(ABC):
     @abstractmethod
     def learn(self, message: Message) -> list[Alert]:
         """Take a checked request or feedback."""
+
+    def feedback(self, message: Message) -> FeedbackResult:
+        """Take checked feedback, and say what became of it as far as this process can know."""
+        self.learn(message)
+        return FeedbackResult(message.request_id, message.stream, "published")
 
     @abstractmethod
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:

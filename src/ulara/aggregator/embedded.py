@@ -18,6 +18,7 @@ from ulara.ingest.intake import Admitted
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import InvalidMessageError, SettingsError, StateError, UlaraError
+from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
 from ulara.state.format import serialise_in_pieces
 
@@ -114,14 +115,23 @@ class Embedded(Backend):
 
     def learn(self, message: Message) -> list[Alert]:
         """As in `replay`, a fit that falls due ends before the caller's next request."""
+        return self._learn_now(message)[0]
+
+    def feedback(self, message: Message) -> FeedbackResult:
+        """The outcome is known at once."""
+        _, result = self._learn_now(message)
+        assert result is not None
+        return result
+
+    def _learn_now(self, message: Message) -> tuple[list[Alert], FeedbackResult | None]:
         with self.lock:
             admitted = self._admit(message)
-            alerts = self._learn(admitted)
+            alerts, result = self._learn(admitted), self._engine.partition.labels.last_result
         if self._engine.refits.due:
             self._fit()
         self._announce(alerts)
         _raise_if_rejected(admitted)
-        return alerts
+        return alerts, result
 
     def _admit(self, *messages: Message) -> Admitted:
         self._note_change()

@@ -4,8 +4,8 @@ import numpy as np
 
 from ulara.kernels.compiled import Floats, Indexes
 
-# Clicks also thin out down a page because its items get worse. Blaming all of the fall on position
-# would erase what the shown order got right, and blaming more would teach its reverse.
+# Clicks also thin out down a page because its items get worse. Putting all of the fall down to
+# position would erase what the shown order got right, and more than all would teach its reverse.
 _DUE_TO_POSITION = 0.7
 _LARGEST_CORRECTION = 30.0
 _SLOPES = np.linspace(0, 3, 61)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from math import isnan, nan
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from ulara.fusion import robust_worth
 from ulara.fusion.batch import Requests
@@ -16,7 +17,7 @@ from ulara.learning import agreement
 from ulara.schemas.messages import Message
 
 MOST_ITEMS = 1000
-"""Labelled items kept of one request: those that its rankers value most."""
+"""A request keeps at most this many labelled items: those that its rankers value most."""
 HEAD = 100
 """The best items of a judged request are kept even if unjudged, for judgments that come later."""
 _OBJECT_BYTES = 80
@@ -24,54 +25,75 @@ _UNLABELLED = (nan, 0)
 
 Rows = NDArray[np.intp]
 ItemKey = Callable[[str], str]
-"""Gives the same text for ids that name one item."""
+"""This function gives the same text for ids that name one item."""
+Source = Literal["judgments", "scores", "clicks"]
+"""Judgments and clicks come from people, and scores are model-labelled."""
+SOURCES: tuple[Source, ...] = ("judgments", "scores", "clicks")
 
 
 class Label(NamedTuple):
-    """A judgment's grade, or 1 for a click and 0 for none with the place shown, from 1."""
+    """A grade or a score, or 1 for a click and 0 for none with the place shown, from 1."""
 
     grade: float
     place: int = 0
 
 
 class Example(Struct, frozen=True, array_like=True, gc=False):
-    """One request's judgments, or its clicks. It never changes, so threads may share it."""
+    """One request's labels from one source. It never changes, so threads may share it."""
 
     request_id: str
     query: str | None
     digest: int
-    """Of the lists, since one id may have named several requests."""
+    """The lists are hashed, since one id may have named several requests."""
     is_clicks: bool
     rankers: tuple[str, ...]
     items: list[str]
     worths: bytes
-    """Half-precision, by item and ranker."""
+    """The worths are stored in half precision, by item and ranker."""
     agreement: bytes
     """Half-precision: the order agreement of each pair of lists, NaN where there is none."""
     grades: bytes = b""
-    """By item; NaN if it has no label."""
+    """There is a grade for each item, which is NaN if the item has no label."""
     places: bytes = b""
     time: float = 0.0
     serial: int = 0
-    """How many times labels of this stream had changed on this partition, with this change."""
+    """This counts the changes of the stream's labels on this partition, up to this one."""
+    is_scores: bool = False
+    query_hash: int = 0
+    """The hash tells queries apart even where their text is not stored. It is 0 for no query."""
+
+    @property
+    def source(self) -> Source:
+        """Where the labels came from."""
+        return "clicks" if self.is_clicks else "scores" if self.is_scores else "judgments"
+
+    @property
+    def query_key(self) -> int:
+        """What identifies the query: its text or, if none was sent, its lists."""
+        return self.query_hash or hash_of(self.query) or self.digest
+
+    @property
+    def _grade_type(self) -> str:
+        # Scores may be on any scale, so single precision could make them all equal.
+        return "<f8" if self.source == "scores" else "<f4"
 
     @property
     def size(self) -> int:
-        """Roughly its bytes in memory."""
+        """Roughly how many bytes of memory it takes."""
         texts = [self.request_id, self.query or "", *self.rankers, *self.items]
         arrays = self.worths, self.agreement, self.grades, self.places
         return sum(map(len, texts)) + sum(map(len, arrays)) + _OBJECT_BYTES * (len(texts) + 8)
 
     def worth_matrix(self) -> Matrix:
-        """By item and ranker; 0 where the ranker left the item out."""
+        """The worths by item and ranker, with 0 where the ranker left the item out."""
         return np.frombuffer(self.worths, "<f2").reshape(len(self.items), len(self.rankers))
 
     def grade_array(self) -> Floats:
-        """By item."""
-        return np.frombuffer(self.grades, "<f4")
+        """Each item's grade."""
+        return np.frombuffer(self.grades, self._grade_type)
 
     def labels(self, identity: ItemKey) -> dict[str, Label]:
-        """What is labelled so far."""
+        """The labels that it has so far, by item."""
         grades, places = self.grade_array().tolist(), np.frombuffer(self.places, "<u4").tolist()
         return {
             identity(item): Label(grade, place)
@@ -80,17 +102,31 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
         }
 
     def labelled(self, labels: Mapping[str, Label], identity: ItemKey) -> "Example":
-        """With these labels in place of its own."""
+        """A copy with these labels in place of its own."""
         grades, places = np.array([labels.get(identity(x), _UNLABELLED) for x in self.items]).T
         return replace(
-            self, grades=grades.astype("<f4").tobytes(), places=places.astype("<u4").tobytes()
+            self,
+            grades=grades.astype(self._grade_type).tobytes(),
+            places=places.astype("<u4").tobytes(),
         )
+
+
+def hash_of(query: str | None) -> int:
+    """A query's hash, or 0 if there is no query."""
+    return xxh3_64_intdigest(query.encode()) if query else 0
+
+
+def source_of(feedback: Message) -> Source:
+    """Which kind of labels a message carries."""
+    if feedback.scores is not None:
+        return "scores"
+    return "clicks" if feedback.judgments is None else "judgments"
 
 
 def labels_of(feedback: Message, identity: ItemKey) -> dict[str, Label]:
     """A message's labels. An item named twice keeps its higher grade, or its first place."""
-    if feedback.judgments is not None:
-        by_grade = sorted(feedback.judgments.items(), key=lambda each: each[1])
+    if grades := feedback.judgments or feedback.scores:
+        by_grade = sorted(grades.items(), key=lambda each: each[1])
         return {identity(str(item)): Label(grade) for item, grade in by_grade}
     clicked = {identity(str(item)) for item in feedback.clicks or ()}
     labels: dict[str, Label] = {}
@@ -124,13 +160,14 @@ def example_of(
     order = agreement.measure(request, count**2).order.reshape(count, count)
     return Example(
         feedback.request_id,
-        feedback.query,
+        None,
         digest_of(request),
-        feedback.judgments is None,
+        source_of(feedback) == "clicks",
         tuple(request.rankers[index] for index in answered),
         [ids[index] for index in kept.tolist()],
         matrix[:-1, answered].tobytes(),
         order[answered[:, None], answered].astype("<f2").tobytes(),
+        is_scores=source_of(feedback) == "scores",
     ).labelled(labels, identity)
 
 

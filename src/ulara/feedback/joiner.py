@@ -7,7 +7,15 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from ulara.feedback.example import ItemKey, Label, digest_of, example_of, labels_of
+from ulara.feedback.example import (
+    SOURCES,
+    Example,
+    ItemKey,
+    hash_of,
+    labels_of,
+    source_of,
+)
+from ulara.feedback.labelling import labelled
 from ulara.feedback.pending import PendingFeedback
 from ulara.feedback.request_buffer import (
     RequestBuffer,
@@ -20,6 +28,7 @@ from ulara.feedback.training_set import TrainingSet
 from ulara.fusion.batch import Batch
 from ulara.ingest.counts import Counts
 from ulara.ingest.intake import Admitted, RequestGroup
+from ulara.schemas.feedback import FeedbackResult, Outcome
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 
@@ -31,7 +40,7 @@ _NO_ITEM = "names no item of the request's lists"
 
 
 def identity_of(settings: Settings, stream: str) -> ItemKey:
-    """When two of the stream's ids are one item."""
+    """The function that says when two of the stream's ids are one item."""
     if settings.of(stream).identity == "exact":
         return str
     from ulara.ingest.urls import url_key
@@ -40,17 +49,19 @@ def identity_of(settings: Settings, stream: str) -> ItemKey:
 
 
 class FeedbackJoiner:
-    """A partition's recent requests, its waiting feedback, and the sample that they make."""
+    """A partition's recent requests, its waiting feedback, and the training set that they make."""
 
     def __init__(self, settings: Settings, counts: Counts) -> None:
         self._settings, self._counts = settings, counts
         self.requests = RequestBuffer(settings.max_feedback_bytes)
         self.pending = PendingFeedback(settings.max_feedback_bytes // 8)
         self.training_set = TrainingSet(settings)
+        self.last_result: FeedbackResult | None = None
+        """This says what became of the last feedback that `take` was given."""
 
     @cached_property
     def _batch(self) -> Batch:
-        """The intake's batch is still in use while feedback is joined."""
+        """A batch of its own, since the intake's is still in use while feedback is joined."""
         return Batch(self._settings)
 
     def take(self, admitted: Admitted, times: Sequence[float]) -> None:
@@ -59,7 +70,7 @@ class FeedbackJoiner:
         for group in sorted(admitted.feedback, key=lambda group: group.positions[0]):
             before = bisect_right(rows, group.positions[0], key=position_of)
             self._add_requests(rows[done:before], times)
-            self._add_feedback(group, times[group.positions[0]])
+            self.last_result = self._add_feedback(group, times[group.positions[0]])
             done = before
         self._add_requests(rows[done:], times)
 
@@ -77,52 +88,69 @@ class FeedbackJoiner:
                 self._label(feedback, row, times[row[0]])
             self._expire()
 
-    def _add_feedback(self, group: RequestGroup, time: float) -> None:
+    def _add_feedback(self, group: RequestGroup, time: float) -> FeedbackResult:
         feedback = group.messages[0]
-        name = feedback.stream, feedback.request_id
+        stream, request_id = name = feedback.stream, feedback.request_id
         row = rows_in_order([group])[0] if feedback.rankings else self.requests.find(name)
-        shelf = feedback.stream, feedback.judgments is None
-        if row or self.training_set.find(shelf, feedback.request_id, None):
+        if row or self.training_set.latest(stream, source_of(feedback), request_id):
             for earlier in self.pending.claim(name) if feedback.rankings else ():
                 self._label(earlier, row, time)
-            self._label(feedback, row, time)
-        elif self.pending.add(feedback):
+            return self._label(feedback, row, time)
+        if self.pending.add(feedback):
             self._expire()
         else:
             self._counts["repeated_feedback"] += 1
+        return FeedbackResult(request_id, stream, "no_request")
 
     def _expire(self) -> None:
         for feedback in self.pending.overdue():
             self._unmatched(feedback, _NO_REQUEST)
 
-    def _label(self, feedback: Message, row: Row | None, time: float) -> None:
-        """Without a row, the request has left the window and only its example can be corrected."""
-        stream, is_clicks = feedback.stream, feedback.judgments is None
-        identity = identity_of(self._settings, stream)
-        request = self._batch.one(rankings_of(row)) if row else None
-        digest = digest_of(request) if request else None
-        earlier = self.training_set.find((stream, is_clicks), feedback.request_id, digest)
-        if is_clicks and not (feedback.clicks or earlier):
+    def _label(self, feedback: Message, row: Row | None, time: float) -> FeedbackResult:
+        """Without a row, the request has left the buffer and only its example can be corrected."""
+        stream, request_id, source = feedback.stream, feedback.request_id, source_of(feedback)
+        earlier = self.training_set.latest(stream, source, request_id)
+        if source == "clicks" and not (feedback.clicks or earlier):
             self._counts["feedback_without_clicks"] += 1
-            return
-        labels, new = earlier.labels(identity) if earlier else {}, labels_of(feedback, identity)
-        for item, label in new.items():
-            # Clicks often come one at a time, so a later message takes none back.
-            is_kept = is_clicks and labels.get(item, Label(0)).grade > 0
-            labels[item] = labels[item] if is_kept else label
-        if row and request:
-            example = example_of(request, replace(feedback, query=row[3]), labels, identity)
-        else:
-            example = earlier and earlier.labelled(labels, identity)
-
-        if example is None or new.keys().isdisjoint(map(identity, example.items)):
+            return FeedbackResult(request_id, stream, "no_clicks")
+        identity = identity_of(self._settings, stream)
+        labels = labels_of(feedback, identity)
+        request = self._batch.one(rankings_of(row)) if row else None
+        query, query_hash = self._query_of(feedback, row)
+        found = labelled(request, feedback, labels, earlier, identity, query_hash)
+        if found is None:
             self._unmatched(feedback, _NO_ITEM if row else _NO_REQUEST)
-        elif earlier and earlier.labels(str) == example.labels(str):
+            return FeedbackResult(request_id, stream, "no_item", 0, len(labels))
+        example = found.example
+        if query_hash and not (example.query or example.query_hash):
+            example = replace(example, query=query, query_hash=query_hash)
+        outcome = self._keep(stream, replace(example, time=time), found.corrects)
+        matched = len(labels.keys() & map(identity, example.items))
+        return FeedbackResult(request_id, stream, outcome, matched, len(labels) - matched)
+
+    def _query_of(self, feedback: Message, row: Row | None) -> tuple[str | None, int]:
+        """The query and its hash. Feedback that brings lists often leaves the query out."""
+        stream, request_id = name = feedback.stream, feedback.request_id
+        for known in (row, self.requests.find(name) if feedback.rankings else None):
+            if known and known[3]:
+                return known[3], hash_of(known[3])
+        for source in SOURCES if feedback.rankings else ():
+            example = self.training_set.latest(stream, source, request_id)
+            if example and example.query_key != example.digest:
+                return example.query, example.query_key
+        return None, 0
+
+    def _keep(self, stream: str, example: Example, corrects: Example | None) -> Outcome:
+        held = self.training_set.replaced_by(stream, example)
+        if held and (held.digest, held.labels(str)) == (example.digest, example.labels(str)):
             self._counts["repeated_feedback"] += 1
-        else:
-            serial = self.training_set.revisions.get(stream, 0) + 1
-            self.training_set.put(stream, replace(example, time=time, serial=serial))
-            self._counts["feedback"] += 1
+            return "repeated"
+        if corrects:
+            self.training_set.remove(stream, corrects)
+        serial = self.training_set.revisions.get(stream, 0) + 1
+        self.training_set.put(stream, replace(example, serial=serial))
+        self._counts["feedback"] += 1
+        return "learned"
 
     def _unmatched(self, feedback: Message, cause: str) -> None:
         """Count it, and log the first case, the tenth, and so on."""

@@ -14,9 +14,9 @@ from ulara.kernels.compiled import Floats
 from ulara.schemas.feedback import Base, Remedy
 
 PULL = 40.0
-"""The L2 weight on how far the weights turn from the unsupervised ones."""
+"""This is the L2 penalty on how far the weights turn from the unsupervised ones."""
 PULL_PER_RANKER = 2.5
-"""Its bound in a small pool, where each weight is larger and has more labels to itself."""
+"""A small pool has a lower penalty, as each weight is larger and has more labels to itself."""
 SIGMA = 2.0
 CUT_OFF = -1.0
 _SIGMOID_HEIGHT = 6.0
@@ -25,7 +25,7 @@ _PERCEPTRON_EPOCHS = 5
 _PERCEPTRON_BATCHES = 100
 
 _Loss = Callable[[Floats], tuple[float, Floats]]
-"""From weights to a loss and its gradient."""
+"""A loss function takes weights, and returns the loss and its gradient."""
 
 
 def train(pairs: Pairs, prior: Floats, base: Base, remedy: Remedy) -> Floats:
@@ -56,7 +56,7 @@ def _squared_hinge(scores: Floats) -> tuple[Floats, Floats]:
 
 
 def _sigmoid(scores: Floats) -> tuple[Floats, Floats]:
-    """Bounded, so a hopeless pair stops pulling."""
+    """This loss is bounded, so a pair that no weights can order stops pulling."""
     wrong = _chance(-SIGMA * scores)
     return _SIGMOID_HEIGHT * wrong, -_SIGMOID_HEIGHT * SIGMA * wrong * (1 - wrong)
 
@@ -93,7 +93,7 @@ def _minimum(loss: _Loss, start: Floats) -> Floats:
 
 
 def _solve(loss: _Loss, prior: Floats, start: Floats | None = None) -> Floats:
-    """The pull acts on direction alone, as noisy labels call for smaller weights, not others."""
+    """Minimise with a penalty on direction alone, as noisy labels only call for smaller weights."""
     direction, pull = prior / np.linalg.norm(prior), min(PULL, PULL_PER_RANKER * len(prior))
 
     def penalised(weights: Floats) -> tuple[float, Floats]:

@@ -10,7 +10,7 @@ from ulara.feedback.example import HEAD, Example, Rows
 from ulara.kernels.compiled import Floats, Matrix
 
 CLICK_WEIGHT = 0.25
-"""Clicks say less than judgments, and popular queries repeat them."""
+"""A click says less than a judgment does."""
 _DEEP_SHARE, _GAPPY_SHARE = 0.2, 0.8
 """Pooled judgments cover at least this of the head's end, and at most this of all of it."""
 _MOST_PAIRS = 100_000
@@ -21,26 +21,26 @@ class Pairs(NamedTuple):
     """What the linear rankers train on."""
 
     features: Matrix
-    """By item and ranker, in units of a typical difference within a pair.
+    """The worths by item and ranker, in units of a typical difference within a pair.
 
     A request's items are together.
     """
     request: Rows
-    """By item."""
+    """This gives each item's request."""
     better: Rows
     worse: Rows
     weight: Floats
     unit: float
-    """What the worths were divided by."""
+    """The worths were divided by this."""
 
     def decision_scores(self, weights: Floats) -> Floats:
-        """By pair: positive where these weights put the better item first."""
+        """Each pair's score, which is positive where these weights put the better item first."""
         scores = self.features @ weights
         differences: Floats = scores[self.better] - scores[self.worse]
         return differences
 
     def gradient(self, by_pair: Floats) -> Floats:
-        """From a loss's derivative by each decision score to its derivative by each weight."""
+        """Turn a loss's derivative by each decision score into its derivative by each weight."""
         items = len(self.features)
         by_item = np.bincount(self.better, by_pair, items) - np.bincount(self.worse, by_pair, items)
         gradient: Floats = by_item @ self.features
@@ -54,18 +54,26 @@ class Pairs(NamedTuple):
 
 
 def grades_of(example: Example) -> Floats:
-    """Many judgments name only what is relevant. Then the unjudged items stand for the rest."""
+    """The grades. If they name only relevant items, as many do, the unjudged ones count as 0."""
     grades = example.grade_array()
     return grades if (grades <= 0).any() else np.nan_to_num(grades)
 
 
-def _gains(example: Example) -> Floats:
-    """In pooled judgments a gap is telling, as no assessed system ranked the item well.
+def _score_gains(scores: Floats) -> Floats:
+    """Scores from -1 to 1, so that no difference between them can overflow."""
+    return scores / (float(np.nanmax(np.abs(scores))) or 1.0)
 
-    Leaving the gaps out would flatter the rankers that return most of them.
+
+def _gains(example: Example) -> Floats:
+    """Each item's gain, or NaN if it is left out of the fit.
+
+    In pooled judgments an unjudged item counts as irrelevant, as no assessed system ranked it
+    well. Leaving such items out would flatter the rankers that return most of them.
     """
+    if example.source == "scores":
+        return _score_gains(example.grade_array())
     grades = grades_of(example)
-    if example.is_clicks or len(grades) < HEAD:
+    if example.source == "clicks" or len(grades) < HEAD:
         return grades
     is_judged = ~np.isnan(example.grade_array()[:HEAD])
     if is_judged[-HEAD // 4 :].mean() < _DEEP_SHARE or is_judged.mean() > _GAPPY_SHARE:
@@ -82,10 +90,9 @@ def features_of(example: Example, column_of: Mapping[str, int]) -> Matrix:
 
 
 def pairs_of(examples: Sequence[Example], column_of: Mapping[str, int]) -> Pairs:
-    """A request with n pairs weighs √n, since its pairs share their items and so their errors."""
+    """All the pairs. A request's n pairs weigh √n, as they share their items and their errors."""
     lengths = [len(example.items) for example in examples]
     request = np.repeat(np.arange(len(examples)), lengths)
-    of_clicks = np.array([example.is_clicks for example in examples])
     gain = np.concatenate([_gains(example) for example in examples], dtype=float)
     places = np.frombuffer(b"".join(example.places for example in examples), "<u4").astype(np.int32)
     gain[places > 0] = clicks.gains(gain[places > 0], places[places > 0])
@@ -101,10 +108,17 @@ def pairs_of(examples: Sequence[Example], column_of: Mapping[str, int]) -> Pairs
     features /= unit
     owner = request[better]
     stands_for = totals[owner] / np.bincount(owner)[owner]
-    # A weight for clicks must not depend on how many there were, or the correction would be lost.
-    weight = np.where(
-        of_clicks[owner],
-        CLICK_WEIGHT * (gain[better] - gain[worse]) / np.sqrt(lengths)[owner],
+    source = np.array([example.source for example in examples])[owner]
+    gap = gain[better] - gain[worse]
+    usual_gap = np.bincount(owner, gap)[owner] / np.bincount(owner)[owner]
+    weight = np.select(
+        [source == "clicks", source == "scores"],
+        [
+            # The weight must not depend on the number of clicks, or their correction would be lost.
+            CLICK_WEIGHT * gap / np.sqrt(lengths)[owner],
+            # A model is surer of a pair the further apart it puts the two items.
+            gap / usual_gap / np.sqrt(totals[owner]),
+        ],
         1 / np.sqrt(totals[owner]),
     )
     return Pairs(features, request, better, worse, weight * stands_for, unit)

@@ -10,6 +10,7 @@ from ulara.schemas.codec import encode
 from ulara.schemas.messages import Message
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
+# The values are the names that checkpoints have always had.
 _FIELD = "early:"
 _CLOCK = "early-clock"
 _OVERHEAD = 500
@@ -19,11 +20,11 @@ class _Waiting(Struct, array_like=True):
     name: Name
     message: bytes
     came: int
-    """How many requests had passed."""
+    """This many requests had passed when it came."""
 
 
 class PendingFeedback:
-    """Holds feedback while a window's worth of requests pass, or until it takes too many bytes."""
+    """Holds feedback until `MOST_REQUESTS` requests have passed, or it takes too many bytes."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes

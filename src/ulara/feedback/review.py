@@ -3,7 +3,7 @@
 import csv
 import heapq
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 class Suspect(NamedTuple):
     """A judgment, with the evidence against it.
 
-    Its pairs are with its request's items on the other side of relevant.
+    Its pairs are with those of its request's items that have another grade.
     """
 
     stream: str
@@ -28,31 +28,44 @@ class Suspect(NamedTuple):
     item: str
     grade: float
     looks: str
-    """`too high` or `too low`."""
+    """The grade looks `too high` or `too low`."""
     doubt: float
-    """From 0 to 1. It orders the suspects, and is not a calibrated chance."""
+    """The doubt runs from 0 to 1. It orders the suspects, and is not a calibrated chance."""
     decision_score: float
-    """The mean over its pairs, in logits; negative where the rankers contradict the judgment."""
+    """This is the mean over its pairs, in logits. Below 0, the rankers contradict the judgment."""
     contradicted: int
     pairs: int
     place: int
-    """By fitted score, among the request's judged items."""
+    """This is its place by fitted score, among the request's judged items."""
     judged: int
     returned_by: int
     rankers: int
     rival: str
-    """The other item of its worst pair."""
+    """The rival is the other item of its worst pair."""
 
 
 def suspects(stream: str, examples: Iterable[Example], fit: Fit, top: int) -> list[Suspect]:
-    """The most doubtful judgments first. Clicks are too noisy to be wrong, and are left out."""
+    """The judgments that the rankers contradict in most of their pairs, most doubtful first.
+
+    Clicks are too noisy to be wrong, and nobody corrects a model's scores, so both are left out.
+    """
+    judged = [example for example in examples if example.source == "judgments"]
     column_of = {ranker: column for column, ranker in enumerate(fit.rankers)}
     weights = np.array(fit.weights)
+    given = np.concatenate([[np.nan], *(example.grade_array() for example in judged)])
+    levels = np.unique(given[~np.isnan(given)])
+    # On a scale such as 1 to 5, the lowest grade is no better than none.
+    lacks_zero = len(levels) > 1 and levels[0] > 0
     found = (
         suspect
-        for example in examples
-        if not example.is_clicks
-        for suspect in _of_one(stream, example, column_of, weights, top)
+        for example in judged
+        for suspect in _of_one(
+            stream,
+            example,
+            (example.grade_array() if lacks_zero else grades_of(example)).astype(float),
+            features_of(example, column_of) @ weights,
+            top,
+        )
     )
     return most_doubtful(found, top)
 
@@ -63,45 +76,47 @@ def most_doubtful(found: Iterable[Suspect], top: int) -> list[Suspect]:
 
 
 def _of_one(
-    stream: str, example: Example, column_of: Mapping[str, int], weights: Floats, top: int
+    stream: str, example: Example, grades: Floats, scores: Floats, top: int
 ) -> Iterator[Suspect]:
-    grades, scores = grades_of(example), features_of(example, column_of) @ weights
     is_judged = ~np.isnan(example.grade_array())
     in_order = np.sort(-scores[is_judged])
     returned_by = (example.worth_matrix() > 0).sum(1)
-    line = max(0.0, float(np.nanmin(grades)))
-    high, low = np.flatnonzero(grades > line), np.flatnonzero(grades <= line)
-    if not len(high):
-        return
-    for own, other, sign, looks in ((high, low, 1, "too high"), (low, high, -1, "too low")):
-        decisions = sign * (scores[own, None] - scores[other])
-        means = decisions.mean(1)
-        # A rare verdict needs more support: most errors fall on the side that has few labels.
-        odds = np.exp(means.clip(-50, 50)) * len(own) / len(other)
-        judged = np.flatnonzero(is_judged[own])
-        for index in judged[np.argsort(odds[judged], kind="stable")[:top]].tolist():
-            row = own[index]
-            yield Suspect(
-                stream,
-                example.request_id,
-                example.query or "",
-                example.items[row],
-                float(f"{grades[row]:g}"),
-                looks,
-                float(1 / (1 + odds[index])),
-                float(means[index]),
-                int((decisions[index] < 0).sum()),
-                len(other),
-                int(in_order.searchsorted(-scores[row])) + 1,
-                len(in_order),
-                int(returned_by[row]),
-                len(example.rankers),
-                example.items[other[decisions[index].argmin()]],
-            )
+    graded = np.flatnonzero(~np.isnan(grades))
+    # This has the sign of each item's mean decision score, and takes no loop over its pairs.
+    products = (grades[graded] - grades[graded].mean()) * (scores[graded] - scores[graded].mean())
+    rows = graded[is_judged[graded] & (products + products.mean() < 0)]
+
+    gaps, leads = grades[rows, None] - grades[graded], scores[rows, None] - scores[graded]
+    decisions, pairs = np.sign(gaps) * leads, (gaps != 0).sum(1)
+    contradicted = (decisions < 0).sum(1)
+    kept = np.flatnonzero(2 * contradicted > pairs)
+    means = (gaps * leads)[kept].sum(1) / np.abs(gaps[kept]).sum(1)
+    # A rare grade needs more support, since most errors fall on the grade that few items have.
+    odds = np.exp(means.clip(-50, 50)) * (len(graded) - pairs[kept]) / pairs[kept]
+    for place in np.argsort(odds, kind="stable")[:top].tolist():
+        index = kept[place]
+        row, worst = rows[index], (gaps[index] * leads[index]).argmin()
+        yield Suspect(
+            stream,
+            example.request_id,
+            example.query or "",
+            example.items[row],
+            float(f"{grades[row]:g}"),
+            "too high" if gaps[index, worst] > 0 else "too low",
+            float(1 / (1 + odds[place])),
+            float(means[place]),
+            int(contradicted[index]),
+            int(pairs[index]),
+            int(in_order.searchsorted(-scores[row])) + 1,
+            len(in_order),
+            int(returned_by[row]),
+            len(example.rankers),
+            example.items[graded[worst]],
+        )
 
 
 def as_csv(found: Iterable[Suspect]) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """The suspects as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
     text = io.StringIO()
     csv.writer(text).writerows([Suspect._fields, *(map(_cell, each) for each in found)])
     return text.getvalue()

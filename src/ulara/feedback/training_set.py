@@ -5,21 +5,21 @@ from collections import Counter, OrderedDict, defaultdict
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from ulara.feedback.example import Example
+from ulara.feedback.example import SOURCES, Example, Source
 from ulara.learning.eviction import Usage
 from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 EXAMPLE = "example:"
-"""Begins the name of each labelled request's field. A hash, a colon and the stream follow."""
+"""This begins the name of each labelled request's field. A hash, a colon and the stream follow."""
 REVISION = "labelled:"
-"""With a stream's name, a small field that holds how many times its labels have changed."""
+"""With a stream's name, this names the field that counts the changes of its labels."""
 MOST_EXAMPLES = 2000
-"""Of one stream's judged requests, and again of its clicked ones."""
+"""A stream keeps at most this many labelled requests from each source."""
 _STREAMS = "labelled-streams"
 
-_Shelf = tuple[str, bool]
-"""A stream, and whether the examples are clicks, which come too fast to share with judgments."""
+_Group = tuple[str, Source]
+"""Each source of a stream is kept apart, so that frequent clicks never push out judgments."""
 
 
 def stored_examples(fields: Fields) -> dict[str, list[Example]]:
@@ -31,39 +31,48 @@ def stored_examples(fields: Fields) -> dict[str, list[Example]]:
     return {name: sorted(own, key=lambda each: each.serial) for name, own in by_stream.items()}
 
 
+def _key(example: Example) -> str:
+    """Examples with one key replace each other. Scores are kept once for each query."""
+    if example.source == "scores":
+        return f"scores:{example.query_key}"
+    return f"{example.source == 'clicks'}:{example.digest}:{example.request_id}"
+
+
 def _field(stream: str, example: Example) -> str:
-    key = f"{example.is_clicks}:{example.digest}:{example.request_id}"
-    return f"{EXAMPLE}{xxh3_64_hexdigest(key.encode())}:{stream}"
+    return f"{EXAMPLE}{xxh3_64_hexdigest(_key(example).encode())}:{stream}"
 
 
 class TrainingSet:
-    """When bytes run short, the stream that holds the most gives up its oldest."""
+    """Holds the examples. When bytes run short, the largest stream gives up its oldest."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.revisions: dict[str, int] = {}
-        """By stream: how many times its labels have changed."""
-        self._shelves: dict[_Shelf, OrderedDict[tuple[str, int], Example]] = {}
-        self._latest: dict[tuple[_Shelf, str], Example] = {}
-        self._sizes = Counter[_Shelf]()
+        """This counts, by stream, how many times its labels have changed."""
+        self._groups: dict[_Group, OrderedDict[str, Example]] = {}
+        self._latest: dict[tuple[_Group, str], Example] = {}
+        self._sizes = Counter[_Group]()
         self._size = 0
         self._usage = Usage()
         self._stored: set[str] = set()
         self._changed: dict[str, Example | int | None] = {}
 
     def examples(self, stream: str) -> list[Example]:
-        """A copy, which another thread may fit."""
-        return [each for shelf in self._own(stream) for each in self._shelves[shelf].values()]
+        """The stream's examples in a new list, which another thread may fit."""
+        return [each for group in self._own(stream) for each in self._groups[group].values()]
 
     def count(self, stream: str) -> int:
         """How many examples the stream has."""
-        return sum(len(self._shelves[shelf]) for shelf in self._own(stream))
+        return sum(len(self._groups[group]) for group in self._own(stream))
 
-    def find(self, shelf: _Shelf, request_id: str, digest: int | None) -> Example | None:
-        """The example of the request with these lists; without a digest, the last one labelled."""
-        if digest is None:
-            return self._latest.get((shelf, request_id))
-        return self._shelves[shelf].get((request_id, digest)) if shelf in self._shelves else None
+    def latest(self, stream: str, source: Source, request_id: str) -> Example | None:
+        """The example that was last labelled under this request id."""
+        return self._latest.get(((stream, source), request_id))
+
+    def replaced_by(self, stream: str, example: Example) -> Example | None:
+        """The example whose place this one would take."""
+        group = self._groups.get((stream, example.source))
+        return group.get(_key(example)) if group else None
 
     def adopt(self, stream: str, examples: list[Example]) -> None:
         """Take examples from elsewhere, oldest first. Only the limit on bytes applies."""
@@ -74,49 +83,53 @@ class TrainingSet:
         """Keep an example, in place of any earlier one of its request."""
         while stream not in self.revisions and len(self.revisions) >= self._settings.max_streams:
             self.drop(self._usage.weakest(frozenset()) or "")
-        shelf = stream, example.is_clicks
-        if earlier := self.find(shelf, example.request_id, example.digest):
-            self._remove(shelf, earlier)
+        group = stream, example.source
+        if earlier := self.replaced_by(stream, example):
+            self._remove(group, earlier)
         self._insert(stream, example)
         self._usage.use(stream, 1)
         self._changed[_field(stream, example)] = example
         self._changed[REVISION + stream] = self.revisions[stream] = example.serial
-        if len(self._shelves[shelf]) > MOST_EXAMPLES and not is_adopted:
-            self._remove(shelf, next(iter(self._shelves[shelf].values())))
+        if len(self._groups[group]) > MOST_EXAMPLES and not is_adopted:
+            self._remove(group, next(iter(self._groups[group].values())))
         while self._size > self._settings.max_feedback_bytes:
             _, largest = max(zip(self._sizes.values(), self._sizes, strict=True))
-            self._remove(largest, next(iter(self._shelves[largest].values())))
+            self._remove(largest, next(iter(self._groups[largest].values())))
+
+    def remove(self, stream: str, example: Example) -> None:
+        """Forget one example that it holds."""
+        self._remove((stream, example.source), example)
 
     def drop(self, stream: str) -> None:
         """Forget a stream's labels."""
         if self.revisions.pop(stream, None):
             for example in self.examples(stream):
-                self._remove((stream, example.is_clicks), example)
+                self.remove(stream, example)
             self._usage.evict(stream)
             self._delete(REVISION + stream)
 
-    def _own(self, stream: str) -> list[_Shelf]:
-        return [shelf for shelf in ((stream, False), (stream, True)) if shelf in self._shelves]
+    def _own(self, stream: str) -> list[_Group]:
+        return [(stream, source) for source in SOURCES if (stream, source) in self._groups]
 
     def _insert(self, stream: str, example: Example) -> None:
-        shelf, size = (stream, example.is_clicks), example.size
-        self._shelves.setdefault(shelf, OrderedDict())[example.request_id, example.digest] = example
-        self._latest[shelf, example.request_id] = example
-        self._sizes[shelf] += size
+        group, size = (stream, example.source), example.size
+        self._groups.setdefault(group, OrderedDict())[_key(example)] = example
+        self._latest[group, example.request_id] = example
+        self._sizes[group] += size
         self._size += size
 
-    def _remove(self, shelf: _Shelf, example: Example) -> None:
-        del self._shelves[shelf][example.request_id, example.digest]
-        if self._latest.get((shelf, example.request_id)) is example:
-            del self._latest[shelf, example.request_id]
-        self._sizes[shelf] -= (size := example.size)
+    def _remove(self, group: _Group, example: Example) -> None:
+        del self._groups[group][_key(example)]
+        if self._latest.get((group, example.request_id)) is example:
+            del self._latest[group, example.request_id]
+        self._sizes[group] -= (size := example.size)
         self._size -= size
-        if not self._shelves[shelf]:
-            del self._shelves[shelf], self._sizes[shelf]
-        self._delete(_field(shelf[0], example))
+        if not self._groups[group]:
+            del self._groups[group], self._sizes[group]
+        self._delete(_field(group[0], example))
 
     def _delete(self, name: str) -> None:
-        """What was never written leaves no trace, so memory is bounded with no checkpoints too."""
+        """Forget a field that was never written, so that memory is bounded without checkpoints."""
         if name in self._stored:
             self._changed[name] = None
         else:
@@ -133,7 +146,7 @@ class TrainingSet:
         return changes | {_STREAMS: serialise(self._usage)} if changes else {}
 
     def restore(self, fields: Fields) -> None:
-        """Continue from a checkpoint. Call it on a new sample."""
+        """Continue from a checkpoint. Call it on a new training set."""
         if _STREAMS not in fields:
             return
         self._usage = deserialise(fields[_STREAMS], Usage, _STREAMS)

@@ -187,7 +187,11 @@ class Intake:
         """
         stops = set(errors)
         whole: Sequence[int] = range(len(messages))
-        odd = [m for m in messages if m.expected or m.judgments is not None or m.shown is not None]
+        odd = [
+            m
+            for m in messages
+            if m.expected or m.judgments is not None or m.scores is not None or m.shown is not None
+        ]
         if errors or odd:
             stops.update(index for index in whole if messages[index].is_feedback)
             # A joined request is skipped here, because the joiner has recorded its parts.

@@ -12,7 +12,7 @@ from ulara.producer.packing import Packer
 from ulara.producer.send_queue import Counts, PendingRecord, SendQueue, Undelivered
 from ulara.producer.sender import Sender
 from ulara.schemas.config import load_config
-from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.feedback import feedback_message
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, ItemId, Message
@@ -88,18 +88,28 @@ class Producer:
         request_id: str | int,
         *,
         judgments: Mapping[Any, float] | None = None,
+        scores: Mapping[Any, float] | None = None,
         shown: Sequence[ItemId] | None = None,
         clicks: Sequence[ItemId] | None = None,
         lists: Lists | None = None,
+        query: str | None = None,
         stream: str = DEFAULT_STREAM,
     ) -> bool:
-        """Publish grades, or what was shown and clicked. With `lists`, it stands by itself."""
-        if judgments is None and shown is None:
-            raise InvalidMessageError("feedback needs `judgments`, or `shown` and any `clicks`")
-        name: Any = request_id
-        rankings = () if lists is None else as_rankings(lists)
+        """Publish grades, a reranker's scores, or what was shown and clicked.
+
+        It takes the arguments of `Aggregator.feedback`, and returns as `send` does.
+        """
         return self.send(
-            Message(name, rankings, stream, judgments=judgments, shown=shown, clicks=clicks)
+            feedback_message(
+                request_id,
+                stream,
+                query,
+                lists,
+                judgments=judgments,
+                scores=scores,
+                shown=shown,
+                clicks=clicks,
+            )
         )
 
     def send(self, message: Message) -> bool:

@@ -110,7 +110,8 @@ def _chunks(entries: Entries, on_bad_line: OnBadLine) -> Iterator[list[Entry | A
 
 
 def _rough_size(message: Message) -> int:
-    size = _BYTES_PER_OBJECT * (1 + len(message.judgments or message.shown or ()))
+    labels = message.judgments or message.scores or message.shown or ()
+    size = _BYTES_PER_OBJECT * (1 + len(labels))
     size += len(message.query or "")
     if isinstance(message.rankings, Raw):
         return size + len(message.rankings)

@@ -5,6 +5,7 @@ the ids checks the rest, so that no Python object is made for an id that came in
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 import msgspec
@@ -16,11 +17,13 @@ from ulara.schemas.limits import Limits
 from ulara.schemas.messages import (
     DEFAULT_STREAM,
     FORMAT_VERSION,
+    LONGEST_NAME,
     Grade,
     ItemId,
     Message,
     Name,
     Ranking,
+    Score,
 )
 
 JSON_CONTENT_TYPE = "application/json"
@@ -123,6 +126,7 @@ def message_type(
     ranking: Any = RawRanking if raw_lists else plain_ranking
     request_id: Any = Annotated[str, Meta(min_length=1, max_length=limits.max_id_bytes)]
     judged: Any = Mapping[ItemId, Grade] if raw_lists else Mapping[str, Grade]
+    scored: Any = Mapping[ItemId, Score] if raw_lists else Mapping[str, Score]
     default_id = msgspec.field(default_factory=new_id) if new_id else msgspec.NODEFAULT
     fields: list[Any] = [
         ("request_id", request_id | int, default_id),
@@ -137,6 +141,7 @@ def message_type(
         ("judgments", at_most(judged, limits.max_items) | None, None),
         ("shown", ids, None),
         ("clicks", ids, None),
+        ("scores", at_most(scored, limits.max_items) | None, None),
     ]
     namespace = {"__doc__": Message.__doc__}
     return msgspec.defstruct("Message", fields, bases=(Message,), namespace=namespace)  # type: ignore[return-value]
@@ -145,6 +150,18 @@ def message_type(
 def _cause(error: Exception) -> str:
     cause = str(error)[:_LONGEST_CAUSE]
     return f"{cause}, which is in Unix seconds" if cause.endswith("`$.time`") else cause
+
+
+def unknown_fields(value: bytes, *, json: bool) -> list[str]:
+    """The names that a sound message holds beside its own fields, which decoding ignores."""
+    fields = (msgspec.json if json else msgspec.msgpack).decode(value, type=dict[str, Raw])
+    return [name[:LONGEST_NAME] for name in fields if name not in Message.__struct_fields__]
+
+
+def _refuse_misspelt_clicks(unknown: list[str]) -> None:
+    """Ignoring `clicked` would turn every visit into one without clicks."""
+    if meant := get_close_matches("clicks", unknown, 1, 0.75):
+        raise InvalidMessageError(f"there is no field `{meant[0]}`; did you mean `clicks`?")
 
 
 class Decoder:
@@ -182,6 +199,7 @@ class Decoder:
                 message.judgments is not None
                 or message.shown is not None
                 or message.clicks is not None
+                or message.scores is not None
             )
             if (self._unopened and not json) and (
                 is_feedback or message.expected or len(message.rankings) <= _EMPTY_ARRAY_BYTES
@@ -204,9 +222,11 @@ class Decoder:
             )
         if is_feedback:
             message.rankings = message.rankings or ()
+            if message.shown is not None and message.clicks is None:
+                _refuse_misspelt_clicks(unknown_fields(value, json=json))
             self._check_feedback(message)
         elif not message.rankings:
-            raise InvalidMessageError("the message has no rankings, judgments or clicks")
+            raise InvalidMessageError("the message has no rankings, judgments, scores or clicks")
         elif json and self._unopened and not message.expected:
             message.rankings = Raw(encode(message.rankings))  # type: ignore[assignment]
         return message
@@ -221,9 +241,14 @@ class Decoder:
             return message
 
     def _check_feedback(self, message: Message) -> None:
-        if message.judgments is not None:
-            if message.shown is not None or message.clicks is not None:
-                raise InvalidMessageError("send judgments or clicks, not both in one message")
+        seen = message.clicks if message.shown is None else message.shown
+        kinds = {"judgments": message.judgments, "scores": message.scores, "clicks": seen}
+        if len(given := [name for name, labels in kinds.items() if labels is not None]) > 1:
+            raise InvalidMessageError(f"send {given[0]} or {given[1]}, not both in one message")
+        if message.scores is not None:
+            message.scores = {str(item): score for item, score in message.scores.items()}
+            labelled = list(message.scores)
+        elif message.judgments is not None:
             message.judgments = {str(item): grade for item, grade in message.judgments.items()}
             labelled = list(message.judgments)
         elif message.shown is None:

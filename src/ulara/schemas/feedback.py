@@ -1,13 +1,67 @@
-"""Settings of learning from judgments and clicks."""
+"""Feedback as callers give it, what became of it, and the settings of learning from it."""
 
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
+from msgspec import Struct
 from pydantic import BaseModel, Field
 
+from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
+from ulara.schemas.lists import Lists, as_rankings
+from ulara.schemas.messages import ItemId, Message
 
 Base = Literal["unsupervised", "logistic", "perceptron", "ranksvm", "listnet"]
 Remedy = Literal["none", "sigmoid", "cut-off"]
+Outcome = Literal["learned", "repeated", "no_clicks", "published", "no_request", "no_item"]
+NO_LABELS = "feedback needs `judgments`, `scores`, or `shown` and any `clicks`"
+
+
+class FeedbackResult(Struct, frozen=True, omit_defaults=True):
+    """What became of feedback. It is false if the feedback found no request, or no item.
+
+    `outcome` is `learned`; `repeated` if it said nothing new; `no_clicks` for a visit without
+    any; `published` if it went to Kafka, where the learners count the outcome; `no_request` if it
+    waits for a request that has not come or is forgotten; or `no_item` if the request's lists
+    hold none of its items. `matched` and `unmatched` count its items, where that is known.
+    """
+
+    request_id: str
+    stream: str
+    outcome: Outcome
+    matched: int | None = None
+    unmatched: int | None = None
+    ignored_fields: list[str] = []
+
+    def __bool__(self) -> bool:
+        return self.outcome not in ("no_request", "no_item")
+
+
+def feedback_message(
+    request_id: Any,
+    stream: str,
+    query: str | None,
+    lists: Lists | None,
+    *,
+    judgments: Mapping[Any, float] | None,
+    scores: Mapping[Any, float] | None,
+    shown: Sequence[ItemId] | None,
+    clicks: Sequence[ItemId] | None,
+) -> Message:
+    """The message for a call of `feedback`. A decoder checks its values later."""
+    message = Message(
+        request_id,
+        () if lists is None else as_rankings(lists),
+        stream,
+        query=query,
+        judgments=judgments,
+        scores=scores,
+        shown=shown,
+        clicks=clicks,
+    )
+    if not message.is_feedback:
+        raise InvalidMessageError(NO_LABELS)
+    return message
 
 
 class FeedbackSettings(BaseModel):

@@ -1,6 +1,7 @@
 """What travels on the topics and in log files."""
 
 from collections.abc import Mapping, Sequence
+from sys import float_info
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
@@ -18,6 +19,7 @@ Rank = Annotated[float, Meta(ge=1, le=LARGEST_RANK)]
 Measure = Annotated[float, Meta(ge=0, le=LARGEST_MEASURE)]
 Time = Annotated[float, Meta(ge=0, le=1e11)]  # Seconds; a time in milliseconds is past this.
 Grade = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Score = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
 
 
 class Ranking(Struct, omit_defaults=True, gc=False):
@@ -51,12 +53,13 @@ class Message(Struct, omit_defaults=True, gc=False):
     judgments: Mapping[str, Grade] | None = None
     shown: Sequence[ItemId] | None = None
     clicks: Sequence[ItemId] | None = None
+    scores: Mapping[str, Score] | None = None
     format_version: int = FORMAT_VERSION
 
     @property
     def is_feedback(self) -> bool:
-        """Whether the message carries judgments or clicks."""
-        return self.judgments is not None or self.shown is not None
+        """Whether the message carries judgments, a reranker's scores or clicks."""
+        return self.judgments is not None or self.scores is not None or self.shown is not None
 
 
 class Contribution(Struct, gc=False):

@@ -3,22 +3,17 @@
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
-from msgspec import Struct, defstruct
+from msgspec import defstruct
+from msgspec.structs import replace
 from starlette.types import Receive
 
-from ulara.schemas.codec import Decoder, encode_json, message_type
+from ulara.schemas.codec import Decoder, encode_json, message_type, unknown_fields
 from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.feedback import NO_LABELS, FeedbackResult
 from ulara.schemas.messages import Fused
 from ulara.web.exchange import JSON, MSGPACK, Headers, Reply, as_json, media_type, read_body
 from ulara.web.guard import Shortcuts
 from ulara.web.service import Service
-
-
-class Accepted(Struct):
-    """Feedback was taken. If it finds no request, it is counted as `unmatched_feedback`."""
-
-    request_id: str
-    stream: str
 
 
 def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
@@ -54,15 +49,15 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
 
     decode_named = Decoder(settings).decode
 
-    @router.post("/feedback", **route(Accepted, message_type(settings)))
+    @router.post("/feedback", **route(FeedbackResult, message_type(settings)))
     async def feedback(request: Request) -> Response:
-        """Give `judgments`, or `shown` and `clicks`, under a recent request's stream and id."""
+        """Give `judgments`, `scores`, or `shown` and `clicks`, under a request's stream and id."""
         body, media = await read_body(dict(request.headers.raw), request.receive, limit)
         message = decode_named(body, json=media is JSON)
         if not message.is_feedback:
-            raise InvalidMessageError("feedback needs `judgments`, or `shown` and any `clicks`")
-        await service.change(partial(aggregator.submit, message))
-        return as_json(Accepted(message.request_id, message.stream))
+            raise InvalidMessageError(NO_LABELS)
+        result = await service.change(partial(aggregator.submit_feedback, message))
+        return as_json(replace(result, ignored_fields=unknown_fields(body, json=media is JSON)))
 
     return {
         ("POST", "/v1/fuse", b""): partial(fused, learns),

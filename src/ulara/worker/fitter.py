@@ -18,7 +18,7 @@ from redis import RedisError
 from xxhash import xxh3_64_intdigest
 
 from ulara.engine.planner import Planner
-from ulara.feedback.example import Example
+from ulara.feedback.example import SOURCES, Example
 from ulara.feedback.fitting import Fit, fit
 from ulara.feedback.refit import LONGEST_WAIT_SECONDS, RefitPolicy
 from ulara.feedback.training_set import MOST_EXAMPLES
@@ -147,8 +147,8 @@ class Fitter:
         kept: list[Example] = []
         for examples in self._live.samples(stream):
             both, kept = kept + examples, []
-            for is_clicks in (False, True):
-                own = (each for each in both if each.is_clicks == is_clicks)
+            for source in SOURCES:
+                own = (each for each in both if each.source == source)
                 kept += heapq.nlargest(MOST_EXAMPLES, own, key=attrgetter("time", "serial"))
         return kept
 

@@ -59,9 +59,9 @@ def review(
 
         engine = live_engine(settings, [stream] if stream else [])
         engine.refit()
-    fits, sample = engine.planner.fits, engine.partition.labels.training_set
+    fits, labelled = engine.planner.fits, engine.partition.labels.training_set
     judged = {
-        name: [example for example in sample.examples(name) if not example.is_clicks]
+        name: [each for each in labelled.examples(name) if each.source == "judgments"]
         for name in fits
         if stream in (None, name)
     }
@@ -76,10 +76,12 @@ def review(
     if output:
         with atomic_file(output) as write:
             write(as_csv(found).encode())
+    elif not found:
+        note("the rankers contradict none of the judgments")
     else:
         rows = [_row(each, with_stream=len(judged) > 1) for each in found]
         print_table("The most doubtful judgments", _HEADER, rows, _LEGEND)
-    note(f"judged requests reviewed, the newest that the sample holds: {requests}")
+    note(f"judged requests reviewed, the newest that are kept: {requests}")
     bad_lines.fail_if_any()
 
 
