@@ -40,3 +40,16 @@ def test_a_bad_or_misspelt_variable_is_named(monkeypatch, caplog):
     with pytest.raises(UlaraError, match=r"top: .*from ULARA_TOP"):
         load_config()
     assert caplog.messages == ["ULARA_REDIS_URL is no setting; did you mean ULARA_REDIS?"]
+
+
+def test_what_kubernetes_sets_for_a_service_is_no_setting(monkeypatch, caplog, tmp_path):
+    for service in ("ULARA", "ULARA_METRICS", "ULARA_REDIS", "ULARA_REDIS_SENTINEL"):
+        for name in ("PORT", "PORT_9100_TCP"):
+            monkeypatch.setenv(f"{service}_{name}", "tcp://127.0.0.1:9100")
+        for name in ("SERVICE_PORT", "SERVICE_PORT_HTTP", "SERVICE_HOST", "PORT_9100_TCP_PORT"):
+            monkeypatch.setenv(f"{service}_{name}", "9100")
+    (file := tmp_path / "ulara.toml").write_text("metrics_port = 7")
+    assert (load_config().metrics_port, load_config(file).metrics_port) == (None, 7)
+    assert not caplog.messages
+    monkeypatch.setenv("ULARA_METRICS_PORT", "9100")
+    assert load_config().metrics_port == 9100

@@ -71,12 +71,12 @@ def test_probes():
     config = load_config(metrics_port=port, token="open-sesame")
     with probes(config, Metrics(age=lambda: 1), lambda: reasons.pop(0)), httpx.Client() as client:
         assert [client.get(f"{url}/readyz").status_code for _ in range(2)] == [503, 200]
-        assert "ulara_weights_age_seconds 1.0" in client.get(f"{url}/metrics").text
+        assert client.get(f"{url}/metrics").status_code == 401
         foreign = {"Host": "other.example"}
         assert client.get(f"{url}/healthz", headers=foreign).status_code == 200
         assert client.get(f"{url}/metrics", headers=foreign).status_code == 401
         foreign["Authorization"] = "Bearer open-sesame"
-        assert client.get(f"{url}/metrics", headers=foreign).status_code == 200
+        assert "ulara_weights_age_seconds 1.0" in client.get(f"{url}/metrics", headers=foreign).text
         with pytest.raises(SettingsError, match=f"port {port}"), probes(config, Metrics(), str):
             pass
 

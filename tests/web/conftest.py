@@ -15,11 +15,11 @@ from ulara.web.service import Service
 
 
 @contextmanager
-def _served(aggregator=None, *, token=TOKEN, is_public=False):
+def _served(aggregator=None, *, token=TOKEN, is_public=False, **limits):
     aggregator = aggregator or Aggregator()
     # A public server's rules, on a socket that stays on loopback.
     access = Access("0.0.0.0" if is_public else "127.0.0.1", token and SecretStr(token))
-    server = server_for(create_app(Service(aggregator, access)))
+    server = server_for(create_app(Service(aggregator, access)), **limits)
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     thread = threading.Thread(target=server.run, args=[[listener]])
@@ -30,7 +30,9 @@ def _served(aggregator=None, *, token=TOKEN, is_public=False):
         thread.join()
 
     try:
-        with httpx.Client(base_url=url, timeout=60, verify=False, trust_env=False) as client:
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        options = {"timeout": 60, "verify": False, "trust_env": False}
+        with httpx.Client(base_url=url, headers=headers, **options) as client:
             client.url, client.aggregator, client.stop = url, aggregator, stop
             yield client
     finally:
@@ -39,7 +41,7 @@ def _served(aggregator=None, *, token=TOKEN, is_public=False):
 
 @pytest.fixture
 def serve():
-    """Starts a real server on a thread, and gives a client with `url`, `aggregator` and `stop`."""
+    """Starts a real server on a thread. Its client has the token, `url`, `aggregator`, `stop`."""
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(_served(*arguments, **options))
 

@@ -9,8 +9,10 @@ from ulara import Aggregator
 MUTE = {"url": "/v1/controls/mute", "json": {"ranker": "a"}}
 
 
-def test_a_public_server_answers_only_health_checks_without_the_token(serve):
-    client = serve(is_public=True)
+@pytest.mark.parametrize("is_public", [True, False])
+def test_a_server_with_a_token_answers_only_health_checks_without_it(serve, is_public):
+    client = serve(is_public=is_public)
+    client.headers.clear()
     paths = client.get("/openapi.json", headers=OPERATOR).json()["paths"]
     routes = [(method, path) for path in paths for method in paths[path]]
     routes += [("get", path) for path in ("/", "/docs", "/openapi.json", "/static/dashboard.js")]
@@ -22,14 +24,15 @@ def test_a_public_server_answers_only_health_checks_without_the_token(serve):
 
 
 def test_operator_actions_always_need_the_bearer_token(client, serve):
+    client.headers.clear()
     assert client.post(**MUTE).status_code == 401
     assert client.post(**MUTE, auth=("anyone", TOKEN)).status_code == 401
-    assert client.get("/v1/controls").json() == {}
+    assert client.get("/v1/controls", headers=OPERATOR).json() == {}
     refused = serve(token=None).post(**MUTE, headers={"Authorization": "Bearer"})
     assert (refused.status_code, "ULARA_TOKEN" in refused.text) == (403, True)
 
 
-def test_other_sites_are_turned_away(serve):
+def test_other_sites_and_proxies_are_turned_away(serve):
     client = serve(token=None)
     for headers in (
         {"Origin": "https://other.example"},
@@ -39,6 +42,10 @@ def test_other_sites_are_turned_away(serve):
         {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "document"},
         {"Host": "other.example", "Sec-Fetch-Site": "same-origin"},
         {"Host": "localhost.other.example"},
+        {"X-Forwarded-For": "127.0.0.1"},
+        {"Forwarded": "for=unknown"},
+        {"X-Real-IP": "127.0.0.1"},
+        {"Via": "1.1 proxy"},
     ):
         assert client.post("/v1/fuse", json=REQUEST, headers=headers).status_code == 403
         assert client.get("/v1/weights", headers=headers).status_code == 403
@@ -54,9 +61,19 @@ def test_a_link_may_open_the_dashboard_but_a_frame_may_not(client):
 
 
 def test_behind_a_proxy_the_token_admits_another_host(client):
-    host = {"Host": "ulara.example"}
+    client.headers.clear()
+    host = {"Host": "ulara.example", "X-Forwarded-For": "127.0.0.1"}
     assert client.get("/v1/weights", headers=host).status_code == 401
     assert client.get("/v1/weights", headers=host | OPERATOR).status_code == 200
+
+
+def test_without_a_token_what_nginx_forwards_by_default_is_refused(serve):
+    port = serve(token=None).base_url.port
+    for path, status in ((b"/v1/weights", b"403"), (b"/healthz", b"200")):
+        with socket.create_connection(("127.0.0.1", port), 30) as connection:
+            headers = b"Host: 127.0.0.1:%d\r\nConnection: close\r\n\r\n" % port
+            connection.sendall(b"GET %b HTTP/1.0\r\n%b" % (path, headers))
+            assert connection.recv(100).split()[1] == status
 
 
 def test_what_a_form_can_send_is_not_read(client):
@@ -78,7 +95,7 @@ def test_what_a_form_can_send_is_not_read(client):
     ids=["declared", "chunked"],
 )
 def test_a_long_body_is_refused_before_it_ends(serve, rest):
-    client = serve(Aggregator(max_message_bytes=1024))
+    client = serve(Aggregator(max_message_bytes=1024), token=None)
     opening = b"POST /v1/fuse HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     with socket.create_connection(("127.0.0.1", client.base_url.port), 30) as connection:
         connection.sendall(opening + rest)

@@ -17,6 +17,10 @@ from ulara.schemas.settings import Settings, checked
 from ulara.schemas.workers import WorkerSettings
 
 _PREFIX = "ULARA_"
+_SERVICE_LINK = re.compile(
+    r"^\w+_(PORT=(tcp|udp|sctp)://|PORT_\d+_(TCP|UDP|SCTP)|SERVICE_(HOST=|PORT))"
+)
+"""Kubernetes sets these for each Service. One named ulara-metrics gives ULARA_METRICS_PORT."""
 
 _log = logging.getLogger(__name__)
 
@@ -57,17 +61,25 @@ def _written(file: Path) -> dict[str, Any]:
 
 
 def _variables() -> dict[str, Any]:
-    """An unknown variable is no error, since Kubernetes makes its own from a service's name."""
-    for variable in sorted(each for each in os.environ if each.startswith(_PREFIX)):
-        name = variable.removeprefix(_PREFIX).lower()
-        if (meant := _nearest(name.removesuffix("_url"))) not in (None, name):
+    """Read the `ULARA_*` variables. One that is no setting gets at most a warning."""
+    ours = [each for each in sorted(os.environ) if each.startswith(_PREFIX)]
+    links = [each for each in ours if _SERVICE_LINK.search(f"{each}={os.environ[each]}")]
+    for variable in ours:
+        name = _setting(variable)
+        meant = None if variable in links else _nearest(name.removesuffix("_url"))
+        if meant not in (None, name):
             _log.warning(
                 "%s is no setting; did you mean %s?", variable, f"{_PREFIX}{meant}".upper()
             )
     try:
-        return EnvSettingsSource(_Variables)()
+        values = EnvSettingsSource(_Variables)()
     except exceptions.SettingsError as error:
         raise SettingsError(f"a {_PREFIX} variable must hold JSON: {error}") from None
+    return {name: values[name] for name in values if name not in map(_setting, links)}
+
+
+def _setting(variable: str) -> str:
+    return variable.removeprefix(_PREFIX).lower()
 
 
 def _nearest(name: str) -> str | None:

@@ -1,14 +1,15 @@
 """Settings of what a process shows to the outside: its token, metrics, logs and webhook."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, model_validator
 
 from ulara.schemas.servers import ServerSettings
 
 LOOPBACK = "127.0.0.1"
+WebhookForm = Literal["json", "slack", "pagerduty", "alertmanager"]
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
 
 
@@ -36,11 +37,15 @@ class ServingSettings(BaseModel):
     model_config = ServerSettings.model_config
 
     token: Annotated[SecretStr, AfterValidator(_token)] | None = Field(
-        None, description="Needed for operator actions, and for all access from other machines."
+        None, description="Once set, all but the health checks need it. Operator actions always do."
     )
     webhook: Annotated[SecretStr, AfterValidator(_webhook)] | None = Field(
         None, description="A URL to which each alert is posted as JSON."
     )
+    webhook_format: WebhookForm | None = Field(
+        None, description="The form of the webhook's body; known from its URL if unset."
+    )
+    webhook_key: SecretStr | None = Field(None, description="PagerDuty's integration key.")
     metrics_port: int | None = Field(
         None, ge=1, le=65535, description="Where a worker answers /metrics, /healthz and /readyz."
     )
@@ -48,3 +53,21 @@ class ServingSettings(BaseModel):
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="The least grave records that are logged."
     )
+
+    @property
+    def webhook_form(self) -> WebhookForm:
+        """`webhook_format`, or else the form that the webhook's URL calls for."""
+        if self.webhook_format:
+            return self.webhook_format
+        url = urlsplit(self.webhook.get_secret_value() if self.webhook else "")
+        if url.hostname in ("hooks.slack.com", "hooks.slack-gov.com"):
+            return "slack"
+        if url.path.rstrip("/") == "/v2/enqueue":
+            return "pagerduty"
+        return "alertmanager" if url.path.rstrip("/").endswith("/api/v2/alerts") else "json"
+
+    @model_validator(mode="after")
+    def _pagerduty_has_its_key(self) -> Self:
+        if self.webhook and self.webhook_form == "pagerduty" and not self.webhook_key:
+            raise ValueError("PagerDuty needs its integration key: set ULARA_WEBHOOK_KEY")
+        return self

@@ -5,24 +5,28 @@ import hmac
 import ipaddress
 import re
 import socket
+from collections.abc import Mapping
 
 from pydantic import SecretStr
 
 from ulara.schemas.errors import SettingsError
 
 _LOCAL_HOST = re.compile(rb"(?:localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?", re.IGNORECASE)
+_FROM_PROXIES = frozenset(
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-port "
+    b"x-forwarded-server x-real-ip x-client-ip true-client-ip cf-connecting-ip".split()
+)
 
 
 class Access:
-    """The rules for one listening address. Headers are given as they came, as bytes."""
+    """A token that is set is always required. Without one, only direct local requests enter."""
 
     def __init__(self, host: str, token: SecretStr | None) -> None:
         """Refuses an address that other machines can reach, unless there is a token."""
         self._host = host
         self._token = token.get_secret_value().encode() if token else b""
         self.has_token = bool(self._token)
-        self.is_loopback = _is_loopback(host)
-        if not (self.is_loopback or self.has_token):
+        if not (_is_loopback(host) or self.has_token):
             raise SettingsError(
                 f"other machines can reach {host!r}, so it needs a token: "
                 "set ULARA_TOKEN to a long random secret"
@@ -37,14 +41,22 @@ class Access:
             cause = str(error.strerror).partition(" (while")[0]
             raise SettingsError(f"cannot listen on {self._host} port {port}: {cause}") from None
 
-    def admits(self, host: bytes, authorization: bytes) -> bool:
-        """A local request needs no token.
-
-        A site that points its own name at 127.0.0.1 still sends that name, so it is not local.
-        """
-        if self.is_loopback and _LOCAL_HOST.fullmatch(host):
-            return True
-        return self.is_operator(authorization) or self._matches(_basic_password(authorization))
+    def refusal(self, headers: Mapping[bytes, bytes]) -> tuple[int, str] | None:
+        """Return a status and a cause if a request with these lower-case headers may not enter."""
+        if self.has_token:
+            given = headers.get(b"authorization", b"")
+            if self.is_operator(given) or self._matches(_basic_password(given)):
+                return None
+            return 401, (
+                "send the header Authorization: Bearer <token>; "
+                "in a browser, give any user name, and the token as the password"
+            )
+        # A site that points its own name at 127.0.0.1 still sends that name as the host.
+        if not _LOCAL_HOST.fullmatch(headers.get(b"host", b"")):
+            return 403, "with no ULARA_TOKEN set, the Host must be localhost"
+        if not _FROM_PROXIES.isdisjoint(headers):
+            return 403, "this request came through a proxy, so the server needs ULARA_TOKEN set"
+        return None
 
     def is_operator(self, authorization: bytes) -> bool:
         """Only `Bearer` will do, because a browser sends `Basic` again without being asked."""

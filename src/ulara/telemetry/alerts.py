@@ -16,10 +16,11 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 from msgspec import to_builtins
 from pydantic import SecretStr
 
-from ulara.schemas.codec import JSON_CONTENT_TYPE, encode_json
+from ulara.schemas.codec import JSON_CONTENT_TYPE
+from ulara.schemas.config import Config
 from ulara.schemas.messages import Alert
-from ulara.schemas.serving import ServingSettings
 from ulara.telemetry.metrics import Reading
+from ulara.telemetry.webhook_bodies import webhook_body
 
 _MOST_WAITING = 1000
 _TIMEOUT_SECONDS = 5
@@ -33,14 +34,14 @@ log = logging.getLogger(__name__)
 class AlertSink:
     """Call it with alerts, from any thread. It never waits for the webhook."""
 
-    def __init__(self, settings: ServingSettings) -> None:
+    def __init__(self, settings: Config) -> None:
         self._lock = threading.Lock()
         self._kinds: Counter[str] = Counter()
         self._posts = Counter(delivered=0, failed=0, dropped=0)
         self._waiting: queue.Queue[Alert] = queue.Queue(_MOST_WAITING)
         self._has_webhook = settings.webhook is not None
         if settings.webhook:
-            threading.Thread(target=self._deliver, args=[settings.webhook], daemon=True).start()
+            threading.Thread(target=self._deliver, args=[settings], daemon=True).start()
 
     def __call__(self, alerts: Iterable[Alert]) -> None:
         for alert in alerts:
@@ -82,9 +83,10 @@ class AlertSink:
         if left := self._waiting.unfinished_tasks:
             log.warning("alerts that the webhook has not taken: %d", left)
 
-    def _deliver(self, webhook: SecretStr) -> None:
+    def _deliver(self, settings: Config) -> None:
+        assert settings.webhook
         while alert := self._waiting.get():
-            cause = _post(_request(webhook, alert))
+            cause = _post(_request(settings.webhook, webhook_body(settings, alert)))
             if cause:
                 log.warning("the webhook did not take an alert on %r: %s", alert.ranker, cause)
             self._posts["failed" if cause else "delivered"] += 1
@@ -98,13 +100,13 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
-def _request(webhook: SecretStr, alert: Alert) -> Request:
+def _request(webhook: SecretStr, body: bytes) -> Request:
     url = urlsplit(webhook.get_secret_value())
     login, _, host = url.netloc.rpartition("@")
     headers = {"Content-Type": JSON_CONTENT_TYPE, "User-Agent": "ulara"}
     if login:
         headers["Authorization"] = f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
-    return Request(url._replace(netloc=host).geturl(), encode_json(alert), headers)
+    return Request(url._replace(netloc=host).geturl(), body, headers)
 
 
 def _post(request: Request) -> str | None:

@@ -36,9 +36,9 @@ def probes(
             if path == "/readyz":
                 reason = why_unready()
                 return (503, f"{reason}\n".encode()) if reason else (200, b"ready\n")
-            host, token = (self.headers.get(name, "") for name in ("Host", "Authorization"))
-            if not access.admits(host.encode(), token.encode()):
-                return 401, b"send the header Authorization: Bearer <ULARA_TOKEN>\n"
+            headers = {name.lower().encode(): text.encode() for name, text in self.headers.items()}
+            if refusal := access.refusal(headers):
+                return refusal[0], f"{refusal[1]}\n".encode()
             return (200, metrics.text()) if path == "/metrics" else (404, b"not found\n")
 
     with ThreadingTCPServer(("", 0), Handler, bind_and_activate=False) as server:

@@ -21,8 +21,8 @@ from ulara.web.service import Service, only_known_parameters
 _ABOUT = (
     "Fuses rankers' lists, learns how far to trust each ranker, and reports those that break. "
     'A refusal has a 4xx status and the body `{"error": cause}`. Operator actions need the header '
-    "`Authorization: Bearer <token>`, as does all but the health checks when the server is not "
-    "on loopback."
+    "`Authorization: Bearer <token>`, as does all but the health checks when the server has a "
+    "token."
 )
 
 

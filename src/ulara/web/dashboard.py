@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ulara import charts
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.messages import DEFAULT_STREAM, Name
+from ulara.telemetry.sentences import symptom
 from ulara.web import wording
 from ulara.web.exchange import RefusedError, read_as
 from ulara.web.overview import overview
@@ -29,7 +30,7 @@ _STATIC = {
 }
 
 _templates = charts.environment("ulara.web")
-_templates.globals |= {"query": lambda **own: f"?{urlencode(own)}", "symptom": wording.symptom}
+_templates.globals |= {"query": lambda **own: f"?{urlencode(own)}", "symptom": symptom}
 _templates.filters |= {
     each.__name__: each
     for each in (wording.clock, wording.counted, wording.duration, wording.figure, wording.tone)

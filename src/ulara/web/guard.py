@@ -13,6 +13,7 @@ Shortcuts = Mapping[tuple[str, str, bytes], Callable[[Headers, Receive], Awaitab
 
 _OPEN_TO_ALL = ("/healthz", "/readyz")
 _PAGES = ("/", "/labels", "/alike", "/docs")
+_SIGN_IN = {"WWW-Authenticate": 'Basic realm="ulara: the token is the password"'}
 _BROWSER_RULES = [
     (
         b"content-security-policy",
@@ -47,16 +48,17 @@ class Guard:
     def _check(self, scope: Scope, headers: Headers) -> None:
         if _is_from_another_site(headers) and not _is_a_followed_link(scope, headers):
             raise RefusedError(403, "pages of other sites may not use this server")
-        if self._access.admits(headers.get(b"host", b""), headers.get(b"authorization", b"")):
-            return
-        if not self._access.has_token:
-            raise RefusedError(403, "with no ULARA_TOKEN set, the Host must be localhost")
-        raise RefusedError(
-            401,
-            "send the header Authorization: Bearer <token>; "
-            "in a browser, give any user name, and the token as the password",
-            {"WWW-Authenticate": 'Basic realm="ulara: the token is the password"'},
-        )
+        if refusal := self._access.refusal(headers):
+            raise RefusedError(*refusal, _SIGN_IN if refusal[0] == 401 else None)
+        if not self._access.has_token and _is_from_plain_nginx(scope, headers):
+            raise RefusedError(
+                403, "this request seems to come through nginx, so the server needs ULARA_TOKEN set"
+            )
+
+
+def _is_from_plain_nginx(scope: Scope, headers: Headers) -> bool:
+    """By default nginx rewrites Host and adds no header, but few other clients speak like this."""
+    return bool(scope["http_version"] == "1.0" and headers.get(b"connection") == b"close")
 
 
 def _is_from_another_site(headers: Headers) -> bool:

@@ -15,20 +15,23 @@ from ulara.schemas.config import Config
 from ulara.telemetry import AlertSink, start_logging
 from ulara.telemetry.access import Access
 from ulara.web.app import create_app
+from ulara.web.connections import Connections
 from ulara.web.service import Service
 
 _DRAINING_SECONDS = 5
+_HELD_BYTES = 64 * 2**20
 _SWITCH_SECONDS = 0.0005
 """How long a slow read keeps the interpreter. At Python's 5 ms, each wait dwarfs a fusion."""
 
 log = logging.getLogger(__name__)
 
 
-def server_for(app: ASGIApp) -> uvicorn.Server:
-    """Uvicorn, without the features that cost time on each request and are not used."""
+def server_for(app: ASGIApp, most_bytes: int = _HELD_BYTES) -> uvicorn.Server:
+    """Return Uvicorn with limits on its clients, and without the features that we do not use."""
     return uvicorn.Server(
         uvicorn.Config(
             app,
+            http=Connections(most_bytes).protocol(),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -57,7 +60,8 @@ def serve(
         beside(aggregator),
     ):
         service = Service(aggregator, access)
-        server = server_for(create_app(service, None if aggregator.is_connected else sink, notice))
+        app = create_app(service, None if aggregator.is_connected else sink, notice)
+        server = server_for(app, max(_HELD_BYTES, 2 * config.max_message_bytes))
         # Uvicorn raises the signal again once it has stopped, which would skip the last save.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)

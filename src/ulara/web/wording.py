@@ -1,10 +1,8 @@
 """Figures, times, incidents and overrides in the words that the dashboard uses."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
 
-from ulara.monitor.findings import DRIFTED_APART, NEAR_COPY, NO_OVERLAP, RECOVERED, SILENT
+from ulara.monitor.findings import NEAR_COPY, RECOVERED
 from ulara.schemas.controls import Control
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
@@ -41,27 +39,6 @@ def clock(time: float, now: float) -> str:
     """In UTC, as the logs are, with the date unless it is today's."""
     form = "%H:%M:%S" if time // 86400 == now // 86400 else "%Y-%m-%d %H:%M"
     return f"{datetime.fromtimestamp(time, UTC):{form}} UTC"
-
-
-def symptom(kind: str, evidence: Mapping[str, Any]) -> str:
-    """What the monitor saw, as a sentence."""
-    requests, other = evidence.get("requests"), evidence.get("other")
-    usually = f" (usually {evidence['usual_share']:.0%})" if "usual_share" in evidence else ""
-    if kind == RECOVERED:
-        return f"No longer {evidence['from']}."
-    if kind == SILENT:
-        return f"No answer to {evidence['unanswered']} of {requests} requests{usually}."
-    if kind == NEAR_COPY:
-        return f"{evidence['same_places']:.0%} of its top ten is where “{other}” has it."
-    if kind == NO_OVERLAP:
-        peers = f"“{other}”" if other else "any other ranker"
-        return f"No item shared with {peers} in {requests} requests. Do their ids differ in form?"
-    peers = f"“{other}”" if other else "the other rankers"
-    doubt = " With only two, nothing shows which is wrong." if kind == DRIFTED_APART else ""
-    if "out_of_step" in evidence:
-        share = f"{evidence['out_of_step']} of {requests} requests"
-        return f"Disagreed with {peers} on {share}{usually}.{doubt}"
-    return f"Has never agreed with {peers} more than a shuffled list would.{doubt}"
 
 
 def overrides(control: Control) -> dict[str, str]:

@@ -1,0 +1,93 @@
+import json
+import socket
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from tests.web.traffic import REQUEST
+from ulara import Aggregator
+from ulara.web import connections
+
+OPENING = b"POST /v1/fuse HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+
+
+def posted(body, declared=None):
+    return OPENING + b"Content-Length: %d\r\n\r\n" % (declared or len(body)) + body
+
+
+@pytest.fixture
+def connect():
+    """Opens a connection to a served client's port, and sends it some bytes."""
+
+    def opened(client, sent=b""):
+        connection = stack.enter_context(socket.socket())
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.settimeout(60)
+        connection.connect(("127.0.0.1", client.base_url.port))
+        with suppress(ConnectionError):
+            connection.sendall(sent)
+        return connection
+
+    with ExitStack() as stack:
+        yield opened
+
+
+def until_closed(connection):
+    received = b""
+    with suppress(ConnectionError):
+        while more := connection.recv(2**20):
+            received += more
+    return received
+
+
+def test_a_client_that_stalls_is_timed_out_and_told_why(serve, connect, monkeypatch):
+    monkeypatch.setattr(connections, "_SWEEP_SECONDS", 0.02)
+    client, whole = serve(token=None), posted(json.dumps(REQUEST).encode())
+    stalled = [connect(client, sent) for sent in (b"", OPENING, posted(b"{", 99), whole + OPENING)]
+    idle, head, body, second = map(until_closed, stalled)
+    assert idle == b""
+    assert head.startswith(b"HTTP/1.1 408")
+    assert head.endswith(b"10 s to send a request's headers\"}")
+    assert body.endswith(b"30 s to send a request's body\"}")
+    assert second.startswith(b"HTTP/1.1 200")
+
+
+def test_idle_connections_make_room_for_new_ones(serve, connect, monkeypatch):
+    monkeypatch.setattr(connections, "_MOST_CONNECTIONS", 20)
+    monkeypatch.setattr(connections, "_SWEEP_SECONDS", 600)
+    client = serve(token=None)
+    idle = [connect(client) for _ in range(60)]
+    assert client.get("/healthz").status_code == 200
+    assert [until_closed(each) for each in idle[:40]] == [b""] * 40
+
+
+def test_the_stalest_uploads_make_room_for_new_ones(serve, connect, monkeypatch):
+    monkeypatch.setattr(connections, "_SWEEP_SECONDS", 600)
+    client = serve(Aggregator(max_message_bytes=2**20), token=None, most_bytes=2**22)
+    first = connect(client, posted(b" " * 1000, 2**20))
+    assert client.get("/healthz").status_code == 200
+    for _ in range(6):
+        connect(client, posted(b" " * (2**20 - 1), 2**20))
+    assert until_closed(first).startswith(b"HTTP/1.1 503")
+    # Finished uploads hold nothing, however many come on one connection.
+    padded = json.dumps(REQUEST).ljust(2**20)
+    for _ in range(6):
+        sent = client.post("/v1/fuse", content=padded, headers={"Content-Type": "application/json"})
+        assert sent.status_code == 200
+
+
+def test_an_unread_answer_makes_room_but_a_large_one_is_sent_whole(serve, connect, monkeypatch):
+    monkeypatch.setattr(connections, "_SWEEP_SECONDS", 600)
+    client = serve(token=None, most_bytes=2**24)
+    lists = [{"ranker": r, "items": [f"{r}{n:02000}" for n in range(2500)]} for r in "abc"]
+    unread = connect(client, posted(json.dumps({"rankings": lists}).encode()))
+    assert unread.recv(12) == b"HTTP/1.1 200"
+    assert len(client.post("/v1/fuse", json={"rankings": lists}).json()["items"]) == 7500
+    assert len(until_closed(unread)) < 7500 * 2000
+
+
+def test_endless_headers_are_refused(serve, connect, monkeypatch):
+    monkeypatch.setattr(connections, "_SWEEP_SECONDS", 600)
+    monkeypatch.setattr(connections, "_MOST_HEAD_BYTES", 1000)
+    connection = connect(serve(token=None), OPENING + b"Long: " + b"x" * 1000)
+    assert until_closed(connection).startswith(b"HTTP/1.1 431")
