@@ -12,7 +12,12 @@ from ulara.schemas.messages import Alert
 from ulara.telemetry.sentences import description
 from ulara.telemetry.webhook_bodies import webhook_body
 
-EXAMPLE = {"query": "<!channel> a&b\nc", "returned": ["x"], "before": ["a"], "peers": {"bm25": list("abcd")}}
+EXAMPLE = {
+    "query": "<!channel> a&b\nc",
+    "returned": ["x"],
+    "before": ["a"],
+    "peers": {"bm25": list("abcd")},
+}
 EVIDENCE = {"out_of_step": 9, "requests": 10, "examples": [EXAMPLE], "together": ["title"]}
 OPENED = Alert("web", "dense", "degraded", "r-1", 5.0, EVIDENCE)
 ENDED = Alert("web", "dense", "recovered", "r-2", 9.0, {"from": "degraded"})
