@@ -12,6 +12,9 @@ class Limits(BaseModel):
     max_items: int = Field(10_000, ge=1, description="Items in one list.")
     max_id_bytes: int = Field(2048, ge=1, description="Bytes in an item's or a request's id.")
     max_message_bytes: int = Field(16 * 2**20, ge=1024, description="Bytes in a message.")
+    max_answer_bytes: int = Field(
+        32 * 2**20, ge=1024, description="Bytes in a fused message from a fuser or over HTTP."
+    )
     max_streams: int = Field(1000, ge=1, description="Streams whose weights are kept.")
     max_ranker_pairs: int = Field(
         2**18, ge=1, description="The sum over streams of rankers squared, which sizes the state."
