@@ -115,7 +115,7 @@ def test_an_alert_is_announced_once_though_a_bad_message_closed_its_join(has_cal
         *[({"stream": name}, "stream") for name in ("", None, 3, ["web"], "s" * 257)],
         ({"stream": "\ud800"}, "encode"),
         ({"request_id": None}, "request_id"),
-        ({"lists": {"a": [("x", float("nan"))]}}, "scores"),
+        ({"lists": {"a": [None]}}, "items"),
         ({"lists": {"a": ["x"], 3: ["x"]}}, "ranker"),
     ],
 )

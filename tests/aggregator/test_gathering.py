@@ -55,7 +55,7 @@ def test_every_kind_of_failure_is_one_ranker_s_and_is_recorded(gather, hang, cap
     failing = {
         "declines": lambda: None,
         "hung": hang,
-        "nan": lambda: [("x", float("nan"))],
+        "null": lambda: [None],
         "raises": raises,
         "text": lambda: "xyz",
     }

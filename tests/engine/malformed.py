@@ -61,9 +61,9 @@ def _false_length(rng):
 def _not_finite(rng, message):
     ranking = rng.choice(message["rankings"])
     number = rng.choice([math.nan, math.inf, -math.inf])
-    field = rng.choice(["scores", "ranks", "depth", "latency_ms"])
+    field = rng.choice(["ranks", "depth"])
     ranking.update(items=["a", "b"], scores=None)
-    ranking[field] = [1, number] if field.endswith("s") and field != "latency_ms" else number
+    ranking[field] = [1, number] if field == "ranks" else number
     return msgpack.packb(message)
 
 
@@ -79,11 +79,16 @@ SPOILERS = [
 ]
 
 
+def with_one_list(message):
+    """With a usable list beside the spoilt one, a message would be fused."""
+    return message | {"rankings": message["rankings"][:1]}
+
+
 def malformed_change_nothing(count):
     rng, disturbed, clean = random.Random(0), Pipeline(), Pipeline()
     for start in range(0, count, 200):
         sound = [good(rng, f"good-{start}-{n}") for n in range(10)]
-        records = [rng.choice(SPOILERS)(rng, good(rng, "bad")) for _ in range(200)]
+        records = [rng.choice(SPOILERS)(rng, with_one_list(good(rng, "bad"))) for _ in range(200)]
         for message in sound:
             records.insert(rng.randrange(len(records) + 1), message)
         sound = [record for record in records if isinstance(record, dict)]

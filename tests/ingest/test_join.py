@@ -61,9 +61,9 @@ def test_any_part_may_carry_the_requests_options():
 
 def test_a_bad_part_costs_only_itself():
     pipeline = Pipeline()
-    pipeline.send(part(A="ab"), part(B=[None]), part(C="b"))
-    assert pipeline.wait(1)[0]["missing"] == ["B"]
-    assert len(pipeline.causes) == 1
+    [fused] = pipeline.send(part(A="ab"), part(B=[None]), part(C=[None, "b"]))
+    assert (fused["items"], fused["missing"], pipeline.causes) == (["b", "a"], ["B"], [])
+    assert (pipeline.counts["dropped_lists"], pipeline.counts["dropped_items"]) == (1, 1)
 
 
 def test_a_part_that_would_pass_the_ranker_limit_is_refused_alone():

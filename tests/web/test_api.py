@@ -60,8 +60,8 @@ def test_the_encodings_agree(client):
 @pytest.mark.parametrize(
     ("path", "body", "cause"),
     [
-        ("/v1/fuse", '{"rankings": [{"ranker": "a", "items": [1.5]}]}', "$.rankings[0].items[0]"),
-        ("/v1/fuse", '{"rankings": [{"ranker": "a"}]}', "ranker 'a' has no `items`"),
+        ("/v1/fuse", '{"rankings": [{"ranker": "a", "items": [1.5]}]}', "items[0] has no id"),
+        ("/v1/fuse", '{"rankings": [{"ranker": "a"}]}', "ranker 'a': it has no `items`"),
         ("/v1/fuse", '{"rankings": ', "truncated"),
         ("/v1/fuse", "{}", "no rankings"),
         ("/v1/fuse", '{"judgments": {"a": 1}}', "is feedback"),

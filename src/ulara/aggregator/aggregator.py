@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, overload
 from msgspec.structs import replace
 
 from ulara.aggregator.backend import Backend, Render
-from ulara.aggregator.checks import Count, argument, envelope, stream_name
+from ulara.aggregator.checks import Count, Offset, argument, envelope, stream_name
 from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.gathering import Gatherer, Rankers
 from ulara.aggregator.operator import Controls
@@ -18,14 +18,16 @@ from ulara.aggregator.reports import Reports
 from ulara.engine.output import fuse_encoded, fuse_one
 from ulara.engine.planner import Plan
 from ulara.engine.warmup import compile_fusing, compile_learning
-from ulara.fusion.batch import Batch
+from ulara.fusion.batch import Requests
 from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
 from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.feedback import FeedbackResult, feedback_message
+from ulara.schemas.fields import Fields
+from ulara.schemas.hits import with_failures
 from ulara.schemas.lists import Lists, as_rankings
-from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, ItemId, Message, Ranking
+from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, ItemId, Message
 from ulara.schemas.settings import checked
 
 State = str | os.PathLike[str] | None
@@ -44,11 +46,14 @@ class Aggregator(Reports, Controls):
     """
 
     def __init__(self, *, state: State = None, on_alert: OnAlert = None, **settings: Any) -> None:
-        """Takes any setting, such as `method` or `top`.
+        """Make an embedded aggregator, or with `redis` and `kafka` a connected one.
 
-        With `redis` and `kafka` it is connected, and other settings fall back to `ULARA_*`
-        variables. Otherwise it is embedded: it reads no variable, keeps what it learns in the file
-        `state` if one is given, and passes each alert to `on_alert`, or else logs it.
+        Args:
+            state: A file in which an embedded aggregator keeps what it learns.
+            on_alert: A function that gets each alert of an embedded aggregator. By default,
+                alerts are logged.
+            **settings: Any setting, such as `method` or `top`. When connected, those left out
+                fall back to `ULARA_*` variables. When embedded, no variable is read.
         """
         kafka, redis = settings.get("kafka"), settings.get("redis")
         if redis is None:
@@ -61,7 +66,7 @@ class Aggregator(Reports, Controls):
 
     @classmethod
     def from_config(cls, config: Config, *, state: State = None, on_alert: OnAlert = None) -> Self:
-        """With exactly these settings. It is connected if they name a server."""
+        """Make one with exactly these settings. It is connected if they name a server."""
         aggregator = cls.__new__(cls)
         aggregator._open(config, state, on_alert)
         return aggregator
@@ -84,8 +89,8 @@ class Aggregator(Reports, Controls):
             compile_learning()
             backend = Embedded(config, state, on_alert)
         super().__init__(backend)
-        self._ready, self._batches = backend.planner.ready, backend.batches
-        self._prepare, self._gatherer = backend.prepare, Gatherer()
+        self._gatherer = Gatherer()
+        self._names_fields = any(own.fields for own in (config, *config.streams.values()))
         weakref.finalize(self, backend.stop).atexit = False
 
     def fuse(
@@ -95,39 +100,52 @@ class Aggregator(Reports, Controls):
         stream: str = DEFAULT_STREAM,
         request_id: str | int = "",
         top: int | None = None,
+        offset: int = 0,
         explain: bool = False,
         learn: bool = False,
         query: str | None = None,
+        fields: Fields | None = None,
     ) -> Fused:
-        """One ranking from the lists, with the latest weights.
+        """Return one ranking from the lists, with the latest weights.
 
-        Nothing is learned or published unless `learn` is set. Then a request without an id gets
-        one, which the result holds and `feedback` can name.
+        Args:
+            lists: Each ranker's results by its name, best first: ids, items with an id, pairs of
+                either with a score, `{id: score}`, arrays or a data frame. None is a failure.
+            stream: The model whose weights to use.
+            request_id: The id by which feedback names the request. With `learn`, it is made up if
+                it is not given, and the result holds it.
+            top: How many items to return. The default is the setting `top`, or all.
+            offset: How many of the best items to skip, for a later page.
+            explain: Add each ranker's rank and contribution for each item.
+            learn: Also learn from the lists. Otherwise nothing is learned or published.
+            query: The query's text, for learning and for a judge.
+            fields: The names of the items' `id`, `score` or `distance`, and `text`, if they are
+                not the usual ones. A ranker's own go under its name.
+
+        >>> lists = {
+        ...     "bm25": [{"sku": "a", "title": "Assam"}, {"sku": "b", "title": "Bancha"}],
+        ...     "dense": [{"id": "b", "score": 0.9}, {"id": "c", "score": 0.7}],
+        ... }
+        >>> fused = Aggregator().fuse(lists, fields={"bm25": {"id": "sku"}}, offset=1, top=1)
+        >>> fused.items, fused.hits
+        (['a'], [{'sku': 'a', 'title': 'Assam'}])
         """
-        # Every search comes this way, so `Backend.fuse` is written out, and a check that
-        # can wait for something to look odd does.
-        rankings: Sequence[Ranking] = as_rankings(lists)
+        # Every search comes this way, so an argument is checked in full only if it looks odd.
+        if type(stream) is not str:
+            stream = stream_name(stream)
         if top is not None and (type(top) is not int or not 0 < top <= 2**31):
             top = argument("top", top, Count, InvalidMessageError)
         if type(request_id) is not str:
             request_id = str(argument("request_id", request_id, ItemId, InvalidMessageError))
+        if self._names_fields:
+            fields = fields or self.settings.fields_of(stream)
+        rankings = as_rankings(lists, fields)
         message = Message(request_id, rankings, stream, None, query, None, top, explain)
+        if offset:
+            message.offset = argument("offset", offset, Offset, InvalidMessageError)
         if learn:
-            return self._backend.fuse_and_learn(envelope(message, self._decoder), _as_object)
-        try:
-            plan = self._ready(stream) or self._backend.plan(stream_name(stream))
-        except TypeError:
-            plan = self._backend.plan(stream_name(stream))
-        if self._prepare:
-            rankings = self._prepare(stream, rankings)
-        try:
-            batch = self._batches.pop()
-        except IndexError:
-            batch = Batch(self.settings)
-        try:
-            return fuse_one(batch.one(rankings), message, plan)
-        finally:
-            self._batches.append(batch)
+            return self._backend.fuse_and_learn(envelope(message, self._decoder), fuse_one)
+        return self._backend.fuse(message, fuse_one)
 
     def learn(
         self,
@@ -136,15 +154,24 @@ class Aggregator(Reports, Controls):
         stream: str = DEFAULT_STREAM,
         request_id: str | int = "",
         query: str | None = None,
+        fields: Fields | None = None,
     ) -> list[Alert]:
-        """Learn from the lists, unless the same ones came under this id before.
+        """Learn from the lists without fusing them, unless the same ones came under this id before.
 
-        Embedded, it returns the alerts that they set off. Connected, it publishes them without
-        waiting, and returns none.
+        The arguments are those of `fuse`. Embedded, it returns the alerts that the lists set off.
+        Connected, it publishes them without waiting, and returns none.
+
+        >>> aggregator = Aggregator()
+        >>> for _ in range(2):
+        ...     alerts = aggregator.learn({"bm25": ["a", "b"], "dense": ["b"]}, request_id="r-1")
+        >>> aggregator.counts()
+        {'requests': 1, 'repeated_requests': 1}
         """
         name: Any = request_id
-        message = Message(name, as_rankings(lists), stream, query=query)
-        return self._backend.learn(envelope(message, self._decoder))
+        rankings = as_rankings(lists, fields or self.settings.fields_of(stream))
+        return self._backend.learn(
+            envelope(Message(name, rankings, stream, query=query), self._decoder)
+        )
 
     def feedback(
         self,
@@ -152,10 +179,11 @@ class Aggregator(Reports, Controls):
         *,
         judgments: Mapping[Any, float] | None = None,
         scores: Mapping[Any, float] | None = None,
-        shown: Sequence[ItemId] | None = None,
-        clicks: Sequence[ItemId] | None = None,
+        shown: Sequence[Any] | None = None,
+        clicks: Sequence[Any] | None = None,
         lists: Lists | None = None,
         query: str | None = None,
+        fields: Fields | None = None,
         stream: str = DEFAULT_STREAM,
     ) -> FeedbackResult:
         """Give one kind of labels on a request's items, and return what became of them.
@@ -164,10 +192,11 @@ class Aggregator(Reports, Controls):
             request_id: The id under which the request was learned.
             judgments: People's grades by item id. Higher is better.
             scores: A reranker's scores by item id, on any scale. Higher is better.
-            shown: The items that a visitor saw, in their order.
+            shown: The ids or hits that a visitor saw, in their order.
             clicks: Those of `shown` that the visitor clicked.
             lists: The request's lists. With them, no earlier request is needed.
             query: The request's query, if `lists` are given and the request may be forgotten.
+            fields: The names of the items' fields, as in `fuse`.
             stream: The request's stream.
 
         >>> aggregator = Aggregator()
@@ -183,6 +212,7 @@ class Aggregator(Reports, Controls):
             stream,
             query,
             lists,
+            fields or self.settings.fields_of(stream),
             judgments=judgments,
             scores=scores,
             shown=shown,
@@ -191,10 +221,20 @@ class Aggregator(Reports, Controls):
         return self._backend.feedback(envelope(message, self._decoder))
 
     def gather(self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any) -> Fused:
-        """Call all the rankers at once with the arguments, and fuse what came in so many seconds.
+        """Call all the rankers at once, and fuse the results that come in time.
 
-        A ranker that is late, raises or returns something unusable is named in `missing`. The
-        options are those of `fuse`.
+        A ranker that is late, raises or returns something unusable is named in `missing`.
+
+        Args:
+            rankers: Each ranker's function by its name. It returns results as `fuse` takes them.
+            *arguments: What each function is called with, such as the query.
+            deadline: How many seconds to wait.
+            **options: Those of `fuse`, such as `top` or `learn`.
+
+        >>> rankers = {"words": str.split, "broken": int}
+        >>> fused = Aggregator().gather(rankers, "green tea", deadline=30)
+        >>> fused.items, fused.missing
+        (['green', 'tea'], ['broken'])
         """
         rankings = self._gatherer.ask(rankers, arguments, deadline)
         return self._gatherer.fused(self.fuse, rankings, **options)
@@ -202,7 +242,7 @@ class Aggregator(Reports, Controls):
     async def gather_async(
         self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any
     ) -> Fused:
-        """`gather` under asyncio. The rankers may be coroutine functions or plain ones."""
+        """Do as `gather` under asyncio. The rankers may be coroutine functions or plain ones."""
         rankings = await self._gatherer.ask_async(rankers, arguments, deadline)
         return self._gatherer.fused(self.fuse, rankings, **options)
 
@@ -211,13 +251,12 @@ class Aggregator(Reports, Controls):
     @overload
     def process(self, message: Message, *, learn: bool = ..., encoded: Literal[True]) -> bytes: ...
     def process(self, message: Message, *, learn: bool = False, encoded: bool = False) -> Any:
-        """`fuse` for a request from a `Decoder`. With `encoded`, the result is MessagePack."""
-        render: Render[Any] = _as_bytes if encoded else _as_object
+        """Do as `fuse` for a request from a `Decoder`. With `encoded`, return MessagePack."""
+        render: Render[Any] = _as_bytes if encoded else fuse_one
         if message.is_feedback:
             raise InvalidMessageError("the message is feedback, and not a request to fuse")
         if message.expected:
-            absent = set(message.expected).difference(each.ranker for each in message.rankings)
-            rankings = [*message.rankings, *(Ranking(name, failed=True) for name in absent)]
+            rankings = with_failures(message.rankings, message.expected)
             output = self._backend.fuse(replace(message, rankings=rankings), render)
             if learn:
                 self._backend.learn(message)
@@ -225,11 +264,11 @@ class Aggregator(Reports, Controls):
         return (self._backend.fuse_and_learn if learn else self._backend.fuse)(message, render)
 
     def submit(self, message: Message) -> list[Alert]:
-        """`learn` or `feedback` for a message from a `Decoder`."""
+        """Do as `learn` or `feedback` for a message from a `Decoder`."""
         return self._backend.learn(message)
 
     def submit_feedback(self, message: Message) -> FeedbackResult:
-        """`feedback` for a message from a `Decoder`."""
+        """Do as `feedback` for a message from a `Decoder`."""
         return self._backend.feedback(message)
 
     def catch_up(self, fused: deque[Message], *, may_wait: bool = True) -> bool:
@@ -250,9 +289,5 @@ class Aggregator(Reports, Controls):
         self.close()
 
 
-def _as_object(group: RequestGroup, plan: Plan) -> Fused:
-    return fuse_one(group.requests, group.messages[0], plan)
-
-
-def _as_bytes(group: RequestGroup, plan: Plan) -> bytes:
-    return fuse_encoded(group, plan)[0]
+def _as_bytes(request: Requests, message: Message, plan: Plan) -> bytes:
+    return fuse_encoded(RequestGroup(message.stream, request, [message], [0]), plan)[0]

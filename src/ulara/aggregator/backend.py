@@ -3,26 +3,26 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from ulara.aggregator.checks import stream_name
 from ulara.engine.planner import Plan, Planner
 from ulara.engine.stream import StreamLearner
 from ulara.feedback.review import Suspect
-from ulara.fusion.batch import Batch
-from ulara.ingest.intake import RequestGroup
-from ulara.ingest.preparation import preparer
+from ulara.fusion.batch import Batch, Requests
+from ulara.ingest.loading import Loader
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
 
 Output = TypeVar("Output")
-Render = Callable[[RequestGroup, Plan], Output]
-"""Fuses a group of one request."""
+Render = Callable[[Requests, Message, Plan], Output]
+"""Fuses one request that has been read into a batch."""
 
 _open: "WeakSet[Backend]" = WeakSet()
 _forking = threading.local()
@@ -33,9 +33,11 @@ class Backend(ABC):
 
     def __init__(self, config: Config, planner: Planner, lock: threading.Lock) -> None:
         self.config, self.planner, self.lock = config, planner, lock
-        self.prepare = preparer(config)
-        self.batches = [Batch(config)]
-        """Idle ones. Each call takes one out, so fusing needs no lock."""
+        self.losses: Counter[str] = Counter()
+        """What `fuse` has dropped from bad lists."""
+        self._read_lists = Loader(config, self.losses).one
+        self._idle_batches = [Batch(config)]
+        """Each call takes one out, so fusing needs no lock."""
         self._stops: SimpleQueue[None] = SimpleQueue()
 
     def plan(self, stream: str) -> Plan:
@@ -46,17 +48,16 @@ class Backend(ABC):
             return self.planner.plan(stream)
 
     def fuse(self, message: Message, render: Render[Output]) -> Output:
-        """Fuse a checked message, and learn nothing."""
-        stream, rankings = message.stream, message.rankings
+        """Fuse a message, and learn nothing. A stream's name is checked when it has no plan yet."""
+        plan = self.planner.ready(message.stream) or self.plan(stream_name(message.stream))
         try:
-            batch = self.batches.pop()
+            batch = self._idle_batches.pop()
         except IndexError:
             batch = Batch(self.config)
         try:
-            request = batch.one(self.prepare(stream, rankings) if self.prepare else rankings)
-            return render(RequestGroup(stream, request, [message], [0]), self.plan(stream))
+            return render(self._read_lists(batch, message), message, plan)
         finally:
-            self.batches.append(batch)
+            self._idle_batches.append(batch)
 
     @abstractmethod
     def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:

@@ -11,6 +11,7 @@ from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.messages import Message, Name, Ranking
 
 Count = Annotated[int, Meta(ge=1, le=2**31)]
+Offset = Annotated[int, Meta(ge=0, le=2**31)]
 _ANY_LISTS = [Ranking("any")]
 
 

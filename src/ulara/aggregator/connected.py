@@ -13,6 +13,7 @@ from ulara.feedback.review import Suspect
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError, StateError, UnavailableError
+from ulara.schemas.hits import without_hits
 from ulara.schemas.messages import Alert, Message
 from ulara.stores.weights import WeightsReader
 
@@ -59,7 +60,7 @@ class Connected(Backend):
         """Alerts come later, from the learners."""
         if self._producer is None:
             raise SettingsError("with Redis alone, nothing can be learned: give `kafka` too")
-        self._producer.send(message)
+        self._producer.send(without_hits(message))
         return []
 
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:

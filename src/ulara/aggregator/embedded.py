@@ -87,7 +87,7 @@ class Embedded(Backend):
             admitted = self._admit(message)
             plan, groups = self.planner.plan(message.stream), admitted.groups
             own = [one for each in groups for one in each.singly() if one.messages[0] is message]
-            output = render(own[0], plan) if own else None
+            output = render(own[0].requests, message, plan) if own else None
             alerts = self._learn(admitted)
         self._follow_up(alerts)
         _raise_if_rejected(admitted)

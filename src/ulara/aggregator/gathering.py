@@ -5,7 +5,7 @@ import inspect
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import Annotated, Any
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ulara.aggregator.calling import Caller, HungError
 from ulara.aggregator.checks import argument
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.lists import as_rankings
+from ulara.schemas.lists import is_plain_iterable
 from ulara.schemas.messages import Fused, Name, Ranking
 
 Rankers = Mapping[str, Callable[..., Any]]
@@ -68,11 +68,13 @@ class Gatherer:
         try:
             return fuse(rankings, **options)
         except InvalidMessageError:
-            return fuse([self._readable(fuse, each) for each in rankings], **options)
+            reading = {name: options[name] for name in ("stream", "fields") if name in options}
+            probe = partial(fuse, top=1, **reading)
+            return fuse([self._readable(probe, each) for each in rankings], **options)
 
     def _readable(self, fuse: Callable[..., Fused], ranking: Ranking) -> Ranking:
         try:
-            fuse([ranking], top=1)
+            fuse([ranking])
         except InvalidMessageError as error:
             self._warn(ranking.ranker, error)
             return Ranking(ranking.ranker, failed=True, latency_ms=ranking.latency_ms)
@@ -94,10 +96,12 @@ class Gatherer:
                 return _ranking(name, await ranker(*arguments), started)
             call = self._caller.submit(name, partial(_drained, ranker, arguments))
             try:
-                answer = await asyncio.wrap_future(call)
+                results = await asyncio.wrap_future(call)
             finally:
                 self._caller.note(name, call)
-            return _ranking(name, await answer if inspect.isawaitable(answer) else answer, started)
+            return _ranking(
+                name, await results if inspect.isawaitable(results) else results, started
+            )
         except Exception as error:
             return self._failure(name, error, started)
 
@@ -131,13 +135,19 @@ def _checked(rankers: Rankers, deadline: float) -> float:
 
 
 def _drained(ranker: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    """A generator or a cursor does its work as it is read, which must not be on the loop."""
-    answer = ranker(*arguments)
-    return list(answer) if isinstance(answer, Iterator) else answer
+    return _read_out(ranker(*arguments))
 
 
-def _ranking(name: str, answer: Any, started: float) -> Ranking:
-    ranking = answer if isinstance(answer, Ranking) else as_rankings({name: answer})[0]
+def _read_out(results: Any) -> Any:
+    """A generator or a cursor does its work as it is read, which belongs on the ranker's thread."""
+    return list(results) if is_plain_iterable(results) else results
+
+
+def _ranking(name: str, results: Any, started: float) -> Ranking:
+    if isinstance(results, Ranking):
+        ranking = results
+    else:
+        ranking = Ranking(name, _read_out(results), failed=results is None)
     return replace(ranking, ranker=name, latency_ms=_milliseconds_since(started))
 
 

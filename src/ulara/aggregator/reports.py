@@ -1,5 +1,6 @@
 """What an `Aggregator` can tell of its streams."""
 
+from collections import Counter
 from typing import Any
 
 from ulara.aggregator.backend import Backend
@@ -54,8 +55,10 @@ class Reports:
         return self._backend.review(stream_name(stream), argument("limit", limit, Count))
 
     def counts(self) -> dict[str, int]:
-        """What became of the requests and feedback that were given for learning."""
-        return self._backend.counts()
+        """What became of the requests and feedback that were given, and of their bad lists."""
+        counts = Counter(self._backend.counts())
+        counts.update(self._backend.losses.copy())
+        return dict(counts)
 
     @property
     def age(self) -> float:

@@ -1,17 +1,19 @@
 """From admitted requests to fused messages."""
 
-from operator import attrgetter
-
 from msgspec import Struct, msgpack
 
+from ulara.engine.hits import hits_just_ranked
 from ulara.engine.planner import Plan
 from ulara.fusion.batch import Requests
 from ulara.ingest.intake import RequestGroup
+from ulara.schemas.codec import encode_own
+from ulara.schemas.hits import RankingsWithHits
 from ulara.schemas.messages import Fused, Message
 
-_explain_of = attrgetter("explain")
+_OWN_FORM = -1
 _encode = msgpack.Encoder().encode
 _AFTER_OPENING = b"".join(map(_encode, (None, "items", None, "scores", None)))
+_NOTHING_FOUND = b"".join(map(_encode, ("items", [], "scores", [])))
 
 
 class _Outline(Struct, gc=False):
@@ -27,10 +29,10 @@ class _Outline(Struct, gc=False):
 
 
 def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
-    """A single request's ranking, as Python objects."""
-    fuser = plan.fuser
-    items, scores = fuser.decoded(request, message.top or plan.top)
-    return Fused(
+    """Return a single request's ranking, as Python objects."""
+    fuser, top, offset = plan.fuser, message.top or plan.top, message.offset
+    items, scores = fuser.decoded(request, top + offset if top and offset else top)
+    fused = Fused(
         message.request_id,
         message.stream,
         items,
@@ -40,21 +42,40 @@ def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
         request.failed().get(0, []) if request.batch.failed else [],
         fuser.explanations(request, len(items)) if message.explain or plan.explain else None,
     )
+    if type(rankings := message.rankings) is RankingsWithHits:
+        fused.hits = hits_just_ranked(request, rankings, items, fuser.weights.by_ranker)
+    elif not items:
+        fused.hits = []  # Empty lists do not tell whether the caller's items have fields.
+    if offset:
+        for page in (items, scores, fused.explanations, fused.hits):
+            if page:
+                del page[:offset]
+    return fused
 
 
 def fuse_encoded(group: RequestGroup, plan: Plan) -> list[bytes]:
-    """Each request's fused message in MessagePack, with no Python object made for an item."""
+    """Return each request's fused message in MessagePack.
+
+    Requests of plain ids that all ask for the same first page make no Python object for an item.
+    """
     stream, requests, messages, _ = group
-    tops = {message.top for message in messages}
-    if plan.explain or len(tops) > 1 or any(map(_explain_of, messages)):
-        return [_encode(fuse_one(requests[i], message, plan)) for i, message in enumerate(messages)]
+    tops = {
+        _OWN_FORM if m.explain or m.offset or type(m.rankings) is RankingsWithHits else m.top
+        for m in messages
+    }
+    if plan.explain or len(tops) > 1 or _OWN_FORM in tops:
+        return [encode_own(fuse_one(requests[i], m, plan)) for i, m in enumerate(messages)]
     ranked = plan.fuser.encoded(requests, tops.pop() or plan.top)
     method = plan.fuser.method.name
     openings = [_opening(stream, method, plan.version, [])] * len(messages)
     for position, missing in requests.failed().items():
         openings[position] = _opening(stream, method, plan.version, missing)
     ids = map(_encode, [message.request_id for message in messages])
-    return list(map(b"".join, zip(openings, ids, ranked, strict=True)))
+    encoded = list(map(b"".join, zip(openings, ids, ranked, strict=True)))
+    if _NOTHING_FOUND in ranked:
+        for i in (i for i, each in enumerate(ranked) if each == _NOTHING_FOUND):
+            encoded[i] = _encode(fuse_one(requests[i], messages[i], plan))
+    return encoded
 
 
 def _opening(stream: str, method: str, version: int, missing: list[str]) -> bytes:

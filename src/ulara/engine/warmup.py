@@ -15,6 +15,7 @@ from ulara.fusion import methods
 from ulara.fusion.batch import Batch
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.weights import Weights
+from ulara.kernels import origins
 from ulara.kernels.compiled import Kernel
 from ulara.kernels.ranking import MUTED
 from ulara.learning.statistics import Statistics
@@ -31,6 +32,7 @@ def compile_fusing() -> None:
     weights = Weights({"c": MUTED}, spreads={"a": 0.0})
     fuser = Fuser(methods.build(DEFAULT_METHOD), weights, len(_LISTS))
     fuser.decoded(Batch(settings).one(_LISTS), None)
+    origins.find.compile()
     Planner(settings, lambda _: [Statistics()]).plan(DEFAULT_STREAM)
 
 

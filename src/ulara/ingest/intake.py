@@ -7,13 +7,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import msgpack
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.counts import Counts
 from ulara.ingest.deduplicator import Deduplicator, names_of
 from ulara.ingest.join import Joiner
-from ulara.ingest.preparation import preparer
+from ulara.ingest.loading import Loader
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
@@ -74,8 +75,8 @@ def _marks(messages: Sequence[Message], digests: list[int]) -> list[bytes]:
     """Hash each request's content, given its lists' digest, to tell a repeat from a reused id."""
     contents = [
         b""
-        if m.time is None and m.query is None and m.top is None and not m.explain
-        else _encode((m.time, m.query, m.top, m.explain))
+        if m.time is None and m.query is None and m.top is None and not (m.explain or m.offset)
+        else _encode((m.time, m.query, (m.top, m.offset) if m.offset else m.top, m.explain))
         for m in messages
     ]
     return list(map(xxh3_64_digest, contents, digests))
@@ -87,7 +88,7 @@ class Intake:
     def __init__(self, settings: Settings, batch: Batch) -> None:
         self.counts = Counts()
         self._batch = batch
-        self._prepare = preparer(settings)
+        self._loader, self._part_loader = Loader(settings, self.counts), Loader.for_parts(settings)
         self._deduplicator = Deduplicator(settings.remembered_requests)
         self._joiner = Joiner(settings, self._deduplicator, self.counts)
         self._stored_counts = Counts()
@@ -114,7 +115,8 @@ class Intake:
     ) -> _Whole:
         batch, joiner = self._batch, self._joiner
         parts = [i for i, each in enumerate(messages) if each.expected and not each.is_feedback]
-        errors = batch.load([messages[position].rankings for position in parts])
+        # The loader gets copies, since a join stores the lists as they came, with their hits.
+        errors = self._part_loader.many(batch, [replace(messages[i]) for i in parts])
         digests = batch.buffers.lists["digest"][: len(batch.rankers)].tolist()
         part_at = {position: index for index, position in enumerate(parts)}
         whole: list[Message] = []
@@ -143,10 +145,7 @@ class Intake:
             order = sorted(range(len(streams)), key=streams.__getitem__)
             messages, positions = [messages[i] for i in order], [positions[i] for i in order]
             streams.sort()
-        batch, prepare = self._batch, self._prepare
-        errors = batch.load(
-            [prepare(m.stream, m.rankings) if prepare else m.rankings for m in messages]
-        )
+        errors = self._loader.many(batch := self._batch, messages)
         admitted.rejections += [Rejection(positions[i], cause) for i, cause in errors.items()]
         runs, end = [], 0
         names: list[int] = []
@@ -206,7 +205,7 @@ class Intake:
                     self.counts["repeated_requests"] += 1
                     stops.add(index)
                     continue
-                if earlier or _key_of(message) in joining:
+                if (earlier and not message.offset) or _key_of(message) in joining:
                     lists = Requests(self._batch, index, index + 1).rankers
                     self.counts.name_reused(message, looks_split=len(lists) == 1)
                 self._deduplicator.add(name, mark)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from ulara.schemas.codec import Decoder
+from ulara.schemas.hits import RankingsWithHits
 from ulara.schemas.messages import Ranking
 from ulara.schemas.settings import Settings, StreamSettings
 
@@ -22,7 +23,7 @@ def preparer(settings: Settings) -> Prepare | None:
         return None
 
     def prepare(stream: str, rankings: Sequence[Ranking]) -> Sequence[Ranking]:
-        own = by_stream.get(stream, settings)
+        own, given = by_stream.get(stream, settings), rankings
         if own.kappa or own.kappas:
             rankings = [
                 replace(each, depth=each.depth or own.kappas.get(each.ranker, own.kappa))
@@ -31,7 +32,10 @@ def preparer(settings: Settings) -> Prepare | None:
         if own.identity == "url":
             from ulara.ingest.urls import unify_urls
 
-            rankings = unify_urls(rankings)
+            unified = unify_urls(rankings)
+            if unified is not rankings and type(given) is RankingsWithHits:
+                given.is_respelt = True
+            rankings = unified
         return rankings
 
     return prepare

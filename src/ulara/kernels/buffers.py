@@ -75,6 +75,7 @@ class Buffers(NamedTuple):
     ranker: Indexes  # by list, the number of its name in `Batch.names`
     latest: Indexes  # a hash table from a ranker's name to the last list that had it
     item: Indexes
+    position: Indexes  # where the entry stood in its list as that was given, from 0
     rank: Floats
     score: Floats  # higher is better; in a list that is not `scored`, it counts down to 1
     worth: Floats
@@ -105,6 +106,7 @@ def allocate(capacity: Capacity, text: bytearray) -> Buffers:
         ranker=np.empty(lists, np.int32),
         latest=np.zeros(_NAME_SLOTS, np.int32),
         item=np.empty(entries, np.int32),
+        position=np.empty(entries, np.int32),
         rank=np.empty(entries),
         score=np.empty(entries),
         worth=np.empty(entries),

@@ -13,9 +13,10 @@ from ulara.producer.send_queue import Counts, PendingRecord, SendQueue, Undelive
 from ulara.producer.sender import Sender
 from ulara.schemas.config import load_config
 from ulara.schemas.feedback import feedback_message
+from ulara.schemas.fields import Fields
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import Lists, as_rankings
-from ulara.schemas.messages import DEFAULT_STREAM, ItemId, Message
+from ulara.schemas.messages import DEFAULT_STREAM, Message
 from ulara.schemas.settings import checked
 
 _DAY = 86_400
@@ -34,6 +35,11 @@ class Producer:
 
     A bad message raises `InvalidMessageError` at once. A failure of Kafka never raises: it shows
     in `counts`, in the log, and in calls of `on_undelivered`.
+
+    >>> with Producer("localhost:9092") as producer:
+    ...     producer.publish("r-1", {"bm25": "not a list"})
+    Traceback (most recent call last):
+    ulara.schemas.errors.InvalidMessageError: ranker 'bm25': a str is not a ranking
     """
 
     def __init__(
@@ -46,9 +52,16 @@ class Producer:
         on_undelivered: Callable[[Undelivered], object] | None = None,
         **settings: Any,
     ) -> None:
-        """Times are in seconds. `max_block=None` waits for room for as long as it takes.
+        """Make a producer. It connects when it is first used.
 
-        Other settings, such as `prefix`, fall back to `ULARA_*` variables and `ULARA_CONFIG`.
+        Args:
+            kafka: The bootstrap servers, as `host:port`.
+            max_block: How many seconds a call may wait for room in the buffer. None is no limit.
+            buffer_bytes: How many bytes of messages may wait for Kafka.
+            delivery_timeout: The seconds after which a message is reported as undelivered.
+            on_undelivered: A function that gets each such report.
+            **settings: Any setting, such as `prefix`. Those left out, and `kafka`, fall back to
+                `ULARA_*` variables and the file `ULARA_CONFIG`.
         """
         file = os.environ.get("ULARA_CONFIG")
         self._config = load_config(Path(file) if file else None, kafka=kafka, **settings)
@@ -75,13 +88,30 @@ class Producer:
         expected: Sequence[str] | None = None,
         time: float | None = None,
         top: int | None = None,
+        offset: int = 0,
         explain: bool = False,
+        fields: Fields | None = None,
     ) -> bool:
-        """Publish a request, or with `expected` some of its lists. Returns as `send` does."""
+        """Publish a request, or some of its lists. Returns as `send` does.
+
+        Args:
+            request_id: The id under which the fused message comes, and feedback names it.
+            lists: Each ranker's results, as `Aggregator.fuse` takes them. Items with fields are
+                published whole, and come back as the fused message's `hits`.
+            stream: The model that the request belongs to.
+            query: The query's text.
+            expected: All the request's rankers, if their lists are published separately.
+            time: When the search was made, in Unix seconds.
+            top: How many items the fused message should hold.
+            offset: How many of the best items it should skip, for a later page.
+            explain: Add each ranker's rank and contribution for each item.
+            fields: The names of the items' fields, as in `Aggregator.fuse`.
+        """
         name: Any = request_id
-        return self.send(
-            Message(name, as_rankings(lists), stream, time, query, expected, top, explain)
-        )
+        rankings = as_rankings(lists, fields or self._config.fields_of(stream))
+        message = Message(name, rankings, stream, time, query, expected, top, explain)
+        message.offset = offset or None
+        return self.send(message)
 
     def feedback(
         self,
@@ -89,10 +119,11 @@ class Producer:
         *,
         judgments: Mapping[Any, float] | None = None,
         scores: Mapping[Any, float] | None = None,
-        shown: Sequence[ItemId] | None = None,
-        clicks: Sequence[ItemId] | None = None,
+        shown: Sequence[Any] | None = None,
+        clicks: Sequence[Any] | None = None,
         lists: Lists | None = None,
         query: str | None = None,
+        fields: Fields | None = None,
         stream: str = DEFAULT_STREAM,
     ) -> bool:
         """Publish grades, a reranker's scores, or what was shown and clicked.
@@ -105,6 +136,7 @@ class Producer:
                 stream,
                 query,
                 lists,
+                fields or self._config.fields_of(stream),
                 judgments=judgments,
                 scores=scores,
                 shown=shown,
@@ -113,7 +145,7 @@ class Producer:
         )
 
     def send(self, message: Message) -> bool:
-        """True if the message is on its way; False if the buffer is full or the producer closed."""
+        """Return True if the message is on its way, or False if the buffer is full or closed."""
         key, value = self._packer.pack(message)
         return self._sender().put(
             PendingRecord(key, value, message.stream), self._options.max_block
@@ -123,6 +155,11 @@ class Producer:
     def counts(self) -> Counts:
         """How many of this process's messages are delivered, undelivered and pending."""
         return self._sender().send_queue.counts()
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many bad items, scores and lists were left out of this process's messages."""
+        return dict(self._packer.losses)
 
     def flush(self, timeout: float | None = None) -> Counts:
         """Wait until all that was published so far is delivered or reported, or for so long."""

@@ -12,11 +12,12 @@ from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded
 from ulara.fusion.batch import Requests
 from ulara.ingest.intake import Admitted, RequestGroup
-from ulara.ingest.preparation import preparer
+from ulara.ingest.loading import Loader
 from ulara.replay.evaluation import Qrels
 from ulara.replay.timeline import Entries, OnBadLine, Step, refuse, steps
 from ulara.schemas.codec import encode, message_type
-from ulara.schemas.messages import Alert, Fused
+from ulara.schemas.hits import as_published, hits_of
+from ulara.schemas.messages import Alert, Fused, Message
 from ulara.schemas.settings import Settings
 
 _LENGTH_BYTES = 8
@@ -108,17 +109,22 @@ class Replayer:
         """Learn all there is, then give the groups again. A pipe or a long log waits on disk."""
         kind: Any = message_type(self._settings, raw_lists=True)
         decode = msgpack.Decoder(list[kind]).decode
-        batch, prepare = self.engine.batch, preparer(self._settings)
+        batch, loader = self.engine.batch, Loader(self._settings, None)
         with tempfile.TemporaryFile() as spool:
             for group in groups:
-                encoded = encode(group.messages)
+                encoded = encode(list(map(_with_items, group.messages)))
                 spool.writelines((len(encoded).to_bytes(_LENGTH_BYTES), encoded))
             self.engine.refit()
             spool.seek(0)
             while length := int.from_bytes(spool.read(_LENGTH_BYTES)):
                 messages = decode(spool.read(length))
                 stream, count = messages[0].stream, len(messages)
-                batch.load(
-                    [prepare(stream, m.rankings) if prepare else m.rankings for m in messages]
-                )
+                loader.many(batch, messages)
                 yield RequestGroup(stream, Requests(batch, 0, count), messages, range(count))
+
+
+def _with_items(message: Message) -> Message:
+    """The message with its hits back in its lists, where an encoder sees them."""
+    if not (hits := hits_of(message.rankings)):
+        return message
+    return replace(message, rankings=[as_published(each, hits) for each in message.rankings])

@@ -1,23 +1,26 @@
 """Messages to bytes and back.
 
-Decoding checks all that it opens, which is never the inside of a list. The kernel that numbers
-the ids checks the rest, so that no Python object is made for an id that came in MessagePack.
+The decoder checks a message's own fields, and leaves the inside of its lists to the parsing kernel.
+That way no Python object is made for an id that came in MessagePack.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw
 from msgspec.structs import replace
 
 from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.hits import portable
 from ulara.schemas.limits import Limits
+from ulara.schemas.lists import label_ids
 from ulara.schemas.messages import (
     DEFAULT_STREAM,
     FORMAT_VERSION,
     LONGEST_NAME,
+    Fused,
     Grade,
     ItemId,
     Message,
@@ -25,6 +28,7 @@ from ulara.schemas.messages import (
     Ranking,
     Score,
 )
+from ulara.schemas.settings import Settings
 
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
@@ -40,13 +44,37 @@ def _as_builtin(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a type that a message can hold")
 
 
-_encoder = msgspec.msgpack.Encoder(enc_hook=_as_builtin)
+_encoder = msgspec.msgpack.Encoder(enc_hook=_as_builtin, decimal_format="number")
 _UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError)
-encode_json = msgspec.json.Encoder(enc_hook=_as_builtin).encode
+_json_encoder = msgspec.json.Encoder(enc_hook=_as_builtin, decimal_format="number")
+
+
+def encode_json(value: Any) -> bytes:
+    """Return the JSON for any message. A field of a hit that JSON cannot hold becomes text."""
+    try:
+        return _json_encoder.encode(value)
+    except _UNENCODABLE:
+        if not isinstance(value, Fused):
+            raise
+        return _json_encoder.encode(_portable(value))
+
+
+def encode_own(value: Fused | Sequence[Any]) -> bytes:
+    """Return the MessagePack for a caller's own items, or for a fused message that holds some."""
+    try:
+        return _encoder.encode(value)
+    except _UNENCODABLE:
+        return encode(_portable(value))
+
+
+def _portable(value: Any) -> Any:
+    return (
+        replace(value, hits=portable(value.hits)) if isinstance(value, Fused) else portable(value)
+    )
 
 
 def encode(value: Any) -> bytes:
-    """MessagePack for any message."""
+    """Return the MessagePack for any message."""
     try:
         return _encoder.encode(value)
     except _UNENCODABLE as error:
@@ -54,7 +82,7 @@ def encode(value: Any) -> bytes:
 
 
 def encode_into(value: Any, buffer: bytearray) -> None:
-    """As `encode`, but over what the buffer held."""
+    """Encode as `encode` does, in place of what the buffer held."""
     try:
         _encoder.encode_into(value, buffer)
     except _UNENCODABLE as error:
@@ -97,8 +125,35 @@ class RawRanking(Ranking):
     items: Raw = None  # type: ignore[assignment]
     scores: Raw = None  # type: ignore[assignment]
     ranks: Raw = None  # type: ignore[assignment]
-    lower_is_better: bool | None = False  # type: ignore[assignment]
-    failed: bool | None = False  # type: ignore[assignment]
+    lower_is_better: Any = False
+    depth: Any = None
+    failed: Any = False
+    latency_ms: Any = None
+    fields: Any = None
+
+
+class _LooseRanking(RawRanking):
+    """A ranking from JSON that may hold anything. What is wrong in it costs only that ranker."""
+
+    items: Any = msgspec.UNSET
+    scores: Any = None
+    ranks: Any = None
+
+    def settled(self) -> Ranking:
+        """Return it with values that MessagePack holds, since the kernel reads lists in that."""
+        self.items = (
+            None if self.items is msgspec.UNSET else [] if self.items is None else self.items
+        )
+        values = msgspec.structs.astuple(self)
+        try:
+            encode(values)
+        except InvalidMessageError:
+            values = portable(values)
+        ranking = Ranking(*values)
+        for name in _LISTS:
+            if not isinstance(given := getattr(ranking, name), list | None):
+                setattr(ranking, name, Raw(encode(given)))
+        return ranking
 
 
 def message_type(
@@ -107,29 +162,41 @@ def message_type(
     *,
     raw_lists: bool = False,
     unopened: bool = False,
-    item_id: Any = ItemId,
+    accepts: Literal["documented", "plain", "anything"] = "documented",
 ) -> type[Message]:
-    """`Message` with the limits built into its types, so that they hold while it is decoded."""
+    """`Message` with the limits built into its types, so that they hold while it is decoded.
+
+    Unless the lists stay raw, `accepts` says what they may hold: what the manual describes, only
+    what the kernel reads as it is, or anything.
+    """
 
     def at_most(kind: Any, length: int) -> Any:
         return Annotated[kind, Meta(max_length=length)]
 
-    ids = at_most(list[item_id], limits.max_items) | None
-    numbers = at_most(list[float], limits.max_items) | None
+    def listed(kind: Any) -> Any:
+        return at_most(list[kind], limits.max_items)
+
+    is_documented = accepts == "documented" and not raw_lists
+    # Some encoders write a large integer as a float.
+    whole: Any = int if is_documented else int | float
+    ids = listed(str | whole | dict[str, Any]) | None
+    items = listed(ItemId | dict[str, Any] | None) | None if is_documented else listed(_SmallId)
+    scores, ranks = listed(float | None if is_documented else float) | None, listed(float) | None
     flags = [(name, bool | None, False) for name in ("lower_is_better", "failed")]
     plain_ranking = msgspec.defstruct(
         "Ranking",
-        [("items", ids, None), ("scores", numbers, None), ("ranks", numbers, None), *flags],
+        [("items", items, None), ("scores", scores, None), ("ranks", ranks, None), *flags],
         bases=(Ranking,),
         namespace={"__doc__": "One ranker's answer to one request, best item first."},
     )
     ranking: Any = RawRanking if raw_lists else plain_ranking
+    ranking = _LooseRanking if accepts == "anything" else ranking
     request_id: Any = Annotated[str, Meta(min_length=1, max_length=limits.max_id_bytes)]
-    judged: Any = Mapping[ItemId, Grade] if raw_lists else Mapping[str, Grade]
-    scored: Any = Mapping[ItemId, Score] if raw_lists else Mapping[str, Score]
+    judged: Any = Mapping[str | whole, Grade] if raw_lists else Mapping[str, Grade]
+    scored: Any = Mapping[str | whole, Score] if raw_lists else Mapping[str, Score]
     default_id = msgspec.field(default_factory=new_id) if new_id else msgspec.NODEFAULT
     fields: list[Any] = [
-        ("request_id", request_id | int, default_id),
+        ("request_id", request_id | whole, default_id),
         (
             "rankings",
             Raw if unopened else at_most(Sequence[ranking], limits.max_rankers) | None,
@@ -182,10 +249,11 @@ class Decoder:
             ).decode
             for each in (unopened, False)
         )
-        self._usual_json, self._any_json = (
-            msgspec.json.Decoder(message_type(limits, new_id, item_id=kind)).decode
-            for kind in (_SmallId, ItemId)
+        self._plain_json, self._any_json = (
+            msgspec.json.Decoder(message_type(limits, new_id, accepts=each)).decode
+            for each in ("plain", "anything")
         )
+        self._settings = limits if isinstance(limits, Settings) else None
 
     def decode(self, value: bytes, *, json: bool = False) -> Message:
         """One message, or `InvalidMessageError` with the cause and the field."""
@@ -194,7 +262,7 @@ class Decoder:
                 f"the message has {len(value)} bytes, and max_message_bytes is {self.max_bytes}"
             )
         try:
-            message = self._json(value) if json else self._msgpack(value)
+            message, is_plain = self._json(value) if json else (self._msgpack(value), True)
             is_feedback = (
                 message.judgments is not None
                 or message.shown is not None
@@ -213,7 +281,7 @@ class Decoder:
                 raise InvalidMessageError(f"the message is not MessagePack; {cause}") from None
             raise InvalidMessageError(_cause(error)) from None
         if type(message.request_id) is not str:
-            message.request_id = str(message.request_id)
+            message.request_id = label_ids("request_id", [message.request_id], {})[0]
         # Serialisers write null for a field that was not set.
         message.stream, message.explain = message.stream or DEFAULT_STREAM, message.explain or False
         if message.format_version != FORMAT_VERSION:
@@ -227,36 +295,38 @@ class Decoder:
             self._check_feedback(message)
         elif not message.rankings:
             raise InvalidMessageError("the message has no rankings, judgments, scores or clicks")
-        elif json and self._unopened and not message.expected:
+        elif json and is_plain and self._unopened and not message.expected:
             message.rankings = Raw(encode(message.rankings))  # type: ignore[assignment]
         return message
 
-    def _json(self, value: bytes) -> Message:
-        """JSON's integers can outgrow MessagePack's, in which the kernel reads lists."""
+    def _json(self, value: bytes) -> tuple[Message, bool]:
+        """Decode JSON, and say whether its lists are plain ids, as most are."""
         try:
-            return self._usual_json(value)
+            return self._plain_json(value), True
         except msgspec.ValidationError:
             message = self._any_json(value)
-            message.rankings = list(map(unpacked, message.rankings or ()))
-            return message
+            loose: Any = message.rankings or ()
+            message.rankings = [ranking.settled() for ranking in loose]
+            return message, False
 
     def _check_feedback(self, message: Message) -> None:
+        fields = self._settings.fields_of(message.stream) if self._settings else {}
         seen = message.clicks if message.shown is None else message.shown
         kinds = {"judgments": message.judgments, "scores": message.scores, "clicks": seen}
         if len(given := [name for name, labels in kinds.items() if labels is not None]) > 1:
             raise InvalidMessageError(f"send {given[0]} or {given[1]}, not both in one message")
         if message.scores is not None:
-            message.scores = {str(item): score for item, score in message.scores.items()}
-            labelled = list(message.scores)
+            labelled = label_ids("scores", message.scores, fields)
+            message.scores = dict(zip(labelled, message.scores.values(), strict=True))
         elif message.judgments is not None:
-            message.judgments = {str(item): grade for item, grade in message.judgments.items()}
-            labelled = list(message.judgments)
+            labelled = label_ids("judgments", message.judgments, fields)
+            message.judgments = dict(zip(labelled, message.judgments.values(), strict=True))
         elif message.shown is None:
             raise InvalidMessageError("clicks need `shown`, the items in the order they were seen")
         else:
-            message.shown = labelled = list(map(str, message.shown))
-            message.clicks = list(map(str, message.clicks or ()))
-            if unseen := set(map(str, message.clicks)) - set(labelled):
+            message.shown = labelled = label_ids("shown", message.shown, fields)
+            message.clicks = label_ids("clicks", message.clicks or (), fields)
+            if unseen := set(map(str, message.clicks)).difference(labelled):
                 raise InvalidMessageError(
                     f"{min(unseen)[:80]!r} was clicked, but is not in `shown`"
                 )

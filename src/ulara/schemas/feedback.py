@@ -7,9 +7,10 @@ from msgspec import Struct
 from pydantic import BaseModel, Field
 
 from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.fields import Fields
 from ulara.schemas.limits import Limits
-from ulara.schemas.lists import Lists, as_rankings
-from ulara.schemas.messages import ItemId, Message
+from ulara.schemas.lists import Lists, as_rankings, label_ids
+from ulara.schemas.messages import Message
 
 Base = Literal["unsupervised", "logistic", "perceptron", "ranksvm", "listnet"]
 Remedy = Literal["none", "sigmoid", "cut-off"]
@@ -42,26 +43,32 @@ def feedback_message(
     stream: str,
     query: str | None,
     lists: Lists | None,
+    fields: Fields,
     *,
     judgments: Mapping[Any, float] | None,
     scores: Mapping[Any, float] | None,
-    shown: Sequence[ItemId] | None,
-    clicks: Sequence[ItemId] | None,
+    shown: Sequence[Any] | None,
+    clicks: Sequence[Any] | None,
 ) -> Message:
     """The message for a call of `feedback`. A decoder checks its values later."""
     message = Message(
         request_id,
-        () if lists is None else as_rankings(lists),
+        () if lists is None else as_rankings(lists, fields),
         stream,
         query=query,
         judgments=judgments,
         scores=scores,
-        shown=shown,
-        clicks=clicks,
+        shown=_as_ids("shown", shown, fields),
+        clicks=_as_ids("clicks", clicks, fields),
     )
     if not message.is_feedback:
         raise InvalidMessageError(NO_LABELS)
     return message
+
+
+def _as_ids(field: str, items: Any, fields: Fields) -> Any:
+    """Hits may stand for their ids. Whatever is not a list is left for the decoder to judge."""
+    return label_ids(field, items, fields) if isinstance(items, list | tuple) else items
 
 
 class FeedbackSettings(BaseModel):

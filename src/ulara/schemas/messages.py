@@ -1,4 +1,4 @@
-"""What travels on the topics and in log files."""
+"""The messages that travel on the topics, over HTTP and in log files."""
 
 from collections.abc import Mapping, Sequence
 from sys import float_info
@@ -11,6 +11,8 @@ DEFAULT_STREAM = "default"
 LARGEST_RANK = 1e9
 LARGEST_MEASURE = 1e15
 LONGEST_NAME = 256
+PADDING_ID, PADDING_SCORE = -1, 3e38
+"""FAISS fills a short list with this id, and scores of at least this size."""
 
 ItemId = str | int
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
@@ -25,18 +27,20 @@ Score = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
 class Ranking(Struct, omit_defaults=True, gc=False):
     """One ranker's answer to one request, best item first.
 
-    A list that came as MessagePack stays encoded, as `Raw`, because the kernels read it in that
-    form. `codec.unpacked` gives Python lists.
+    The items are ids, or have fields, which `fields` names by role. A list that came as MessagePack
+    stays encoded, as `Raw`, because the kernels read it in that form. `codec.unpacked` gives
+    Python lists.
     """
 
     ranker: Name
-    items: Sequence[ItemId] | Raw | None = None
+    items: Sequence[Any] | Raw | None = None
     scores: Sequence[float] | Raw | None = None
     lower_is_better: bool = False
     ranks: Sequence[float] | Raw | None = None
     depth: Rank | None = None
     failed: bool = False
     latency_ms: Measure | None = None
+    fields: Mapping[str, str] | None = None
 
 
 class Message(Struct, omit_defaults=True, gc=False):
@@ -54,6 +58,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     shown: Sequence[ItemId] | None = None
     clicks: Sequence[ItemId] | None = None
     scores: Mapping[str, Score] | None = None
+    offset: Annotated[int, Meta(ge=0, le=2**31)] | None = None
     format_version: int = FORMAT_VERSION
 
     @property
@@ -70,7 +75,10 @@ class Contribution(Struct, gc=False):
 
 
 class Fused(Struct, omit_defaults=True, gc=False):
-    """One request's fused ranking, best first; higher scores are better."""
+    """One request's fused ranking, best first; higher scores are better.
+
+    If the lists held items with fields, `hits` has those items, in the order of `items`.
+    """
 
     request_id: str
     stream: str
@@ -81,6 +89,7 @@ class Fused(Struct, omit_defaults=True, gc=False):
     missing: list[str]
     explanations: list[dict[str, Contribution]] | None = None
     format_version: int = FORMAT_VERSION
+    hits: list[Any] | None = None
 
 
 class Alert(Struct):

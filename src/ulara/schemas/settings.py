@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.feedback import FeedbackSettings
+from ulara.schemas.fields import Fields, names_for
 from ulara.schemas.limits import Limits
 from ulara.schemas.messages import LARGEST_RANK
 
@@ -28,6 +29,9 @@ class StreamSettings(BaseModel):
         {}, description="Weights by ranker, for methods that take them; others get 1."
     )
     identity: Literal["exact", "url"] = Field("exact", description="When two ids are one item.")
+    fields: dict[str, str | dict[str, str]] = Field(
+        {}, description="Names of items' id, score, distance and text fields; by ranker if nested."
+    )
     theta: int | None = Field(
         None, ge=1, description="The paper's θ; half the rankers, and at least 2, if unset."
     )
@@ -43,6 +47,12 @@ class StreamSettings(BaseModel):
             raise ValueError(f"each of kappas must be from 1 to {LARGEST_RANK:.0f}")
         return self
 
+    @model_validator(mode="after")
+    def _fields_have_roles(self) -> Self:
+        for ranker in self.fields:
+            names_for(ranker, self.fields)
+        return self
+
 
 class Settings(StreamSettings, FeedbackSettings, Limits):
     """Limits, the settings that all streams share, and each stream's departures from them."""
@@ -54,6 +64,11 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
         """The settings in force for one stream."""
         own = self.streams.get(stream)
         return self if own is None else self.model_copy(update=own.model_dump(exclude_unset=True))
+
+    def fields_of(self, stream: str) -> Fields:
+        """The field names in force for one stream."""
+        own = self.streams.get(stream) if isinstance(stream, str) else None
+        return own.fields if own and "fields" in own.model_fields_set else self.fields
 
 
 def checked(model: type[_Model], /, **values: Any) -> _Model:

@@ -1,10 +1,13 @@
-"""Why the reading kernel may refuse a request."""
+"""Why the parsing kernel may refuse a request.
+
+A request that is refused for one of its lists goes to `schemas.repair`, and is then read again.
+"""
 
 SOUND = 0
 NEEDS_LISTS, NEEDS_ENTRIES, NEEDS_TEXT = -1, -2, -3
-"""Not faults of a request: the space is too small."""
+"""These say that a buffer is too small, and not that the request is wrong."""
 REFUSED = -4
-"""Less its position, this is the kernel's answer for an unusable request."""
+"""For a request that it refuses, the kernel returns this minus the request's position."""
 
 CAUSES = [""]
 

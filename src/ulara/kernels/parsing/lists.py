@@ -1,7 +1,7 @@
 """Reading one list's ids, scores and ranks, and making them fit to fuse.
 
-A reader takes a position and the end of its request. It returns the next position and a fault, and
-leaves in `request.error_place` the element that it was at.
+Each reader takes a position and the end of its request, and returns the next position. After an
+error, `request.error_place` says which element it had reached.
 """
 
 from math import inf
@@ -12,16 +12,18 @@ from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import Floats, inlined, signed, unsigned
 from ulara.kernels.parsing import errors
 from ulara.kernels.words import bits_of, extended
-from ulara.schemas.messages import LARGEST_RANK
+from ulara.schemas.messages import LARGEST_RANK, PADDING_ID, PADDING_SCORE
 
 # Squares and differences of scores stay finite below this. Only sentinels lie beyond it.
 _LARGEST_SCORE = 1e150
 _LISTS_FORESEEN = 8
+_PADDING_SIZE = len(str(PADDING_ID))
+_PADDING_WORD = int.from_bytes(str(PADDING_ID).encode(), "little")
 
 
 @inlined
 def open_list(text: bytearray, at: int, end: int) -> tuple[int, int, int]:
-    """A plain or packed list's length, its first element, and its end if it is packed, or 0."""
+    """Return a list's length, where its elements start, and its end if it is packed, or else 0."""
     size, inside = wire.read_header(text, at, wire.BINARY)
     packed_end = 0
     if inside != wire.WRONG:
@@ -35,7 +37,7 @@ def open_list(text: bytearray, at: int, end: int) -> tuple[int, int, int]:
 def read_numbers(
     text: bytearray, at: int, end: int, request: Any, row: Any, into: Floats
 ) -> tuple[int, bool]:
-    """Read a list's scores or its ranks. Says whether all are finite numbers."""
+    """Read a list's scores or its ranks, and say whether all are finite numbers."""
     digest = row.digest
     for entry in range(row.start, row.end):
         number, at = wire.read_number(text, at)
@@ -107,7 +109,7 @@ def read_ids(
 
 @inlined
 def first_bad_rank(buffers: Buffers, row: Any) -> int:
-    """The place of a rank that is out of range or falls, or -1."""
+    """Return the place of a rank that is out of range or falls, or -1 if there is none."""
     least = 1.0
     for entry in range(row.start, row.end):
         if not least <= buffers.rank[unsigned(entry)] <= LARGEST_RANK:
@@ -117,14 +119,36 @@ def first_bad_rank(buffers: Buffers, row: Any) -> int:
 
 
 @inlined
+def _is_padding(buffers: Buffers, row: Any, entry: int) -> bool:
+    """FAISS fills a list that is too short with the id -1 and the largest score that it can hold.
+
+    In a list without scores, that id is padding only if the list ends with it at least twice.
+    """
+    item = buffers.items[unsigned(buffers.item[unsigned(entry)])]
+    if item.size != _PADDING_SIZE or (
+        ids.word_at(buffers.text, signed(item.at), _PADDING_SIZE) != _PADDING_WORD
+    ):
+        return False
+    if row.scored:
+        return abs(buffers.score[unsigned(entry)]) >= PADDING_SCORE  # type: ignore[no-any-return]
+    last, before = unsigned(row.end - 1), unsigned(max(row.end - 2, row.start))
+    return last != before and buffers.item[last] == buffers.item[before]
+
+
+@inlined
 def settle(buffers: Buffers, row: Any, has_ranks: bool, sign: float) -> None:
-    """Drop repeats and what lies past the depth, and make the scores fall along the list.
+    """Drop padding, repeats and what lies past the depth, and make the scores fall along the list.
 
     The order is the ranking, so scores that contradict it are set aside.
     """
     start, depth, scored = row.start, row.depth, row.scored
     kept, place, previous = start, 1.0, inf
-    for entry in range(start, row.end):
+    first, last = start, row.end
+    while last > first and _is_padding(buffers, row, last - 1):
+        last -= 1
+    while scored and first < last and _is_padding(buffers, row, first):
+        first += 1
+    for entry in range(first, last):
         number = buffers.item[unsigned(entry)]
         item = buffers.items[unsigned(number)]
         rank = buffers.rank[unsigned(entry)] if has_ranks else place
@@ -137,6 +161,7 @@ def settle(buffers: Buffers, row: Any, has_ranks: bool, sign: float) -> None:
                 score = _LARGEST_SCORE if score > 0 else -_LARGEST_SCORE
             buffers.score[unsigned(kept)], scored, previous = score, score <= previous, score
         buffers.item[unsigned(kept)], buffers.rank[unsigned(kept)] = number, rank
+        buffers.position[unsigned(kept)] = entry - start
         kept, place = kept + 1, place + 1
     row.end, row.scored = kept, scored
     if not scored:

@@ -11,14 +11,14 @@ from ulara.kernels.parsing import errors
 from ulara.schemas.messages import LONGEST_NAME
 
 END = len(KEYS)
-"""An unknown key's place goes in this column, which is filled properly afterwards."""
+"""This column takes the positions of unknown keys, and is overwritten afterwards."""
 _KEY_WORDS = np.frombuffer(b"".join(key.encode().ljust(16, b"\0") for key in KEYS), "<i8")
 _KEY_SIZES = np.array([len(key) for key in KEYS])
 
 
 @inlined
 def _field(text: bytearray, at: int, size: int) -> int:
-    """The column of a key. One that is unknown gets `END`."""
+    """Return a key's column, which is `END` for an unknown key."""
     first, second = ids.word_at(text, at, size), ids.word_at(text, at + 8, max(size - 8, 0))
     field = 0
     while field < END and not (
@@ -32,7 +32,7 @@ def _field(text: bytearray, at: int, size: int) -> int:
 
 @inlined
 def _trace_ranking(text: bytearray, at: int, end: int, row: Any) -> tuple[int, int]:
-    """Fill one row. Returns where the ranking ends, and a fault."""
+    """Note where each field of one ranking starts. Return the ranking's end and an error code."""
     for field in range(END):
         row[unsigned(field)] = 0
     fields, at = wire.read_header(text, at, wire.MAP)
@@ -52,7 +52,7 @@ def _trace_ranking(text: bytearray, at: int, end: int, row: Any) -> tuple[int, i
 
 @inlined
 def trace(buffers: Buffers, at: int, end: int, request: Any) -> tuple[int, int]:
-    """Outline the request's rankings, and sort them by ranker. Returns their end and a fault."""
+    """Outline the request's rankings and sort them by ranker. Return their end and an error."""
     text, outline = buffers.text, buffers.outline
     for index in range(request.end_list - request.first_list):
         request.error_list, row = index, outline[unsigned(index)]

@@ -1,4 +1,4 @@
-"""Turns encoded requests into flat arrays, and finds those that are unusable.
+"""The kernel that turns encoded requests into flat arrays, and refuses those that it cannot read.
 
 The text is an array of requests, each an array of rankings as they are on the wire.
 """
@@ -29,7 +29,7 @@ from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK
 def _read_list(
     buffers: Buffers, at: int, end: int, request: Any, row: Any, field: int, limits: tuple[int, int]
 ) -> int:
-    """Read `items`, `scores` or `ranks`. Returns a fault."""
+    """Read `items`, `scores` or `ranks`, and return an error code."""
     max_items, max_id_bytes = limits
     unusable = errors.BAD_SCORE if field == SCORES else errors.BAD_RANK
     unusable = errors.BAD_ITEMS if field == ITEMS else unusable
@@ -59,7 +59,7 @@ def _read_list(
 def _read_ranking(
     buffers: Buffers, fields: Any, end: int, request: Any, row: Any, limits: tuple[int, int]
 ) -> int:
-    """Read one outlined ranking into its row. Returns a fault."""
+    """Read one outlined ranking into its row, and return an error code."""
     text = buffers.text
     row.depth, row.latency, row.gap, row.failed, row.scored = nan, nan, 0.0, False, False
     has_items, has_ranks, sign = False, False, 1.0
@@ -67,6 +67,7 @@ def _read_ranking(
         at = signed(fields[unsigned(field)])
         tag = text[unsigned(at)]
         if at == 0 or tag == wire.NIL:
+            has_items |= at != 0 and field == ITEMS  # Go writes null for an empty list.
             continue
         if field <= RANKS:
             error = _read_list(buffers, at, end, request, row, field, limits)
@@ -131,8 +132,9 @@ def read(
 ) -> int:
     """Read from request `first`, which starts at `at`, up to any unusable request.
 
-    Once all are read, `output` holds the roll. Returns its size; or else what room is lacking, or
-    `REFUSED` less the position of an unusable request, which is left with no lists.
+    Once all are read, `output` holds the ranker table, and the result is its size. Otherwise the
+    result says which buffer is too small, or is `REFUSED` minus the position of a request that was
+    refused. That request is left with no lists.
     """
     list_count, item_count, entry = 0, 0, 0
     text_end, names, names_end = end + wire.LOOKAHEAD, 0, ranker_table.BEFORE_NAMES

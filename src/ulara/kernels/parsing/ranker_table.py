@@ -1,4 +1,4 @@
-"""The roll of a batch, in MessagePack: the rankers' names, and the lists that failed.
+"""A batch's ranker table, which tells Python the rankers' names and which lists failed.
 
 Most requests have the same few rankers, so a name is written once and its lists share its number.
 """
@@ -31,7 +31,7 @@ def enter(buffers: Buffers, request: Any, index: int, row: Any) -> None:
 
 @inlined
 def finish(buffers: Buffers, list_count: int, names: int, names_end: int) -> int:
-    """Returns the roll's size."""
+    """Close the table's MessagePack, and return its size."""
     output, failures = buffers.output, 0
     output[0] = _PAIR
     wire.write_wide(output, 1, wire.ARRAY32, names)

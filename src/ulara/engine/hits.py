@@ -1,0 +1,49 @@
+"""Choosing the caller's own item to return for each fused id.
+
+Several rankers may return their own copy of an item. The best placed copy is chosen, and of equally
+placed ones that of the first ranker by name. An id that came only as a plain id stands for itself.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ulara.fusion.batch import Requests
+from ulara.kernels import origins
+from ulara.kernels.ranking import MUTED
+from ulara.schemas.hits import RankingsWithHits
+
+
+def hits_just_ranked(
+    request: Requests, rankings: RankingsWithHits, items: list[str], weights: Mapping[str, float]
+) -> list[Any]:
+    """Return the hits for the items that the ranking kernel has just chosen for this request."""
+    if rankings.is_respelt:
+        return hits_by_id(rankings, items, weights)
+    hits, starts, count = rankings.hits, [], len(items)
+    candidates: list[Any] = items.copy()
+    for ranker in request.rankers:
+        if ranker in hits and weights.get(ranker) != MUTED:
+            starts.append(len(candidates))
+            candidates += hits[ranker][0]
+        else:
+            starts.append(origins.NO_HITS)
+    origins.find.run(request.buffers, request.first, count, np.array(starts, np.int32))
+    return [candidates[at] for at in request.buffers.indexes[count : 2 * count].tolist()]
+
+
+def hits_by_id(
+    rankings: RankingsWithHits, items: list[str], weights: Mapping[str, float]
+) -> list[Any]:
+    """Return the hits that have exactly these ids. It is slower, but needs no kernel's state."""
+    best: dict[str, tuple[float, Any]] = {}
+    for ranking in sorted(rankings, key=lambda each: each.ranker):
+        if ranking.ranker in rankings.hits and weights.get(ranking.ranker) != MUTED:
+            ids: Any = ranking.items
+            ranks: Any = range(1, len(ids) + 1) if ranking.ranks is None else ranking.ranks
+            own = rankings.hits[ranking.ranker][0]
+            for item, rank, hit in zip(map(str, ids), ranks, own, strict=True):
+                if item not in best or rank < best[item][0]:
+                    best[item] = rank, hit
+    return [best[item][1] if item in best else item for item in items]

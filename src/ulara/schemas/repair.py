@@ -1,0 +1,262 @@
+"""Making a request's lists fit to fuse, so that one bad list does not lose the whole search.
+
+The parsing kernel reads only lists of plain, valid ids, and refuses any other request. Such a
+request comes here, where its items are opened and checked in Python. A bad item is dropped, bad
+scores are set aside, and a ranker whose list is unusable counts as failed.
+"""
+
+import logging
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from math import copysign, inf, isfinite
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Raw
+
+from ulara.schemas.codec import RawRanking
+from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.fields import Fields, is_object
+from ulara.schemas.hits import Hits, hits_of, with_hits
+from ulara.schemas.limits import Limits
+from ulara.schemas.lists import as_id, split
+from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, PADDING_ID, PADDING_SCORE, Ranking
+
+_LONGEST_CHARACTER = 4
+_LARGEST_FLOAT = sys.float_info.max
+
+log = logging.getLogger(__name__)
+
+
+class Loss(NamedTuple):
+    """Something that was left out of one ranker's list."""
+
+    ranker: str
+    outcome: str
+    """It is counted under this name: `dropped_items`, `dropped_scores` or `dropped_lists`."""
+    cause: str
+    number: int = 1
+
+
+def count_losses(losses: Sequence[Loss], counts: Counter[str]) -> None:
+    """Add them to the counts, and log the first of each outcome, the tenth, and so on."""
+    for ranker, outcome, cause, number in losses:
+        before = counts[outcome]
+        counts[outcome] = total = before + number
+        if not before or len(str(total)) > len(str(before)):
+            log.warning("ranker %.260r: %s (%s: %d so far)", ranker, cause, outcome, total)
+
+
+def repaired(
+    rankings: Sequence[Ranking] | Raw,
+    limits: Limits,
+    fields: Fields | None = None,
+    *,
+    is_part: bool = False,
+) -> tuple[list[Ranking], list[Loss]]:
+    """Rankings of valid ids with their hits attached, and what had to be left out.
+
+    Raises `InvalidMessageError` if no list is usable, unless they are part of a split request.
+    """
+    if isinstance(rankings, Raw):
+        try:
+            rankings = _decoder(RawRanking, limits.max_rankers).decode(rankings)
+        except (ValueError, RecursionError) as error:
+            is_long = str(error).endswith(f"length <= {limits.max_rankers}")
+            raise InvalidMessageError(
+                _too_many(limits) if is_long else f"`rankings`: {error}"
+            ) from None
+    if len(rankings) > limits.max_rankers:
+        raise InvalidMessageError(_too_many(limits))
+    hits, usable = dict(hits_of(rankings)), []
+    losses: list[Loss] = []
+    for ranking in rankings:
+        if not isinstance(ranking, Ranking):
+            raise InvalidMessageError("each of `rankings` must be a Ranking")
+        if not isinstance(ranking.ranker, str) or not _are_ids([ranking.ranker], sys.maxsize):
+            raise InvalidMessageError("a ranker's name must be text of 1 to 256 characters")
+        latency = ranking.latency_ms
+        latency = latency if latency is None else _within(latency, 0, LARGEST_MEASURE)
+        try:
+            usable.append(_repaired(ranking, limits, fields, hits, losses))
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            cause = str(error).removeprefix(f"ranker {ranking.ranker!r}: ")
+            losses.append(Loss(ranking.ranker, "dropped_lists", cause))
+            usable.append(Ranking(ranking.ranker, failed=True))
+            hits.pop(ranking.ranker, None)
+        usable[-1].latency_ms = latency
+    if losses and not is_part and all(ranking.failed for ranking in usable):
+        raise InvalidMessageError(f"ranker {losses[0].ranker!r:.260}: {losses[0].cause}")
+    return with_hits(usable, hits), losses
+
+
+def _too_many(limits: Limits) -> str:
+    return f"`rankings` has more lists than max_rankers, {limits.max_rankers}"
+
+
+def _repaired(
+    given: Ranking, limits: Limits, fields: Fields | None, hits: Hits, losses: list[Loss]
+) -> Ranking:
+    """One usable ranking, or an error that says why there is none."""
+    ranking = _opened(given, limits.max_items)
+    if ranking.failed:
+        if ranking.items:
+            raise ValueError("it is marked as failed, and yet has items")
+        return Ranking(ranking.ranker, failed=True)
+    if ranking.items is None:
+        raise ValueError("it has no `items`; send an empty list, or set `failed`")
+    ids: Any = ranking.items
+    are_ids = _are_ids(ids, limits.max_id_bytes)
+    if not are_ids and ranking.ranker not in hits:
+        split(ranking, fields, hits, _typical(ids))
+        are_ids = _are_ids(ranking.items or (), limits.max_id_bytes)
+    ranking.fields = None
+    for name in ("scores", "ranks"):
+        if (values := getattr(ranking, name)) is not None and len(values) != len(ids):
+            raise ValueError(f"it has {len(ids)} items and {len(values)} {name}")
+    found = [] if are_ids else _drop_bad_items(ranking, limits, hits)
+    if ranking.ranks is not None:
+        ranking.ranks = _checked_ranks(ranking.ranks)
+    if ranking.scores is not None:
+        scores: Any = ranking.scores
+        ranking.scores, place = _finite(scores)
+        if ranking.scores is None:
+            ranking.scores, place = _finite(
+                list(map(_finite_if_padding, ranking.items or (), scores))
+            )
+        if ranking.scores is None:
+            cause = f"scores[{place}] is not a finite number, so its list is fused by its order"
+            found.append(Loss(ranking.ranker, "dropped_scores", cause))
+    losses += found
+    return ranking
+
+
+def _opened(given: Ranking, most: int) -> Ranking:
+    """A copy with Python lists. Go writes null for an empty list, and 0 for an unset number."""
+    items = _as_list("items", given.items, most)
+    if items is None and given.items is not None:
+        items = []
+    depth = _within(given.depth, 1, LARGEST_RANK) if given.depth else None
+    if given.depth and depth is None:
+        raise ValueError(f"`depth` must be a number from 1 to {LARGEST_RANK:.0f}")
+    if given.lower_is_better not in (None, False, True) or given.failed not in (None, False, True):
+        raise ValueError("`failed` and `lower_is_better` must be true or false")
+    return Ranking(
+        given.ranker,
+        items,
+        _as_list("scores", given.scores, most) or None,
+        bool(given.lower_is_better),
+        _as_list("ranks", given.ranks, most) or None,
+        depth,
+        bool(given.failed),
+        fields=given.fields,
+    )
+
+
+def _as_list(name: str, values: Any, most: int) -> Any:
+    try:
+        if isinstance(values, Raw):
+            values = _decoder(Any, most, bytes | None).decode(values)
+        if isinstance(values, bytes):
+            values = _decoder(Any, most).decode(values)
+    except msgspec.ValidationError as error:
+        is_long = "length" in str(error)
+        cause = f"is longer than max_items, {most}" if is_long else "must be a list"
+        raise ValueError(f"`{name}` {cause}") from None
+    except ValueError:
+        raise ValueError(f"`{name}` is cut short, or holds text that is not UTF-8") from None
+    if values is None:
+        return None
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if not isinstance(values, list | tuple):
+        raise TypeError(f"`{name}` must be a list, not {type(values).__name__}")
+    if len(values) > most:
+        raise ValueError(f"`{name}` is longer than max_items, {most}")
+    return values
+
+
+@cache
+def _decoder(member: Any, most: int, other: Any = None) -> "msgspec.msgpack.Decoder[Any]":
+    """The length is checked before the members are read."""
+    kind: Any = Annotated[list[member], Meta(max_length=most)]
+    return msgspec.msgpack.Decoder(kind if other is None else kind | other)
+
+
+def _typical(items: Sequence[Any]) -> Any:
+    """The item that tells what kind of list this is. A stray one may stand among the others."""
+    if type(items[0]) is dict and type(items[-1]) is dict:
+        return items[0]
+    objects = list(filter(is_object, items))
+    return objects[0] if 2 * len(objects) >= len(items) else ""
+
+
+def _are_ids(items: Sequence[Any], most_bytes: int) -> bool:
+    """A quick test of a whole list. It may fail a good one, which is then read item by item."""
+    try:
+        size = len("".join(items).encode())
+    except UnicodeEncodeError:
+        return False
+    except TypeError:
+        are_integers = set(map(type, items)) == {int} and most_bytes > len(str(2**64))
+        return are_integers and min(items) >= -(2**63) and max(items) < 2**64
+    return size <= most_bytes or max(map(len, items)) * _LONGEST_CHARACTER <= most_bytes
+
+
+def _drop_bad_items(ranking: Ranking, limits: Limits, hits: Hits) -> list[Loss]:
+    """Write every id as text or an integer, and drop the items that have no such id."""
+    given: Any = ranking.items
+    ids, most = list(map(as_id, given)), limits.max_id_bytes
+    kept = [i for i, item in enumerate(ids) if item is not None and len(str(item).encode()) <= most]
+    ranking.items = [ids[place] for place in kept]
+    if len(kept) == len(ids):
+        return []
+    place = next((i for i, each in enumerate(kept) if i != each), len(kept))
+    cause = f"items[{place}] has no id that is text or an integer"
+    if ids[place] is not None:
+        cause = f"items[{place}] is longer than max_id_bytes, {most}"
+    if not kept:
+        raise ValueError(cause)
+    for name in ("scores", "ranks"):
+        if (values := getattr(ranking, name)) is not None:
+            setattr(ranking, name, [values[place] for place in kept])
+    if ranking.ranker in hits:
+        items, names = hits[ranking.ranker]
+        hits[ranking.ranker] = [items[place] for place in kept], names
+    return [Loss(ranking.ranker, "dropped_items", cause, len(ids) - len(kept))]
+
+
+def _finite(values: Any) -> tuple[list[float] | None, int]:
+    """The values as floats, or else None and the place of one that is not a finite number."""
+    with suppress(msgspec.ValidationError):
+        numbers = msgspec.convert(values, list[float])
+        if isfinite(sum(numbers)):
+            return numbers, 0
+    each = [_within(value, -_LARGEST_FLOAT, _LARGEST_FLOAT) for value in values]
+    return (None, each.index(None)) if None in each else (each, 0)  # type: ignore[return-value]
+
+
+def _finite_if_padding(item: Any, score: Any) -> Any:
+    """Some vector indexes give their padding an infinite score."""
+    return copysign(PADDING_SCORE, score) if item == PADDING_ID and score in (inf, -inf) else score
+
+
+def _checked_ranks(values: Any) -> list[float]:
+    ranks, _ = _finite(values)
+    if not ranks or ranks != sorted(ranks) or ranks[0] < 1 or ranks[-1] > LARGEST_RANK:
+        raise ValueError("ranks must be numbers from 1, and must never fall")
+    return ranks
+
+
+def _within(value: Any, least: float, most: float) -> float | None:
+    """The value as a float, if it is a number in this range."""
+    if isinstance(value, bool | str | bytes):
+        return None
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if least <= number <= most else None
