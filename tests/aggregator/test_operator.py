@@ -89,7 +89,7 @@ def test_another_method_is_that_method_even_when_frozen(aggregator):
 
 
 def test_rolling_back_restores_earlier_weights(monkeypatch):
-    aggregator, clock = Aggregator(), SimpleNamespace()
+    aggregator, clock = Aggregator(), SimpleNamespace(time_ns=lambda: 0)
     monkeypatch.setattr(embedded, "time", clock)
     for second in range(1000, 1120):
         clock.time = lambda second=second: second

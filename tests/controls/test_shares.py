@@ -13,16 +13,22 @@ from ulara.schemas.errors import SettingsError
 
 shares = st.floats(0, 1) | st.sampled_from([0, 0.1, 0.5, 1])
 learned = st.builds(
-    Weights, st.dictionaries(st.sampled_from("abcde"), shares | st.just(MUTED), min_size=1), shares
+    Weights,
+    st.dictionaries(st.sampled_from("abcde"), shares | st.just(MUTED), min_size=1),
+    shares,
+    absent=st.just(frozenset()),
 )
 
 
 @st.composite
 def controls(draw):
-    kinds = draw(st.dictionaries(st.sampled_from("abcf"), st.sampled_from(["pin", "cap", "mute"])))
+    kinds = draw(
+        st.dictionaries(st.sampled_from("abcf"), st.sampled_from(["pin", "floor", "cap", "mute"]))
+    )
     return Control(
         pinned={ranker: draw(shares) for ranker in kinds if kinds[ranker] == "pin"},
         capped={ranker: draw(shares) for ranker in kinds if kinds[ranker] == "cap"},
+        floors={ranker: draw(shares) for ranker in kinds if kinds[ranker] == "floor"},
         muted=frozenset(ranker for ranker in kinds if kinds[ranker] == "mute"),
     )
 
@@ -36,13 +42,14 @@ def is_accepted(weights, control):
 
 @given(learned, controls())
 def test_an_accepted_control_means_what_it_says(weights, control):
-    assume(is_accepted(weights, control) and control.pinned | control.capped)
+    assume(is_accepted(weights, control) and control.pinned | control.capped | control.floors)
     result = overridden(weights, control)
     after = result.shares()
     assert {ranker: after[ranker] for ranker in control.pinned} == pytest.approx(
         control.pinned, abs=1e-8
     )
     assert all(after[ranker] <= cap + 1e-8 for ranker, cap in control.capped.items())
+    assert all(after[ranker] >= floor - 1e-8 for ranker, floor in control.floors.items())
     assert all(result.by_ranker[ranker] == MUTED for ranker in control.muted)
     if all(weights.by_ranker.get(ranker, 0) >= 0 for ranker in "de"):
         d, e = (weights.by_ranker.get(ranker, 0) for ranker in "de")
@@ -76,3 +83,22 @@ def test_only_pinned_and_capped_rankers_lose_the_boost_for_a_confident_list():
     weights = Weights(dict.fromkeys("abc", 1), spreads=dict.fromkeys("abc", 0.0))
     assert overridden(weights, Control(muted=frozenset("a"))).spreads.keys() >= {"b", "c"}
     assert overridden(weights, Control(pinned={"a": 0.1}, capped={"b": 0.1})).spreads == {"c": 0}
+
+
+def test_a_floor_binds_only_below_its_share():
+    weights = Weights({"a": 6, "b": 3, "c": 1})
+    assert overridden(weights, Control(floors={"c": 0.05})).shares() == pytest.approx(
+        weights.shares()
+    )
+    bounded = overridden(weights, Control(floors={"c": 0.15}, capped={"a": 0.2}))
+    assert bounded.shares() == pytest.approx({"a": 0.2, "b": 0.6, "c": 0.2})
+    assert overridden(weights, Control(floors={"c": 0.4})).shares() == pytest.approx(
+        {"a": 0.4, "b": 0.2, "c": 0.4}
+    )
+
+
+def test_absent_rankers_hold_no_share_and_return_to_the_one_that_they_were_given():
+    weights = Weights(dict.fromkeys("abcd", 1), absent=frozenset("cd"))
+    result = overridden(weights, Control(pinned={"a": 0.2, "d": 0.5}))
+    assert result.shares() == pytest.approx({"a": 0.2, "b": 0.8})
+    assert result._replace(absent=frozenset("c")).shares()["d"] == pytest.approx(0.5)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.feedback.world import World
+from ulara.controls.override_map import from_controls
 from ulara.schemas.controls import Control
 
 RANDOM = (1000.0, 0.0)
@@ -85,5 +86,5 @@ def test_a_new_ranker_keeps_its_unsupervised_share(taught):
 
 
 def test_an_operator_overrides_labels(taught):
-    taught.engine.planner.controls["default"] = Control(capped={"odd": 0.3})
+    taught.engine.follow(from_controls({"default": Control(capped={"odd": 0.3})}))
     assert taught.weights()["odd"] == pytest.approx(0.3)

@@ -17,7 +17,7 @@ from ulara.feedback.review import Suspect, suspects
 from ulara.ingest.intake import Admitted
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
-from ulara.schemas.errors import InvalidMessageError, SettingsError, StateError, UlaraError
+from ulara.schemas.errors import InvalidMessageError, StateError, UlaraError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
 from ulara.state.format import serialise_in_pieces
@@ -74,8 +74,6 @@ class Embedded(Backend):
         file = self._file = StateFile(state)
         try:
             engine = LocalEngine(config, file.read(), str(file.path))
-            for stream in engine.planner.controls:
-                engine.planner.plan(stream)
         except BaseException:
             file.release()
             raise
@@ -167,15 +165,9 @@ class Embedded(Backend):
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
         """A control is saved at once, so that no crash can undo it."""
         with self.lock:
-            controls, most = self.planner.controls, self.config.max_streams
-            changed = change(controls.get(stream, Control()))
-            if stream not in controls and len(controls) >= most:
-                if not (idle := [name for name, each in controls.items() if not each.overrides]):
-                    raise SettingsError(f"max_streams streams, {most}, have controls already")
-                del controls[idle[0]]
+            overrides = self.planner.amended(stream, change, time.time_ns())
             self._note_change()
-            controls[stream] = changed
-            self.planner.stale(stream)
+            self._engine.follow(overrides)
         self._save()
 
     def streams(self) -> set[str]:

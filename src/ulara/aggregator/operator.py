@@ -1,7 +1,9 @@
 """What an operator can do to a stream."""
 
+import time
 from collections.abc import Callable
 from datetime import datetime
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,7 +19,7 @@ from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
 class Controls:
     """Each action returns the stream's control as it then is. Learning goes on underneath.
 
-    A ranker has one override at a time: a pin, a cap or a mute replaces the one before.
+    A ranker has one override at a time: a pin, a floor, a cap or a mute replaces the one before.
     """
 
     def __init__(self, backend: Backend) -> None:
@@ -31,6 +33,10 @@ class Controls:
         """Give a ranker exactly this share of the weight. The others divide the rest."""
         return self._override(stream, ranker, pin=argument("share", share, Share))
 
+    def floor(self, ranker: str, share: float, *, stream: str = DEFAULT_STREAM) -> Control:
+        """Give a ranker at least this share, and stop judging it by its agreement with others."""
+        return self._override(stream, ranker, floor=argument("share", share, Share))
+
     def cap(self, ranker: str, share: float, *, stream: str = DEFAULT_STREAM) -> Control:
         """Give a ranker at most this share of the weight."""
         return self._override(stream, ranker, cap=argument("share", share, Share))
@@ -40,8 +46,21 @@ class Controls:
         return self._override(stream, ranker, mute=True)
 
     def release(self, ranker: str, *, stream: str = DEFAULT_STREAM) -> Control:
-        """End a ranker's pin, cap or mute."""
+        """End a ranker's pin, floor, cap or mute."""
         return self._override(stream, ranker)
+
+    def retire(self, ranker: str, *, stream: str = DEFAULT_STREAM) -> Control:
+        """Forget a ranker now, with its override and incidents. If it answers again, it is new."""
+        ranker = argument("ranker", ranker, Name)
+
+        def change(control: Control) -> Control:
+            known = self._backend.planner.statistics(stream).rankers
+            if ranker not in known and ranker not in control.rankers:
+                raise SettingsError(f"stream {stream!r} has no ranker named {ranker!r}")
+            retired = control.retired | {ranker: time.time()}
+            return replace(_with_override(control, ranker), retired=retired)
+
+        return self._amend(stream, change)
 
     def freeze(self, stream: str = DEFAULT_STREAM) -> Control:
         """Keep the learned weights as they are now."""
@@ -84,43 +103,50 @@ class Controls:
         return self._amend(stream, lambda control: replace(control, method=method))
 
     def _learned(self, stream: str) -> Frozen:
-        by_ranker, newcomer, spreads = self._backend.planner.learned(stream)
-        return Frozen(dict(by_ranker), float(newcomer), dict(spreads))
+        learned = self._backend.planner.learned(stream)
+        return Frozen(dict(learned.by_ranker), float(learned.newcomer), dict(learned.spreads))
 
-    def _override(
-        self,
-        stream: str,
-        ranker: str,
-        pin: float | None = None,
-        cap: float | None = None,
-        mute: bool = False,
-    ) -> Control:
+    def _override(self, stream: str, ranker: str, **override: Any) -> Control:
         ranker = argument("ranker", ranker, Name)
         planner, most = self._backend.planner, self._backend.config.max_rankers
 
         def change(control: Control) -> Control:
-            changed = replace(
-                control,
-                pinned=_with(control.pinned, ranker, pin),
-                capped=_with(control.capped, ranker, cap),
-                muted=control.muted | {ranker} if mute else control.muted - {ranker},
-            )
+            changed = _with_override(control, ranker, **override)
             if ranker not in changed.rankers:
                 if ranker not in control.rankers:
-                    raise SettingsError(f"{ranker!r} has no pin, cap or mute in stream {stream!r}")
+                    raise SettingsError(
+                        f"{ranker!r} has no pin, floor, cap or mute in stream {stream!r}"
+                    )
                 return changed
             if len(changed.rankers) > most:
                 raise SettingsError(f"max_rankers rankers, {most}, have an override already")
-            shares.check(planner.underlying(stream), changed, shares_must_hold=not mute)
+            shares.check(
+                planner.underlying(stream), changed, shares_must_hold="mute" not in override
+            )
             return changed
 
         return self._amend(stream, change)
 
     def _amend(self, stream: str, change: Callable[[Control], Control]) -> Control:
-        self._backend.amend(
-            stream_name(stream), lambda old: replace(change(old), revision=old.revision + 1)
-        )
+        self._backend.amend(stream_name(stream), change)
         return self.control(stream)
+
+
+def _with_override(
+    control: Control,
+    ranker: str,
+    pin: float | None = None,
+    floor: float | None = None,
+    cap: float | None = None,
+    mute: bool = False,
+) -> Control:
+    return replace(
+        control,
+        pinned=_with(control.pinned, ranker, pin),
+        floors=_with(control.floors, ranker, floor),
+        capped=_with(control.capped, ranker, cap),
+        muted=control.muted | {ranker} if mute else control.muted - {ranker},
+    )
 
 
 def _with(shares: dict[str, float], ranker: str, share: float | None) -> dict[str, float]:

@@ -4,6 +4,7 @@ Each subject (a ranker, the method, the frozen weights) keeps its latest decisio
 made while Redis was empty does not hide the mute that Redis had lost.
 """
 
+from collections.abc import Mapping
 from heapq import nlargest
 
 from msgspec import Struct
@@ -16,18 +17,18 @@ MOST_WITHDRAWN = 1000
 
 
 class Decision(Struct, frozen=True, array_like=True):
-    """The latest word on one subject. Its control's revision counts the subject's changes."""
+    """The latest decision on one subject. Its control's revision counts the subject's changes."""
 
     stamp: int
     control: Control
 
 
 OverrideMap = dict[str, dict[str, Decision]]
-"""By stream and subject. It is never changed in place."""
+"""The decisions by stream and subject. A map is never changed in place."""
 
 
 def merged(first: OverrideMap, *others: OverrideMap) -> OverrideMap:
-    """The latest decision on each subject; of two as late, the first."""
+    """The latest decision on each subject. Of two with one stamp, the first map wins."""
     latest: dict[tuple[str, str], Decision] = {}
     for override_map in (first, *others):
         for stream, decisions in override_map.items():
@@ -53,11 +54,13 @@ def control_of(override_map: OverrideMap, stream: str) -> Control:
         frozenset(ranker for part in parts for ranker in part.muted),
         next((part.frozen for part in parts if part.frozen), None),
         sum(part.revision for part in parts),
+        floors={ranker: share for part in parts for ranker, share in part.floors.items()},
+        retired={ranker: time for part in parts for ranker, time in part.retired.items()},
     )
 
 
 def amended(override_map: OverrideMap, stream: str, control: Control, now: int) -> OverrideMap:
-    """With a decision for each subject on which `control` differs. `now` is in nanoseconds."""
+    """A map with a decision for each subject that `control` changes. `now` is in nanoseconds."""
     earlier = override_map.get(stream, {})
     # A clock that is behind must still be able to overrule what it has seen.
     stamp = max([now, *(each.stamp + 1 for each in earlier.values())])
@@ -79,5 +82,18 @@ def _by_subject(control: Control) -> dict[str, Control]:
         "frozen": Control(frozen=control.frozen),
         **{f"ranker:{r}": Control(pinned={r: share}) for r, share in control.pinned.items()},
         **{f"ranker:{r}": Control(capped={r: share}) for r, share in control.capped.items()},
+        **{f"ranker:{r}": Control(floors={r: share}) for r, share in control.floors.items()},
+        **{f"retired:{r}": Control(retired={r: time}) for r, time in control.retired.items()},
         **{f"ranker:{r}": Control(muted=frozenset([r])) for r in control.muted},
+    }
+
+
+def from_controls(controls: Mapping[str, Control]) -> OverrideMap:
+    """A map that gives exactly these controls, with their revisions."""
+    return {
+        stream: {
+            subject: Decision(0, replace(part, revision=control.revision * (subject == "method")))
+            for subject, part in _by_subject(control).items()
+        }
+        for stream, control in controls.items()
     }

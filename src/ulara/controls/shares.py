@@ -1,4 +1,4 @@
-"""An operator's pins, caps and mutes, applied to weights."""
+"""An operator's pins, floors, caps and mutes, applied to weights."""
 
 from math import fsum
 
@@ -11,10 +11,10 @@ _ROUNDING = 1e-9
 
 
 def overridden(weights: Weights, control: Control) -> Weights:
-    """Pinned rankers get their share, and the others divide the rest, each within its cap.
+    """Pinned rankers get their share, and the others divide the rest within their floors and caps.
 
-    A ranker that a control names counts as part of the stream before it is first seen. If no
-    known ranker can take the rest, the pins and caps keep their ratios, and a newcomer gets it.
+    Shares are among the rankers that are not absent. If none of those can take the rest, the pins
+    and caps keep their ratios, and a newcomer gets it.
     """
     if not control.rankers:
         return weights
@@ -23,35 +23,62 @@ def overridden(weights: Weights, control: Control) -> Weights:
     if control.rankers <= silenced:
         return weights._replace(by_ranker=weights.by_ranker | muted)
 
-    settled = {r: share for r, share in control.pinned.items() if r not in muted}
-    free = dict.fromkeys(control.capped, weights.newcomer) | weights.by_ranker
-    free = {r: weight for r, weight in free.items() if r not in muted and r not in settled}
-    while True:
-        rest, total = max(0.0, 1 - fsum(settled.values())), fsum(free.values())
-        shares = {r: rest * (w / total if total else 1 / len(free)) for r, w in free.items()}
-        if not (over := {r: cap for r, cap in control.capped.items() if shares.get(r, 0) > cap}):
-            break
-        settled |= over
-        free = {ranker: weight for ranker, weight in free.items() if ranker not in over}
-    shares |= settled
-    newcomer = rest * weights.newcomer / total if weights.newcomer < total else rest
-    largest = max(shares.values())
+    voting = dict.fromkeys(sorted(control.rankers), weights.newcomer) | weights.by_ranker
+    voting = {r: max(weight, 0.0) for r, weight in voting.items() if r not in muted}
+    present = {r: weight for r, weight in voting.items() if r not in weights.absent} or voting
+    shares, rest, total = _divided(present, control)
+
+    def on_top(ranker: str | None, weight: float) -> float:
+        """The weight of a ranker that joins the present ones, whose shares add up to 1."""
+        free = rest * weight / total if weight < total else rest
+        low = (control.pinned | control.floors).get(ranker or "", 0.0)
+        high = (control.pinned | control.capped).get(ranker or "", 1.0)
+        return min(max(free, _odds(low)), _odds(high))
+
+    shares |= {r: on_top(r, weight) for r, weight in voting.items() if r not in present}
+    largest = max(shares.values()) or 1.0
     # A list that is unusually sure of itself would otherwise count for more than its share.
     spreads = {r: spread for r, spread in weights.spreads.items() if r not in control.rankers}
-    relative = {ranker: share / largest for ranker, share in shares.items()}
-    return Weights(relative | muted, newcomer / largest, spreads)
+    return weights._replace(
+        by_ranker={ranker: share / largest for ranker, share in shares.items()} | muted,
+        newcomer=on_top(None, weights.newcomer) / largest,
+        spreads=spreads,
+    )
+
+
+def _odds(share: float) -> float:
+    return share / max(1 - share, _ROUNDING)
+
+
+def _divided(weights: dict[str, float], control: Control) -> tuple[dict[str, float], float, float]:
+    """Each ranker's share; then the joint share and the joint weight of those at no bound."""
+    settled = {r: share for r, share in control.pinned.items() if r in weights}
+    while True:
+        free = {ranker: weight for ranker, weight in weights.items() if ranker not in settled}
+        rest, total = max(0.0, 1 - fsum(settled.values())), fsum(free.values())
+        shares = {r: rest * (w / total if total else 1 / len(free)) for r, w in free.items()}
+        over = {r: cap for r, cap in control.capped.items() if shares.get(r, 0) > cap}
+        under = {r: floor for r, floor in control.floors.items() if shares.get(r, 1) < floor}
+        if not (over or under):
+            return shares | settled, rest, total
+        # Only the bounds on the side that is missed by more are sure to bind in the end.
+        excess = fsum(shares[ranker] - bound for ranker, bound in (over | under).items())
+        settled |= over if excess > 0 or not under else under
 
 
 def check(weights: Weights, control: Control, *, shares_must_hold: bool) -> None:
-    """Refuse a control that could not do what it says to the rankers that are known."""
-    if (pinned := fsum(control.pinned.values())) > 1 + _ROUNDING:
-        raise SettingsError(f"the pins would add up to {pinned:g}, which is more than 1")
-    if not weights.by_ranker:
+    """Refuse a control that could not do what it says to the rankers that are present."""
+    promised = control.pinned | control.floors
+    if (least := fsum(promised.values())) > 1 + _ROUNDING:
+        raise SettingsError(f"the pins and floors would add up to {least:g}, which is more than 1")
+    if not (present := weights.by_ranker.keys() - weights.absent):
         return
-    if not (voting := weights.by_ranker.keys() - _silenced(weights, control)):
+    if not (voting := present - _silenced(weights, control)):
         raise SettingsError("every ranker would be muted, and every ranking empty")
-    allowed = pinned + fsum(control.capped.values())
-    if shares_must_hold and voting <= control.rankers and allowed < 1 - _ROUNDING:
+    bounded = control.pinned | control.capped
+    unable = weights.absent | _silenced(weights, control)
+    allowed = fsum(share for ranker, share in bounded.items() if ranker not in unable)
+    if shares_must_hold and voting <= bounded.keys() and allowed < 1 - _ROUNDING:
         raise SettingsError(
             f"every ranker would be pinned or capped, to {allowed:g} of the weight in all: "
             "release one, to take the rest"
@@ -59,7 +86,7 @@ def check(weights: Weights, control: Control, *, shares_must_hold: bool) -> None
 
 
 def _silenced(weights: Weights, control: Control) -> frozenset[str]:
-    """A share of 0 mutes. So does a fixed weight of 0, unless the ranker is pinned."""
+    """A pin or a cap of 0 mutes. So does a fixed weight of 0, unless a share is promised."""
     zeroed = [ranker for ranker, share in (control.capped | control.pinned).items() if share == 0]
-    fixed = [r for r, w in weights.by_ranker.items() if w == MUTED and r not in control.pinned]
+    fixed = [r for r, w in weights.by_ranker.items() if w == MUTED and r not in control.exempt]
     return control.muted.union(zeroed, fixed)

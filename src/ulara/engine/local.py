@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
+from ulara.controls.override_map import OverrideMap, from_controls
 from ulara.engine.partition import Partition
 from ulara.engine.planner import KeptPlan, Planner
 from ulara.feedback.fitting import Fit, fit
@@ -19,7 +20,7 @@ from ulara.monitor.incidents import settle_alone
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import Settings
-from ulara.state.format import Fields, deserialise, serialise
+from ulara.state.format import Fields, deserialise, section, serialise
 
 _MOST_ALERTS = 1000
 _YOUNG, _STRIDE = 1024, 32
@@ -27,9 +28,16 @@ _YOUNG, _STRIDE = 1024, 32
 while a stream is young, and after that every stride of requests, and every fit."""
 
 
+def _with_override_map(old: Any) -> Any:
+    """Version 1 held each stream's control as a whole, where a deployment holds decisions."""
+    controls = msgpack.decode(msgpack.encode(old.pop("controls", {})), type=dict[str, Control])
+    return old | {"overrides": from_controls(controls)}
+
+
+@section("engine", _with_override_map)
 class _Saved(Struct):
     fields: Fields = {}
-    controls: dict[str, Control] = {}
+    overrides: OverrideMap = {}
     incidents: dict[str, bytes] = {}
     window: list[Row] = []
     fits: dict[str, Fit] = {}
@@ -48,7 +56,7 @@ class LocalEngine:
         self.batch = Batch(settings)
         self.partition = Partition(settings, self.batch, self._fields)
         self.planner = Planner(settings, self._parts_of)
-        self.planner.controls = stored.controls
+        self.planner.follow(stored.overrides)
         self.incidents = stored.incidents
         self.alerts = deque(stored.alerts, _MOST_ALERTS)
         """The latest, for a driver that keeps them."""
@@ -84,6 +92,10 @@ class LocalEngine:
                 if fit_now:
                     self.fit_if_due(stream)
         return alerts
+
+    def follow(self, overrides: OverrideMap) -> None:
+        """Bring an operator's overrides into force."""
+        self.planner.follow(overrides)
 
     def steady_for(self, stream: str) -> int:
         """How many of the stream's next requests are sure to be fused with the same plan."""
@@ -154,13 +166,13 @@ class LocalEngine:
         return serialise(self.snapshot())
 
     def snapshot(self) -> Struct:
-        """What `save` seals. Later learning leaves it as it is."""
+        """What `save` serialises. Later learning leaves it as it is."""
         fields = self._fields | self.partition.changes()
         self._fields = {name: value for name, value in fields.items() if value is not None}
         kept = self.planner.kept()
         return _Saved(
             self._fields,
-            self.planner.controls.copy(),
+            self.planner.overrides,
             self.incidents.copy(),
             self.partition.labels.requests.rows(),
             self.planner.fits.copy(),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from ulara.engine.eviction import share_limits
 from ulara.engine.streams import Streams
 from ulara.feedback.joiner import FeedbackJoiner
 from ulara.feedback.request_buffer import rows_in_order
@@ -13,6 +14,8 @@ from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _WINDOW = "window"
+# Each partition's de-duplicator takes up to this much, which the request buffers make up for.
+_PARTITION_BYTES = 2**21
 
 
 class Partition:
@@ -72,3 +75,19 @@ class Partition:
         if (span := self.labels.requests.span) and span != self._stored_span:
             changes[_WINDOW], self._stored_span = serialise(span), span
         return changes | self.labels.pending.changes() | self.labels.training_set.changes()
+
+
+def make_room(partitions: Sequence[Partition], limits: Settings) -> set[Partition]:
+    """Keep a learner's memory from growing with the partitions that it owns.
+
+    Returns the partitions that lost a stream or a ranker.
+    """
+    if len(partitions) < 2:
+        return set()
+    buffers, whole = [each.labels.requests for each in partitions], limits.max_feedback_bytes
+    room = max(whole, 2 * whole - _PARTITION_BYTES * len(buffers))
+    excess = sum(each.size for each in buffers) - room
+    while excess > 0:
+        excess -= max(buffers, key=lambda each: each.size).drop_oldest()
+    changed = share_limits([each.learner for each in partitions], limits)
+    return {each for each in partitions if each.learner in changed}

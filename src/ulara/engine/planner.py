@@ -1,9 +1,13 @@
-"""The latest weights of every stream, from the partitions' evidence and the operator's word."""
+"""Each stream's plan, from its statistics, its labels, its incidents and its overrides."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from ulara.controls.override_map import OverrideMap, amended, control_of
 from ulara.controls.shares import overridden
 from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
@@ -14,12 +18,16 @@ from ulara.fusion.weights import Weights
 from ulara.kernels.ranking import MUTED
 from ulara.learning.learner import Learned
 from ulara.learning.learners import learner_of, robust
+from ulara.learning.presence import ABSENT_AFTER
 from ulara.learning.statistics import Statistics, merged
 from ulara.schemas.controls import Control
+from ulara.schemas.errors import SettingsError
 from ulara.schemas.settings import DEFAULT_METHOD, Settings, StreamSettings
 
 _NO_CONTROL = Control()
 _NO_FIT = Fit()
+
+log = logging.getLogger(__name__)
 
 
 class Plan(NamedTuple):
@@ -60,7 +68,11 @@ class Planner:
     def __init__(self, settings: Settings, parts_of: Callable[[str], Sequence[Statistics]]) -> None:
         self._settings, self._parts_of = settings, parts_of
         self._by_stream = {stream: settings.of(stream) for stream in settings.streams}
+        self.overrides: OverrideMap = {}
         self.controls: dict[str, Control] = {}
+        """By stream, what `overrides` adds up to. Only `follow` changes either."""
+        self.degraded: dict[str, frozenset[str]] = {}
+        """By stream, the rankers that have an open incident of that kind."""
         self.fits: dict[str, Fit] = {}
         self._plans: dict[str, Plan] = {}
         self.ready: Callable[[str], Plan | None] = self._plans.get
@@ -72,8 +84,48 @@ class Planner:
         return self._by_stream.get(stream, self._settings)
 
     def stale(self, stream: str) -> None:
-        """Note that the stream's evidence, control or fit has changed."""
+        """Note that the stream's statistics or its fit have changed."""
         self._plans.pop(stream, None)
+
+    def follow(self, overrides: OverrideMap) -> None:
+        """Bring these overrides into force, in place of the last ones."""
+        before, self.overrides = self.overrides, overrides
+        for stream in () if overrides is before else overrides.keys() | before.keys():
+            if stream not in overrides:
+                del self.controls[stream]
+            elif overrides[stream] != before.get(stream):
+                self.controls[stream] = self._usable(stream, control_of(overrides, stream))
+            else:
+                continue
+            self.stale(stream)
+
+    def amended(self, stream: str, change: Callable[[Control], Control], now: int) -> OverrideMap:
+        """The overrides with one control changed, to be stored and then passed to `follow`.
+
+        `now` is in nanoseconds.
+        """
+        changed, most = change(control_of(self.overrides, stream)), self._settings.max_streams
+        others = sum(each.overrides for name, each in self.controls.items() if name != stream)
+        if changed.overrides and others >= most:
+            raise SettingsError(f"max_streams streams, {most}, have controls already")
+        return amended(self.overrides, stream, changed, now)
+
+    def _usable(self, stream: str, control: Control) -> Control:
+        """A method from a plug-in that only the operator has must not stop this process."""
+        try:
+            if control.method:
+                self.method(stream, control.method)
+        except SettingsError as error:
+            log.error("stream %r stays on the method in our settings: %s", stream, error)
+            return replace(control, method=None)
+        return control
+
+    def set_degraded(self, stream: str, rankers: frozenset[str]) -> None:
+        """Take these rankers' weight away, and give it back to any that were degraded before."""
+        if rankers != self.degraded.pop(stream, frozenset()):
+            self.stale(stream)
+        if rankers:
+            self.degraded[stream] = rankers
 
     def plan(self, stream: str) -> Plan:
         """The stream's method with its latest weights, which are equal if nothing is learned."""
@@ -104,8 +156,8 @@ class Planner:
 
     def unsupervised(self, stream: str) -> Weights:
         """The default method's weights before labels and overrides, from which a fit starts."""
-        own, method = self.settings_of(stream), _method(DEFAULT_METHOD, False)
-        return _weights(method, own, self.statistics(stream), _NO_FIT)
+        default = _method(DEFAULT_METHOD, False)
+        return self._weights(stream, default, self.statistics(stream), _NO_FIT)
 
     def plan_for(self, stream: str, method: str | None = None) -> Plan:
         """A fresh plan, for another method if one is given."""
@@ -131,40 +183,63 @@ class Planner:
         """What freezing keeps: the method's latest weights, or the default's if it learns none."""
         if not (method := self.method(stream)).is_learned:
             method = _method(DEFAULT_METHOD, False)
-        own = self.settings_of(stream)
-        return _weights(method, own, self.statistics(stream), self.fits.get(stream, _NO_FIT))
+        statistics = self.statistics(stream)
+        weights = self._weights(stream, method, statistics, self.fits.get(stream, _NO_FIT))
+        return self._without_degraded(stream, method, weights, statistics)
 
     def underlying(self, stream: str) -> Weights:
         """The weights to which pins, caps and mutes apply."""
         return self._underlying(stream, self.method(stream), self.statistics(stream))
 
     def _underlying(self, stream: str, method: Method, statistics: Statistics) -> Weights:
-        frozen = self.controls.get(stream, _NO_CONTROL).frozen
-        if frozen is None or not method.is_learned:
-            own = self.settings_of(stream)
-            return _weights(method, own, statistics, self.fits.get(stream, _NO_FIT))
-        by_ranker = dict.fromkeys(statistics.rankers, frozen.newcomer) | frozen.weights
-        return Weights(by_ranker, frozen.newcomer, frozen.spreads)
+        control = self.controls.get(stream, _NO_CONTROL)
+        if (frozen := control.frozen) and method.is_learned:
+            by_ranker = dict.fromkeys(statistics.rankers, frozen.newcomer) | frozen.weights
+            weights = Weights(by_ranker, frozen.newcomer, frozen.spreads)
+        else:
+            weights = self._weights(stream, method, statistics, self.fits.get(stream, _NO_FIT))
+            weights = self._without_degraded(stream, method, weights, statistics)
+        # While a stream is young, a ranker that only a setting or a control names may yet come.
+        is_young = statistics.queries < ABSENT_AFTER
+        named = frozenset(control.retired) if is_young else control.rankers.union(weights.by_ranker)
+        absent = statistics.absent | named.difference(statistics.rankers)
+        return weights if absent >= weights.by_ranker.keys() else weights._replace(absent=absent)
+
+    def _weights(self, stream: str, method: Method, statistics: Statistics, fit: Fit) -> Weights:
+        """The method's own weights, with what the labels add."""
+        rankers, settings = statistics.rankers, self.settings_of(stream)
+        if not method.is_learned:
+            given = settings.fixed_weights if method.weighting == FIXED else {}
+            return Weights(dict.fromkeys(rankers, 1.0) | {r: w or MUTED for r, w in given.items()})
+        learner, left_out = learner_of(method.weighting), self._degraded(stream) | statistics.absent
+        learned = Learned(rankers, statistics.sums[learner.name], settings, left_out)
+        weights = learner.weightings[method.weighting](learned)
+        if learner.is_exact or not any(fit.weights):
+            return weights
+        return blended(weights, fit, robust.order_agreement(statistics.sums["robust"]))
+
+    def _degraded(self, stream: str) -> frozenset[str]:
+        if degraded := self.degraded.get(stream, frozenset()):
+            return degraded - self.controls.get(stream, _NO_CONTROL).exempt
+        return degraded
+
+    def _without_degraded(
+        self, stream: str, method: Method, weights: Weights, statistics: Statistics
+    ) -> Weights:
+        """Give degraded rankers no weight, unless no other is left to take it."""
+        degraded = self._degraded(stream).intersection(weights.by_ranker)
+        if not (degraded and method.is_learned) or learner_of(method.weighting).is_exact:
+            return weights
+        if degraded.union(statistics.absent).issuperset(statistics.rankers):
+            return weights
+        return weights._replace(by_ranker=weights.by_ranker | dict.fromkeys(degraded, 0.0))
 
     def report(self, streams: Iterable[str], method: str | None = None) -> dict[str, Any]:
-        """`{stream: {"queries": count, "weights": {ranker: share}}}`"""
-        return {
-            stream: {
-                "queries": self.statistics(stream).queries,
-                "weights": self.plan_for(stream, method).fuser.weights.shares(),
-            }
-            for stream in sorted(streams)
-        }
-
-
-def _weights(method: Method, settings: StreamSettings, statistics: Statistics, fit: Fit) -> Weights:
-    rankers = statistics.rankers
-    if not method.is_learned:
-        given = settings.fixed_weights if method.weighting == FIXED else {}
-        return Weights(dict.fromkeys(rankers, 1.0) | {r: w or MUTED for r, w in given.items()})
-    learner = learner_of(method.weighting)
-    sums = statistics.sums[learner.name]
-    weights = learner.weightings[method.weighting](Learned(rankers, sums, settings))
-    if learner.is_exact or not any(fit.weights):
-        return weights
-    return blended(weights, fit, robust.order_agreement(statistics.sums["robust"]))
+        """`{stream: {"queries": count, "weights": {ranker: share}}}`, with the shares in force."""
+        report = {}
+        for stream in sorted(streams):
+            statistics = self.statistics(stream)
+            shares = self.plan_for(stream, method).fuser.weights.shares()
+            shares = dict(sorted((dict.fromkeys(statistics.rankers, 0.0) | shares).items()))
+            report[stream] = {"queries": statistics.queries, "weights": shares}
+        return report

@@ -13,6 +13,8 @@ class Weights(NamedTuple):
     newcomer: float = 1.0
     spreads: Mapping[str, float] = {}
     """By ranker, the usual logarithm of the spread of its scores. Only `ulara-robust` reads it."""
+    absent: frozenset[str] = frozenset()
+    """Rankers that have not been answering. They hold no share, but keep a weight to return to."""
 
     @classmethod
     def relative(cls, rankers: Sequence[str], values: Floats, newcomer: float) -> "Weights":
@@ -23,6 +25,8 @@ class Weights(NamedTuple):
 
     def shares(self) -> dict[str, float]:
         """The weights as users see them, adding up to 1."""
-        ordered = sorted((ranker, max(weight, 0.0)) for ranker, weight in self.by_ranker.items())
+        ordered = sorted(
+            (r, max(w, 0.0)) for r, w in self.by_ranker.items() if r not in self.absent
+        )
         total = sum(weight for _, weight in ordered) or 1.0
         return {ranker: weight / total for ranker, weight in ordered}

@@ -1,34 +1,38 @@
-"""Who gives way when there are more rankers or streams than the limits allow."""
+"""Which name gives way when there are more rankers or streams than the limits allow."""
 
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 
 from msgspec import Struct
 from xxhash import xxh32_intdigest
 
+from ulara.learning.presence import LISTED, TIME
+from ulara.learning.statistics import Statistics
+
 REGULAR = 32
-"""Uses after which a name gives way only to names used as much."""
+"""A name that has been used so often is a regular, and gives way only to another regular."""
 _FEWEST_REMEMBERED = 256
 
 
 class Usage(Struct, array_like=True):
-    """The least used name goes first, and among regulars the one idle for longest.
+    """How often each name has been used, counted up to `REGULAR`.
 
-    New names push out one another, however many come. An evicted name's uses are remembered for a
-    while, so one that keeps coming back does become a regular, and abandoned ones go in the end.
+    The least used name is evicted first, so a flood of new names pushes out only its own. The uses
+    of an evicted name are remembered for a while, so one that keeps coming back becomes a regular.
     """
 
     uses: dict[str, int] = {}
-    """In the order of their last use."""
+    """The names are in the order of their last use."""
     evicted: dict[int, int] = {}
-    """Uses by a hash of the name."""
+    """The uses of evicted names, by a hash of the name."""
 
     def use(self, name: str, times: int) -> None:
-        """Note that a name was seen."""
+        """Note that a name was seen so many times."""
         before = self.uses.pop(name, 0) or self.evicted.pop(_hashed(name), 0)
         self.uses[name] = min(before + times, REGULAR)
 
     def weakest(self, spared: Container[str]) -> str | None:
-        """The name to evict next."""
+        """The name to evict next: the least used, and of those the one idle for longest."""
         weakest, fewest = None, REGULAR + 1
         for name, uses in self.uses.items():
             if uses < fewest and name not in spared:
@@ -38,14 +42,47 @@ class Usage(Struct, array_like=True):
         return weakest
 
     def evict(self, name: str, places: int = 0) -> None:
-        """Give up a name's place. `places` is how many there are, where fewer may be taken."""
+        """Give up a name's place. `places` is how many there are, if not all are taken."""
         self.evicted[_hashed(name)] = self.uses.pop(name)
         while len(self.evicted) > max(2 * max(len(self.uses), places), _FEWEST_REMEMBERED):
             del self.evicted[next(iter(self.evicted))]
 
-    def remembers(self, name: str) -> bool:
-        """Whether the name has been evicted lately."""
-        return _hashed(name) in self.evicted
+    def earlier_uses(self, name: str) -> int:
+        """How often a name that has no place now was used before."""
+        return self.evicted.get(_hashed(name), 0)
+
+
+def weakest_first(uses: Mapping[str, int], latest: Mapping[str, float]) -> list[str]:
+    """The order of eviction over several partitions, given each name's uses and last use.
+
+    The newest quarter of the names go last, or they could never gain any uses.
+    """
+    by_age = sorted(uses, key=latest.__getitem__)
+    older = len(by_age) - len(by_age) // 4
+    return sorted(by_age[:older], key=uses.__getitem__) + by_age[older:]
+
+
+def surplus(parts: Sequence[Statistics], most: int) -> set[str]:
+    """The rankers that a reader must leave out to keep a stream within `max_rankers`.
+
+    Under a flood each partition has rankers of its own, and their pairs grow with the square.
+    """
+    holders = Counter(ranker for part in parts for ranker in part.rankers)
+    most = max([most, *(len(part.rankers) for part in parts)])
+    if len(holders) <= most:
+        return set()
+    latest = dict.fromkeys(holders, 0.0)
+    for part in parts:
+        for ranker, time in zip(part.rankers, part.last_seen[:, LISTED, TIME], strict=True):
+            latest[ranker] = max(latest[ranker], time)
+    return set(sorted(holders, key=lambda ranker: (holders[ranker], latest[ranker]))[:-most])
+
+
+def narrowed(parts: list[Statistics], most: int) -> list[Statistics]:
+    """The partitions' statistics without their `surplus`."""
+    if unwanted := surplus(parts, most):
+        return [part.only(part.slots_without(unwanted)) for part in parts]
+    return parts
 
 
 def _hashed(name: str) -> int:

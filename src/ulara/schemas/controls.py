@@ -20,7 +20,7 @@ class Frozen(Struct, frozen=True):
 class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Overrides of what was learned. Learning goes on underneath them.
 
-    Pins and caps are shares of the stream's total weight. `revision` rises with every change.
+    Pins, floors and caps are shares of the total weight. `revision` rises with every change.
     """
 
     method: str | None = None
@@ -29,13 +29,21 @@ class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     muted: frozenset[Name] = frozenset()
     frozen: Frozen | None = None
     revision: int = 0
+    floors: dict[Name, Share] = {}
+    retired: dict[Name, float] = {}
+    """When each ranker was last retired, in Unix seconds. A learner acts once on each time."""
 
     @property
     def rankers(self) -> frozenset[str]:
-        """Those with a pin, a cap or a mute."""
-        return self.muted.union(self.pinned, self.capped)
+        """The rankers with a pin, a floor, a cap or a mute."""
+        return self.muted.union(self.pinned, self.floors, self.capped)
+
+    @property
+    def exempt(self) -> frozenset[str]:
+        """The rankers that are promised a share, and so are not judged by their agreement."""
+        return frozenset(r for r, share in (self.pinned | self.floors).items() if share > 0)
 
     @property
     def overrides(self) -> bool:
         """Whether anything is in force."""
-        return self != Control(revision=self.revision)
+        return self != Control(revision=self.revision, retired=self.retired)

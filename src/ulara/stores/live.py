@@ -6,7 +6,7 @@ from ulara.engine.health import restored
 from ulara.engine.stream import SUMMARY, StreamLearner, field_names
 from ulara.feedback.example import Example
 from ulara.feedback.training_set import EXAMPLE, REVISION, stored_examples
-from ulara.learning.narrowing import narrowed, surplus
+from ulara.learning.eviction import narrowed, surplus
 from ulara.learning.statistics import Statistics
 from ulara.schemas.limits import Limits
 from ulara.state.format import Fields, deserialise

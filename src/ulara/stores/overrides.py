@@ -1,15 +1,13 @@
 """Operators' controls in Redis. Whoever has read them puts back what Redis loses."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
-from msgspec.structs import replace
 from redis import Redis, ResponseError
 
-from ulara.controls.override_map import OverrideMap, amended, control_of, merged
+from ulara.controls.override_map import OverrideMap, merged
 from ulara.engine.planner import Planner
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError, StateError, UnavailableError
@@ -17,9 +15,9 @@ from ulara.state.format import deserialise, serialise
 from ulara.stores.checkpoints import key
 
 MOST_BYTES = 2 * 2**20
-"""So that they fit one record of the checkpoints topic, whatever the limits."""
+"""The controls must fit one record of the checkpoints topic, whatever the limits."""
 _HEAD = 32
-"""The first bytes of sealed state hold its checksum, so they tell one version from another."""
+"""The first bytes of stored state hold its checksum, so they tell one version from another."""
 _ATTEMPTS = 20
 _SWAP = f"""
 if redis.call('GETRANGE', KEYS[1], 0, {_HEAD - 1}) ~= ARGV[1] then return 0 end
@@ -27,11 +25,9 @@ redis.call('SET', KEYS[1], ARGV[2])
 return 1
 """
 
-log = logging.getLogger(__name__)
-
 
 class ControlStore:
-    """One deployment's ledger, and our copy of it. It is for one thread at a time."""
+    """One deployment's overrides, and our copy of them. It is for one thread at a time."""
 
     def __init__(self, redis: Redis, prefix: str) -> None:
         self._redis: Any = redis
@@ -58,7 +54,7 @@ class ControlStore:
             raise UnavailableError(f"Redis refuses to take or give controls: {error}") from None
 
     def update(self, change: Callable[[OverrideMap], OverrideMap]) -> None:
-        """Store what `change` makes of the latest ledger. After a race, it is asked again."""
+        """Store what `change` makes of the latest map. After a race, it is asked again."""
         for _ in range(_ATTEMPTS):
             old = self._redis.get(self.key) or b""
             stored = deserialise(old, OverrideMap, f"Redis key {self.key}") if old else {}
@@ -74,11 +70,10 @@ class ControlStore:
 
 
 class ControlFollower:
-    """Keeps a book's controls equal to the deployment's. It is for one thread at a time."""
+    """Keeps a planner's controls equal to the deployment's. It is for one thread at a time."""
 
     def __init__(self, store: ControlStore, planner: Planner, lock: threading.Lock) -> None:
         self._store, self._planner, self._lock = store, planner, lock
-        self._applied: OverrideMap = {}
 
     def refresh(self) -> None:
         """Bring into effect what was read, even if what Redis lacked could not be written."""
@@ -88,38 +83,17 @@ class ControlFollower:
             self._apply()
 
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
-        """Replace a stream's control with what `change` makes of it, under the book's lock."""
+        """Replace a stream's control with what `change` makes of it, under the planner's lock."""
 
-        def amend_map(override_map: OverrideMap) -> OverrideMap:
-            self._apply()
+        def amend_latest(latest: OverrideMap) -> OverrideMap:
             with self._lock:
-                changed = change(control_of(override_map, stream))
-            return amended(override_map, stream, changed, time.time_ns())
+                self._planner.follow(latest)
+                return self._planner.amended(stream, change, time.time_ns())
 
         self.refresh()
-        self._store.update(amend_map)
+        self._store.update(amend_latest)
         self._apply()
 
     def _apply(self) -> None:
-        held, planner = self._store.held, self._planner
-        if held is self._applied:
-            return
-        for stream in held.keys() | self._applied.keys():
-            if held.get(stream) != self._applied.get(stream):
-                control = self._usable(stream, control_of(held, stream))
-                with self._lock:
-                    planner.controls[stream] = control
-                    if stream not in held:
-                        del planner.controls[stream]
-                    planner.stale(stream)
-        self._applied = held
-
-    def _usable(self, stream: str, control: Control) -> Control:
-        """A method from a plug-in that only the operator has must not stop this process."""
-        try:
-            if control.method:
-                self._planner.method(stream, control.method)
-        except SettingsError as error:
-            log.error("stream %r stays on the method in our settings: %s", stream, error)
-            return replace(control, method=None)
-        return control
+        with self._lock:
+            self._planner.follow(self._store.held)

@@ -17,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 from ulara.engine.planner import Plan, Planner
 from ulara.engine.stream import SUMMARY
 from ulara.feedback.fitting import Fit
-from ulara.learning.narrowing import narrowed
+from ulara.learning.eviction import narrowed
 from ulara.learning.statistics import Statistics
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError

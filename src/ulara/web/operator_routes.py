@@ -69,9 +69,11 @@ def add_controls(router: APIRouter, service: Service) -> None:
             return as_json(control)
 
     add("pin", aggregator.pin, ShareOfRanker)
+    add("floor", aggregator.floor, ShareOfRanker)
     add("cap", aggregator.cap, ShareOfRanker)
     add("mute", aggregator.mute, OnRanker)
     add("release", aggregator.release, OnRanker)
+    add("retire", aggregator.retire, OnRanker)
     add("freeze", aggregator.freeze, OnStream)
     add("unfreeze", aggregator.unfreeze, OnStream)
     add("roll-back", aggregator.roll_back, PastTime)

@@ -8,8 +8,7 @@ from confluent_kafka import Message as Record
 from confluent_kafka import TopicPartition
 from msgspec.structs import replace
 
-from ulara.engine import eviction
-from ulara.engine.partition import Partition
+from ulara.engine.partition import Partition, make_room
 from ulara.engine.stream import SUMMARY
 from ulara.ingest.intake import Admitted
 from ulara.kafka.checkpoint_backups import Backups
@@ -178,7 +177,7 @@ class LearnerRole(Role[LearnerTask]):
         """Evict until the partitions together fit the limits. It takes at most 10% of the time."""
         if time.monotonic() > self._room_due:
             started = time.thread_time()
-            changed = eviction.make_room([task.state for task in tasks], self.config)
+            changed = make_room([task.state for task in tasks], self.config)
             for task in tasks:
                 if task.state in changed:
                     task.is_dirty = True

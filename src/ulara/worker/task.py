@@ -132,8 +132,7 @@ class Task(ABC):
         if (proper := murmur2(message.request_id.encode(), partitions)) == self.partition:
             return
         counts = self.intake.counts
-        counts["misplaced_parts"] += 1
-        if str(counts["misplaced_parts"]).rstrip("0") == "1":
+        if counts.is_worth_logging("misplaced_parts"):
             log.warning(
                 "part of request %r is on partition %d, not %d, and may miss its other parts "
                 "(%d such so far). Unless partitions were just added, key it by request_id with "

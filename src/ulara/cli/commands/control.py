@@ -38,6 +38,20 @@ def pin(settings: "Config", ranker: Ranker, share: Share, stream: Stream = "defa
 
 @control.command()
 @options.with_settings(*options.SERVERS)
+def floor(settings: "Config", ranker: Ranker, share: Share, stream: Stream = "default") -> None:
+    """Give a ranker at least this share, and stop judging it by its agreement with others."""
+    _act(settings, stream, lambda on: on.floor(ranker, share, stream=stream))
+
+
+@control.command()
+@options.with_settings(*options.SERVERS)
+def retire(settings: "Config", ranker: Ranker, stream: Stream = "default") -> None:
+    """Forget a ranker now, with its override and incidents. If it answers again, it is new."""
+    _act(settings, stream, lambda on: on.retire(ranker, stream=stream))
+
+
+@control.command()
+@options.with_settings(*options.SERVERS)
 def cap(settings: "Config", ranker: Ranker, share: Share, stream: Stream = "default") -> None:
     """Give a ranker at most this share of the weight."""
     _act(settings, stream, lambda on: on.cap(ranker, share, stream=stream))
@@ -53,7 +67,7 @@ def mute(settings: "Config", ranker: Ranker, stream: Stream = "default") -> None
 @control.command()
 @options.with_settings(*options.SERVERS)
 def release(settings: "Config", ranker: Ranker, stream: Stream = "default") -> None:
-    """End a ranker's pin, cap or mute."""
+    """End a ranker's pin, floor, cap or mute."""
     _act(settings, stream, lambda on: on.release(ranker, stream=stream))
 
 
@@ -167,10 +181,11 @@ def _print(backend: "Connected", stream: str, held: "Control") -> None:
         fuser, seen = backend.planner.plan(stream).fuser, backend.planner.statistics(stream).rankers
     overrides = {
         **{ranker: f"pinned at {share:g}" for ranker, share in held.pinned.items()},
+        **{ranker: f"at least {share:g}" for ranker, share in held.floors.items()},
         **{ranker: f"capped at {share:g}" for ranker, share in held.capped.items()},
         **dict.fromkeys(held.muted, "muted"),
     }
-    shares = fuser.weights.shares()
+    shares = dict.fromkeys(sorted(held.rankers), 0.0) | fuser.weights.shares()
     rows = [(ranker, f"{share:.4f}", overrides.get(ranker, "")) for ranker, share in shares.items()]
     title = f"{stream}: {fuser.method.name}{', frozen' if held.frozen else ''}"
     print_table(title, ["ranker", "weight", "control"], rows)

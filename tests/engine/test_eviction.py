@@ -4,10 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.worker.deployment import RANKERS, request
-from ulara.engine.eviction import make_room
-from ulara.engine.partition import Partition
+from ulara.engine.partition import Partition, make_room
 from ulara.fusion.batch import Batch
-from ulara.learning.narrowing import narrowed
+from ulara.learning.eviction import narrowed
 from ulara.learning.statistics import merged
 from ulara.schemas.settings import Settings
 from ulara.state.position import applied
