@@ -9,23 +9,31 @@ from ulara.fusion.weights import Weights
 from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import Floats, Kernel, inlined, unsigned
 
-RANK_OFFSET = 30.0
-MOST_CONFIDENCE = 3.0
-_LEAST_EXCESS = log(1 / 2)
-"""A wide spread is a surer sign of a good list than a narrow one is of a poor list."""
+_RANK_OFFSET, _SHORT_RANK_OFFSET = 30.0, 10.0
+_HALF_BELIEVED = 50
+_MOST_BEND = 2.0
+_MOST_EXCESS = log(1.5)
 _TOP, _DEPTH = 20, 100
-_FEWEST_TO_STRETCH = 6
-_HIGHEST_MEAN = 1 / 3
 _LEAST_MEAN = 0.02
 
 
 @inlined
-def _fill_list(buffers: Buffers, row: Any, offset: float) -> None:
+def _belief(row: Any) -> float:
+    """How far a list's scores are believed, from 0 to 1. A few scores say little of their scale."""
+    length: int = row.end - row.start
+    return (length - 1) / (length + _HALF_BELIEVED)
+
+
+@inlined
+def _fill_list(buffers: Buffers, row: Any) -> None:
     worth, length = buffers.worth, row.end - row.start
+    # On a flat curve, a slightly lower weight would keep all of a short list off the page.
+    offset = min(_RANK_OFFSET, _SHORT_RANK_OFFSET + buffers.rank[row.end - 1])
     for entry in range(row.start, row.end):
-        value = (offset + 1) / (offset + buffers.rank[unsigned(entry)])
+        value = offset / (offset - 1 + buffers.rank[unsigned(entry)])
         # With a copy to read from, the last loop can use vector instructions.
         worth[unsigned(entry)] = buffers.keys[unsigned(entry)] = value
+    # The rank curve stands in for missing scores, so that sending scores changes nobody's vote.
     has_scores = row.scored and buffers.score[row.start] > buffers.score[row.end - 1]
     source = buffers.score if has_scores else buffers.keys
     low = source[row.end - 1]
@@ -38,10 +46,9 @@ def _fill_list(buffers: Buffers, row: Any, offset: float) -> None:
     # Rankers' scores fall in very different shapes. Scaling their odds by one factor brings them
     # near the rank curve, and keeps both the ends and the gaps that stand out.
     mean = min(max(above / span / length, _LEAST_MEAN), 1 - _LEAST_MEAN)
-    target = min(by_rank / length, _HIGHEST_MEAN)
-    bend = (1 - mean) / mean * target / (1 - target)
-    # Min-max would stretch any difference between two or three items over the whole range.
-    part = min(1.0, (length - 1) / (_FEWEST_TO_STRETCH - 1)) / 2
+    target = min(by_rank / length, 1 - _LEAST_MEAN)
+    bend = min((1 - mean) / mean * target / (1 - target), _MOST_BEND)
+    part = _belief(row) / 2
     for entry in range(row.start, row.end):
         scaled = (source[unsigned(entry)] - low) / span
         bent = bend * scaled / (bend * scaled + (1 - scaled))
@@ -49,17 +56,17 @@ def _fill_list(buffers: Buffers, row: Any, offset: float) -> None:
 
 
 @Kernel
-def _fill_worth(buffers: Buffers, first: int, end: int, offset: float) -> None:
+def _fill_worth(buffers: Buffers, first: int, end: int) -> None:
     for list_index in range(buffers.requests[first].first_list, buffers.requests[end - 1].end_list):
         row = buffers.lists[unsigned(list_index)]
         row.gap = 0.0
         if row.end > row.start:
-            _fill_list(buffers, row, offset)
+            _fill_list(buffers, row)
 
 
 def fill_worth(requests: Requests) -> None:
     """Write each entry's worth to `buffers.worth`: from 1 down, with scores or without them."""
-    _fill_worth.run(requests.buffers, requests.first, requests.end, RANK_OFFSET)
+    _fill_worth.run(requests.buffers, requests.first, requests.end)
 
 
 @inlined
@@ -76,16 +83,16 @@ def log_spread(buffers: Buffers, row: Any) -> float:
 
 @Kernel
 def _apply_confidence(
-    buffers: Buffers, first: int, usual: Floats, most: float, power: float, weights: Floats
+    buffers: Buffers, first: int, usual: Floats, power: float, weights: Floats
 ) -> None:
-    first_list, limit = buffers.requests[first].first_list, log(most)
+    first_list = buffers.requests[first].first_list
     for index in range(len(weights)):
         row = buffers.lists[unsigned(first_list + index)]
         excess = log_spread(buffers, row) - usual[index]
         # NaN fails this test, and a muted list's negative weight is a mark that must stay as it is.
         if abs(excess) > 0 and weights[index] > 0:
-            belief = min(1.0, (row.end - row.start - 1) / (_TOP - 1))
-            weights[index] *= exp(power * belief * min(max(excess, -limit, _LEAST_EXCESS), limit))
+            excess = min(max(excess, -_MOST_EXCESS), _MOST_EXCESS)
+            weights[index] *= exp(power * _belief(row) * excess)
 
 
 def by_confidence(requests: Requests, weights: Weights, power: float) -> Adjust | None:
@@ -94,5 +101,5 @@ def by_confidence(requests: Requests, weights: Weights, power: float) -> Adjust 
         return None
     usual = requests.looked_up(weights.spreads, nan, float)
     return lambda lists, by_list: _apply_confidence.run(
-        lists.buffers, lists.first, usual, MOST_CONFIDENCE, power, by_list
+        lists.buffers, lists.first, usual, power, by_list
     )
