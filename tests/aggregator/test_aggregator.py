@@ -180,3 +180,8 @@ print(sum(k.run == k._compile_and_run for k in gc.get_objects() if type(k) is Ke
 
 def test_no_kernel_is_left_for_a_request_to_compile():
     assert python("-c", NO_COMPILING).stdout == "0\n"
+
+
+def test_feedback_on_another_processs_request_points_to_a_server(caplog):
+    Aggregator().feedback("elsewhere", shown=["a"], clicks=["a"])
+    assert "Aggregator(server=URL)" in caplog.text

@@ -1,20 +1,24 @@
 import gc
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 from tests.aggregator.lists import LISTS, teach
 from tests.worker.deployment import eventually
 from ulara import Aggregator
-from ulara.aggregator import embedded
+from ulara.aggregator import saving
+from ulara.engine.local import LocalEngine
 from ulara.schemas.errors import StateError, UlaraError
-from ulara.stores import state_file
+from ulara.schemas.settings import Settings
+from ulara.stores import state_database, state_file
 
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(embedded, "_SAVE_SECONDS", 0.02)
+    monkeypatch.setattr(saving, "_SAVE_SECONDS", 0.02)
     monkeypatch.setattr(state_file, "_PATIENCE", 0.1)
     return tmp_path / "new" / "state"
 
@@ -42,7 +46,7 @@ def test_it_is_saved_in_the_background_and_only_after_a_change(path):
 
 
 def test_one_that_is_dropped_saves_and_lets_go(path, monkeypatch):
-    monkeypatch.setattr(embedded, "_SAVE_SECONDS", 60)
+    monkeypatch.setattr(saving, "_SAVE_SECONDS", 60)
     monkeypatch.setattr(state_file, "_PATIENCE", 30)
     teach(Aggregator(state=path), 3)
     gc.collect()
@@ -51,7 +55,7 @@ def test_one_that_is_dropped_saves_and_lets_go(path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("place", "cause"), [(0, "not ulara's state"), (5, "upgrade ulara"), (-1, "corrupt")]
+    ("place", "cause"), [(0, "not ulara's state"), (63, "upgrade ulara"), (-1, "corrupt")]
 )
 def test_bad_state_is_refused_and_left_untouched(path, place, cause):
     teach(Aggregator(state=path)).close()
@@ -65,7 +69,10 @@ def test_bad_state_is_refused_and_left_untouched(path, place, cause):
 
 
 def test_a_file_has_one_holder(path):
-    with Aggregator(state=path), pytest.raises(StateError, match="in use"):
+    with (
+        Aggregator(state=path),
+        pytest.raises(StateError, match=r"in use.*Aggregator\(server=URL\)"),
+    ):
         Aggregator(state=path)
 
 
@@ -75,6 +82,73 @@ def test_what_another_program_wrote_is_not_overwritten(path):
     with pytest.raises(UlaraError, match="changed by another program"):
         teach(aggregator).close()
     assert path.read_text() == "theirs"
+
+
+def test_only_its_owner_can_read_it_even_if_an_older_one_was_open_to_all(path):
+    path.parent.mkdir()
+    path.write_bytes(LocalEngine(Settings()).save())
+    path.chmod(0o644)
+    teach(Aggregator(state=path), 1).close()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_commands_read_it_and_their_own_files_are_private_too(path, tmp_path):
+    with teach(Aggregator(state=path), 3) as running:
+        running.mute("a")
+        (log := tmp_path / "log.jsonl").write_text(
+            '{"request_id": "r", "rankings": [{"ranker": "a", "items": ["x"]}]}'
+        )
+        arguments = ["replay", log, "--resume", path, "--save-state", tmp_path / "copy"]
+        subprocess.run([sys.executable, "-m", "ulara", *arguments], check=True)
+    assert (tmp_path / "copy").stat().st_mode & 0o777 == 0o600
+    with Aggregator(state=tmp_path / "copy") as copy:
+        assert (copy.counts()["requests"], copy.control().muted) == (4, {"a"})
+
+
+def test_a_control_that_cannot_be_saved_does_not_take_effect(path, monkeypatch):
+    monkeypatch.setattr(state_database, "_BUSY_SECONDS", 0.01)
+    with teach(Aggregator(state=path)) as aggregator:
+        aggregator.cap("a", 0.2)
+        before = aggregator.fuse(LISTS)
+        with closing(sqlite3.connect(path, timeout=60)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            with pytest.raises(StateError, match="cannot be written"):
+                aggregator.mute("a")
+            assert (aggregator.control().muted, aggregator.fuse(LISTS)) == (set(), before)
+            assert "locked" in aggregator.saving_error
+        eventually(lambda: aggregator.saving_error is None)
+    with Aggregator(state=path) as again:
+        assert again.fuse(LISTS) == before
+
+
+KILLED = """
+import os, sys
+from ulara import Aggregator
+from ulara.aggregator import saving
+from ulara.stores import state_database
+
+saving._SAVE_SECONDS = 600
+aggregator = Aggregator(state=sys.argv[1])
+if sys.argv[2] == "later":
+    aggregator.mute("a")
+# There are more pages than SQLite keeps in memory, so it has begun to change the file.
+for _ in range(40):
+    aggregator.learn({"b": [f"{number:01000}" for number in range(100)]})
+state_database._Head = lambda *_: os._exit(9)
+aggregator.mute("c")
+"""
+
+
+@pytest.mark.parametrize(("save", "muted"), [("first", set()), ("later", {"a"})])
+def test_a_kill_during_a_save_leaves_the_last_state_and_no_copy(path, save, muted):
+    teach(Aggregator(state=path), 3).close()
+    assert subprocess.call([sys.executable, "-c", KILLED, path, save]) == 9
+    assert len(left := list(path.parent.iterdir())) == 3
+    assert all(each.stat().st_mode & 0o777 == 0o600 for each in left if each.suffix != ".lock")
+    with Aggregator(state=path) as after:
+        assert (after.counts(), after.control().muted) == ({"requests": 3}, muted)
+        assert sorted(each.name for each in path.parent.iterdir()) == ["state", "state.lock"]
+        teach(after, 1)
 
 
 FORKING = """
@@ -97,5 +171,6 @@ aggregator.learn(lists)
 def test_a_forked_child_leaves_the_file_alone_and_an_exit_saves(path):
     output = subprocess.check_output([sys.executable, "-c", FORKING, path], text=True)
     assert output.startswith(f"['x'] {path} belongs to the process that forked")
+    assert "Aggregator(server=URL)" in output
     with Aggregator(state=path) as after:
         assert after.counts() == {"requests": 2}

@@ -15,12 +15,12 @@ from ulara.web.service import Service
 
 
 @contextmanager
-def _served(aggregator=None, *, token=TOKEN, is_public=False, **limits):
+def _served(aggregator=None, *, token=TOKEN, is_public=False, port=0, **limits):
     aggregator = aggregator or Aggregator()
     # A public server's rules, on a socket that stays on loopback.
     access = Access("0.0.0.0" if is_public else "127.0.0.1", token and SecretStr(token))
     server = server_for(create_app(Service(aggregator, access)), **limits)
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", port))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     thread = threading.Thread(target=server.run, args=[[listener]])
     thread.start()

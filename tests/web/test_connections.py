@@ -91,3 +91,13 @@ def test_endless_headers_are_refused(serve, connect, monkeypatch):
     monkeypatch.setattr(connections, "_MOST_HEAD_BYTES", 1000)
     connection = connect(serve(token=None), OPENING + b"Long: " + b"x" * 1000)
     assert until_closed(connection).startswith(b"HTTP/1.1 431")
+
+
+@pytest.mark.parametrize("media", ["application/json", "application/msgpack"])
+def test_an_answer_that_would_be_too_large_is_refused_and_teaches_nothing(client, media):
+    lists = [{"ranker": f"r{r}", "items": [f"{r}-{n}" for n in range(1000)]} for r in range(100)]
+    request, headers = {"rankings": lists, "explain": True}, {"Accept": media}
+    refused = client.post("/v1/fuse", json=request, headers=headers)
+    assert (refused.status_code, "max_answer_bytes" in refused.text) == (422, True)
+    assert client.get("/v1/weights").json() == {}
+    assert client.post("/v1/fuse", json=request | {"top": 10}, headers=headers).status_code == 200

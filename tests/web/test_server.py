@@ -1,13 +1,8 @@
-import json
-import signal
-import subprocess
-import sys
 import time
-from contextlib import contextmanager
 
-import httpx
 import pytest
 
+from tests.web.processes import running
 from tests.web.traffic import OPERATOR, REQUEST
 from ulara import Aggregator
 from ulara.schemas.config import load_config
@@ -15,23 +10,8 @@ from ulara.schemas.errors import SettingsError
 from ulara.web import server
 
 
-@contextmanager
-def command(*arguments, folder):
-    """A client of the running command, which is then stopped as a service manager would."""
-    whole = [sys.executable, "-m", "ulara", *arguments, "--port", "0"]
-    with subprocess.Popen(whole, cwd=folder, stderr=subprocess.PIPE) as process:
-        try:
-            url = next(line["url"] for line in map(json.loads, process.stderr) if "url" in line)
-            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-                yield client
-        finally:
-            process.send_signal(signal.SIGTERM)
-            process.communicate()
-    assert process.returncode == 0
-
-
 def test_what_was_learned_outlives_sigterm(tmp_path):
-    with command("serve", folder=tmp_path) as client:
+    with running("serve", folder=tmp_path) as client:
         assert client.get("/readyz").status_code == 200
         for _ in range(3):
             client.post("/v1/fuse", json=REQUEST)
@@ -40,7 +20,7 @@ def test_what_was_learned_outlives_sigterm(tmp_path):
 
 
 def test_the_demo_feeds_itself_and_says_that_it_is_synthetic(tmp_path):
-    with command("demo", "--serve", "--rate", "500", folder=tmp_path) as client:
+    with running("demo", "--serve", "--rate", "500", folder=tmp_path) as client:
         wanted = {("dense", "degraded"), ("dense", "recovered")}
         while wanted - {(each["ranker"], each["kind"]) for each in client.get("/v1/alerts").json()}:
             time.sleep(0.1)

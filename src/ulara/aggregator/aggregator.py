@@ -1,28 +1,31 @@
 """The in-process interface: two verbs, `fuse` and `learn`."""
 
+import logging
 import os
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, overload
 
 from msgspec.structs import replace
 
-from ulara.aggregator.backend import Backend, Render
+from ulara.aggregator.backend import Backend, FusingBackend, Render
 from ulara.aggregator.checks import Count, Offset, argument, envelope, stream_name
 from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.gathering import Gatherer, Rankers
 from ulara.aggregator.operator import Controls
 from ulara.aggregator.reports import Reports
+from ulara.engine.answer_size import check_answer_size
 from ulara.engine.output import fuse_encoded, fuse_one
 from ulara.engine.planner import Plan
+from ulara.engine.shipping import ANY_OTHER
 from ulara.engine.warmup import compile_fusing, compile_learning
 from ulara.fusion.batch import Requests
 from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
-from ulara.schemas.errors import InvalidMessageError, SettingsError
+from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, SettingsError
 from ulara.schemas.feedback import FeedbackResult, feedback_message
 from ulara.schemas.fields import Fields
 from ulara.schemas.hits import with_failures
@@ -32,6 +35,8 @@ from ulara.schemas.settings import checked
 
 State = str | os.PathLike[str] | None
 OnAlert = Callable[[Alert], object] | None
+
+log = logging.getLogger(__name__)
 
 
 class Aggregator(Reports, Controls):
@@ -45,53 +50,57 @@ class Aggregator(Reports, Controls):
     ['b', 'a']
     """
 
-    def __init__(self, *, state: State = None, on_alert: OnAlert = None, **settings: Any) -> None:
-        """Make an embedded aggregator, or with `redis` and `kafka` a connected one.
+    def __init__(
+        self,
+        *,
+        state: State = None,
+        server: str | None = None,
+        on_alert: OnAlert = None,
+        **settings: Any,
+    ) -> None:
+        """Make an embedded aggregator, a client of a `server`, or with `redis` a connected one.
 
         Args:
             state: A file in which an embedded aggregator keeps what it learns.
+            server: The URL of a `ulara serve` that learns for several processes. Fusing happens
+                here, with the server's method and weights, and goes on while it is down.
             on_alert: A function that gets each alert of an embedded aggregator. By default,
                 alerts are logged.
-            **settings: Any setting, such as `method` or `top`. When connected, those left out
-                fall back to `ULARA_*` variables. When embedded, no variable is read.
+            **settings: Any setting, such as `method`, `top`, `token`, `redis` or `kafka`. Those
+                left out fall back to `ULARA_*` variables, except that embedded, none is read.
         """
-        kafka, redis = settings.get("kafka"), settings.get("redis")
-        if redis is None:
+        if server is None and settings.get("redis") is None:
             config = checked(Config, **settings)
         else:
             file = os.environ.get("ULARA_CONFIG")
             config = load_config(Path(file) if file else None, **settings)
-            config = config if kafka else config.model_copy(update={"kafka": None})
-        self._open(config, state, on_alert)
+            # Only arguments choose the mode, so a variable never starts a process publishing.
+            unnamed = [name for name in ("kafka", "redis") if not settings.get(name)]
+            config = config.model_copy(update=dict.fromkeys(unnamed))
+        self._open(config, state, on_alert, server)
 
     @classmethod
     def from_config(cls, config: Config, *, state: State = None, on_alert: OnAlert = None) -> Self:
-        """Make one with exactly these settings. It is connected if they name a server."""
+        """Make one with exactly these settings. It is connected if they name Redis."""
         aggregator = cls.__new__(cls)
-        aggregator._open(config, state, on_alert)
+        aggregator._open(config, state, on_alert, None)
         return aggregator
 
-    def _open(self, config: Config, state: State, on_alert: OnAlert) -> None:
+    def _open(self, config: Config, state: State, on_alert: OnAlert, server: str | None) -> None:
         self.settings, self._decoder = config, Decoder(config)
-        self.is_connected = config.redis is not None
-        self.is_read_only = self.is_connected and config.kafka is None
-        backend: Backend
-        if self.is_connected:
-            if state is not None:
-                raise SettingsError("state is for running embedded; leave it out, or Redis")
-            from ulara.aggregator.connected import Connected
+        self.is_connected = config.redis is not None or server is not None
+        self.is_read_only = config.redis is not None and config.kafka is None
+        self._fusing: FusingBackend
+        if server is not None:
+            from ulara.aggregator.remote.backend import client_of, forwarded
 
-            compile_fusing()
-            backend = Connected(config)
-        elif config.kafka is not None:
-            raise SettingsError("Kafka is set, but not Redis, where the weights come from")
+            self._fusing = remote = client_of(server, config, state=state, on_alert=on_alert)
+            vars(self).update(forwarded(remote))
         else:
-            compile_learning()
-            backend = Embedded(config, state, on_alert)
-        super().__init__(backend)
-        self._gatherer = Gatherer()
+            self._fusing = self._backend = _backend_for(config, state, on_alert)
+        self._gatherer, self._has_warned = Gatherer(), False
         self._names_fields = any(own.fields for own in (config, *config.streams.values()))
-        weakref.finalize(self, backend.stop).atexit = False
+        weakref.finalize(self, self._fusing.stop).atexit = False
 
     def fuse(
         self,
@@ -144,8 +153,8 @@ class Aggregator(Reports, Controls):
         if offset:
             message.offset = argument("offset", offset, Offset, InvalidMessageError)
         if learn:
-            return self._backend.fuse_and_learn(envelope(message, self._decoder), fuse_one)
-        return self._backend.fuse(message, fuse_one)
+            return self._fusing.fuse_and_learn(envelope(message, self._decoder), fuse_one)
+        return self._fusing.fuse(message, fuse_one)
 
     def learn(
         self,
@@ -169,7 +178,7 @@ class Aggregator(Reports, Controls):
         """
         name: Any = request_id
         rankings = as_rankings(lists, fields or self.settings.fields_of(stream))
-        return self._backend.learn(
+        return self._fusing.learn(
             envelope(Message(name, rankings, stream, query=query), self._decoder)
         )
 
@@ -218,7 +227,15 @@ class Aggregator(Reports, Controls):
             shown=shown,
             clicks=clicks,
         )
-        return self._backend.feedback(envelope(message, self._decoder))
+        result = self._fusing.feedback(envelope(message, self._decoder))
+        if result.outcome == "no_request" and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "feedback names request %r, which this process has not learned from. It waits for "
+                "it, and is lost if another process fused it. %s",
+                *(result.request_id, SHARE_A_SERVER),
+            )
+        return result
 
     def gather(self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any) -> Fused:
         """Call all the rankers at once, and fuse the results that come in time.
@@ -251,36 +268,64 @@ class Aggregator(Reports, Controls):
     @overload
     def process(self, message: Message, *, learn: bool = ..., encoded: Literal[True]) -> bytes: ...
     def process(self, message: Message, *, learn: bool = False, encoded: bool = False) -> Any:
-        """Do as `fuse` for a request from a `Decoder`. With `encoded`, return MessagePack."""
-        render: Render[Any] = _as_bytes if encoded else fuse_one
+        """Do as `fuse` for a request from a `Decoder`. With `encoded`, return MessagePack.
+
+        The request came from outside, so one whose answer may pass `max_answer_bytes` is refused.
+        """
+        render: Render[Any] = _as_bytes if encoded else _as_object
         if message.is_feedback:
             raise InvalidMessageError("the message is feedback, and not a request to fuse")
         if message.expected:
             rankings = with_failures(message.rankings, message.expected)
-            output = self._backend.fuse(replace(message, rankings=rankings), render)
+            output = self._fusing.fuse(replace(message, rankings=rankings), render)
             if learn:
-                self._backend.learn(message)
+                self._fusing.learn(message)
             return output
-        return (self._backend.fuse_and_learn if learn else self._backend.fuse)(message, render)
+        return (self._fusing.fuse_and_learn if learn else self._fusing.fuse)(message, render)
 
     def submit(self, message: Message) -> list[Alert]:
         """Do as `learn` or `feedback` for a message from a `Decoder`."""
-        return self._backend.learn(message)
+        return self._fusing.learn(message)
+
+    def submit_many(self, messages: Sequence[Message]) -> dict[int, str]:
+        """Do as `submit` for a batch. Return the cause for each unusable one, by its position."""
+        return self._fusing.learn_many(messages)
 
     def submit_feedback(self, message: Message) -> FeedbackResult:
         """Do as `feedback` for a message from a `Decoder`."""
-        return self._backend.feedback(message)
+        return self._fusing.feedback(message)
 
     def catch_up(self, fused: deque[Message], *, may_wait: bool = True) -> bool:
         """Empty a queue of whole requests that `process` has fused, and learn from them.
 
         Returns False, having done nothing, if the state is in use and the caller may not wait.
         """
-        return self._backend.catch_up(fused, may_wait=may_wait)
+        return self._fusing.catch_up(fused, may_wait=may_wait)
+
+    def plans(self) -> dict[str, Plan]:
+        """Return how each stream is fused just now, which `ulara serve` sends to its clients."""
+        streams = {ANY_OTHER, *self.settings.streams, *self.streams()}
+        return {stream: self._fusing.plan(stream) for stream in streams}
+
+    def counts(self) -> dict[str, int]:
+        """Count what became of this process's requests and feedback, and of their bad lists."""
+        counts = Counter(self._fusing.counts())
+        counts.update(self._fusing.losses.copy())
+        return dict(counts)
+
+    @property
+    def age(self) -> float:
+        """Seconds since the weights were last known to be the latest; 0 when embedded."""
+        return self._fusing.age
+
+    @property
+    def saving_error(self) -> str | None:
+        """Why the last save to the state file failed, or None if it did not."""
+        return self._fusing.saving_error
 
     def close(self) -> None:
         """Save the state or deliver what is published, and stop. `fuse` still works."""
-        self._backend.close()
+        self._fusing.close()
 
     def __enter__(self) -> Self:
         return self
@@ -289,5 +334,25 @@ class Aggregator(Reports, Controls):
         self.close()
 
 
+def _backend_for(config: Config, state: State, on_alert: OnAlert) -> Backend:
+    if config.redis is None:
+        if config.kafka is not None:
+            raise SettingsError("Kafka is set, but not Redis, where the weights come from")
+        compile_learning()
+        return Embedded(config, state, on_alert)
+    if state is not None:
+        raise SettingsError("state is for running embedded; leave it out, or Redis")
+    from ulara.aggregator.connected import Connected
+
+    compile_fusing()
+    return Connected(config)
+
+
+def _as_object(request: Requests, message: Message, plan: Plan) -> Fused:
+    check_answer_size(request, message, plan)
+    return fuse_one(request, message, plan)
+
+
 def _as_bytes(request: Requests, message: Message, plan: Plan) -> bytes:
+    check_answer_size(request, message, plan)
     return fuse_encoded(RequestGroup(message.stream, request, [message], [0]), plan)[0]

@@ -1,4 +1,4 @@
-"""What an `Aggregator` stands on: its own engine, or a deployment."""
+"""What differs between an `Aggregator`'s modes: embedded, connected, and a server's client."""
 
 import os
 import threading
@@ -24,24 +24,27 @@ Output = TypeVar("Output")
 Render = Callable[[Requests, Message, Plan], Output]
 """Fuses one request that has been read into a batch."""
 
-_open: "WeakSet[Backend]" = WeakSet()
+_open: "WeakSet[FusingBackend]" = WeakSet()
 _forking = threading.local()
 
 
-class Backend(ABC):
-    """`lock` guards `planner` and all that is learned. Nobody holds it while waiting for I/O."""
+class FusingBackend(ABC):
+    """Fuses, and takes messages to learn from. Every mode has one.
+
+    `lock` guards `planner` and all that is learned. Nobody holds it while waiting for I/O.
+    """
 
     def __init__(self, config: Config, planner: Planner, lock: threading.Lock) -> None:
         self.config, self.planner, self.lock = config, planner, lock
         self.losses: Counter[str] = Counter()
         """What `fuse` has dropped from bad lists."""
-        self._read_lists = Loader(config, self.losses).one
+        self.loader = Loader(config, self.losses)
         self._idle_batches = [Batch(config)]
         """Each call takes one out, so fusing needs no lock."""
         self._stops: SimpleQueue[None] = SimpleQueue()
 
     def plan(self, stream: str) -> Plan:
-        """The stream's method with its latest weights."""
+        """Return the stream's method with its latest weights."""
         if plan := self.planner.ready(stream):
             return plan
         with self.lock:
@@ -55,7 +58,7 @@ class Backend(ABC):
         except IndexError:
             batch = Batch(self.config)
         try:
-            return render(self._read_lists(batch, message), message, plan)
+            return render(self.loader.one(batch, message), message, plan)
         finally:
             self._idle_batches.append(batch)
 
@@ -73,50 +76,37 @@ class Backend(ABC):
         return FeedbackResult(message.request_id, message.stream, "published")
 
     @abstractmethod
+    def learn_many(self, messages: Sequence[Message]) -> dict[int, str]:
+        """Take checked messages. Return the cause for each unusable one, by its position."""
+
+    @abstractmethod
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
-        """As `Aggregator.catch_up`."""
-
-    @abstractmethod
-    def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
-        """Replace a stream's control with what `change` makes of it. That runs under the lock."""
-
-    @abstractmethod
-    def streams(self) -> set[str]:
-        """Those of which something is learned. Call it under the lock."""
-
-    @abstractmethod
-    def inspect(
-        self, stream: str, look: Callable[[Sequence[StreamLearner], bytes | None], Output]
-    ) -> Output:
-        """What `look` makes of each partition's view of the stream, and of its incident record."""
-
-    @abstractmethod
-    def alerts(self, limit: int) -> list[Alert]:
-        """The latest, newest first."""
-
-    @abstractmethod
-    def review(self, stream: str, limit: int) -> list[Suspect]:
-        """The most doubtful judgments first."""
+        """Empty a queue of fused requests and learn from them, or return False if it must wait."""
 
     @abstractmethod
     def counts(self) -> dict[str, int]:
-        """What became of the messages that were given for learning."""
+        """Count by outcome the messages that were given for learning."""
 
     @property
     @abstractmethod
     def age(self) -> float:
         """Seconds since the weights were last known to be the latest."""
 
+    @property
+    def saving_error(self) -> str | None:
+        """Why the last save to a state file failed, if it did."""
+        return None
+
     @abstractmethod
     def close(self) -> None:
-        """Make lasting what was learned, and stop."""
+        """Save or deliver what is pending, and stop."""
 
     @abstractmethod
     def forked(self) -> None:
         """Go on in a child process, which has none of the parent's threads."""
 
-    def opened(self) -> None:
-        """From now on, take care of forks."""
+    def register_for_forks(self) -> None:
+        """Have `forked` called in every child process. Call it once the backend is whole."""
         _open.add(self)
 
     def stop(self) -> None:
@@ -124,13 +114,39 @@ class Backend(ABC):
         self._stops.put(None)
 
     def is_stopped_within(self, seconds: float) -> bool:
-        """Wait so long for `stop`."""
+        """Wait up to so long for `stop`, and say whether it was called."""
         try:
             self._stops.get(timeout=seconds)
         except Empty:
             return False
         self.stop()
         return True
+
+
+class Backend(FusingBackend):
+    """One that can also read what was learned, and change controls. A server's client cannot."""
+
+    @abstractmethod
+    def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
+        """Replace a stream's control with what `change` makes of it. That runs under the lock."""
+
+    @abstractmethod
+    def streams(self) -> set[str]:
+        """Return the streams of which something is learned. Call it under the lock."""
+
+    @abstractmethod
+    def inspect(
+        self, stream: str, look: Callable[[Sequence[StreamLearner], bytes | None], Output]
+    ) -> Output:
+        """Call `look` with each partition's learner of the stream, and its incident record."""
+
+    @abstractmethod
+    def alerts(self, limit: int) -> list[Alert]:
+        """Return the latest alerts, newest first."""
+
+    @abstractmethod
+    def review(self, stream: str, limit: int) -> list[Suspect]:
+        """Return the most doubtful judgments first."""
 
 
 def start(work: Callable[..., object], name: str, *arguments: Any) -> threading.Thread:
@@ -141,14 +157,14 @@ def start(work: Callable[..., object], name: str, *arguments: Any) -> threading.
 
 
 def _before_fork() -> None:
-    """With every lock held, the child gets no state that is half changed."""
+    """Take every backend's lock, so that the child inherits no state that is half changed."""
     _forking.held = sorted(_open, key=id)
     for backend in _forking.held:
         backend.lock.acquire()
 
 
-def _after_fork() -> list[Backend]:
-    held: list[Backend] = vars(_forking).pop("held", [])
+def _after_fork() -> list[FusingBackend]:
+    held: list[FusingBackend] = vars(_forking).pop("held", [])
     for backend in held:
         backend.lock.release()
     return held

@@ -7,8 +7,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from ulara.aggregator.backend import Backend, Output, Render, start
 from ulara.engine.local import LocalEngine
@@ -17,17 +20,12 @@ from ulara.feedback.review import Suspect, suspects
 from ulara.ingest.intake import Admitted
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
-from ulara.schemas.errors import InvalidMessageError, StateError, UlaraError
+from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, StateError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
-from ulara.state.format import serialise_in_pieces
 
 if TYPE_CHECKING:
-    from ulara.stores.state_file import StateFile
-
-_SAVE_SECONDS = 1.0
-_REST_AFTER_SAVE = 50
-"""Times as long as the save took, so that a large state is saved less often."""
+    from ulara.aggregator.saving import Saver
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +35,7 @@ def _log_alert(alert: Alert) -> None:
 
 
 def _raise_if_rejected(admitted: Admitted) -> None:
-    """Call it last: other requests' joins may have closed, and set off alerts."""
+    """Call this after announcing alerts, which other requests' joins may have set off."""
     if admitted.rejections:
         raise InvalidMessageError(admitted.rejections[0].cause)
 
@@ -53,31 +51,23 @@ class Embedded(Backend):
         state: str | os.PathLike[str] | None,
         on_alert: Callable[[Alert], object] | None,
     ) -> None:
-        self._file: StateFile | None = None
-        self._engine = LocalEngine(config) if state is None else self._load(config, state)
-        super().__init__(config, self._engine.planner, threading.Lock())
+        lock = threading.Lock()
+        self._saver: Saver | None = None
+        if state is None:
+            self._engine = LocalEngine(config)
+        else:
+            from ulara.aggregator.saving import opened
+
+            self._engine, self._saver = opened(config, state, lock)
+        super().__init__(config, self._engine.planner, lock)
         self._on_alert = on_alert or _log_alert
-        self._changes = self._saved_changes = 0
         self._times = [0.0]
-        """Of the messages last admitted. They never go back, though the clock may."""
-        self._refusal = ""
-        """Why nothing more may change, if a change could no longer be saved."""
-        self._saving, self._fitting = threading.Lock(), threading.Lock()
-        self.opened()
-        if self._file:
+        """When the last messages were admitted. The times never go back, though the clock may."""
+        self._fitting, self._is_forked = threading.Lock(), False
+        self.register_for_forks()
+        if self._saver:
             atexit.register(self.close)
-            start(self._keep_saved, "state")
-
-    def _load(self, config: Config, state: str | os.PathLike[str]) -> LocalEngine:
-        from ulara.stores.state_file import StateFile
-
-        file = self._file = StateFile(state)
-        try:
-            engine = LocalEngine(config, file.read(), str(file.path))
-        except BaseException:
-            file.release()
-            raise
-        return engine
+            start(self._keep_saved, "state", self._saver)
 
     def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
         """A search must not wait for a fit, so one that falls due runs in the background."""
@@ -91,20 +81,33 @@ class Embedded(Backend):
         _raise_if_rejected(admitted)
         return self.fuse(message, render) if output is None else output
 
+    def learn_many(self, messages: Sequence[Message]) -> dict[int, str]:
+        """Learn from all the messages as one batch."""
+        with self.lock:
+            alerts, causes = self._learn_batch(messages)
+        self._follow_up(alerts)
+        return causes
+
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
-        """Learn from all of them at once."""
+        """Learn from the whole queue as one batch."""
         if not self.lock.acquire(may_wait):
             return False
         try:
-            messages = [fused.popleft() for _ in range(len(fused))]
-            alerts = self._learn(self._admit(*messages)) if messages else []
-            # With its plan ready, the next request needs no lock.
-            for stream in {message.stream for message in messages}:
-                self.planner.plan(stream)
+            alerts, _ = self._learn_batch([fused.popleft() for _ in range(len(fused))])
         finally:
             self.lock.release()
         self._follow_up(alerts)
         return True
+
+    def _learn_batch(self, messages: Sequence[Message]) -> tuple[list[Alert], dict[int, str]]:
+        if not messages:
+            return [], {}
+        admitted = self._admit(*messages)
+        alerts = self._learn(admitted)
+        # With its plan ready, the next request needs no lock.
+        for stream in {message.stream for message in messages}:
+            self.planner.plan(stream)
+        return alerts, dict(admitted.rejections)
 
     def _follow_up(self, alerts: list[Alert]) -> None:
         if self._engine.refits.due and not self._fitting.locked():
@@ -132,7 +135,9 @@ class Embedded(Backend):
         return alerts, result
 
     def _admit(self, *messages: Message) -> Admitted:
-        self._note_change()
+        if self._saver:
+            self._saver.check_open()
+            self._saver.note_change()
         self._times = [max(self._times[0], time.time())] * len(messages)
         return self._engine.partition.intake.admit(messages, self._times)
 
@@ -160,18 +165,30 @@ class Embedded(Backend):
                 fit = fitting()
                 with self.lock:
                     self._engine.take_fit(stream, fit)
-                    self._changes += 1
+                    if self._saver:
+                        self._saver.note_change()
 
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
-        """A control is saved at once, so that no crash can undo it."""
-        with self.lock:
-            overrides = self.planner.amended(stream, change, time.time_ns())
-            self._note_change()
-            self._engine.follow(overrides)
-        self._save()
+        """A control is saved before it takes effect, so that no crash can undo it."""
+        if not (saver := self._saver):
+            with self.lock:
+                self._engine.follow(self.planner.amended(stream, change, time.time_ns()))
+            if self._is_forked:
+                log.warning("the control holds in this process only. %s", SHARE_A_SERVER)
+            return
+        with saver.turn:
+            with self.lock:
+                saver.check_open()
+                overrides = self.planner.amended(stream, change, time.time_ns())
+                # The plans at hand were made without the control, so they are not kept.
+                snapshot = replace(self._engine.snapshot(), overrides=overrides, plans={})
+            saver.write(snapshot)
+            with self.lock:
+                self._engine.follow(overrides)
+                saver.note_change()
 
     def streams(self) -> set[str]:
-        """Those with requests or labels."""
+        """Return the streams that have requests or labels."""
         return {*self._engine.partition.learner.streams, *self.planner.fits}
 
     def inspect(
@@ -183,74 +200,44 @@ class Embedded(Backend):
             return look([learner] if learner else [], self._engine.incidents.get(stream))
 
     def alerts(self, limit: int) -> list[Alert]:
-        """They are saved with the state."""
+        """Return the latest alerts, which are saved with the state."""
         with self.lock:
             return list(islice(reversed(self._engine.alerts), limit))
 
     def review(self, stream: str, limit: int) -> list[Suspect]:
-        """Against the fit that is in force."""
+        """Check the judgments against the fit that is in force."""
         with self.lock:
             examples = self._engine.partition.labels.training_set.examples(stream)
             fit = self.planner.fits.get(stream)
         return suspects(stream, examples, fit, limit) if fit and fit.rankers else []
 
     def counts(self) -> dict[str, int]:
-        """By outcome, such as `requests` or `unmatched_feedback`."""
+        """Count the messages by outcome, such as `requests` or `unmatched_feedback`."""
         with self.lock:
             return dict(self._engine.partition.intake.counts)
+
+    @property
+    def saving_error(self) -> str | None:
+        """Why the last save failed, if it did."""
+        return self._saver.error if self._saver else None
 
     def close(self) -> None:
         """Save for the last time, and let the file go."""
         atexit.unregister(self.close)
-        if file := self._file:
-            with self.lock:
-                self._refusal = f"the Aggregator is closed, and no longer saves to {file.path}"
+        try:
+            if self._saver:
+                self._saver.close()
+        finally:
             self.stop()
-            self._save(is_last=True)
 
     def forked(self) -> None:
-        """The file stays the parent's."""
-        self._saving, self._fitting = threading.Lock(), threading.Lock()
-        if file := self._file:
-            file.release()
-            self._file = None
-            self._refusal = (
-                f"{file.path} belongs to the process that forked this one, so what is learned here "
-                "would be lost. Make the Aggregator after the fork, or use Kafka and Redis"
-            )
+        """The child learns for itself, unless there is a state file, which stays the parent's."""
+        self._fitting, self._is_forked = threading.Lock(), True
+        if self._saver:
+            self._saver.forked()
 
-    def _note_change(self) -> None:
-        if self._refusal:
-            raise StateError(self._refusal)
-        self._changes += 1
-
-    def _save(self, *, is_last: bool = False) -> None:
-        with self._saving:
-            if not (file := self._file):
-                return
-            try:
-                if self._changes != self._saved_changes:
-                    with self.lock:
-                        changes, snapshot = self._changes, self._engine.snapshot()
-                    file.write(serialise_in_pieces(snapshot))
-                    self._saved_changes = changes
-            finally:
-                if is_last:
-                    self._file = None
-                    file.release()
-
-    def _keep_saved(self) -> None:
-        """Save now and then, and close if the `Aggregator` was dropped without that."""
-        pause, trouble = _SAVE_SECONDS, ""
-        while self._file:
-            is_dropped = self.is_stopped_within(pause)
-            if self._refusal:
-                return
-            started = time.thread_time()
-            try:
-                (self.close if is_dropped else self._save)()
-                trouble = ""
-            except (UlaraError, OSError) as error:
-                if trouble != (trouble := str(error)):
-                    log.error("the state is not saved: %s", error)
-            pause = max(_SAVE_SECONDS, _REST_AFTER_SAVE * (time.thread_time() - started))
+    def _keep_saved(self, saver: "Saver") -> None:
+        """Save now and then, and close if the `Aggregator` was dropped without being closed."""
+        saver.keep_saved(self.is_stopped_within)
+        with suppress(StateError):  # The saver has logged it.
+            self.close()

@@ -1,6 +1,5 @@
 """What an `Aggregator` can tell of its streams."""
 
-from collections import Counter
 from typing import Any
 
 from ulara.aggregator.backend import Backend
@@ -11,17 +10,31 @@ from ulara.schemas.messages import DEFAULT_STREAM, Alert, Name
 
 
 class Reports:
-    """None of these changes anything."""
+    """The calls of an `Aggregator` that read what was learned. None of them changes anything."""
 
     _backend: Backend
 
     def weights(self, stream: str = DEFAULT_STREAM, method: str | None = None) -> dict[str, float]:
-        """Each ranker's share of the stream's weight, under its own method or another."""
+        """Return each ranker's share of a stream's weight.
+
+        Args:
+            stream: The stream's name.
+            method: Give the weights that this method would have, in place of the stream's own.
+
+        >>> from ulara import Aggregator
+        >>> aggregator = Aggregator(method="rrf", fixed_weights={"bm25": 3, "dense": 1})
+        >>> aggregator.weights()
+        {'bm25': 0.75, 'dense': 0.25}
+        """
         shares: dict[str, float] = self._report(stream_name(stream), method)["weights"]
         return shares
 
     def report(self, method: str | None = None) -> dict[str, Any]:
-        """`{stream: {"queries": count, "weights": {ranker: share}}}`, as `ulara weights` gives."""
+        """Return `{stream: {"queries": count, "weights": {ranker: share}}}` for all streams.
+
+        Args:
+            method: Give the weights that this method would have, in place of each stream's own.
+        """
         if method is not None:
             self._report(DEFAULT_STREAM, method)
         with self._backend.lock:
@@ -34,33 +47,22 @@ class Reports:
             return self._backend.planner.report([stream], method)[stream]
 
     def streams(self) -> list[str]:
-        """Those of which something is learned, or that have a control in force."""
+        """Return the streams of which something is learned, or that have a control in force."""
         with self._backend.lock:
             controls = self._backend.planner.controls
             return sorted(self._backend.streams() | {s for s in controls if controls[s].overrides})
 
     def health(self, stream: str = DEFAULT_STREAM) -> dict[str, Any]:
-        """Each ranker's status, figures and history, and which are alike, as plain data."""
+        """Return the status, figures and history of each ranker of `stream`, as plain data."""
         weights = self.weights(stream)
         return self._backend.inspect(
             stream, lambda parts, record: health_report(stream, parts, record, weights)
         )
 
     def alerts(self, limit: int = 100) -> list[Alert]:
-        """The latest alerts of all streams, newest first."""
+        """Return up to `limit` of the latest alerts of all streams, newest first."""
         return self._backend.alerts(argument("limit", limit, Count))
 
     def review(self, stream: str = DEFAULT_STREAM, limit: int = 50) -> list[Suspect]:
-        """The judgments that are most likely to be wrong, with the evidence."""
+        """Return up to `limit` judgments of `stream` that are likely to be wrong, with evidence."""
         return self._backend.review(stream_name(stream), argument("limit", limit, Count))
-
-    def counts(self) -> dict[str, int]:
-        """What became of the requests and feedback that were given, and of their bad lists."""
-        counts = Counter(self._backend.counts())
-        counts.update(self._backend.losses.copy())
-        return dict(counts)
-
-    @property
-    def age(self) -> float:
-        """Seconds since the weights were last known to be the latest; 0 when embedded."""
-        return self._backend.age

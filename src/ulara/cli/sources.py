@@ -43,11 +43,12 @@ def engine_from(settings: "Settings", state: Path | None) -> "LocalEngine":
     """One that goes on from a saved state, or else a fresh one."""
     from ulara.engine.local import LocalEngine
     from ulara.replay.inputs.input_file import opened
+    from ulara.stores.state_file import saved_state
 
     if state is None:
         return LocalEngine(settings)
     with opened(state) as source:
-        return LocalEngine(settings, source.binary.read(), str(state))
+        return LocalEngine(settings, saved_state(state, source.binary), str(state))
 
 
 def note_outcomes(counts: Mapping[str, int]) -> None:

@@ -31,6 +31,10 @@ class Loader:
         loader._prepare = None
         return loader
 
+    def prepare_as(self, settings: Settings) -> None:
+        """From now on, apply the depths and the URL identity of these settings."""
+        self._prepare = preparer(settings)
+
     def one(self, batch: Batch, message: Message) -> Requests:
         """Read a single request, or raise `InvalidMessageError`."""
         prepare = self._prepare

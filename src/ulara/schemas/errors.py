@@ -1,5 +1,9 @@
 """Errors that a user can mend. Each one's text is a single line that names the cause."""
 
+SHARE_A_SERVER = (
+    "To learn in several processes, run one `ulara serve` and give each Aggregator(server=URL)"
+)
+
 
 class UlaraError(Exception):
     """The base of every error that ulara raises on purpose."""
@@ -22,4 +26,4 @@ class StateError(UlaraError):
 
 
 class UnavailableError(UlaraError, ConnectionError):
-    """Kafka or Redis cannot be reached, or refuses us."""
+    """Kafka, Redis or a shared server cannot be reached, or refuses us."""

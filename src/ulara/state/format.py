@@ -6,17 +6,15 @@ changing one leaves the others as they are. A type that `section` does not decor
 
 import struct
 from collections.abc import Callable
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest
 
 from ulara.schemas.errors import StateError
 
 _MARK = b"ULARA"
 _HEADER = struct.Struct("<5sHQ")
-_COUNTED, _ARRAY, _MAP = struct.Struct(">BI"), 0xDD, 0xDF  # These are MessagePack's headers.
 _Value = TypeVar("_Value")
 
 Fields = dict[str, bytes]
@@ -72,19 +70,11 @@ def serialise(value: Any) -> bytes:
     return _HEADER.pack(_MARK, own.version, xxh3_64_intdigest(body)) + body
 
 
-def serialise_in_pieces(value: msgspec.Struct) -> list[bytes]:
-    """As `serialise`, but an entry at a time, so that other threads can run meanwhile."""
-    encode, checksum = msgspec.msgpack.Encoder().encode, xxh3_64()
-    own, fields = _sections.get(type(value), _UNCHANGED), msgspec.structs.asdict(value)
-    pieces = [own.label, _COUNTED.pack(_MAP, len(fields))]
-    for name, field in fields.items():
-        is_map = isinstance(field, dict)
-        pieces += encode(name), _COUNTED.pack(_MAP if is_map else _ARRAY, len(field))
-        entries = chain.from_iterable(field.items()) if is_map else field
-        pieces += [encode(entry) for entry in entries]
-    for piece in pieces:
-        checksum.update(piece)
-    return [_HEADER.pack(_MARK, own.version, checksum.intdigest()), *pieces]
+def serialised_like(sample: bytes, encoded: bytes, place: str) -> bytes:
+    """Turn MessagePack into a stored value with the section and version of a stored sample."""
+    version, sample_body = _opened(sample, place)
+    body = sample[_HEADER.size : len(sample) - len(sample_body)] + encoded
+    return _HEADER.pack(_MARK, version, xxh3_64_intdigest(body)) + body
 
 
 def deserialise(stored: bytes, kind: type[_Value], place: str) -> _Value:

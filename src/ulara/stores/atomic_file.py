@@ -14,13 +14,18 @@ from ulara.schemas.errors import InputError
 STANDARD_OUTPUT = Path("-")
 _DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 _GZIP_LEVEL = 3
+PRIVATE = 0o600
+"""The mode of a file that holds users' queries."""
 
 
 @contextmanager
-def atomic_file(path: str | os.PathLike[str]) -> Iterator[Callable[[bytes], None]]:
+def atomic_file(
+    path: str | os.PathLike[str], *, is_private: bool = False
+) -> Iterator[Callable[[bytes], None]]:
     """A function that writes bytes, gzipped if the name says so.
 
-    The file appears whole when the block ends, and an error leaves an older one as it was.
+    The file appears whole when the block ends, and an error leaves an older one as it was. Only its
+    owner may read a private one.
     """
     target = Path(path)
     draft = None
@@ -34,11 +39,12 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Callable[[bytes], None
                 # Beside the real file, so that a link stays a link and the rename is atomic.
                 final = target.resolve()
                 draft = final.with_name(f".ulara-{secrets.token_hex(8)}.tmp")
-                file = draft.open("xb")
+                draft.touch(PRIVATE if is_private else 0o666, exist_ok=False)
+                file = draft.open("wb")
                 cleanup.callback(draft.unlink, missing_ok=True)
             if target != STANDARD_OUTPUT:
                 cleanup.callback(_abandon, file)
-            if draft and final.exists():
+            if draft and final.exists() and not is_private:
                 draft.chmod(final.stat().st_mode)
             sink = file
             if target.suffix.lower() == ".gz":

@@ -61,7 +61,7 @@ def export_state(
     from ulara.worker.state_commands import export_streams
 
     saved = export_streams(settings, streams or ())
-    with atomic_file(file) as write:
+    with atomic_file(file, is_private=True) as write:
         write(saved)
 
 
@@ -74,10 +74,11 @@ def import_state(
 ) -> None:
     """Replace what streams have learned with what a file holds of them."""
     from ulara.replay.inputs.input_file import opened
+    from ulara.stores.state_file import saved_state
     from ulara.worker.state_commands import import_streams
 
     with opened(file) as source:
-        saved = source.binary.read()
+        saved = saved_state(file, source.binary)
     note(f"imported {', '.join(import_streams(settings, saved, str(file), streams or ()))}")
 
 

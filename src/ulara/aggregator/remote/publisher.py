@@ -1,0 +1,109 @@
+"""Sending requests and feedback to a server, in batches and in the background."""
+
+import os
+import threading
+import time
+import weakref
+
+from ulara.aggregator.backend import start
+from ulara.aggregator.remote.connection import Connection
+from ulara.aggregator.remote.protocol import BATCH_BYTES, MESSAGES, Refusals
+from ulara.producer.exit_hooks import run_at_exit
+from ulara.producer.packing import Packer
+from ulara.producer.send_queue import Counts, PendingRecord, SendQueue
+from ulara.schemas.codec import encode
+from ulara.schemas.config import Config
+from ulara.schemas.errors import SettingsError, UnavailableError
+from ulara.schemas.messages import Message
+
+_BUFFER_BYTES = 64 * 2**20
+_LINGER_SECONDS, _RETRY_SECONDS, _EXIT_SECONDS = 0.02, 0.5, 5.0
+
+_publishers: "weakref.WeakSet[ServerPublisher]" = weakref.WeakSet()
+
+
+class ServerPublisher:
+    """A message waits until the server takes it. Only a full buffer or a shutdown loses one.
+
+    A batch whose answer was lost is sent again, and the server leaves out the repeats.
+    """
+
+    def __init__(self, config: Config, connection: Connection) -> None:
+        self.queue, self.pid = SendQueue(_BUFFER_BYTES, None), os.getpid()
+        self._packer, self._connection = Packer(config), connection
+        self._last_error = f"no answer from the server at {connection.url}"
+        self._sending = threading.Lock()
+        """Held for as long as a thread is sending. One is started only when there is work."""
+        _publishers.add(self)
+
+    def send(self, message: Message) -> bool:
+        """Check a message and queue it. Return whether there was room."""
+        key, value = self._packer.pack(message)
+        has_room = self.queue.put(PendingRecord(key, value, message.stream), 0)
+        if self._sending.acquire(blocking=False):
+            try:
+                start(self._send_all, "publisher")
+            except RuntimeError:  # No thread can start now. The next message tries again.
+                self._sending.release()
+        return has_room
+
+    @property
+    def counts(self) -> Counts:
+        """How many of this process's messages are delivered, undelivered and pending."""
+        return self.queue.counts()
+
+    def close(self, timeout: float) -> None:
+        """Take no more messages, and deliver or report those that are pending."""
+        self.queue.close()
+        self.finish(timeout)
+
+    def finish(self, timeout: float) -> None:
+        """Wait so long for the pending messages, and report the rest as undelivered."""
+        for record in self.queue.flush(timeout):
+            self.queue.fail(record, f"still pending at shutdown: {self._last_error}")
+
+    def _send_all(self) -> None:
+        while True:
+            time.sleep(_LINGER_SECONDS)
+            while self.queue.unsent:
+                self._deliver(self._next_batch())
+                time.sleep(0 if len(self.queue.unsent) > 100 else _LINGER_SECONDS)
+            self.queue.wait_for_unsent(1.0)
+            self._sending.release()
+            # A message that came just before the release started no thread of its own.
+            if not self.queue.unsent or not self._sending.acquire(blocking=False):
+                return
+
+    def _next_batch(self) -> list[PendingRecord]:
+        batch, size, unsent = [], 0, self.queue.unsent
+        while unsent and size < BATCH_BYTES:
+            batch.append(unsent.popleft())
+            size += batch[-1].size
+        return batch
+
+    def _deliver(self, batch: list[PendingRecord]) -> None:
+        while batch := [record for record in batch if not record.settled]:
+            body = encode([record.value for record in batch])
+            try:
+                refusals = self._connection.ask(MESSAGES, body, Refusals)
+            except UnavailableError as error:
+                self._last_error = str(error)
+                time.sleep(_RETRY_SECONDS)
+                continue
+            except SettingsError as error:
+                refusals = dict.fromkeys(range(len(batch)), str(error))
+            for position, record in enumerate(batch):
+                if position in refusals:
+                    self.queue.fail(record, refusals[position], refused=True)
+                else:
+                    self.queue.confirm(record, None)
+
+
+def _finish_all() -> None:
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for publisher in list(_publishers):
+        if publisher.pid == os.getpid():
+            publisher.finish(max(0, deadline - time.monotonic()))
+
+
+run_at_exit(_finish_all)

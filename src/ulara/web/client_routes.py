@@ -1,0 +1,109 @@
+"""The server's side of `Aggregator(server=URL)`."""
+
+import asyncio
+import inspect
+import logging
+import math
+import time
+from functools import partial
+from typing import TypeVar
+
+from msgspec import DecodeError, Raw, msgpack
+from starlette.requests import Request
+from starlette.types import Receive
+
+from ulara.aggregator.remote import protocol
+from ulara.aggregator.remote.protocol import Call, Outcome, Refusals
+from ulara.engine.shipping import PlanFeed
+from ulara.schemas.codec import encode
+from ulara.schemas.errors import InvalidMessageError, UlaraError, UnavailableError
+from ulara.schemas.messages import Message
+from ulara.web.exchange import MSGPACK, Headers, Reply, read_body
+from ulara.web.guard import Shortcuts
+from ulara.web.operator_routes import _check_operator
+from ulara.web.service import Service
+
+_REUSE_SECONDS = 0.05
+"""Clients that ask within this time of each other share one look at the plans."""
+_SMALL_BODY = 2**20
+_Body = TypeVar("_Body")
+
+log = logging.getLogger(__name__)
+
+
+def client_routes(service: Service) -> Shortcuts:
+    """Return the handlers. Clients poll, so these bypass the router as fusing does."""
+    clients = _Clients(service)
+    return {
+        ("POST", protocol.PLANS, b""): clients.plans,
+        ("POST", protocol.MESSAGES, b""): clients.messages,
+        ("POST", protocol.CALLS, b""): clients.call,
+    }
+
+
+class _Clients:
+    def __init__(self, service: Service) -> None:
+        self._service, self._aggregator = service, service.aggregator
+        self._feed, self._publishing = PlanFeed(service.aggregator.settings), asyncio.Lock()
+        self._started, self._published = time.monotonic(), -math.inf
+
+    async def plans(self, headers: Headers, receive: Receive) -> Reply:
+        cursor = await _read(str, headers, receive, _SMALL_BODY)
+        # Equal weights must not replace the good ones that a client has from before a restart.
+        if (age := self._aggregator.age) >= time.monotonic() - self._started:
+            raise UnavailableError("the weights have not been read from Redis yet")
+        async with self._publishing:
+            if (now := time.monotonic()) > self._published + _REUSE_SECONDS:
+                self._published = now
+                await self._service.change(lambda: self._feed.publish(self._aggregator.plans()))
+        return self._feed.since(cursor, age), MSGPACK
+
+    async def messages(self, headers: Headers, receive: Receive) -> Reply:
+        limit = self._aggregator.settings.max_message_bytes + 2 * protocol.BATCH_BYTES
+        values = await _read(list[bytes], headers, receive, limit)
+        return encode(await self._service.change(partial(self._learn, values))), MSGPACK
+
+    def _learn(self, values: list[bytes]) -> Refusals:
+        messages: dict[int, Message] = {}
+        refusals = {}
+        for position, value in enumerate(values):
+            try:
+                messages[position] = self._service.decoder.decode(value)
+            except InvalidMessageError as error:
+                refusals[position] = str(error)
+        positions, causes = list(messages), self._aggregator.submit_many(list(messages.values()))
+        return refusals | {positions[index]: cause for index, cause in causes.items()}
+
+    async def call(self, headers: Headers, receive: Receive) -> Reply:
+        call = await _read(Call, headers, receive, _SMALL_BODY)
+        if call.name in protocol.READING_CALLS:
+            return await self._service.aside(partial(self._outcome, call)), MSGPACK
+        _check_operator(
+            self._service.access, Request({"type": "http", "headers": list(headers.items())})
+        )
+        outcome = await self._service.change(partial(self._outcome, call))
+        self._published = -math.inf
+        return outcome, MSGPACK
+
+    def _outcome(self, call: Call) -> bytes:
+        try:
+            inspect.signature(protocol.SERVER_CALLS[call.name]).bind(None, **call.arguments)
+        except (KeyError, TypeError):
+            raise InvalidMessageError(
+                f"it has no such call as {call.name[:80]!r} with these arguments; upgrade it"
+            ) from None
+        try:
+            value = getattr(self._aggregator, call.name)(**call.arguments)
+        except UlaraError as error:
+            return encode(Outcome(error=(type(error).__name__, str(error))))
+        if call.name not in protocol.READING_CALLS:
+            log.info("an operator's %s: %r", call.name, call.arguments)
+        return encode(Outcome(Raw(encode(value))))
+
+
+async def _read(kind: type[_Body], headers: Headers, receive: Receive, limit: int) -> _Body:
+    body, _ = await read_body(headers, receive, limit)
+    try:
+        return msgpack.decode(body, type=kind)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidMessageError(str(error)[:300]) from None

@@ -1,0 +1,202 @@
+"""`Aggregator(server=URL)`, against real servers."""
+
+import socket
+
+import pytest
+
+from tests.web.processes import share_one_server
+from tests.web.traffic import TOKEN, break_a_ranker, lists, mislabel
+from tests.worker.deployment import eventually
+from ulara import Aggregator
+from ulara.aggregator.remote import publisher
+from ulara.aggregator.remote.protocol import SERVER_CALLS
+from ulara.engine.planner import Plan
+from ulara.engine.shipping import ShippedPlan
+from ulara.fusion.method import REGISTRY, Method
+from ulara.schemas.errors import InvalidMessageError, SettingsError, UnavailableError
+
+LISTS = {"bm25": ["a", "b", "c"], "dense": ["b", "d"], "spam": ["junk", "b"]}
+
+
+@pytest.fixture
+def join():
+    """Makes a client of a served aggregator, or of a URL."""
+    made = []
+
+    def joined(server, token=TOKEN, **settings):
+        made.append(Aggregator(server=getattr(server, "url", server), token=token, **settings))
+        if not isinstance(server, str):
+            eventually(lambda: made[-1].age < 0.5)
+        return made[-1]
+
+    yield joined
+    for each in made:
+        each.close()
+
+
+def scored(number):
+    return {
+        ranker: [(item, (20 - place) * (1 + (number + len(ranker)) % 3)) for place, item in own]
+        for ranker, own in ((name, enumerate(items)) for name, items in lists(number).items())
+    }
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"method": "rrf:k=5", "fixed_weights": {"bm25": 3, "dense": 0}, "top": 4},
+        {"streams": {"web": {"method": "ulara-add", "kappa": 5, "explain": True}}},
+    ],
+)
+def test_a_client_fuses_exactly_as_its_server_does(serve, join, settings):
+    server = serve(Aggregator(**settings))
+    client = join(server)
+    for number in range(40):
+        client.fuse(scored(number), stream="web", learn=True)
+    mislabel(client, "web")
+    assert client.report()["web"]["queries"] >= 40
+    for stream in ("web", "unheard-of"):
+        eventually(
+            lambda s=stream: (
+                client.fuse(scored(99), stream=s) == server.aggregator.fuse(scored(99), stream=s)
+            )
+        )
+
+
+def test_a_shipped_plan_has_all_that_a_plan_has():
+    assert ShippedPlan.__struct_fields__ == Plan._fields
+
+
+def test_the_server_says_how_ids_are_compared_and_the_client_how_many_it_wants(serve, join):
+    client = join(serve(Aggregator(identity="url", top=1)), top=2)
+    pages = {"a": ["https://x.example/?utm_source=a", "b", "c"], "b": ["https://x.example/"]}
+    assert client.fuse(pages).items[1:] == ["b"]
+
+
+def test_every_report_is_the_servers_own(client, join):
+    joined = join(client)
+    break_a_ranker(joined, "default")
+    mislabel(joined, "default")
+    assert joined.alerts()
+    assert joined.review()
+    for name in ("weights", "report", "streams", "health", "alerts", "review", "control"):
+        assert getattr(joined, name)() == getattr(client.aggregator, name)()
+    assert joined.counts() == {"delivered": 170, "undelivered": 0, "pending": 0}
+
+
+def test_every_call_is_either_local_or_the_servers():
+    """A new call that reads the learned state must be in a class that `SERVER_CALLS` covers."""
+    local = {name for name in vars(Aggregator) if not name.startswith("_")}
+    assert {name for name in dir(Aggregator) if name[0] != "_"} == local | SERVER_CALLS.keys()
+
+
+def test_a_control_holds_here_at_once_and_elsewhere_soon(client, join):
+    one, other = join(client), join(client)
+    assert "junk" in other.fuse(LISTS, learn=True).items
+    assert one.mute("spam").muted == {"spam"}
+    assert "junk" not in one.fuse(LISTS).items
+    eventually(lambda: "junk" not in other.fuse(LISTS).items)
+    one.set_method("borda")
+    assert one.fuse(LISTS).method == "borda"
+    with pytest.raises(SettingsError, match=r"^share: "):
+        one.pin("bm25", 7)
+    with pytest.raises(InvalidMessageError, match=r"^stream: "):
+        one.weights("")
+
+
+def test_a_missing_token_is_named(client, serve, join):
+    with pytest.raises(UnavailableError, match="wants its token"):
+        join(client.url, token=None).weights()
+    without = join(serve(token=None), token=None)
+    assert without.weights() == {}
+    with pytest.raises(UnavailableError, match="ULARA_TOKEN"):
+        without.mute("spam")
+
+
+def test_it_keeps_fusing_while_the_server_is_down_and_then_delivers(serve, join):
+    first = serve()
+    client = join(first)
+    client.mute("spam")
+    first.stop()
+    fused = client.fuse(LISTS, learn=True)
+    client.feedback(fused.request_id, shown=fused.items, clicks=["a"])
+    assert "junk" not in fused.items
+    with pytest.raises(UnavailableError, match="no answer from the server"):
+        client.health()
+    assert client.counts() == {"delivered": 0, "undelivered": 0, "pending": 2}
+
+    second = serve(port=first.base_url.port)
+    eventually(lambda: second.aggregator.counts() == {"requests": 1, "feedback": 1})
+    # This server has no state, and its plans replace the first one's.
+    eventually(lambda: "junk" in client.fuse(LISTS).items)
+
+
+def test_with_no_server_yet_it_fuses_and_reports_what_it_loses(monkeypatch, caplog):
+    monkeypatch.setattr(publisher, "_BUFFER_BYTES", 5000)
+    monkeypatch.setattr("ulara.aggregator.publishing._CLOSE_SECONDS", 0)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        with Aggregator(server=url, method="rrf") as client:
+            for _ in range(10):
+                assert (
+                    client.fuse(LISTS, learn=True).scores
+                    == Aggregator(method="rrf").fuse(LISTS).scores
+                )
+    assert client.counts() == {"delivered": 0, "undelivered": 10, "pending": 0}
+    assert "the buffer is full" in caplog.text
+
+
+def test_a_batch_that_is_sent_twice_counts_once(client, join):
+    joined = join(client)
+    for _ in range(2):
+        joined.learn(LISTS, request_id="r")
+        joined.feedback("r", shown=["b", "a"], clicks=["a"])
+    joined.streams()
+    assert client.aggregator.counts().items() >= {"requests": 1, "feedback": 1}.items()
+
+
+def test_a_message_that_the_server_refuses_is_reported_and_loses_no_other(serve, join, caplog):
+    server = serve(Aggregator(max_rankers=2))
+    client = join(server)
+    client.learn(LISTS)
+    client.learn({"bm25": ["a"]})
+    eventually(lambda: client.counts() == {"delivered": 1, "undelivered": 1, "pending": 0})
+    assert "not delivered" in caplog.text
+
+
+def test_a_method_that_only_the_server_has_leaves_its_mutes_in_force(
+    serve, join, caplog, monkeypatch
+):
+    monkeypatch.setitem(REGISTRY, "theirs", lambda: Method(lambda each: -each.ranks))
+    server = serve(Aggregator(method="theirs"))
+    server.aggregator.mute("spam")
+    client = join(server)
+    monkeypatch.delitem(REGISTRY, "theirs")
+    fused = client.fuse(LISTS)
+    assert (fused.method, "junk" in fused.items) == ("ulara-robust", False)
+    assert "unknown method 'theirs'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"server": "localhost:8000"}, "expected a URL"),
+        ({"server": "http://me:hush@localhost"}, "expected a URL"),
+        ({"state": "file"}, "state .*ulara serve"),
+        ({"on_alert": print}, "on_alert .*ulara serve"),
+        ({"redis": "redis://localhost"}, "redis .*ulara serve"),
+    ],
+)
+def test_what_belongs_to_the_server_is_refused(options, cause):
+    with pytest.raises(SettingsError, match=cause) as error:
+        Aggregator(**{"server": "http://localhost"} | options)
+    assert "hush" not in str(error.value)
+
+
+@pytest.mark.parametrize("options", [[], ["--preload"]], ids=["plain", "preload"])
+def test_four_gunicorn_workers_lose_no_click_and_all_follow_a_mute(tmp_path, options):
+    shared = share_one_server(tmp_path, 60, 1, *options)
+    assert (shared.requests, shared.clicks) == (60, 60)
+    assert shared.crossed > 0
