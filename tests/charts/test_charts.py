@@ -81,3 +81,9 @@ def test_noise_below_zero_adds_no_interval_and_history_is_not_quoted_as_the_pres
 def test_bars_can_share_a_scale():
     chart = bars({"q": 0.1}, label="Gains", covering=[-0.1, 0.4])
     assert fromstring(chart).find(".//rect").get("height") == "20.00%"
+
+
+def test_a_timeline_breaks_at_gaps_and_keeps_a_dip_among_dense_points():
+    times, values = [0, 1000, 5000, 9998, 9999, 10_000], [1, 1, 1, 0, 0.5, 1]
+    chart, _ = timeline(times, {"a": values}, label="X", y_text=str, marked=[], gaps=[[1000, 5000]])
+    assert fromstring(chart).find(".//path").get("d") == "M0,0 10,0h0M50,0 100,50h0"

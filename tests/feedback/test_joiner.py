@@ -98,7 +98,9 @@ def test_feedback_for_another_stream_or_other_items_is_unmatched(caplog):
 def test_a_correction_replaces_a_judgment_after_the_request_has_left(monkeypatch):
     monkeypatch.setattr(request_buffer, "MOST_REQUESTS", 2)
     pipeline = Pipeline()
-    pipeline.send(asked(), judged(a=1, d=0), asked("s"), asked("t"))
+    pipeline.send(asked(), judged(a=1, d=0))
+    pipeline.send(asked("s"), asked("t"), at=600.0)
+    pipeline.send(asked("u"), at=600.0)
     assert pipeline.engine.partition.labels.requests.find(("default", "r")) is None
     pipeline.send(judged(a=0, b=2))
     assert grades(pipeline) == [{"a": 0, "b": 2, "d": 0}]
@@ -174,7 +176,7 @@ def test_the_window_is_bounded_in_bytes():
     for number in range(200):
         driver.send(asked(str(number)))
     held = driver.partition.labels.requests.rows()
-    assert 1000 <= sum(len(row[-1]) for row in held) < 1100
+    assert 800 < sum(len(row[-1]) for row in held) <= 1000
     assert held[-1][2] == "199"
 
 

@@ -77,10 +77,7 @@ class Controls:
         return self._amend(stream, lambda control: replace(control, frozen=None))
 
     def roll_back(self, stream: str, to_time: float | datetime) -> Control:
-        """Freeze the weights at the last point of their history up to this Unix time.
-
-        The history leaves out what feedback had added.
-        """
+        """Freeze the weights that were in force at this time, as far as their history tells."""
         seconds = to_time.timestamp() if isinstance(to_time, datetime) else to_time
         seconds = argument("to_time, in Unix seconds", seconds, Time)
         point = self._backend.inspect(

@@ -52,18 +52,17 @@ def timeline(
     label: str,
     y_text: Callable[[float], str],
     marked: Collection[str],
+    gaps: Collection[Sequence[float]] = (),
 ) -> tuple[Markup, dict[str, Markup]]:
     """One chart over Unix times, and each series' sparkline on the same axes.
 
-    Among many series only the `marked` ones get a colour, and the rest make a grey crowd.
+    Among many series only the `marked` ones get a colour, and the rest make a grey crowd. Each of
+    the `gaps` gives two neighbouring times, between which no line is drawn.
     """
     if not (y := _y_axis(series)):
         return render("empty", label=label), dict.fromkeys(series, Markup())
     x = clock_axis(times[0], times[-1])
-    # Recent points are dense, and on a long axis most of them would fall on one another.
-    kept = list({x.percent(time) // _FINEST_PERCENT: at for at, time in enumerate(times)}.values())
-    thinned = {name: [values[at] for at in kept] for name, values in series.items()}
-    drawn = _drawn([times[at] for at in kept], thinned, x, y, marked)
+    drawn = _drawn(*_thinned(times, series, x, {start for start, _ in gaps}), x, y, marked)
     named = [one for one in drawn if one.is_marked or len(drawn) <= _COLOURS][:_COLOURS]
     span = x.high - x.low
     form = "%H:%M:%S" if span <= 150 else "%H:%M" if span <= DAY else "%a %H:%M"
@@ -77,10 +76,34 @@ def timeline(
         x_label="UTC",
         x_text=lambda time: datetime.fromtimestamp(time, UTC).strftime(form),
         y_text=y_text,
-        # History lags, so its last values would contradict the present ones beside the chart.
+        # The present values stand in a table beside the chart.
         with_last=False,
     )
     return chart, {one.name: render("spark", path=one.path) for one in drawn}
+
+
+def _thinned(
+    times: Sequence[float], series: _Values, x: Axis, before_gaps: Collection[float]
+) -> tuple[list[float], _Values]:
+    """Points that would fall on one another become their mean, and each gap a point of None."""
+    runs: list[range] = []
+    first = 0
+    for end, time in enumerate(times, 1):
+        is_last = end == len(times) or time in before_gaps
+        if is_last or x.percent(times[end]) - x.percent(times[first]) >= _FINEST_PERCENT:
+            runs += (
+                [range(first, end), range(end, end)] if time in before_gaps else [range(first, end)]
+            )
+            first = end
+    thinned = {
+        name: [_mean(own[run.start : run.stop]) for run in runs] for name, own in series.items()
+    }
+    return [times[run.stop - 1] for run in runs], thinned
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
 
 
 def _y_axis(series: _Values) -> Axis | None:

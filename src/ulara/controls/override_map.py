@@ -56,6 +56,7 @@ def control_of(override_map: OverrideMap, stream: str) -> Control:
         sum(part.revision for part in parts),
         floors={ranker: share for part in parts for ranker, share in part.floors.items()},
         retired={ranker: time for part in parts for ranker, time in part.retired.items()},
+        experiment=next((part.experiment for part in parts if part.experiment), None),
     )
 
 
@@ -80,6 +81,7 @@ def _by_subject(control: Control) -> dict[str, Control]:
     return {
         "method": Control(method=control.method),
         "frozen": Control(frozen=control.frozen),
+        "experiment": Control(experiment=control.experiment),
         **{f"ranker:{r}": Control(pinned={r: share}) for r, share in control.pinned.items()},
         **{f"ranker:{r}": Control(capped={r: share}) for r, share in control.capped.items()},
         **{f"ranker:{r}": Control(floors={r: share}) for r, share in control.floors.items()},

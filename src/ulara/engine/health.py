@@ -1,6 +1,7 @@
 """A stream's health as plain data, from its partitions' checkpoints and its incident record."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 from ulara.engine.stream import SUMMARY, StreamLearner
 from ulara.kernels.compiled import Matrix
 from ulara.learning.statistics import requests_behind
-from ulara.monitor import state
+from ulara.monitor import state, timeline
 from ulara.monitor.figures import FIGURES, figures, readable, terms, weighted_means
 from ulara.monitor.findings import KINDS, Condition
-from ulara.monitor.history import COLUMNS, combined
+from ulara.monitor.history import COLUMNS
 from ulara.monitor.incidents import Record
 from ulara.state.format import Fields
 
@@ -35,6 +36,7 @@ def health_report(
     parts: Sequence[StreamLearner],
     record: bytes | None,
     weights: Mapping[str, float],
+    now: float = inf,
 ) -> dict[str, Any]:
     """Each ranker's status, figures and history, and which are alike. It can be sent as JSON.
 
@@ -44,7 +46,11 @@ def health_report(
     incidents = Record.from_bytes(record, stream).open.values()
     conditions = sorted((each.condition for each in incidents), key=lambda c: KINDS.index(c.kind))
     current, alike = _current(parts, rankers)
-    times, history = combined([part.history.tiers for part in parts], rankers)
+    past = timeline.timeline([part.history.tiers for part in parts], rankers)
+    arrivals = [float(each) for part in parts for each in part.statistics.times[-1:]]
+    if (last_request := min(max(arrivals), now) if arrivals else None) is not None:
+        shares = [weights.get(ranker, 0.0) for ranker in rankers]
+        past = past.until(last_request, np.column_stack((shares, current)))
     return {
         "stream": stream,
         "queries": sum(part.statistics.queries for part in parts),
@@ -53,11 +59,13 @@ def health_report(
                 **_status(ranker, conditions),
                 "weight": weights.get(ranker),
                 **dict(zip(FIGURES, map(readable, current[place]), strict=True)),
-                "history": dict(zip(COLUMNS, _plain(history[:, place].T), strict=True)),
+                "history": dict(zip(COLUMNS, _plain(past.values[:, place].T), strict=True)),
             }
             for place, ranker in enumerate(rankers)
         },
-        "history_times": times,
+        "last_request": last_request,
+        "history_times": past.times,
+        "history_gaps": past.gaps,
         "alike": {"rankers": rankers, "overlap": _plain(alike)},
     }
 
@@ -70,12 +78,7 @@ def weights_at(
     They are fit for `Control.frozen`.
     """
     rankers = sorted({ranker for part in parts for ranker in part.slots})
-    times, history = combined([part.history.tiers for part in parts], rankers)
-    if not (point := int(np.searchsorted(times, time, "right"))):
-        return None
-    weights = history[point - 1, :, COLUMNS.index("weight")]
-    shares = zip(rankers, (weights / (np.nansum(weights) or 1)).tolist(), strict=True)
-    return times[point - 1], {ranker: share for ranker, share in shares if share >= 0}
+    return timeline.weights_at([part.history.tiers for part in parts], rankers, time)
 
 
 def _status(ranker: str, conditions: Sequence[Condition]) -> dict[str, Any]:

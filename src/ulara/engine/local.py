@@ -1,7 +1,8 @@
 """The whole pipeline in one process: a single partition, and the weights that follow from it."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from math import inf
 from typing import Any
 
 from msgspec import Struct, msgpack
@@ -55,7 +56,12 @@ class LocalEngine:
         self._fields = stored.fields
         self.batch = Batch(settings)
         self.partition = Partition(settings, self.batch, self._fields)
-        self.planner = Planner(settings, self._parts_of)
+        self.planner = self.partition.learner.planner = Planner(settings, self._parts_of)
+        restored = self.partition.learner.streams.values()
+        self._latest = max(
+            (float(s.statistics.times.max(initial=0)) for s in restored), default=0.0
+        )
+        """This is the time of the latest message that had one."""
         self.planner.follow(stored.overrides)
         self.incidents = stored.incidents
         self.alerts = deque(stored.alerts, _MOST_ALERTS)
@@ -79,6 +85,7 @@ class LocalEngine:
             group.stream: (self._requests(group.stream), self.unfitted(group.stream))
             for group in admitted.groups + admitted.feedback
         }
+        self._latest = times[-1] or self._latest if times else self._latest
         findings = self.partition.learn(admitted, times)
         alerts = settle_alone(self.incidents, findings, self.partition.learner.streams)
         for stream, (earlier, labels) in before.items():
@@ -91,11 +98,18 @@ class LocalEngine:
                 self.refits.consider(stream, size=size, changes=unfitted, requests=requests)
                 if fit_now:
                     self.fit_if_due(stream)
+        self._note_jumps(before)
         return alerts
 
     def follow(self, overrides: OverrideMap) -> None:
         """Bring an operator's overrides into force."""
         self.planner.follow(overrides)
+        self._note_jumps(overrides)
+
+    def _note_jumps(self, streams: Iterable[str]) -> None:
+        """A log has no clock, so there a change takes the time of the latest message."""
+        now = self.partition.learner.now()
+        self.partition.learner.note_jumps(streams, self._latest if now == inf else now)
 
     def steady_for(self, stream: str) -> int:
         """How many of the stream's next requests are sure to be fused with the same plan."""
@@ -149,6 +163,7 @@ class LocalEngine:
         self.refits.note_fit(stream, self._requests(stream))
         self.planner.stale(stream)
         self._forget_dropped_fits()
+        self._note_jumps([stream])
 
     def _forget_dropped_fits(self) -> None:
         labelled = self.partition.labels.training_set.revisions

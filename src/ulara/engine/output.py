@@ -2,8 +2,9 @@
 
 from msgspec import Struct, msgpack
 
-from ulara.engine.hits import hits_just_ranked
+from ulara.engine.hits import hits_by_id, hits_just_ranked
 from ulara.engine.planner import Plan
+from ulara.experiments.interleaving import Sides
 from ulara.fusion.batch import Requests
 from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import encode_own
@@ -31,6 +32,8 @@ class _Outline(Struct, gc=False):
 def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
     """Return a single request's ranking, as Python objects."""
     fuser, top, offset = plan.fuser, message.top or plan.top, message.offset
+    if (sides := plan.sides) and plan.interleaves and (visit := sides.visit(message.request_id)):
+        return _interleaved(request, message, plan, sides, visit)
     items, scores = fuser.decoded(request, top + offset if top and offset else top)
     fused = Fused(
         message.request_id,
@@ -50,6 +53,29 @@ def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
         for page in (items, scores, fused.explanations, fused.hits):
             if page:
                 del page[:offset]
+    return fused
+
+
+def _interleaved(
+    request: Requests, message: Message, plan: Plan, sides: Sides, visit: int
+) -> Fused:
+    """Return a page of an experiment. Any explanations are those of the stream's own method."""
+    fuser, top, offset = plan.fuser, message.top or plan.top, message.offset or 0
+    items, scores = sides.page(request, visit, top and top + offset)
+    del items[:offset], scores[:offset]
+    missing = request.failed().get(0, [])
+    fused = Fused(
+        message.request_id, message.stream, items, scores, sides.name, plan.version, missing
+    )
+    if message.explain or plan.explain:
+        # The other method may bring up an item from far down in our order.
+        ours = fuser.decoded(request, None)[0]
+        parts = dict(zip(ours, fuser.explanations(request, len(ours)), strict=True))
+        fused.explanations = [parts.get(item, {}) for item in items]
+    if type(rankings := message.rankings) is RankingsWithHits:
+        fused.hits = hits_by_id(rankings, items, fuser.weights.by_ranker)
+    elif not items:
+        fused.hits = []
     return fused
 
 
@@ -74,6 +100,9 @@ def fuse_encoded(group: RequestGroup, plan: Plan) -> list[bytes]:
     encoded = list(map(b"".join, zip(openings, ids, ranked, strict=True)))
     if _NOTHING_FOUND in ranked:
         for i in (i for i, each in enumerate(ranked) if each == _NOTHING_FOUND):
+            encoded[i] = _encode(fuse_one(requests[i], messages[i], plan))
+    if plan.sides and plan.interleaves:
+        for i in (i for i, each in enumerate(messages) if plan.sides.visit(each.request_id)):
             encoded[i] = _encode(fuse_one(requests[i], messages[i], plan))
     return encoded
 

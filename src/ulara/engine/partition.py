@@ -1,13 +1,16 @@
 """One partition of the requests topic, or the whole of a log: its intake and what it learned."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from math import inf
 
 from ulara.engine.eviction import share_limits
 from ulara.engine.streams import Streams
+from ulara.experiments.counting import VisitCounter
 from ulara.feedback.joiner import FeedbackJoiner
-from ulara.feedback.request_buffer import rows_in_order
+from ulara.feedback.request_buffer import rankings_of, rows_in_order
 from ulara.fusion.batch import Batch
-from ulara.ingest.intake import Admitted, Intake
+from ulara.ingest.intake import Admitted, Intake, RequestGroup
 from ulara.monitor.findings import Finding
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
@@ -25,6 +28,7 @@ class Partition:
         self.intake = Intake(settings, batch)
         self.learner = Streams(settings, self.intake.counts)
         self.labels = FeedbackJoiner(settings, self.intake.counts)
+        self.visits = VisitCounter(settings.max_streams)
         self._settings, self._batch = settings, batch
         self._stored_span: tuple[float, float] | None = None
         if fields:
@@ -32,6 +36,7 @@ class Partition:
             self.learner.restore(fields)
             self.labels.pending.restore(fields)
             self.labels.training_set.restore(fields)
+            self.visits.restore(fields)
             if _WINDOW in fields:
                 self._stored_span = deserialise(fields[_WINDOW], tuple[float, float], _WINDOW)
 
@@ -60,6 +65,7 @@ class Partition:
         """Forget a stream, with its labels."""
         self.learner.drop(stream)
         self.labels.training_set.drop(stream)
+        self.visits.drop(stream)
 
     def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Finding]:
         """Learn from what the intake admitted. `times` is by position."""
@@ -67,11 +73,32 @@ class Partition:
         for group in admitted.groups:
             findings += self.learner.learn(group, [times[position] for position in group.positions])
         self.labels.take(admitted, times)
+        for group in admitted.feedback:
+            if group.messages[0].clicks:
+                self._count_visit(group, times[group.positions[0]])
         return findings
+
+    def _count_visit(self, group: RequestGroup, time: float) -> None:
+        """Credit clicks to the stream's experiment, if they came while it ran."""
+        planner, feedback = self.learner.planner, group.messages[0]
+        control = planner.controls.get(group.stream)
+        if not (control and (trial := control.experiment)):
+            return
+        is_in_time = trial.started <= min(time, self.learner.now()) <= (trial.stopped or inf)
+        if is_in_time and (sides := planner.plan(group.stream).sides):
+            request = group.requests if feedback.rankings else None
+            if row := self.labels.requests.find((group.stream, feedback.request_id)):
+                request = self._spare_batch.one(rankings_of(row))
+            self.visits.count(sides, feedback, request)
+
+    @cached_property
+    def _spare_batch(self) -> Batch:
+        """The intake's batch is still in use while clicks are counted."""
+        return Batch(self._settings)
 
     def changes(self) -> Changes:
         """What a checkpoint must write, given that it wrote what the last call returned."""
-        changes = self.intake.changes() | self.learner.changes()
+        changes = self.intake.changes() | self.learner.changes() | self.visits.changes()
         if (span := self.labels.requests.span) and span != self._stored_span:
             changes[_WINDOW], self._stored_span = serialise(span), span
         return changes | self.labels.pending.changes() | self.labels.training_set.changes()
@@ -88,6 +115,6 @@ def make_room(partitions: Sequence[Partition], limits: Settings) -> set[Partitio
     room = max(whole, 2 * whole - _PARTITION_BYTES * len(buffers))
     excess = sum(each.size for each in buffers) - room
     while excess > 0:
-        excess -= max(buffers, key=lambda each: each.size).drop_oldest()
+        excess -= max(buffers, key=lambda each: each.size).shrink()
     changed = share_limits([each.learner for each in partitions], limits)
     return {each for each in partitions if each.learner in changed}

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from ulara.controls.override_map import OverrideMap, amended, control_of
 from ulara.controls.shares import overridden
+from ulara.experiments.interleaving import Sides
 from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
+from ulara.feedback.joiner import identity_of
 from ulara.fusion import methods
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.method import FIXED, Method
@@ -38,6 +40,13 @@ class Plan(NamedTuple):
     """0 before anything is learned; it rises as requests, labels and overrides come."""
     top: int | None
     explain: bool
+    sides: Sides | None = None
+    """These are the two methods of the stream's experiment, even if it has been stopped."""
+
+    @property
+    def interleaves(self) -> bool:
+        """Whether an experiment is running."""
+        return self.sides is not None and self.sides.experiment.stopped is None
 
 
 class KeptPlan(NamedTuple):
@@ -117,7 +126,13 @@ class Planner:
                 self.method(stream, control.method)
         except SettingsError as error:
             log.error("stream %r stays on the method in our settings: %s", stream, error)
-            return replace(control, method=None)
+            control = replace(control, method=None)
+        try:
+            if control.experiment:
+                self.method(stream, control.experiment.against)
+        except SettingsError as error:
+            log.error("stream %r takes no part in its experiment here: %s", stream, error)
+            control = replace(control, experiment=None)
         return control
 
     def set_degraded(self, stream: str, rankers: frozenset[str]) -> None:
@@ -167,9 +182,11 @@ class Planner:
         weights = overridden(self._underlying(stream, chosen, statistics), control)
         power = confidence(_NO_FIT if control.frozen else fit)
         fuser = Fuser(chosen, weights, self._settings.max_rankers, power)
-        return Plan(
-            fuser, statistics.queries + control.revision + fit.revision, own.top, own.explain
-        )
+        version, sides = statistics.queries + control.revision + fit.revision, None
+        if method is None and (trial := control.experiment) and trial.method == chosen.name:
+            rival = self.plan_for(stream, trial.against).fuser
+            sides = Sides(trial, fuser, rival, identity_of(self._settings, stream))
+        return Plan(fuser, version, own.top, own.explain, sides)
 
     def method(self, stream: str, spec: str | None = None) -> Method:
         """The stream's method, or another one as the stream would have it."""

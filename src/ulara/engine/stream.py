@@ -83,12 +83,17 @@ class StreamLearner:
         statistics.times = recent[-REMEMBERED_TIMES:].copy()
         return findings
 
-    def add_to_history(self, time: float, shares: dict[str, float]) -> None:
-        """Note these weights, and the rankers' present figures."""
+    def add_to_history(
+        self, time: float, shares: dict[str, float], *, if_moved: bool = False
+    ) -> bool:
+        """Note these weights and the rankers' present figures, and return whether that was done."""
         rankers = self.statistics.rankers
         weights = [shares.get(ranker, 0.0) for ranker in rankers]
+        if if_moved and not self.history.differs(rankers, weights):
+            return False
         values = np.column_stack((weights, figures(self.monitor.sums.own)))
         self.history.add(time, self.statistics.queries, rankers, values)
+        return True
 
     def add_rankers(self, rankers: Sequence[str]) -> None:
         """Give these rankers new slots."""

@@ -1,6 +1,7 @@
 """All that one partition has learned, kept within the limits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from math import inf
 
 from ulara.engine.eviction import BoundedStreams
 from ulara.engine.planner import Planner
@@ -23,7 +24,11 @@ class Streams(BoundedStreams):
         super().__init__(settings, counts)
         self.partitions = 1
         """How many partitions the requests topic has."""
-        self._planner = Planner(settings, lambda name: [self.streams[name].statistics])
+        self.planner = Planner(settings, lambda name: [self.streams[name].statistics])
+        """A driver puts its own planner here, so that history shows the weights in force."""
+        self.now: Callable[[], float] = lambda: inf
+        """A live driver puts its clock here. Arrival times never fall, so after a clock has jumped
+        ahead they stay in the future, and history must not follow them there."""
 
     def learn(self, group: RequestGroup, times: Sequence[float]) -> list[Finding]:
         """Learn from requests, each with the time at which it arrived.
@@ -32,15 +37,35 @@ class Streams(BoundedStreams):
         """
         name, findings = group.stream, []
         stream = self.streams.get(name) or self._add_stream(name)
+        now = self.now()
+        past = times if max(times, default=0) <= now else [min(time, now) for time in times]
         # A point of history is taken at its own request, however the requests were batched.
         while (
-            times
-            and (due := stream.history.first_due(times, stream.statistics.queries)) is not None
+            past and (due := stream.history.first_due(past, stream.statistics.queries)) is not None
         ):
             findings += self._learn(stream, group.part(0, due + 1), times[: due + 1])
-            stream.add_to_history(times[due], self._planner.plan_for(name).fuser.weights.shares())
-            group, times = group.part(due + 1, len(times)), times[due + 1 :]
+            stream.add_to_history(past[due], self._shares(name))
+            group, times, past = group.part(due + 1, len(times)), times[due + 1 :], past[due + 1 :]
         return findings + self._learn(stream, group, times) if times else findings
+
+    def note_jumps(self, names: Iterable[str], time: float) -> bool:
+        """Take a point of history where a control, a fit or an incident has moved the weights.
+
+        Returns whether any was taken.
+        """
+        planner, has_taken = self.planner, False
+        for name in names:
+            fit = planner.fits.get(name)
+            causes = planner.controls.get(name), fit and fit.revision, planner.degraded.get(name)
+            if (stream := self.streams.get(name)) and causes != stream.history.causes:
+                stream.history.causes = causes
+                if stream.add_to_history(min(time, self.now()), self._shares(name), if_moved=True):
+                    self._changed.add(name)
+                    has_taken = True
+        return has_taken
+
+    def _shares(self, name: str) -> dict[str, float]:
+        return self.planner.plan_for(name).fuser.weights.shares()
 
     def _learn(
         self, stream: StreamLearner, group: RequestGroup, times: Sequence[float]
@@ -55,7 +80,7 @@ class Streams(BoundedStreams):
         if newcomers and not self._seat(name, newcomers, frozenset(group.requests.rankers)):
             return []
         return stream.learn(
-            group.requests, times, group.messages, self._planner.settings_of(name), self.partitions
+            group.requests, times, group.messages, self.planner.settings_of(name), self.partitions
         )
 
     def adopt(self, name: str, statistics: Statistics) -> None:

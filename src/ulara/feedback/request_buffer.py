@@ -1,18 +1,23 @@
-"""A partition's latest requests, kept so that feedback can find their lists."""
+"""The requests that a partition keeps, so that feedback can find their lists."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from operator import itemgetter
 
 from msgspec import Raw
+from xxhash import xxh3_64_intdigest
 
 from ulara.ingest.intake import RequestGroup
 
 MOST_REQUESTS = 10_000
+SAMPLED_MINUTES = 5
 _LONGEST_QUERY = 200
-# What Python spends on a request, beyond its lists.
 _OVERHEAD = 400
+"""Python spends about this many bytes on a request, beyond its lists."""
+_THINNING = 8
+"""One request in so many is dropped at a time, so that thinning is seldom needed."""
 
 Name = tuple[str, str]
 """A stream and a request's id."""
@@ -48,77 +53,149 @@ def rankings_of(row: Row) -> Raw:
     return Raw(_lists_of(row))
 
 
-class RequestBuffer:
-    """Holds a request until so many more, or so many bytes of lists, have come.
+def _size_of(row: Row) -> int:
+    return len(row[4])
 
-    Requests come and go in the chunks they were added in, and are indexed only when feedback asks
-    for one. `find` applies the bounds exactly, so the chunks never show.
+
+def _hash_of(stream: str, request_id: str) -> int:
+    return xxh3_64_intdigest(f"{stream}\0{request_id}".encode())
+
+
+@dataclass(slots=True)
+class _Minute:
+    """The requests of one minute whose hashes are below a bound, each with its hash."""
+
+    first_time: float
+    bound: int = 2**64
+    rows: deque[tuple[int, Row]] = field(default_factory=deque)
+
+
+class _Sample:
+    """Earlier requests: all that fit, or else a random share of each of the last minutes.
+
+    A hash of the request's name decides, so its size, stream and place have no say.
+    """
+
+    def __init__(self, most_requests: int, most_bytes: int) -> None:
+        self._most_requests, self._most_bytes = most_requests, most_bytes
+        self.minutes: OrderedDict[float, _Minute] = OrderedDict()
+        self.by_hash: dict[int, Row] = {}
+        self.count = self.bytes = 0
+        self._now = 0.0
+
+    def add(self, row: Row, time: float) -> None:
+        self._now = now = time // 60
+        if (minute := self.minutes.get(now)) is None:
+            minute = self.minutes[now] = _Minute(time)
+        if (key := _hash_of(row[1], row[2])) >= minute.bound:
+            # Feedback must not find an earlier request that had the same id.
+            self.by_hash.pop(key, None)
+            return
+        minute.rows.append((key, row))
+        self.by_hash[key] = row
+        self.count, self.bytes = self.count + 1, self.bytes + _size_of(row)
+        while self.count > self._most_requests or self.bytes > self._most_bytes:
+            self.shrink()
+
+    def shrink(self) -> None:
+        """Drop one request that has had its time, or else thin out the fullest minute."""
+        minutes = self.minutes
+        old = next((each for each in minutes if abs(self._now - each) > SAMPLED_MINUTES), None)
+        if old is not None:
+            if minutes[old].rows:
+                self._forget(*minutes[old].rows.popleft())
+            if not minutes[old].rows:
+                del minutes[old]
+            return
+        fullest = max(minutes.values(), key=lambda minute: len(minute.rows))
+        rows = fullest.rows
+        fullest.bound = sorted(key for key, _ in rows)[-1 - len(rows) // _THINNING]
+        fullest.rows = deque(each for each in rows if each[0] < fullest.bound)
+        for key, row in rows:
+            if key >= fullest.bound:
+                self._forget(key, row)
+
+    def _forget(self, key: int, row: Row) -> None:
+        self.count, self.bytes = self.count - 1, self.bytes - _size_of(row)
+        if self.by_hash.get(key) is row:
+            del self.by_hash[key]
+
+
+class RequestBuffer:
+    """Gives half of its room to the latest requests, and half to a sample of earlier ones.
+
+    The latest serve feedback that comes at once. The sample serves clicks, which take seconds or
+    minutes, however fast requests come.
     """
 
     def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
-        self._chunks: deque[tuple[list[Row], int, float]] = deque()
-        self._count = self._size = self._held_count = self._held_size = 0
-        self._index: dict[Name, tuple[Row, int, int]] = {}
+        self._most_requests, self._most_bytes = MOST_REQUESTS // 2, most_bytes // 2
+        self._sample = _Sample(self._most_requests, self._most_bytes)
+        self._rows: deque[Row] = deque()
+        self._times: deque[float] = deque()
+        self._bytes = 0
+        self._index: dict[Name, Row] = {}
+        """The latest requests by name. They are indexed only when feedback asks for one."""
         self._unindexed = 0
         self._latest = 0.0
 
     @property
     def span(self) -> tuple[float, float] | None:
         """Times between which all the held requests arrived."""
-        return (self._chunks[0][2], self._latest) if self._chunks else None
+        oldest = next(iter(self._sample.minutes.values()), None)
+        if oldest is None and not self._times:
+            return None
+        return oldest.first_time if oldest else self._times[0], self._latest
 
     @property
     def size(self) -> int:
         """About how many bytes of memory it takes."""
-        return self._held_size + _OVERHEAD * self._held_count
+        return self._bytes + self._sample.bytes + _OVERHEAD * (len(self._rows) + self._sample.count)
 
     def add(self, rows: list[Row], times: Sequence[float]) -> None:
         """Take requests in their order. `times` is by position."""
         if not rows:
             return
-        self._latest = times[rows[-1][0]]
-        chunks, size = self._chunks, sum(map(len, map(_lists_of, rows)))
-        chunks.append((rows, size, times[rows[0][0]]))
-        self._unindexed += 1
-        self._count, self._held_count = self._count + len(rows), self._held_count + len(rows)
-        self._size, self._held_size = self._size + size, self._held_size + size
-        while (
-            self._held_size - chunks[0][1] >= self._most_bytes
-            or self._held_count - len(chunks[0][0]) >= MOST_REQUESTS
-        ):
-            self.drop_oldest()
+        held = self._rows
+        held += rows
+        self._times += map(times.__getitem__, map(position_of, rows))
+        self._latest = self._times[-1]
+        self._bytes += sum(map(len, map(_lists_of, rows)))
+        self._unindexed += len(rows)
+        self._pass_on(len(held) - self._most_requests)
+        # The very latest request stays, however large it is.
+        while self._bytes > self._most_bytes and len(held) > 1:
+            self._pass_on(1)
 
-    def drop_oldest(self) -> int:
-        """Let the oldest chunk go, and return by how much `size` fell."""
-        oldest, size, _ = self._chunks.popleft()
-        self._held_count -= len(oldest)
-        self._held_size -= size
-        for row in oldest if self._index else ():
-            if self._index.get(row[1:3], (None,))[0] is row:
-                del self._index[row[1:3]]
-        return size + _OVERHEAD * len(oldest)
+    def _pass_on(self, count: int) -> None:
+        """Offer so many of the oldest rows to the sample."""
+        rows, times, index, offer = self._rows, self._times, self._index, self._sample.add
+        for _ in range(count):
+            row = rows.popleft()
+            self._bytes -= len(row[4])
+            if index and index.get(row[1:3]) is row:
+                del index[row[1:3]]
+            offer(row, times.popleft())
+
+    def shrink(self) -> int:
+        """Let some requests go, from the larger half. Returns by how much `size` fell."""
+        before = self.size
+        if self._sample.count > len(self._rows):
+            self._sample.shrink()
+        else:
+            self._pass_on(min(len(self._rows), 1 + len(self._rows) // _THINNING))
+        return before - self.size
 
     def find(self, name: Name) -> Row | None:
         """The latest request of this name, if it is still held."""
-        fresh = [rows for rows, _, _ in islice(reversed(self._chunks), self._unindexed)]
-        self._index.update(reversed([(each[0][1:3], each) for each in self._backwards(fresh)]))
+        fresh = list(islice(reversed(self._rows), self._unindexed))
+        self._index.update((row[1:3], row) for row in reversed(fresh))
         self._unindexed = 0
-        found = self._index.get(name)
-        return found[0] if found and self._holds(*found[1:]) else None
+        return self._index.get(name) or self._sample.by_hash.get(_hash_of(*name))
 
     def rows(self) -> list[Row]:
-        """All that are held, oldest first."""
-        chunks = [rows for rows, _, _ in reversed(self._chunks)]
-        return [(0, *row[1:]) for row, *end in self._backwards(chunks) if self._holds(*end)][::-1]
-
-    def _backwards(self, newest_first: list[list[Row]]) -> Iterator[tuple[Row, int, int]]:
-        """Each row, with how many requests and bytes had come once it had."""
-        count, size = self._count, self._size
-        for rows in newest_first:
-            for row in reversed(rows):
-                yield row, count, size
-                count, size = count - 1, size - len(_lists_of(row))
-
-    def _holds(self, count: int, size: int) -> bool:
-        return self._count - count < MOST_REQUESTS and self._size - size < self._most_bytes
+        """All that `find` can give, oldest first."""
+        sample = self._sample
+        held = chain.from_iterable(minute.rows for minute in sample.minutes.values())
+        earlier = [row for key, row in held if sample.by_hash.get(key) is row]
+        return [(0, *row[1:]) for row in chain(earlier, self._rows)]

@@ -1,6 +1,13 @@
-"""Each ranker's weight and figures over time: finely for minutes, coarsely for days."""
+"""Each ranker's weight and figures over time, on one partition.
+
+The finest tier takes a point every few seconds, and whenever the weights in force jump. A point of
+a coarser tier is the mean of the finer points of one step, so a short fault still leaves a dip.
+It also keeps the last of their weights, which is what a rollback needs.
+"""
 
 from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -8,106 +15,133 @@ from numpy.typing import NDArray
 
 from ulara.kernels.compiled import Matrix
 from ulara.monitor.figures import FIGURES, terms, weighted_means
+from ulara.state.format import section
 
 COLUMNS = ("weight", *FIGURES)
+LAST_WEIGHT = "last_weight"
+STORED_COLUMNS = (*COLUMNS, LAST_WEIGHT)
 STEPS = (5, 120, 3600)
-"""Seconds between the points of each tier."""
+"""These are the seconds between the points of each tier."""
 POINTS = 72
+LONGEST_WAIT = 60
+"""A stream that has any requests gains a point within about this many seconds."""
+_FEW_REQUESTS = 8
+_VISIBLE_CHANGE = 0.002
 _STORED = np.dtype("<f2")
 _LARGEST = float(np.finfo(_STORED).max)
-_FEW_REQUESTS, _LONGEST_WAIT = 8, 60
 
 
+def _name_the_columns(old: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had five fixed columns, and each of its points was of a single moment."""
+    columns = ["weight", "agreement", "answer_rate", "list_length", "latency_ms", LAST_WEIGHT]
+    values = np.frombuffer(old["packed"], _STORED).reshape(-1, 5)
+    return old | {"columns": columns, "packed": np.hstack((values, values[:, :1])).tobytes()}
+
+
+@section("history", _name_the_columns)
 class Tier(Struct):
-    """The latest points at one spacing. It is stored apart, and only when it gains a point."""
+    """The latest points at one spacing, in the order in which they were taken.
+
+    It names its rankers and columns, so either may come and go without a migration.
+    """
 
     rankers: list[str] = []
+    columns: list[str] = []
     times: list[float] = []
     requests: list[int] = []
-    """The partition's count at each point."""
+    """This is the partition's count at each point."""
     packed: bytes = b""
 
-    @property
-    def values(self) -> NDArray[np.float16]:
-        """By point, ranker and column."""
-        shape = len(self.times), len(self.rankers), len(COLUMNS)
-        return np.frombuffer(self.packed, _STORED).reshape(shape)
+    def values(self, rankers: Sequence[str]) -> NDArray[np.float16]:
+        """By point, ranker and stored column, with NaN for what the tier does not hold."""
+        shape = len(self.times), len(self.rankers), len(self.columns)
+        values = np.frombuffer(self.packed, _STORED).reshape(shape)
+        if rankers == self.rankers and tuple(self.columns) == STORED_COLUMNS:
+            return values
+        padded = np.pad(values, ((0, 0), (0, 1), (0, 1)), constant_values=np.nan)
+        by_ranker = padded[:, _places(rankers, self.rankers)]
+        return by_ranker[:, :, _places(STORED_COLUMNS, self.columns)]
 
-    def add(self, time: float, requests: int, rankers: Sequence[str], values: Matrix) -> None:
-        """Append a point. Rankers that the stream no longer has are dropped from the past too."""
-        past = self.values[1 - POINTS :]
-        if rankers != self.rankers:
-            places = {ranker: place for place, ranker in enumerate(self.rankers)}
-            unknown = np.full((len(past), 1, len(COLUMNS)), np.nan, _STORED)
-            past = np.hstack((past, unknown))[:, [places.get(ranker, -1) for ranker in rankers]]
-            self.rankers = list(rankers)
+    def add(
+        self, time: float, requests: int, rankers: Sequence[str], values: Matrix, kept: slice
+    ) -> None:
+        """Append a point to those that are kept. Rankers that have left lose their past too."""
+        past = self.values(rankers)[kept]
         self.packed = past.tobytes() + np.minimum(values, _LARGEST).astype(_STORED).tobytes()
-        self.times = [*self.times[1 - POINTS :], time]
-        self.requests = [*self.requests[1 - POINTS :], requests]
+        self.rankers, self.columns = list(rankers), list(STORED_COLUMNS)
+        self.times, self.requests = [*self.times[kept], time], [*self.requests[kept], requests]
+
+    def in_last_step(self, step: int) -> int:
+        """How many of the latest points fall in the same step as the very latest."""
+        run = takewhile(lambda time: time // step == self.times[-1] // step, reversed(self.times))
+        return len(list(run))
+
+
+def _places(wanted: Sequence[str], held: Sequence[str]) -> NDArray[np.intp]:
+    place_of = {name: place for place, name in enumerate(held)}
+    return np.array([place_of.get(name, -1) for name in wanted], np.intp)
 
 
 class History:
-    """A stream's tiers on one partition. Points are taken at requests, so an idle one adds none."""
+    """A stream's tiers on one partition. An idle stream gains no points."""
 
     def __init__(self, tiers: Sequence[Tier] = ()) -> None:
         self.tiers = tiers or [Tier() for _ in STEPS]
         self.changed = set() if tiers else set(range(len(STEPS)))
+        self.causes: object = None, None, None
+        """What last made the weights jump. Its owner compares it, and it is not stored."""
 
     def first_due(self, times: Sequence[float], requests: int) -> int | None:
         """The position of the first of these requests after which a point is due."""
         finest = self.tiers[0]
+        count = finest.requests[-1] if finest.times else 0
+        # Weights move most while a stream is young, so a point is due whenever its count doubles.
+        doubling = max(_FEW_REQUESTS, 1 << count.bit_length()) - requests - 1
+        by_count = max(doubling, 0) if doubling < len(times) else None
         if not finest.times:
-            first = max(_FEW_REQUESTS - requests - 1, 0)
-            return first if first < len(times) else None
-        due = _next_step(finest.times[-1], STEPS[0])
-        if max(times) < due:
-            return None
+            return by_count
+        # The clock has been set back if it is before `early`.
+        early, due = finest.times[-1] - STEPS[0], (finest.times[-1] // STEPS[0] + 1) * STEPS[0]
+        if early <= min(times) and max(times) < due:
+            return by_count
         # A point costs as much as dozens of requests, so a slow stream takes fewer.
-        enough, overdue = finest.requests[-1] + _FEW_REQUESTS - requests - 1, due + _LONGEST_WAIT
-        dues = (at for at, time in enumerate(times) if time >= (due if at >= enough else overdue))
-        return next(dues, None)
+        enough, overdue = count + _FEW_REQUESTS - requests - 1, due + LONGEST_WAIT
+        for position, time in enumerate(times[:by_count]):
+            if not early <= time < (due if position >= enough else overdue):
+                return position
+        return by_count
+
+    def differs(self, rankers: Sequence[str], weights: Sequence[float]) -> bool:
+        """Whether these weights are visibly other than those of the latest point."""
+        if not (finest := self.tiers[0]).times:
+            return True
+        return not (abs(finest.values(rankers)[-1, :, -1] - weights) < _VISIBLE_CHANGE).all()
 
     def add(self, time: float, requests: int, rankers: Sequence[str], values: Matrix) -> None:
-        """Give a point to each tier that is due one. `values` is by ranker and column."""
-        for level, (tier, step) in enumerate(zip(self.tiers, STEPS, strict=True)):
-            if not tier.times or time >= _next_step(tier.times[-1], step):
-                tier.add(time, requests, rankers, values)
-                self.changed.add(level)
+        """Take a point. `values` is by ranker and by `COLUMNS`."""
+        for level in range(1, len(STEPS)):
+            finer, step = self.tiers[level - 1], STEPS[level]
+            if not finer.times or finer.times[-1] // step == time // step:
+                break
+            points = finer.values(rankers)[-finer.in_last_step(step) :].astype(float)
+            means = weighted_means(terms(points).sum(1))
+            means[:, -1] = points[-1, :, -1]
+            self._append(level, finer.times[-1], finer.requests[-1], rankers, means)
+        self._append(0, time, requests, rankers, np.column_stack((values, values[:, 0])))
 
+    def _append(
+        self, level: int, time: float, requests: int, rankers: Sequence[str], values: Matrix
+    ) -> None:
+        tier = self.tiers[level]
+        # A point stays until the next tier has taken it into a mean.
+        unused = tier.in_last_step(STEPS[level + 1]) if level + 1 < len(STEPS) else 0
+        kept = slice(-max(POINTS - 1, unused), -1 if self._is_crowded(tier, time) else None)
+        tier.add(time, requests, rankers, values, kept)
+        self.changed.add(level)
 
-def _next_step(time: float, step: int) -> float:
-    return (time // step + 1) * step
-
-
-def combined(
-    histories: Sequence[Sequence[Tier]], rankers: Sequence[str]
-) -> tuple[list[float], NDArray[np.float64]]:
-    """The partitions' histories as one: times, and values by point, ranker and column.
-
-    Each stretch of time comes from the finest tier that reaches it. Partitions count by their
-    requests, so that one which is nearly idle does not bring in stale weights.
-    """
-    place_of = {ranker: place for place, ranker in enumerate(rankers)}
-    size, points, covered = (2, len(rankers), len(COLUMNS)), [], np.inf
-    for level, step in enumerate(STEPS):
-        tiers = [tiers[level] for tiers in histories if tiers[level].times]
-        # A tier is whole only from where its busiest partition's points begin.
-        start = max((tier.times[0] for tier in tiers if len(tier.times) == POINTS), default=0)
-        sums: dict[float, NDArray[np.float64]] = {}
-        latest: dict[float, float] = {}
-        for tier in tiers:
-            known = [at for at, ranker in enumerate(tier.rankers) if ranker in place_of]
-            places = [place_of[tier.rankers[at]] for at in known]
-            values = tier.values[:, known].astype(np.float64)
-            shares = np.diff(tier.requests, prepend=tier.requests[0] - 1)
-            for time, share, term in zip(
-                tier.times, shares, terms(values).swapaxes(0, 1), strict=True
-            ):
-                if start // step <= (bucket := time // step) and time < covered:
-                    sums.setdefault(bucket, np.zeros(size))[:, places] += share * term
-                    latest[bucket] = max(time, latest.get(bucket, time))
-        points += [(latest[bucket], total) for bucket, total in sums.items()]
-        covered = min(latest) * step if latest else covered
-    points.sort(key=lambda point: point[0])
-    totals = np.array([total for _, total in points]).reshape(len(points), *size)
-    return [time for time, _ in points], weighted_means(totals.swapaxes(0, 1))
+    @staticmethod
+    def _is_crowded(tier: Tier, time: float) -> bool:
+        """Whether a new point should replace the last, which bounds the points in a second."""
+        if len(tier.times) < 2 or tier.requests[-1].bit_length() > tier.requests[-2].bit_length():
+            return False
+        return tier.times[-2] <= time and tier.times[-2] // 1 == time // 1

@@ -17,6 +17,18 @@ class Frozen(Struct, frozen=True):
     spreads: dict[Name, float] = {}
 
 
+class Experiment(Struct, frozen=True):
+    """A stream's own method, interleaved with another on a share of its requests."""
+
+    method: str
+    against: str
+    share: float
+    seed: int
+    """The coin tosses follow from this number, which also tells one experiment from the next."""
+    started: float
+    stopped: float | None = None
+
+
 class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Overrides of what was learned. Learning goes on underneath them.
 
@@ -32,6 +44,8 @@ class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     floors: dict[Name, Share] = {}
     retired: dict[Name, float] = {}
     """When each ranker was last retired, in Unix seconds. A learner acts once on each time."""
+    experiment: Experiment | None = None
+    """The latest experiment stays here after it is stopped, so that its result can be read."""
 
     @property
     def rankers(self) -> frozenset[str]:
@@ -46,4 +60,5 @@ class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     @property
     def overrides(self) -> bool:
         """Whether anything is in force."""
-        return self != Control(revision=self.revision, retired=self.retired)
+        ended = self.experiment if self.experiment and self.experiment.stopped else None
+        return self != Control(revision=self.revision, retired=self.retired, experiment=ended)

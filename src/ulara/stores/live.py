@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from ulara.engine.health import restored
 from ulara.engine.stream import SUMMARY, StreamLearner, field_names
+from ulara.experiments.counting import TALLY
+from ulara.experiments.verdict import Tally
 from ulara.feedback.example import Example
 from ulara.feedback.training_set import EXAMPLE, REVISION, stored_examples
 from ulara.learning.eviction import narrowed, surplus
@@ -39,6 +41,14 @@ class LiveState:
             for name, value in self._fields(partition, [SUMMARY + stream]).items()
         ]
         return narrowed(parts, self._most_rankers)
+
+    def tallies(self, stream: str) -> list[Tally]:
+        """Each partition's counts in the stream's experiment."""
+        return [
+            deserialise(value, Tally, self._store.place(partition, name))
+            for partition in self._partitions()
+            for name, value in self._fields(partition, [TALLY + stream]).items()
+        ]
 
     def samples(self, stream: str) -> Iterator[list[Example]]:
         """Each partition's labelled requests, one partition at a time."""

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +15,7 @@ from redis import RedisError
 from xxhash import xxh3_64_intdigest
 
 from ulara.engine.planner import Plan, Planner
-from ulara.engine.stream import SUMMARY
+from ulara.engine.stream import SUMMARY, StreamLearner
 from ulara.feedback.fitting import Fit
 from ulara.learning.eviction import narrowed
 from ulara.learning.statistics import Statistics
@@ -76,6 +76,8 @@ class WeightsReader:
         self._store = CheckpointStore(redis_client(config), config.prefix)
         self._held: dict[int, _Held] = {}
         self._most_rankers = config.max_rankers
+        self.owned: dict[int, Mapping[str, StreamLearner]] = {}
+        """A learner puts its partitions' streams here, since they are newer than Redis's."""
         self.planner = Planner(config, self._parts_of)
         self.lock = threading.Lock()
         """Guards the book. It is never held while waiting for Redis."""
@@ -169,10 +171,12 @@ class WeightsReader:
             return {each: held.version.partition(b":")[0] for each, held in self._held.items()}
 
     def _parts_of(self, stream: str) -> list[Statistics]:
-        return narrowed(self._all(SUMMARY + stream), self._most_rankers)
+        own = [streams[stream].statistics for streams in self.owned.values() if stream in streams]
+        return narrowed(own + self._all(SUMMARY + stream), self._most_rankers)
 
     def _all(self, name: str) -> list[Any]:
-        found = (self._held[each].summaries.get(name) for each in sorted(self._held))
+        read = self._held.keys() - self.owned.keys() if name.startswith(SUMMARY) else self._held
+        found = (self._held[each].summaries.get(name) for each in sorted(read))
         return [summary.read(name) for summary in found if summary]
 
     def _refresh(self, partition: int, version: bytes | None) -> None:
@@ -193,7 +197,8 @@ class WeightsReader:
         kept = {
             name: old for name, old in held.summaries.items() if old.digest == digests.get(name)
         }
-        wanted = [name for name in digests if name not in kept and name.startswith((SUMMARY, FIT))]
+        kinds = (FIT,) if partition in self.owned else (SUMMARY, FIT)
+        wanted = [name for name in digests if name not in kept and name.startswith(kinds)]
         fetched = {}
         if wanted:
             still, *values = store.redis.hmget(store.key(partition), [POSITION, *wanted])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from confluent_kafka import Message as Record
@@ -17,11 +18,13 @@ from ulara.kafka.group import Membership
 from ulara.monitor.findings import Finding
 from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
+from ulara.schemas.errors import StateError, UnavailableError
 from ulara.state.format import Changes, serialise
 from ulara.state.position import Checkpoint, Position, applied
 from ulara.stores.checkpoints import CheckpointStore, FencedWriter
 from ulara.stores.incidents import COPY, Incidents, IncidentStore
 from ulara.stores.live import LiveState
+from ulara.stores.weights import WeightsReader
 from ulara.telemetry import AlertSink
 from ulara.worker import refill
 from ulara.worker.fitter import Fits, Fitter
@@ -40,6 +43,9 @@ class LearnerTask(Task):
     def __init__(self, role: "LearnerRole", writer: FencedWriter, checkpoint: Checkpoint) -> None:
         self.state = Partition(role.config, role.batch, checkpoint.fields)
         self.state.learner.partitions = role.topics["requests"].partitions
+        self.state.learner.planner, self.state.learner.now = role.weights.planner, time.time
+        self.latest: float | None = None
+        """This is the time of the last record, if any has come since the last commit."""
         intake = self.state.intake
         super().__init__(
             writer.partition, checkpoint.position, intake, role.decoder, role.dead_letters
@@ -58,6 +64,7 @@ class LearnerTask(Task):
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Learn from the requests. The monitor's findings wait for the next commit."""
         self.findings += self.state.learn(admitted, times)
+        self.latest = times[-1] if records else self.latest
 
     def changes(self) -> Changes:
         """What the next checkpoint must write."""
@@ -86,6 +93,8 @@ class LearnerRole(Role[LearnerTask]):
         self._backups = Backups(self.changelog)
         self._latest: dict[int, Checkpoint] = {}
         self.live, self.incidents = LiveState(self._store, config), IncidentStore(self._store)
+        self.weights = WeightsReader(config)
+        """History and experiments need the weights that the fusers use."""
         self.fitter, self.sink = Fitter(config, self.live), AlertSink(config)
         self._announced: set[bytes] = set()
         """Alerts that we delivered, but which Redis may still list when a task is opened again."""
@@ -114,6 +123,8 @@ class LearnerRole(Role[LearnerTask]):
                 end = task.position.offset
                 refill.refill(self.config, task.state, task.partition, end, deadline)
                 self.make_room(tasks)
+        self.weights.owned |= {task.partition: task.state.learner.streams for task in tasks}
+        self._refresh_weights()
         return tasks
 
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
@@ -121,10 +132,33 @@ class LearnerRole(Role[LearnerTask]):
         self._send_alerts(tasks, is_last=is_last)
         self._evict_now(tasks)
         changed = self._write_checkpoints(tasks, group)
+        self._follow_weights(tasks, is_last=is_last)
         if not is_last:
             self.fitter.start(_fits_of(tasks), self.topic.partitions)
         self._report_offsets(changed, group)
         self._back_up(tasks, is_last=is_last)
+
+    def _follow_weights(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
+        """Read the controls and fits that are in force, and note in history what they changed."""
+        self.weights.owned = {task.partition: task.state.learner.streams for task in tasks}
+        planner = self.weights.planner
+        before = {*planner.controls, *planner.fits, *planner.degraded}
+        self._refresh_weights()
+        for stream in planner.controls:
+            planner.stale(stream)
+        streams = before.union(planner.controls, planner.fits, planner.degraded)
+        for task in tasks:
+            # A task that works through a backlog keeps to its records' times.
+            now, task.latest = task.latest or time.time(), None
+            if task.state.learner.note_jumps(streams, now):
+                task.is_dirty = True
+                if is_last:
+                    self._write_checkpoint(task)
+
+    def _refresh_weights(self) -> None:
+        """The last weights will do for a while. A lasting fault of Redis stops the next commit."""
+        with suppress(StateError, UnavailableError):
+            self.weights.refresh()
 
     def _evict_now(self, tasks: Sequence[LearnerTask]) -> None:
         """Evict first, so that state which is about to be dropped is not written at all."""

@@ -21,7 +21,10 @@ from ulara.worker.clock import PartitionClock
 
 SECONDS = 10.0
 """The time allowed for all the partitions that are opened together. Learning waits meanwhile."""
-_MOST_RECORDS = 20 * MOST_REQUESTS
+_SHARE_OF_TIME = 1 / 3
+"""One partition plans to use this much of the time that is left, since others may follow."""
+_PACING_RECORDS = 4096
+_FEWEST_RECORDS = 2 * MOST_REQUESTS
 _RECORDS_AT_ONCE = 128
 _PASSING = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN)
 
@@ -34,7 +37,7 @@ def refill(config: Config, state: Partition, partition: int, end: int, deadline:
         return
     try:
         with closing(PartitionReader(config, "requests", partition)) as reader:
-            records = reader.records(max(reader.offset_at(since), end - _MOST_RECORDS), end)
+            records = _affordable(reader, reader.offset_at(since), end, deadline)
             state.refill(_batches(records, Decoder(config), deadline))
             cause = None if next(records, None) is None else "there was no time to read them all"
     except KafkaException as error:
@@ -44,6 +47,20 @@ def refill(config: Config, state: Partition, partition: int, end: int, deadline:
         cause = error.args[0].str()
     if cause:
         log.warning("partition %d: feedback may miss some earlier requests: %s", partition, cause)
+
+
+def _affordable(reader: PartitionReader, first: int, end: int, deadline: float) -> Iterator[Record]:
+    """The records from `first` to `end`, less some early ones if there is no time for all.
+
+    Minutes of a busy partition may be too much to read, and its latest requests matter most.
+    """
+    if end - first > _PACING_RECORDS + _FEWEST_RECORDS:
+        started = time.monotonic()
+        yield from reader.records(first, first + _PACING_RECORDS)
+        now = time.monotonic()
+        affordable = int(_PACING_RECORDS * _SHARE_OF_TIME * (deadline - now) / (now - started))
+        first = max(first + _PACING_RECORDS, end - max(affordable, _FEWEST_RECORDS))
+    yield from reader.records(first, end)
 
 
 def _batches(

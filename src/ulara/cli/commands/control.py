@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Callable
-from contextlib import closing
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,8 +10,9 @@ from typer import Argument, Option, Typer
 
 from ulara.cli import options
 from ulara.cli.app import app
+from ulara.cli.operating import Stream, operating
 from ulara.cli.terminal import note, print_table
-from ulara.schemas.errors import SettingsError, UlaraError
+from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     from ulara.aggregator.connected import Connected
@@ -25,7 +25,6 @@ app.add_typer(control, name="control")
 
 Ranker = Annotated[str, Argument(help="The ranker's name.")]
 Share = Annotated[float, Argument(help="Of the stream's weight, from 0 to 1.")]
-Stream = Annotated[str, Option(help="The stream's name.")]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -92,7 +91,7 @@ def rollback(
     to: Annotated[str, Argument(help="So long ago, such as 15m, or a time: 2024-01-31T09:30Z.")],
     stream: Stream = "default",
 ) -> None:
-    """Freeze the weights as they were at an earlier time, without what feedback had added."""
+    """Freeze the weights that were in force at an earlier time."""
     seconds = _unix_time(to)
     _act(settings, stream, lambda on: on.roll_back(stream, seconds))
 
@@ -119,11 +118,8 @@ def show(
     """List the controls that are in force."""
     from msgspec.json import encode
 
-    from ulara.aggregator.connected_reads import reaching_redis
-
-    with _connected(settings) as backend:
-        with reaching_redis(), backend.reader.turn:
-            backend.reader.controls.refresh()
+    with operating(settings.model_copy(update={"kafka": None})) as backend:
+        with backend.lock:
             held = sorted(backend.planner.controls.items())
         shown = {name: each for name, each in held if each.overrides and stream in (None, name)}
         if json:
@@ -148,32 +144,11 @@ def _unix_time(text: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _connected(settings: "Config") -> "closing[Connected]":
-    from ulara.aggregator.connected import Connected
-    from ulara.stores.redis_client import check_redis
-
-    check_redis(settings).close()
-    return closing(Connected(settings.model_copy(update={"kafka": None})))
-
-
 def _act(settings: "Config", stream: str, action: Callable[["Controls"], "Control"]) -> None:
     from ulara.aggregator.operator import Controls
 
-    with _connected(settings) as backend:
+    with operating(settings) as backend:
         _print(backend, stream, action(Controls(backend)))
-    if settings.kafka:
-        try:
-            _back_up(settings)
-        except UlaraError as error:
-            note(f"it is in effect, but has no backup until a worker makes one: {error}")
-
-
-def _back_up(settings: "Config") -> None:
-    from ulara.kafka.control_backups import ControlBackups
-    from ulara.kafka.topics import ensure_topics
-    from ulara.stores.redis_client import redis_client
-
-    ControlBackups(settings, redis_client(settings), ensure_topics(settings)["checkpoints"]).sync()
 
 
 def _print(backend: "Connected", stream: str, held: "Control") -> None:
@@ -188,6 +163,8 @@ def _print(backend: "Connected", stream: str, held: "Control") -> None:
     shares = dict.fromkeys(sorted(held.rankers), 0.0) | fuser.weights.shares()
     rows = [(ranker, f"{share:.4f}", overrides.get(ranker, "")) for ranker, share in shares.items()]
     title = f"{stream}: {fuser.method.name}{', frozen' if held.frozen else ''}"
+    if held.experiment and held.experiment.stopped is None:
+        title += f", in an experiment against {held.experiment.against}"
     print_table(title, ["ranker", "weight", "control"], rows)
     for ranker in sorted(held.rankers.difference(seen)):
         note(f"stream {stream!r} has not seen a ranker named {ranker!r} so far")

@@ -1,0 +1,43 @@
+"""What the commands that act on a running deployment share."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ulara.cli.terminal import note
+from ulara.schemas.errors import UlaraError
+
+if TYPE_CHECKING:
+    from ulara.aggregator.connected import Connected
+    from ulara.schemas.config import Config
+
+Stream = Annotated[str, Option(help="The stream's name.")]
+
+
+@contextmanager
+def operating(settings: "Config") -> Iterator["Connected"]:
+    """The deployment, with its latest controls. If Kafka is set, they are backed up afterwards."""
+    from ulara.aggregator.connected import Connected
+    from ulara.aggregator.connected_reads import reaching_redis
+    from ulara.stores.redis_client import check_redis
+
+    check_redis(settings).close()
+    with closing(Connected(settings.model_copy(update={"kafka": None}))) as backend:
+        with reaching_redis(), backend.reader.turn:
+            backend.reader.controls.refresh()
+        yield backend
+    if settings.kafka:
+        try:
+            _back_up(settings)
+        except UlaraError as error:
+            note(f"it is in effect, but has no backup until a worker makes one: {error}")
+
+
+def _back_up(settings: "Config") -> None:
+    from ulara.kafka.control_backups import ControlBackups
+    from ulara.kafka.topics import ensure_topics
+    from ulara.stores.redis_client import redis_client
+
+    ControlBackups(settings, redis_client(settings), ensure_topics(settings)["checkpoints"]).sync()

@@ -1,0 +1,117 @@
+"""What wins and losses prove, however often one looks at them.
+
+The interval is a confidence sequence from a beta-binomial mixture (Robbins, 1970). By Ville's
+inequality, the chance that it ever leaves out the true win rate is at most `ERROR`.
+"""
+
+from collections.abc import Iterable
+from math import lgamma, log
+from typing import Literal
+
+from msgspec import Struct
+
+from ulara.schemas.controls import Experiment
+
+ERROR = 0.025
+"""This is half of the usual 5%, which leaves room for visits that a later click revises."""
+_PRIOR = 10
+"""The mixture is Beta(10, 10). It finds win rates near 60% soonest, and is valid for any."""
+_HALVINGS = 30
+
+
+class Tally(Struct, frozen=True):
+    """One partition's visits with clicks in one experiment. Partitions' tallies add up."""
+
+    seed: int
+    wins: int = 0
+    losses: int = 0
+    ties: int = 0
+
+
+class Result(Struct):
+    """A stream's latest experiment. Wins and losses are those of `method`, counted by visit."""
+
+    verdict: Literal["better", "worse", "undecided"]
+    running: bool
+    method: str | None
+    against: str | None
+    share: float | None
+    started: float | None
+    stopped: float | None
+    wins: int
+    losses: int
+    ties: int
+    win_rate: float | None
+    interval: list[float]
+
+    def sentences(self) -> list[str]:
+        """The result for people: the verdict, and then what it rests on."""
+        if self.against is None:
+            return ["This stream has had no experiment."]
+        found = f"{self.method} is {self.verdict} than {self.against}."
+        if self.verdict == "undecided":
+            found = f"It is undecided whether {self.method} or {self.against} is better."
+        state = f"runs on {self.share:.0%} of requests" if self.running else "has ended"
+        if self.win_rate is None:
+            counts = "No click has favoured either side. Feedback needs `shown` and `clicks`."
+        else:
+            low, high = self.interval
+            counts = (
+                f"{self.method} won {self.wins:,} visits, lost {self.losses:,} and tied "
+                f"{self.ties:,}: a win rate of {self.win_rate:.1%}, "
+                f"between {low:.1%} and {high:.1%}."
+            )
+        return [found, counts, f"The experiment {state}."]
+
+
+def result(experiment: Experiment | None, tallies: Iterable[Tally], *, running: bool) -> Result:
+    """Add up the experiment's tallies and judge them. Those of earlier experiments are ignored."""
+    if experiment is None:
+        return Result("undecided", False, None, None, None, None, None, 0, 0, 0, None, [0.0, 1.0])
+    own = [tally for tally in tallies if tally.seed == experiment.seed]
+    wins, losses = sum(tally.wins for tally in own), sum(tally.losses for tally in own)
+    return Result(
+        verdict(wins, losses),
+        running,
+        experiment.method,
+        experiment.against,
+        experiment.share,
+        experiment.started,
+        experiment.stopped,
+        wins,
+        losses,
+        sum(tally.ties for tally in own),
+        wins / (wins + losses) if wins + losses else None,
+        [_lowest_rate(wins, losses), 1 - _lowest_rate(losses, wins)],
+    )
+
+
+def verdict(wins: int, losses: int) -> Literal["better", "worse", "undecided"]:
+    """Whether the counts rule out that the two sides win equally often.
+
+    >>> verdict(60, 40), verdict(600, 400), verdict(400, 600)
+    ('undecided', 'better', 'worse')
+    """
+    if not _is_ruled_out(0.5, wins, losses):
+        return "undecided"
+    return "better" if wins > losses else "worse"
+
+
+def _is_ruled_out(rate: float, wins: int, losses: int) -> bool:
+    mixture = _log_beta(_PRIOR + wins, _PRIOR + losses) - _log_beta(_PRIOR, _PRIOR)
+    return mixture - wins * log(rate) - losses * log(1 - rate) >= -log(ERROR)
+
+
+def _log_beta(first: float, second: float) -> float:
+    return lgamma(first) + lgamma(second) - lgamma(first + second)
+
+
+def _lowest_rate(wins: int, losses: int) -> float:
+    """The interval's lower end, by bisection. The observed rate is never ruled out."""
+    if not wins:
+        return 0.0
+    low, high = 0.0, wins / (wins + losses)
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _is_ruled_out(middle, wins, losses) else (low, middle)
+    return low
