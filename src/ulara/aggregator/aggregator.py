@@ -66,7 +66,7 @@ class Aggregator(Reports, Controls):
                 here, with the server's method and weights, and goes on while it is down.
             on_alert: A function that gets each alert of an embedded aggregator. By default,
                 alerts are logged.
-            **settings: Any setting, such as `method`, `top`, `token`, `redis` or `kafka`. Those
+            **settings: Any setting, such as `method`, `top`, `judge`, `redis` or `kafka`. Those
                 left out fall back to `ULARA_*` variables, except that embedded, none is read.
         """
         if server is None and settings.get("redis") is None:
@@ -313,6 +313,20 @@ class Aggregator(Reports, Controls):
         counts.update(self._fusing.losses.copy())
         return dict(counts)
 
+    def judge_status(self) -> dict[str, Any] | None:
+        """Return how this process's judge is doing, or None if there is none.
+
+        >>> def by_length(query, texts):
+        ...     return [len(text) for text in texts]
+        >>> lists = {"bm25": [{"id": "a", "text": "Assam"}, {"id": "b", "text": "Bancha"}]}
+        >>> with Aggregator(judge=by_length) as aggregator:
+        ...     fused = aggregator.fuse(lists, query="green tea", learn=True)
+        >>> status = aggregator.judge_status()
+        >>> status["judge"], status["budget"], status["failed"], status["last_error"]
+        ('function', 60, 0, None)
+        """
+        return self._fusing.judge.status() if self._fusing.judge else None
+
     @property
     def age(self) -> float:
         """Seconds since the weights were last known to be the latest; 0 when embedded."""
@@ -325,6 +339,8 @@ class Aggregator(Reports, Controls):
 
     def close(self) -> None:
         """Save the state or deliver what is published, and stop. `fuse` still works."""
+        if judge := self._fusing.judge:
+            judge.close()
         self._fusing.close()
 
     def __enter__(self) -> Self:

@@ -15,6 +15,7 @@ from ulara.engine.stream import StreamLearner
 from ulara.feedback.review import Suspect
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.loading import Loader
+from ulara.judge.background import BackgroundJudge
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.feedback import FeedbackResult
@@ -42,6 +43,7 @@ class FusingBackend(ABC):
         self._idle_batches = [Batch(config)]
         """Each call takes one out, so fusing needs no lock."""
         self._stops: SimpleQueue[None] = SimpleQueue()
+        self.judge = None if config.judge is None else BackgroundJudge(config)
 
     def plan(self, stream: str) -> Plan:
         """Return the stream's method with its latest weights."""
@@ -175,6 +177,7 @@ def _in_child() -> None:
         is_stopped, backend._stops = not backend._stops.empty(), SimpleQueue()
         if is_stopped:
             backend.stop()
+        backend.judge = backend.judge and BackgroundJudge(backend.config)
         backend.forked()
 
 

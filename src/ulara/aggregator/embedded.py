@@ -144,6 +144,9 @@ class Embedded(Backend):
     def _learn(self, admitted: Admitted) -> list[Alert]:
         alerts = self._engine.learn(admitted, self._times, fit_now=False)
         self._engine.alerts.extend(alerts)
+        if self.judge:
+            for group in admitted.groups:
+                self.judge.offer(group.messages, self.learn)
         return alerts
 
     def _announce(self, alerts: list[Alert]) -> None:

@@ -62,6 +62,8 @@ class Publishing(FusingBackend):
         if self._publisher is None:
             raise SettingsError("with Redis alone, nothing can be learned: give `kafka` too")
         self._publisher.send(without_hits(message))
+        if self.judge and not (message.is_feedback or message.expected):
+            self.judge.offer([message], self.learn)
         return []
 
     def learn_many(self, messages: Sequence[Message]) -> dict[int, str]:

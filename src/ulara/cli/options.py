@@ -51,6 +51,13 @@ _BY_SETTING = {
     "exactly_once": Annotated[
         bool | None, _Setting("--exactly-once", help="Write fused messages in Kafka transactions.")
     ],
+    "judge": Annotated[
+        str | None, _Setting(metavar="URL", help="A rerank service that scores sampled requests.")
+    ],
+    "judge_model": Annotated[str | None, _Setting(help="The model to ask that service for.")],
+    "judge_budget": Annotated[
+        int | None, _Setting(help="Queries to have judged in an hour.", show_default="60")
+    ],
     "kafka": Annotated[
         str | None, _Setting(help="Bootstrap servers, as host:port. Or set ULARA_KAFKA.")
     ],
@@ -58,6 +65,7 @@ _BY_SETTING = {
     "prefix": Prefix,
 }
 FUSING = ("top", "identity", "fixed_weights", "theta", "learning_rate", "kappa", "join_deadline_ms")
+JUDGE = ("judge", "judge_model", "judge_budget")
 SERVERS = ("kafka", "redis", "prefix")
 
 _Command = Callable[..., None]

@@ -154,12 +154,11 @@ class FeedbackJoiner:
 
     def _unmatched(self, feedback: Message, cause: str) -> None:
         """Count it, and log the first case, the tenth, and so on."""
-        self._counts["unmatched_feedback"] += 1
-        if (count := str(self._counts["unmatched_feedback"])).rstrip("0") == "1":
+        if self._counts.is_worth_logging("unmatched_feedback"):
             _log.warning(
-                "feedback on request %r of stream %r %s (%s unmatched so far)",
+                "feedback on request %r of stream %r %s (%d unmatched so far)",
                 feedback.request_id,
                 feedback.stream,
                 cause,
-                count,
+                self._counts["unmatched_feedback"],
             )

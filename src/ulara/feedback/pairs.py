@@ -60,8 +60,13 @@ def grades_of(example: Example) -> Floats:
 
 
 def _score_gains(scores: Floats) -> Floats:
-    """Scores from -1 to 1, so that no difference between them can overflow."""
-    return scores / (float(np.nanmax(np.abs(scores))) or 1.0)
+    """The log odds of each score's quantile in its request.
+
+    So logits, probabilities and any other scale teach the same, and no outlier dominates.
+    """
+    ordered = np.sort(scores[~np.isnan(scores)])
+    ranks = (ordered.searchsorted(scores) + ordered.searchsorted(scores, "right") + 1) / 2
+    return np.where(np.isnan(scores), np.nan, np.log(ranks / (len(ordered) + 1 - ranks)))
 
 
 def _gains(example: Example) -> Floats:

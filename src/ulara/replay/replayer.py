@@ -13,6 +13,7 @@ from ulara.engine.output import fuse_encoded
 from ulara.fusion.batch import Requests
 from ulara.ingest.intake import Admitted, RequestGroup
 from ulara.ingest.loading import Loader
+from ulara.judge.judge import Judge
 from ulara.replay.evaluation import Qrels
 from ulara.replay.timeline import Entries, OnBadLine, Step, refuse, steps
 from ulara.schemas.codec import encode, message_type
@@ -21,6 +22,8 @@ from ulara.schemas.messages import Alert, Fused, Message
 from ulara.schemas.settings import Settings
 
 _LENGTH_BYTES = 8
+_MOST_JUDGE_FAILURES = 5
+"""A replay waits for its judge, so it stops asking after so many failures in a row."""
 _decode_fused = msgpack.Decoder(Fused).decode
 
 
@@ -33,10 +36,15 @@ class Replayer:
         engine: LocalEngine | None = None,
         *,
         qrels: Qrels | None = None,
+        judge: Judge | None = None,
         on_alert: Callable[[Alert], None] = lambda _: None,
         on_bad_line: OnBadLine = refuse,
     ) -> None:
-        """The judgments in `qrels` become feedback right after the request of their topic."""
+        """The judgments in `qrels` become feedback right after the request of their topic.
+
+        So do the scores of a `judge`, whose budget goes by the log's times.
+        """
+        self._judge = judge
         self.engine = engine or LocalEngine(settings)
         self.judged_requests = 0
         self._settings, self._qrels = settings, qrels or {}
@@ -91,6 +99,8 @@ class Replayer:
             for group, times in whole.in_parts(most_at_once, self._qrels):
                 yield group
                 self._learn(Admitted([group]), times)
+                if self._judge:
+                    self._ask(self._judge, group, times)
                 if judgments := self._qrels.get(group.messages[-1].request_id):
                     self.judged_requests += 1
                     last = group.part(len(times) - 1, len(times))
@@ -98,6 +108,16 @@ class Replayer:
                     self._learn(Admitted(feedback=[last._replace(messages=[feedback])]), times)
         for stream in sorted(refits.due):
             self.engine.fit(stream)
+
+    def _ask(self, judge: Judge, group: RequestGroup, times: list[float]) -> None:
+        for index, request in enumerate(group.messages):
+            is_asked = judge.failures_in_a_row < _MOST_JUDGE_FAILURES
+            if is_asked and (case := judge.sample(request, times[index])):
+                scored: list[Message] = []
+                judge.label(case, scored.append)
+                if scored:
+                    feedback = group.part(index, index + 1)._replace(messages=scored)
+                    self._learn(Admitted(feedback=[feedback]), times)
 
     def _learn(self, admitted: Admitted, times: list[float], *, fit_now: bool = True) -> None:
         for alert in self.engine.learn(admitted, times, fit_now=fit_now):

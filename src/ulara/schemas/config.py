@@ -11,6 +11,7 @@ from typing import Any
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, exceptions
 
 from ulara.schemas.errors import SettingsError
+from ulara.schemas.judge import JudgeSettings
 from ulara.schemas.servers import ServerSettings
 from ulara.schemas.serving import ServingSettings
 from ulara.schemas.settings import Settings, checked
@@ -25,7 +26,7 @@ _SERVICE_LINK = re.compile(
 _log = logging.getLogger(__name__)
 
 
-class Config(Settings, ServerSettings, ServingSettings, WorkerSettings):
+class Config(Settings, ServerSettings, ServingSettings, WorkerSettings, JudgeSettings):
     """What a command runs with."""
 
 

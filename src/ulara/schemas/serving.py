@@ -19,7 +19,11 @@ def _token(secret: SecretStr) -> SecretStr:
     return secret
 
 
-def _webhook(secret: SecretStr) -> SecretStr:
+Token = Annotated[SecretStr, AfterValidator(_token)]
+
+
+def http_url(secret: SecretStr) -> SecretStr:
+    """Check a web address, which may hold a secret."""
     text = secret.get_secret_value()
     try:
         url = urlsplit(text)
@@ -36,10 +40,10 @@ class ServingSettings(BaseModel):
 
     model_config = ServerSettings.model_config
 
-    token: Annotated[SecretStr, AfterValidator(_token)] | None = Field(
+    token: Token | None = Field(
         None, description="Once set, all but the health checks need it. Operator actions always do."
     )
-    webhook: Annotated[SecretStr, AfterValidator(_webhook)] | None = Field(
+    webhook: Annotated[SecretStr, AfterValidator(http_url)] | None = Field(
         None, description="A URL to which each alert is posted as JSON."
     )
     webhook_format: WebhookForm | None = Field(

@@ -1,25 +1,19 @@
 """Alerts to the log, the metrics and a webhook."""
 
-import base64
 import logging
 import queue
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
-from http.client import HTTPException
-from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import unquote, urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from msgspec import to_builtins
 from pydantic import SecretStr
 
-from ulara.schemas.codec import JSON_CONTENT_TYPE
 from ulara.schemas.config import Config
 from ulara.schemas.messages import Alert
 from ulara.telemetry.metrics import Reading
+from ulara.telemetry.posting import PostError, post
 from ulara.telemetry.webhook_bodies import webhook_body
 
 _MOST_WAITING = 1000
@@ -86,42 +80,23 @@ class AlertSink:
     def _deliver(self, settings: Config) -> None:
         assert settings.webhook
         while alert := self._waiting.get():
-            cause = _post(_request(settings.webhook, webhook_body(settings, alert)))
+            cause = _post(settings.webhook, webhook_body(settings, alert))
             if cause:
                 log.warning("the webhook did not take an alert on %r: %s", alert.ranker, cause)
             self._posts["failed" if cause else "delivered"] += 1
             self._waiting.task_done()
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """urllib would follow with a GET that has no alert in it, and call that a success."""
-
-    def redirect_request(self, *_: Any) -> None:
-        return None
-
-
-def _request(webhook: SecretStr, body: bytes) -> Request:
-    url = urlsplit(webhook.get_secret_value())
-    login, _, host = url.netloc.rpartition("@")
-    headers = {"Content-Type": JSON_CONTENT_TYPE, "User-Agent": "ulara"}
-    if login:
-        headers["Authorization"] = f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
-    return Request(url._replace(netloc=host).geturl(), body, headers)
-
-
-def _post(request: Request) -> str | None:
-    """Why it failed, if it did. An exception's own text may hold the URL, which is a secret."""
+def _post(webhook: SecretStr, body: bytes) -> str | None:
+    """Try a few times, and return why it failed, if it did."""
     for pause in _PAUSES:
         time.sleep(pause)
         try:
-            build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
-        except HTTPError as error:
-            error.close()
-            cause = f"status {error.code}"
-            if error.code < 500 and error.code not in _WORTH_RETRYING:
+            post(webhook, body, _TIMEOUT_SECONDS)
+        except PostError as error:
+            cause = str(error)
+            if error.status and error.status < 500 and error.status not in _WORTH_RETRYING:
                 break
-        except (OSError, HTTPException, ValueError) as error:
-            cause = type(getattr(error, "reason", error)).__name__
         else:
             return None
     return cause

@@ -5,6 +5,7 @@ import time
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
+from ulara.judge.judge import judge_readings
 from ulara.telemetry import AlertSink, Metrics, Reading
 from ulara.telemetry.metrics import CONTENT_TYPE
 from ulara.web.service import Service
@@ -25,6 +26,8 @@ def add_probes(router: APIRouter, service: Service, sink: AlertSink | None) -> N
         lambda: map(aggregator.health, aggregator.streams()),
         [pending, *([sink.posts] if sink else [])],
     )
+    if aggregator.judge_status():
+        metrics.more += judge_readings(aggregator.judge_status)
 
     @router.get("/healthz", response_class=PlainTextResponse)
     async def healthz() -> str:

@@ -20,7 +20,7 @@ _MOST_NAMED = 5
 
 
 @app.command()
-@options.with_settings("method", "explain", *options.FUSING, *options.SERVERS)
+@options.with_settings("method", "explain", *options.FUSING, *options.JUDGE, *options.SERVERS)
 def replay(
     settings: "Config",
     inputs: sources.Inputs = None,
@@ -48,6 +48,7 @@ def replay(
 ) -> None:
     """Fuse each request of a log or of runs, and then learn from it."""
     from ulara.ingest.preparation import quickest_decoder
+    from ulara.judge.judge import judge_of
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
     from ulara.replay.outputs import open_output
@@ -68,7 +69,7 @@ def replay(
         check_kafka(settings)
     engine = sources.engine_from(settings, resume)
     intake, bad_lines = engine.partition.intake, sources.BadLines()
-    earlier, faults = intake.counts.copy(), _Faults()
+    earlier, faults, judge = intake.counts.copy(), _Faults(), judge_of(settings)
 
     with unwinding_on_sigterm(), ExitStack() as stack:
         # The state is replaced last, so a failure never leaves it ahead of the output.
@@ -85,6 +86,7 @@ def replay(
             settings,
             engine,
             qrels=read_qrels(qrels) if qrels else None,
+            judge=judge,
             on_alert=(lambda one: write_alert(encode_json(one) + b"\n")) if alerts else faults.add,
             on_bad_line=bad_lines,
         )
@@ -114,6 +116,8 @@ def replay(
         note(f"no request's id is a topic of {qrels}, so no judgment was used")
     if learn_first and replayer.judged_requests:
         note(f"these rankings have learned from {qrels}, so do not score them with it")
+    if judge:
+        note(judge.summary())
     faults.note()
     if seed_live:
         from ulara.worker.state_commands import import_streams

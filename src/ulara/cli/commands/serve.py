@@ -27,7 +27,7 @@ State = Annotated[
 
 
 @app.command()
-@options.with_settings("method", "top", "identity", *options.SERVERS)
+@options.with_settings("method", "top", "identity", *options.JUDGE, *options.SERVERS)
 def serve(
     settings: "Config",
     host: Host = DEFAULT_HOST,

@@ -1,4 +1,4 @@
-"""`ulara learn` and `ulara fuse`."""
+"""`ulara learn`, `ulara fuse` and `ulara judge`."""
 
 import gc
 import signal
@@ -84,3 +84,17 @@ def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     _collect_garbage_less_often()
     with role.weights.following(), fuser_probes(worker, role):
         worker.run(is_stopping)
+
+
+@app.command()
+@options.with_settings(*options.JUDGE, "kafka", "prefix")
+def judge(settings: "Config", until_end: UntilEnd = False) -> None:
+    """Have a rerank service score a sample of the requests, and publish the scores as feedback."""
+    is_stopping = _handle_signals()
+    from ulara.telemetry import start_logging
+    from ulara.worker.judge import JudgeWorker
+
+    start_logging(settings)
+    worker = JudgeWorker(settings)
+    with worker.probes():
+        worker.run(is_stopping, until_end=until_end)
