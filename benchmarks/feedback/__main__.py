@@ -1,20 +1,25 @@
-"""Measure learning from labels, and print Markdown tables.
+"""Measure learning from labels. The exit status is 1 if a bar is missed.
 
-python -m benchmarks.feedback DATA_FOLDER [--only PART ...] [--splits N]
+python -m benchmarks.feedback DATA_FOLDER [--only PART ...] [--splits N] [--judge URL]
 """
 
 import argparse
+import sys
 from collections import defaultdict
 from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
-from benchmarks.feedback import experiments
+from benchmarks.feedback import crafted, experiments, judged, small_pools
 from benchmarks.feedback.collection import Collection
+from benchmarks.traffic.collection import collections_in
+from benchmarks.traffic.drivers.embedded import Embedded
+from benchmarks.traffic.run import Run
 from ulara.schemas.feedback import Base, Remedy
 
-PARTS = ("judgments", "clicks", "learners", "review", "pairs", "ranx")
+DEEP_PARTS = ("judgments", "clicks", "learners", "review", "pairs", "ranx")
+PARTS = ("scores", "crafted", "judge", *DEEP_PARTS)
 MOST_RANKERS_TO_PAIR = 6
 
 
@@ -101,13 +106,27 @@ def main():
     parser.add_argument("data", type=Path, help="holds NAME/runs/ and NAME/qrels.txt")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--splits", type=int, default=5, help="draws of halves, flips and clicks")
+    parser.add_argument("--judge", metavar="URL", help="of rerank_server.py, for that part")
+    parser.add_argument("--collections", nargs="+", metavar="NAME", help="default: all")
+    parser.add_argument("--verbose", "-v", action="store_true", help="describe every small pool")
     arguments = parser.parse_args()
-    if not (folders := sorted(path.parent for path in arguments.data.glob("*/qrels.txt"))):
+    if not (names := arguments.collections or collections_in(arguments.data)):
         parser.error(f"{arguments.data} holds no NAME/qrels.txt")
-    results = defaultdict(dict), {}, []
-    for folder in folders:
-        measure(Collection.splits(folder, arguments.splits), arguments.only, *results)
-    report(*results)
+    parts, run = arguments.only, Run(arguments.data, names, Embedded, is_verbose=arguments.verbose)
+    if "scores" in parts:
+        small_pools.measure(run)
+    if "crafted" in parts:
+        crafted.measure(run)
+    if "judge" in parts and arguments.judge:
+        judged.measure(run, arguments.judge)
+    elif "judge" in parts:
+        print("The judge is not measured: start rerank_server.py, and give --judge.")
+    if not set(parts).isdisjoint(DEEP_PARTS):
+        results = defaultdict(dict), {}, []
+        for name in names:
+            measure(Collection.splits(arguments.data / name, arguments.splits), parts, *results)
+        report(*results)
+    sys.exit(1 if run.missed else 0)
 
 
 if __name__ == "__main__":
