@@ -4,7 +4,6 @@ import os
 import stat
 
 import pytest
-import pytrec_eval
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -53,6 +52,7 @@ SCORES = st.sampled_from([0.0, -0.0, 1.0, 1 + 1e-12, 1 - 1e-7, -5.0, -5 - 1e-9, 
 def test_a_run_keeps_our_order_in_single_and_double_precision(tmp_path_factory, items, scores):
     ranking = fused(items, sorted(scores, reverse=True))
     path = save(tmp_path_factory.getbasetemp() / "order.run", ranking)
+    pytrec_eval = pytest.importorskip("pytrec_eval", reason="it has no wheel for Linux on Arm")
     run = pytrec_eval.parse_run(path.read_text().splitlines())
     assert sorted(items, key=lambda item: (run["q"][item], item), reverse=True) == list(items)
     for rank, item in enumerate(items, 1):

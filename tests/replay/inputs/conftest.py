@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from ulara.replay.inputs import read_messages
+from ulara.replay.inputs import TableOptions, read_messages
 from ulara.schemas.codec import unpacked
 from ulara.schemas.limits import Limits
 
@@ -25,8 +25,9 @@ def save(tmp_path):
 def messages():
     """The messages of some inputs, with Python lists."""
 
-    def read(*paths, **limits):
-        found = [entry.message for entry in read_messages(paths, Limits(**limits))]
+    def read(*paths, columns=(), order=None, **limits):
+        options = TableOptions(columns, order=order)
+        found = [each.message for each in read_messages(paths, Limits(**limits), options=options)]
         for message in found:
             message.rankings = list(map(unpacked, message.rankings))
         return found
@@ -37,7 +38,7 @@ def messages():
 @pytest.fixture
 def lists(messages):
     """`{request: {ranker: items}}` of some inputs."""
-    return lambda *paths: {
+    return lambda *paths, **options: {
         message.request_id: {each.ranker: each.items for each in message.rankings}
-        for message in messages(*paths)
+        for message in messages(*paths, **options)
     }

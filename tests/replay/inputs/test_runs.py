@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import pytest
-import pytrec_eval
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -64,6 +63,7 @@ def test_scores_decide_then_ids_descending_and_never_ranks(save, lists):
     )
 )
 def test_the_order_is_the_one_that_trec_eval_uses(save, lists, scores):
+    pytrec_eval = pytest.importorskip("pytrec_eval", reason="it has no wheel for Linux on Arm")
     path = save("r.run", "".join(f"q Q0 {item} 0 {score} x\n" for item, score in scores.items()))
     for rank, item in enumerate(lists(path)["q"]["r"], 1):
         evaluator = pytrec_eval.RelevanceEvaluator({"q": {item: 1}}, {"recip_rank"})
@@ -116,7 +116,7 @@ def test_a_request_has_the_place_of_its_first_list(save):
         (b"2 Q0 d 2 high x", "the score 'high' is not a finite number"),
         (b"2 Q0 d 2 nan x", "the score 'nan' is not a finite number"),
         (b"2 Q0 d 2 1,234 x", "the score '1,234' is not"),
-        (b"2 Q0 two words 2 1 x", "the rank 'words' is not"),
+        (b"2 Q0 two words 2 1 x", "expected 6 columns, found 7: an id seems to hold a space"),
         (b"2 Q0 d 2", "expected 6 columns, found 4"),
         (b"2 Q0 caf\xe9 2 1 x", "the text is not UTF-8"),
         (b"2 Q0 " + b"d" * 2049 + b" 2 1 x", "the item 'd+' is over max_id_bytes"),
@@ -145,7 +145,7 @@ def test_lines_are_counted_across_blocks(save, messages):
         ('{"1": {"a": 1, "b": null}}', "query '1' must hold a number for each item"),
         ('{"1": {"a": 1},\n"2": oops}', "line 2: JSON is malformed"),
         ('{"1": {"": 1}}', "is empty or over max_id_bytes"),
-        ('[\n{\n"request_id": 1}]', "one message on each line"),
+        ('[\n{\n"request_id": 1, "rankings": []}]', "one message on each line"),
     ],
     ids=range(9),
 )

@@ -1,34 +1,58 @@
-"""Cutting text and Parquet into `Rows`."""
+"""Cutting text, Parquet and JSON records into `Rows`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ulara.replay.inputs.formats import Format, Layout, UnknownFormatError, roles, unread
+from ulara.replay.inputs.formats import Format, Layout
+from ulara.replay.inputs.header import Header
 from ulara.replay.inputs.input_file import InputFile
-from ulara.replay.inputs.rows import Numbers, Rows, lengths, to_arrow, to_numpy
+from ulara.replay.inputs.json_rows import read_json_rows
+from ulara.replay.inputs.rows import Numbers, Rows, lengths, matches, to_arrow, to_numpy
+from ulara.replay.inputs.table_options import TableOptions
 
-_Piece = tuple[dict[str, Any], Numbers]
-
-
-def read_rows(source: InputFile, layout: Format | Layout) -> Rows:
-    """The rows that hold anything, of text in columns or else of Parquet."""
-    if not isinstance(layout, Layout):
-        return _parquet(source)
-    columns, lines = (_separated if layout.separator else _spaced)(source, layout)
-    return Rows(source, columns, lines, layout.unread)
+_Piece = tuple[dict[int, Any], Numbers]
+"""Columns by position, and each row's line."""
 
 
-def _spaced(source: InputFile, layout: Layout) -> _Piece:
-    blocks, lines = zip(*_blocks_of_words(source, layout), strict=True)
-    columns = {role: pa.chunked_array([each[role] for each in blocks]) for role in layout.columns}
+def read_rows(
+    source: InputFile, layout: Format | Layout, options: TableOptions, *, judgments: bool = False
+) -> Rows:
+    """The rows that hold anything, with their cells trimmed."""
+    header: Header | None
+    if isinstance(layout, Layout):
+        header, places = layout.header, layout.columns
+        wanted = header.wanted if header else list(places.values())
+        if layout.separator:
+            cells, lines = _separated(source, layout, wanted, judgments=judgments)
+        else:
+            cells, lines = _spaced(source, layout, wanted)
+    else:
+        read = _parquet if layout is Format.PARQUET else read_json_rows
+        header, cells, lines = read(source, partial(Header, options=options, judgments=judgments))
+        places = header.places
+    is_trimmed = isinstance(layout, Layout) and not layout.separator
+    for at in [] if is_trimmed else list(cells):
+        cells[at] = pc.utf8_trim_whitespace(cells[at])
+    rows = Rows(source, {role: cells[at] for role, at in places.items()}, lines, header)
+    rows.rivals = {at: cells.pop(at) for at in list(cells) if at not in places.values()}
+    cells.clear()
+    if not is_trimmed:
+        rows.keep(sum(map(lengths, rows.columns.values()), np.zeros(len(lines), int)) > 0)
+    return rows
+
+
+def _spaced(source: InputFile, layout: Layout, wanted: list[int]) -> _Piece:
+    blocks, lines = zip(*_blocks_of_words(source, layout, wanted), strict=True)
+    columns = {at: pa.chunked_array([each[at] for each in blocks]) for at in wanted}
     return columns, np.concatenate(lines)
 
 
-def _blocks_of_words(source: InputFile, layout: Layout) -> Iterator[_Piece]:
+def _blocks_of_words(source: InputFile, layout: Layout, wanted: list[int]) -> Iterator[_Piece]:
     needed = layout.width if layout.header_line else max(layout.columns.values()) + 1
     # Only a TREC run may have more columns. Elsewhere they mean that an id has a space in it.
     most = np.inf if "tag" in layout.columns or needed == 5 else needed
@@ -49,11 +73,35 @@ def _blocks_of_words(source: InputFile, layout: Layout) -> Iterator[_Piece]:
         if (wrong := (counts < needed) | (counts > most)).any():
             row = wrong.argmax()
             raise source.error(lines[row], f"expected {needed} columns, found {counts[row]}")
-        places = layout.columns.items()
-        yield {role: words.values.take(to_arrow(starts + at)) for role, at in places}, lines
+        if (longer := np.flatnonzero(counts > needed)).size:
+            shifted = _has_spaced_id(words.values, starts[longer], counts[longer], needed)
+            if shifted.any():
+                row = longer[shifted.argmax()]
+                raise source.error(
+                    lines[row],
+                    f"expected {needed} columns, found {counts[row]}: an id seems to hold a space; "
+                    "separate the columns with tabs",
+                )
+        yield {at: words.values.take(to_arrow(starts + at)) for at in wanted}, lines
 
 
-def _separated(source: InputFile, layout: Layout) -> _Piece:
+def _has_spaced_id(words: Any, starts: Numbers, counts: Numbers, needed: int) -> Numbers:
+    """Whether each of a run's longer lines has a rank and a score where they belong from its end.
+
+    Such a line has a space in an id, rather than more columns after the tag.
+    """
+
+    def is_number(places: Numbers, pattern: str = r"^[-+]?[\d.]+([eE][-+]?\d+)?$") -> Numbers:
+        return matches(words.take(to_arrow(places)), pattern)
+
+    ends = starts + counts
+    ranks = ends - (needed - 3)
+    has_tag_in_place = ~is_number(starts + 5) & is_number(ends - 1)
+    found: Numbers = is_number(ranks, r"^\d+$") & is_number(ranks + 1) & ~has_tag_in_place
+    return found
+
+
+def _separated(source: InputFile, layout: Layout, wanted: list[int], *, judgments: bool) -> _Piece:
     cells, ragged, is_closed = _cells(source, layout)
 
     tall = [
@@ -77,15 +125,15 @@ def _separated(source: InputFile, layout: Layout) -> _Piece:
         if merged.any():
             raise source.error(lines[whole][merged.argmax()], "a quote is never closed")
     for row in ragged:
+        # Quepid writes a query that has no rating as a row that ends before the grade.
+        if judgments and layout.header and row.actual_columns <= layout.columns.get("grade", 0):
+            continue
         if row.text.strip(" \t,;|") and not row.text.startswith("# "):
             cause = f"expected {layout.width} columns, found {row.actual_columns}"
             raise source.error(lines[row.number - 1], cause)
     if breaks[-1] and not is_closed:
         raise source.error(lines[-1], "a quote is never closed")
-    columns = {role: cells[at].cast(pa.large_string()) for role, at in layout.columns.items()}
-    cells.clear()
-    tall.clear()
-    return _filled(columns, lines[whole])
+    return {at: cells[at].cast(pa.large_string()) for at in wanted}, lines[whole]
 
 
 def _cells(source: InputFile, layout: Layout) -> tuple[list[Any], list[Any], bool]:
@@ -125,38 +173,31 @@ def _cells(source: InputFile, layout: Layout) -> tuple[list[Any], list[Any], boo
     return table.columns, ragged, text[-64:].rstrip().endswith(b'"')
 
 
-def _parquet(source: InputFile) -> Rows:
+def _parquet(
+    source: InputFile, read_header: Callable[[Sequence[str]], Header]
+) -> tuple[Header, dict[int, Any], Numbers]:
     from pyarrow import parquet
 
     try:
         file = parquet.ParquetFile(pa.BufferReader(source.binary.read()))
-        names = file.schema_arrow.names
-        if not (places := roles(names)):
-            raise UnknownFormatError(
-                f"expected a query and an item column, such as query_id and doc_id, in {names[:20]}"
-            )
-        columns = {role: _as_text(file.read([names[at]])[0], role) for role, at in places.items()}
+        schema = file.schema_arrow
+        if not (header := read_header(schema.names)).is_table:
+            raise header.unknown()
+        ids = header.places["request"], header.places["item"]
+        cells = {
+            at: _as_text(file.read([schema.names[at]])[0], is_id=at in ids)
+            for at in header.wanted
+            if at in header.places.values() or not pa.types.is_nested(schema.types[at])
+        }
     except (pa.ArrowException, OSError) as error:
         cause = f"cannot be read as a Parquet table of plain values: {error}"
         raise source.error(0, cause) from None
-    rows = np.arange(1, file.metadata.num_rows + 1)
-    return Rows(source, *_filled(columns, rows), unread(names, places))
+    return header, cells, np.arange(1, file.metadata.num_rows + 1)
 
 
-def _as_text(column: Any, role: str) -> Any:
-    if role in ("topic", "item") and pa.types.is_floating(column.type):
+def _as_text(column: Any, *, is_id: bool) -> Any:
+    if is_id and pa.types.is_floating(column.type):
         # pandas turns whole numbers into floats, and a long one would be written as 1.2e+12.
         column = column.cast(pa.int64())
     empty = pa.Array.from_buffers(pa.large_string(), 1, [None, *[pa.py_buffer(bytes(16))] * 2])
     return pc.coalesce(column.cast(pa.large_string()), empty[0])
-
-
-def _filled(columns: dict[str, Any], lines: Numbers) -> _Piece:
-    """Trim the cells and drop empty rows, in place so that only one column is ever held twice."""
-    for role in list(columns):
-        columns[role] = pc.utf8_trim_whitespace(columns[role])
-    kept = np.flatnonzero(sum(map(lengths, columns.values())))
-    if len(kept) < len(lines):
-        for role in list(columns):
-            columns[role] = columns[role].take(to_arrow(kept))
-    return columns, lines[kept]

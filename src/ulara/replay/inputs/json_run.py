@@ -1,19 +1,31 @@
-"""`{query: {item: number}}`, the JSON in which ranx and BEIR save runs and judgments."""
+"""`{query: {item: number}}`, as ranx and BEIR save runs and judgments, and `{query: [item]}`."""
 
 from collections.abc import Iterator
+from itertools import pairwise
+from operator import itemgetter
 
 import msgspec
 
+from ulara.replay.inputs.direction import runs_backwards
 from ulara.replay.inputs.entries import Place
+from ulara.replay.inputs.header import UnknownFormatError
 from ulara.replay.inputs.input_file import InputFile
 from ulara.replay.inputs.requests import RankedList, check_length
+from ulara.replay.inputs.table_options import Order
 from ulara.schemas.codec import packed
 from ulara.schemas.limits import Limits
-from ulara.schemas.lists import as_rankings
+from ulara.schemas.messages import Ranking
+
+Items = dict[str, float] | list[str]
+
+_Id = str | int
+_Written = dict[str, float] | list[_Id | tuple[_Id, float]]
+_BY_CHANCE = 1e-3
+"""The order of a JSON object's keys means little, so only strong evidence overrules its numbers."""
 
 
-def read_numbers(source: InputFile) -> Iterator[tuple[str, dict[str, float]]]:
-    """Each query with its items' numbers."""
+def read_items(source: InputFile) -> Iterator[tuple[str, Items]]:
+    """Each query with its items, which have numbers unless they are a list of ids."""
     text = b"".join(block for _, block in source.blocks(whole_lines=False))
     try:
         queries = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
@@ -24,21 +36,53 @@ def read_numbers(source: InputFile) -> Iterator[tuple[str, dict[str, float]]]:
         at = int(byte)
         near = text[max(0, at - 20) : at + 20].decode(errors="replace")
         raise source.error(text.count(b"\n", 0, at) + 1, f"{error}, near {near!r}") from None
-    for topic, items in queries.items():
+    for topic, raw in queries.items():
         try:
-            yield topic, msgspec.json.decode(items, type=dict[str, float])
+            items = msgspec.json.decode(raw, type=_Written)
         except msgspec.DecodeError as error:
-            cause = f"query {topic[:60]!r} must hold a number for each item: {error}"
-            raise source.error(0, cause) from None
+            cause = f"query {topic[:60]!r} must hold a number for each item, or a list of ids"
+            # In a folder, JSON that has lists is more often something else than a broken run.
+            if bytes(raw).startswith(b"["):
+                raise UnknownFormatError(f"{cause}: {error}") from None
+            raise source.error(0, f"{cause}: {error}") from None
+        yield topic, items if isinstance(items, dict) else _from_list(items)
 
 
-def read_json_run(source: InputFile, limits: Limits) -> Iterator[RankedList]:
-    """Each query's list, by score and then by id, both descending."""
-    place = Place(source.name)
-    for topic, scores in read_numbers(source):
-        check_length(len(scores), topic, place, limits)
-        sizes = list(map(len, map(str.encode, (topic, *scores))))
+def _from_list(items: list[_Id | tuple[_Id, float]]) -> Items:
+    scores: dict[str, float] = {}
+    for each in items:
+        if not isinstance(each, tuple):
+            return [str(one[0] if isinstance(one, tuple) else one) for one in items]
+        scores.setdefault(str(each[0]), each[1])
+    return scores
+
+
+def read_json_run(
+    source: InputFile, limits: Limits, order_by: Order | None
+) -> Iterator[RankedList]:
+    """Each query's list: as written if it has no scores, else by score and then id, descending."""
+    place, rises, falls = Place(source.name), [], 0
+    for topic, items in read_items(source):
+        check_length(len(items), topic, place, limits)
+        sizes = list(map(len, map(str.encode, (topic, *items))))
         if min(sizes) == 0 or max(sizes) > limits.max_id_bytes:
             cause = f"is empty or over max_id_bytes, which is {limits.max_id_bytes}"
             raise source.error(0, f"an id under query {topic[:60]!r} {cause}")
-        yield RankedList(topic, packed(as_rankings({"": scores})[0]), place)
+        ranking = Ranking("", list(items))
+        if isinstance(items, dict):
+            steps = list(pairwise(items.values()))
+            rises.append(sum(earlier < later for earlier, later in steps))
+            falls += (own_falls := sum(earlier > later for earlier, later in steps))
+            if order_by == "rows":
+                is_distance = bool(rises[-1] and not own_falls)
+                ranking = Ranking("", list(items), list(items.values()), is_distance)
+            else:
+                pairs = sorted(items.items(), key=itemgetter(1, 0), reverse=True)
+                ranking = Ranking("", [item for item, _ in pairs], [score for _, score in pairs])
+        yield RankedList(topic, packed(ranking), place)
+    if order_by is None and runs_backwards(rises, falls, _BY_CHANCE):
+        raise source.error(
+            0,
+            "the numbers rise down every list, as ranks or distances do; give --order rows if the "
+            "lists are best first, or --order values if higher is better",
+        )

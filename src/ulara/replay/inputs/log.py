@@ -1,5 +1,6 @@
 """JSON Lines logs, a line at a time."""
 
+import re
 from collections.abc import Iterator
 from itertools import count
 
@@ -9,6 +10,8 @@ from ulara.schemas.codec import Decoder
 from ulara.schemas.errors import InvalidMessageError
 
 _SKIPPED_AT_ONCE = 2**16
+# Texts are matched too, so that the words are not taken from inside one.
+_TEXT_OR_NO_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
 
 
 def read_log(source: InputFile, decoder: Decoder) -> Iterator[Entry | BadLine]:
@@ -33,4 +36,9 @@ def _decoded(line: str, decoder: Decoder, place: Place) -> Entry | BadLine:
     except UnicodeEncodeError:
         return BadLine("the text is not UTF-8", place)
     except InvalidMessageError as error:
+        # Python's json writes NaN and Infinity, which JSON lacks. They are read as null.
+        if "NaN" in line or "Infinity" in line:
+            strict = _TEXT_OR_NO_NUMBER.sub(lambda found: found[1] or "null", line)
+            if strict != line:
+                return _decoded(strict, decoder, place)
         return BadLine(str(error), place)

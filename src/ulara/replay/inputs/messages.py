@@ -4,17 +4,20 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from ulara.replay.inputs.column_names import ORDERING_ROLES, ROLES
 from ulara.replay.inputs.entries import BadLine, Entry
-from ulara.replay.inputs.formats import Format, Layout, UnknownFormatError, detect
+from ulara.replay.inputs.formats import Format, Layout, detect
+from ulara.replay.inputs.header import Header, UnknownFormatError, listed
 from ulara.replay.inputs.input_file import STANDARD_INPUT, InputFile, opened, reading
 from ulara.replay.inputs.json_run import read_json_run
 from ulara.replay.inputs.log import read_log
 from ulara.replay.inputs.paths import find_files, natural, ranker_names
 from ulara.replay.inputs.requests import RankedList, gather
+from ulara.replay.inputs.table_options import TableOptions
 from ulara.schemas.codec import Decoder
 from ulara.schemas.errors import InputError
 from ulara.schemas.limits import Limits
@@ -41,27 +44,33 @@ def read_messages(
     *,
     qrels: Path | None = None,
     decoder: Decoder | None = None,
+    options: TableOptions | None = None,
 ) -> Iterator[Entry | BadLine]:
     """The requests of all runs and tables, then the lines of each log in the order given.
 
     Runs and tables are checked before anything is yielded, and a fault in one raises `InputError`.
-    `on_progress(done, total)` counts bytes as stored; the total is None if an input is a pipe.
-    The file `qrels` is left out, since judgments can pass for a run, and a perfect one.
-    Logs are read with `decoder`, if one is given.
+
+    Args:
+        paths: Files and folders; `-` is standard input.
+        limits: What no message may pass. Any `Settings` will do.
+        on_progress: Is given the bytes done and their total, which is None for a pipe.
+        qrels: A file to leave out, since judgments can pass for a run, and a perfect one.
+        decoder: Reads the lines of logs, in place of one made from `limits`.
+        options: Which columns have which roles, where their names do not settle that.
     """
-    paths = list(paths)
+    paths, options = list(paths), options or TableOptions()
     files = find_files(paths)
     if qrels:
         files = {path: named for path, named in files.items() if path.resolve() != qrels.resolve()}
     progress = _Progress(files, on_progress)
     with ExitStack() as pipes:
         logs: dict[Path, InputFile | None] = {}
-        answers: dict[Path, list[RankedList]] = {}
+        lists: dict[Path, list[RankedList]] = {}
         left_out: list[str] = []
         for path, named in files.items():
             with ExitStack() as stack:
                 source = stack.enter_context(opened(path))
-                found = _examine(source, limits, left_out.append, named=named)
+                found = _examine(source, limits, options, left_out.append, named=named)
                 if found is None:
                     logs[path] = None
                     if path not in progress.sizes:
@@ -70,17 +79,18 @@ def read_messages(
                         pipes.push(stack.pop_all())
                     continue
             if found:
-                answers[path] = found
-            progress.advance(progress.sizes.get(path, 0) / (2 if path in answers else 1))
-        if not answers and not logs:
+                lists[path] = found
+            progress.advance(progress.sizes.get(path, 0) / (2 if path in lists else 1))
+        if not lists and not logs:
             cause = f"there are no rankings in {', '.join(map(str, paths))}"
             raise InputError(": ".join([cause, *left_out[:1]]))
         for why in left_out:
             _log.warning("%s", why)
-        entries = _requests(answers, limits)
+        entries = _requests(lists, limits)
+        options.check_all_found()
         # The other half of the runs' bytes is counted as their requests are taken.
-        share = sum(progress.sizes.get(path, 0) for path in answers) / 2 / max(len(entries), 1)
-        answers.clear()
+        share = sum(progress.sizes.get(path, 0) for path in lists) / 2 / max(len(entries), 1)
+        lists.clear()
         entries.reverse()
         while entries:
             yield entries.pop()
@@ -92,16 +102,23 @@ def read_messages(
 
 
 def _examine(
-    source: InputFile, limits: Limits, leave_out: Callable[[str], None], *, named: bool
+    source: InputFile,
+    limits: Limits,
+    options: TableOptions,
+    leave_out: Callable[[str], None],
+    *,
+    named: bool,
 ) -> list[RankedList] | None:
     """A file's lists, or None for a log. What else a folder holds has no lists."""
     try:
-        layout = detect(source, named=named)
+        layout = detect(source, options, named=named)
         if layout is Format.LOG:
             return None
         if not named and _named_like_judgments(source.path, layout):
             return []
-        if found := [] if layout is Format.EMPTY else _answers(source, layout, limits, named):
+        if layout is not Format.EMPTY and (
+            found := _lists(source, layout, limits, options, named=named)
+        ):
             return found
         leave_out(f"{source.name} is empty")
     except UnknownFormatError as error:
@@ -119,64 +136,76 @@ def _named_like_judgments(path: Path, layout: Format | Layout) -> bool:
     return bool(marked) and not is_trec_run
 
 
-def _answers(
-    source: InputFile, layout: Format | Layout, limits: Limits, named: bool
+def _lists(
+    source: InputFile,
+    layout: Format | Layout,
+    limits: Limits,
+    options: TableOptions,
+    *,
+    named: bool,
 ) -> list[RankedList]:
     if layout is Format.JSON_RUN:
-        return list(read_json_run(source, limits))
+        return list(read_json_run(source, limits, options.order))
     if isinstance(layout, Layout) and layout.like_judgments:
         raise _JudgmentsError
-    is_run = isinstance(layout, Layout) and not layout.header_line
     # Lists of queries and trec_eval's results would otherwise pass for rankers.
     unsure = UnknownFormatError("it has no rank column; name the file itself if it holds rankings")
-    if not named and isinstance(layout, Layout) and is_run and "rank" not in layout.columns:
+    if (
+        not named
+        and isinstance(layout, Layout)
+        and not (layout.header or layout.columns.keys() & {"rank", "ranker"})
+    ):
         raise unsure
     # Arrow is imported only here, so that a log starts without it.
     from ulara.replay.inputs.columns import read_rows
     from ulara.replay.inputs.ranked import read_ranked
 
-    rows = read_rows(source, layout)
-    if not rows.columns.keys() & {"rank", "score", "distance"}:
+    rows = read_rows(source, layout, options)
+    if rows.header and rows.columns.keys().isdisjoint(ORDERING_ROLES):
         if "grade" in rows.columns:
             raise _JudgmentsError
         if not named and "ranker" not in rows.columns:
             raise unsure
-        _check_row_order(source, rows.unread)
-    return list(read_ranked(rows, limits, is_run=is_run))
+        if options.order != "rows":
+            _check_row_order(source, rows.header)
+    found = list(read_ranked(rows, limits, options.order))
+    if rows.header:
+        rows.header.report(source.name, ROLES.keys() - {"grade"})
+    return found
 
 
-def _check_row_order(source: InputFile, unread: Sequence[str]) -> None:
+def _check_row_order(source: InputFile, header: Header) -> None:
     """With nothing else to go by, the rows' order is the ranking. That may not be what is meant."""
-    if meant := list(filter(_ORDERING_NAME.search, unread)):
-        raise source.error(
-            0,
-            f"no column is named rank, score or distance; rename {meant[0][:60]!r}, and give "
-            "several rankers their own rows, told apart by a `ranker` column",
+    if meant := list(filter(_ORDERING_NAME.search, header.unread)):
+        question = (
+            f"cannot tell what orders the lists; say so with --column score=NAME, rank=NAME or "
+            f"distance=NAME, for one of {listed(meant)}, or give --order rows"
         )
-    if unread:
+        raise source.error(0, header.question(question))
+    if header.unread:
         _log.warning(
             "%s has no rank, score or distance column, so the order of its rows is the ranking",
             source.name,
         )
 
 
-def _requests(answers: dict[Path, list[RankedList]], limits: Limits) -> list[Entry]:
-    names = ranker_names(path for path, found in answers.items() if not found[0].ranking.ranker)
+def _requests(lists: dict[Path, list[RankedList]], limits: Limits) -> list[Entry]:
+    names = ranker_names(path for path, found in lists.items() if not found[0].ranking.ranker)
     for path, name in names.items():
-        for answer in answers[path]:
-            answer.ranking.ranker = name
-    _warn_of_strangers({path: answers[path] for path in names})
-    files = sorted(answers, key=lambda path: natural(str(path)))
+        for each in lists[path]:
+            each.ranking.ranker = name
+    _warn_of_unshared_topics({path: lists[path] for path in names})
+    files = sorted(lists, key=lambda path: natural(str(path)))
     # Tables that each hold one ranker are runs in another format.
-    own_order = len(names) < 2 and all(found[0].in_table for found in answers.values())
-    return gather((each for path in files for each in answers[path]), limits, own_order=own_order)
+    own_order = len(names) < 2 and all(found[0].in_table for found in lists.values())
+    return gather((each for path in files for each in lists[path]), limits, own_order=own_order)
 
 
-def _warn_of_strangers(runs: dict[Path, list[RankedList]]) -> None:
+def _warn_of_unshared_topics(runs: dict[Path, list[RankedList]]) -> None:
     """Topics spelt in two ways, such as 7 and 7.0, would never be fused."""
-    holders = Counter(answer.topic for found in runs.values() for answer in found)
+    holders = Counter(each.topic for found in runs.values() for each in found)
     for found in runs.values():
-        if len(runs) > 1 and all(holders[answer.topic] == 1 for answer in found):
+        if len(runs) > 1 and all(holders[each.topic] == 1 for each in found):
             name, topic = found[0].place.file, found[0].topic[:60]
             _log.warning("%s shares no topic with another run; its own are like %r", name, topic)
 

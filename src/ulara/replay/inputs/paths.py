@@ -8,7 +8,9 @@ from pathlib import Path
 
 from ulara.replay.inputs.input_file import STANDARD_INPUT, reading
 
-_EXTENSIONS = re.compile(r"(?<=.)(\.(gz|run|trec|res|txt|tsv|csv|json|parquet))+$", re.IGNORECASE)
+_EXTENSIONS = re.compile(
+    r"(?<=.)(\.(gz|run|trec|res|txt|tsv|csv|json|jsonl|ndjson|parquet))+$", re.IGNORECASE
+)
 _NEVER_INPUT = re.compile(
     r"^(\.|~\$|__MACOSX$|_SUCCESS$|(readme|licen[cs]e)\b)|(~|\.(md|rst|html|bak))$", re.IGNORECASE
 )

@@ -4,24 +4,26 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ulara.replay.inputs.formats import Format, Layout, UnknownFormatError, detect
+from ulara.replay.inputs.formats import Format, detect
+from ulara.replay.inputs.header import UnknownFormatError
 from ulara.replay.inputs.input_file import InputFile, opened
-from ulara.replay.inputs.json_run import read_numbers
-
-# trec_eval sets aside memory for every grade up to the highest.
-_HIGHEST_GRADE = 10**6
-_NOT_A_GRADE = f"is not a whole number within ±{_HIGHEST_GRADE}"
+from ulara.replay.inputs.json_run import read_items
+from ulara.replay.inputs.table_options import HIGHEST_GRADE, NOT_A_GRADE, TableOptions
 
 
-def read_qrels(path: str | os.PathLike[str]) -> dict[str, dict[str, int]]:
-    """`{topic: {item: grade}}` from TREC or BEIR qrels, ranx JSON or a table.
+def read_qrels(
+    path: str | os.PathLike[str], options: TableOptions | None = None
+) -> dict[str, dict[str, int]]:
+    """`{topic: {item: grade}}`. An item that is judged twice keeps its higher grade.
 
-    An item judged twice keeps its higher grade, so the order of the lines does not matter.
+    Args:
+        path: TREC or BEIR qrels, JSON, or a table.
+        options: Which columns have which roles, and which grades words stand for.
     """
     qrels: dict[str, dict[str, int]] = {}
     with opened(Path(path)) as source:
         try:
-            for topic, item, grade in _judgments(source):
+            for topic, item, grade in _judgments(source, options or TableOptions()):
                 grades = qrels.setdefault(topic, {})
                 grades[item] = max(grade, grades.get(item, grade))
         except UnknownFormatError as error:
@@ -31,36 +33,20 @@ def read_qrels(path: str | os.PathLike[str]) -> dict[str, dict[str, int]]:
     return qrels
 
 
-def _judgments(source: InputFile) -> Iterator[tuple[str, str, int]]:
-    layout = detect(source)
+def _judgments(source: InputFile, options: TableOptions) -> Iterator[tuple[str, str, int]]:
+    layout = detect(source, options, judgments=True)
     if layout is Format.LOG:
         raise source.error(0, "this is a log; judgments are TREC or BEIR qrels, JSON or a table")
     if layout is Format.JSON_RUN:
-        for topic, grades in read_numbers(source):
+        for topic, items in read_items(source):
+            grades = items if isinstance(items, dict) else dict.fromkeys(items, 1.0)
             for item, grade in grades.items():
-                if grade % 1 or abs(grade) > _HIGHEST_GRADE:
-                    raise source.error(0, f"query {topic[:60]!r}: the grade {grade} {_NOT_A_GRADE}")
+                if grade % 1 or abs(grade) > HIGHEST_GRADE:
+                    raise source.error(0, f"query {topic[:60]!r}: the grade {grade} {NOT_A_GRADE}")
                 yield topic, item, int(grade)
     elif layout is not Format.EMPTY:
-        yield from _from_rows(source, layout)
+        # Arrow is slow to import, and JSON does without it.
+        from ulara.replay.inputs.columns import read_rows
+        from ulara.replay.inputs.graded import read_graded
 
-
-def _from_rows(source: InputFile, layout: Format | Layout) -> Iterator[tuple[str, str, int]]:
-    from ulara.replay.inputs.columns import read_rows
-    from ulara.replay.inputs.rows import lengths
-
-    rows = read_rows(source, layout)
-    columns = rows.columns
-    if "grade" not in columns:
-        # BEIR calls the grade a score, and three bare columns look like an MS MARCO run.
-        bare = isinstance(layout, Layout) and not layout.header_line
-        others = columns.keys() - {"topic", "item", "query"}
-        if others != {"score"} and not (bare and others == {"rank"}):
-            raise source.error(0, "this looks like a run: it has no relevance or grade column")
-        columns["grade"] = columns[others.pop()]
-    for role in ("topic", "item"):
-        rows.refuse(lengths(columns[role]) == 0, role, "")
-    grades = rows.numbers("grade")
-    rows.refuse((grades % 1 != 0) | (abs(grades) > _HIGHEST_GRADE), "grade", _NOT_A_GRADE)
-    topics, items = columns["topic"].to_pylist(), columns["item"].to_pylist()
-    return zip(topics, items, grades.astype(int).tolist(), strict=True)
+        yield from read_graded(read_rows(source, layout, options, judgments=True), options)

@@ -1,5 +1,6 @@
 """From the rows of a run or a table to rankings."""
 
+import logging
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -7,31 +8,43 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ulara.replay.inputs.column_names import ORDERING_ROLES
+from ulara.replay.inputs.doubts import check_order, check_rankers, check_rivals
 from ulara.replay.inputs.entries import Place
+from ulara.replay.inputs.header import listed
 from ulara.replay.inputs.requests import RankedList, check_length
-from ulara.replay.inputs.rows import Numbers, Rows, to_arrow, to_numpy
+from ulara.replay.inputs.rows import Numbers, Rows, grouped, to_arrow, to_numpy
+from ulara.replay.inputs.table_options import Order
 from ulara.replay.inputs.times import seconds
 from ulara.schemas.codec import packed
 from ulara.schemas.limits import Limits
 from ulara.schemas.messages import DEFAULT_STREAM, LARGEST_RANK, LONGEST_NAME, Ranking
 
+_log = logging.getLogger(__name__)
 
-def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[RankedList]:
-    """One answer for each stream, request and ranker, in the order in which they first appear.
+
+def read_ranked(rows: Rows, limits: Limits, order_by: Order | None) -> Iterator[RankedList]:
+    """One list for each stream, request and ranker, in the order in which they first appear.
 
     Each column is taken out of `rows` once it has been used, which frees its memory.
     """
     if not len(rows.lines):
         return
-    for role in ("topic", "item"):
+    is_run = rows.header is None
+    check_rivals(rows, judgments=False)
+    for role in ("request", "item"):
         rows.require(role, limits.max_id_bytes, f"max_id_bytes, which is {limits.max_id_bytes}")
-    if "tag" in rows.columns and _holds_several_runs(rows):
-        rows.columns["ranker"] = rows.columns["tag"]
-    rows.columns.pop("tag", None)
+    _name_joined_runs(rows)
+    check_rankers(rows)
     if "ranker" in rows.columns:
         rows.require("ranker", LONGEST_NAME, f"{LONGEST_NAME} bytes")
-    numbers = _take_numbers(rows, is_run=is_run)
-    lists = _grouped(rows, "topic", "stream", "ranker")
+    numbers = _take_numbers(rows, is_run=is_run and order_by != "rows")
+    lists = grouped(rows.of("request", "stream", "ranker"))
+    if order_by == "rows":
+        numbers["rank"] = np.arange(len(lists), dtype=float)
+    elif order_by is None:
+        check_order(rows, lists, numbers)
+    _set_aside_partial_scores(rows, lists, numbers)
     rows.columns["item"] = rows.columns["item"].combine_chunks()
     order = _best_first(rows, lists, numbers, is_run=is_run)
     bounds = np.append(0, np.cumsum(np.bincount(lists)))
@@ -40,7 +53,7 @@ def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[RankedL
         rows.columns.pop(role).take(to_arrow(firsts)).to_pylist()
         if role in rows.columns
         else [""] * len(firsts)
-        for role in ("topic", "stream", "ranker", "query")
+        for role in ("request", "stream", "ranker", "query")
     )
     heads = zip(rows.lines[firsts].tolist(), *names, strict=True)
     items = rows.columns.pop("item").take(to_arrow(order))
@@ -58,29 +71,29 @@ def read_ranked(rows: Rows, limits: Limits, *, is_run: bool) -> Iterator[RankedL
         time = float(own["time"].min()) if "time" in own else None
         if not is_run and (cause := _mixed_up(rows, ids, own)):
             raise rows.source.error(line, f"{topic[:60]!r} {cause}")
-        if is_run and "score" in own:
+        if is_run and "score" in own and order_by != "rows":
             # Scores tied in single precision may rise, and a list in which they do would lose them.
             own["score"] = np.minimum.accumulate(own["score"])
         ranking = packed(_ranking(ranker, ids, own))
         yield RankedList(topic, ranking, place, stream or DEFAULT_STREAM, time, query, not is_run)
 
 
-def _grouped(rows: Rows, *roles: str) -> Numbers:
-    """A number for each row, shared by rows that agree in `roles`, in order of appearance."""
-    groups, _ = rows.distinct(roles[0])
-    for role in filter(rows.columns.__contains__, roles[1:]):
-        codes, texts = rows.distinct(role)
-        pairs = groups.astype(np.int64) * len(texts) + codes
-        groups = to_numpy(to_arrow(pairs).dictionary_encode().indices)
-    return groups
+def _name_joined_runs(rows: Rows) -> None:
+    """Find the rankers of a file without a header that holds several runs.
 
-
-def _holds_several_runs(rows: Rows) -> bool:
-    """Runs joined by `cat` repeat an item or a rank under two tags. Other tags mean nothing."""
-    return len(rows.columns["tag"].unique()) > 1 and any(
-        _grouped(rows, "topic", role, "tag").max() > _grouped(rows, "topic", role).max()
-        for role in ("item", "rank")
-    )
+    They repeat a rank or an item under two names. Names that only vary mean nothing.
+    """
+    voters, tags = (rows.columns.pop(role, None) for role in ("voter", "tag"))
+    if voters is not None and rows.repeats_across(voters, "request", "rank"):
+        # CLEF's runs have codes there, which tell no lists apart.
+        pairs = grouped([*rows.of("request", "item"), voters])
+        if pairs.max() + 1 == len(pairs):
+            rows.columns["ranker"] = voters
+            return
+    if tags is not None and len(tags.unique()) > 1:
+        signs = ("item", "rank")
+        if any(rows.repeats_across(tags, "request", role) for role in signs):
+            rows.columns["ranker"] = tags
 
 
 def _mixed_up(rows: Rows, items: list[str], own: dict[str, Numbers]) -> str | None:
@@ -88,16 +101,19 @@ def _mixed_up(rows: Rows, items: list[str], own: dict[str, Numbers]) -> str | No
     if len(set(items)) == len(items) or ("rank" in own and np.diff(own["rank"]).all()):
         return None
     if "time" in own and np.ptp(own["time"]):
-        return "is asked at several times; add a request_id column"
-    if rows.unread and "ranker" not in rows.columns:
-        return "repeats items; call the column that tells its lists apart `ranker`, or drop repeats"
+        return "is asked at several times; add a request_id column, or name it with --column"
+    if rows.header and rows.unread and "ranker" not in {*rows.header.places, *rows.header.chosen}:
+        return (
+            "repeats items; drop the repeats, or say with --column ranker=NAME which column tells "
+            f"its lists apart: {listed(rows.unread)}"
+        )
     return None
 
 
 def _take_numbers(rows: Rows, *, is_run: bool) -> dict[str, Numbers]:
     """The numeric columns, in place of their text. A run's rank beside a score is only checked."""
     numbers = {}
-    for role in filter(rows.columns.__contains__, ("rank", "score", "distance", "time")):
+    for role in filter(rows.columns.__contains__, (*ORDERING_ROLES, "time")):
         numbers[role] = seconds(rows) if role == "time" else rows.numbers(role)
         del rows.columns[role]
     if is_run and "score" in numbers:
@@ -108,12 +124,40 @@ def _take_numbers(rows: Rows, *, is_run: bool) -> dict[str, Numbers]:
     return numbers
 
 
+def _set_aside_partial_scores(rows: Rows, lists: Numbers, numbers: dict[str, Numbers]) -> None:
+    """A list that lacks some scores is fused by its order, if its ranks or its rows show that."""
+
+    def by_list(flags: Numbers) -> Numbers:
+        return np.bincount(lists, flags) > 0
+
+    for role, sign in (("score", -1), ("distance", 1)):
+        if role not in numbers or not (empty := np.isnan(numbers[role])).any():
+            continue
+        filled = np.flatnonzero(~empty)
+        filled = filled[np.argsort(lists[filled], kind="stable")]
+        is_unsorted = np.zeros(len(lists), bool)
+        is_unsorted[filled[1:]] = (sign * np.diff(numbers[role][filled]) < 0) & (
+            np.diff(lists[filled]) == 0
+        )
+        has_order = ~by_list(is_unsorted)
+        if "rank" in numbers:
+            has_order |= by_list(~np.isnan(numbers["rank"]))
+        if (partial := by_list(empty) & by_list(~empty) & has_order).any():
+            numbers[role] = np.where(partial[lists], np.nan, numbers[role])
+            _log.warning(
+                "%s: the %s is empty; lists that lack one are fused by their order: %d",
+                Place(rows.source.name, int(rows.lines[(empty & partial[lists]).argmax()])),
+                role,
+                partial.sum(),
+            )
+
+
 def _best_first(
     rows: Rows, lists: Numbers, numbers: dict[str, Numbers], *, is_run: bool
 ) -> Numbers:
     keys = {"list": lists}
     # Arrow sorts NaN last, so a column that a ranker leaves empty plays no part in its order.
-    keys |= {role: numbers[role] for role in ("rank", "score", "distance") if role in numbers}
+    keys |= {role: numbers[role] for role in ORDERING_ROLES if role in numbers}
     if is_run and "score" in keys:
         # trec_eval holds scores in single precision, so those that differ by less are tied.
         with np.errstate(over="ignore"):
@@ -122,7 +166,7 @@ def _best_first(
     for role in keys.keys() - {"list"}:
         unordered &= np.isnan(keys[role])
     if unordered.any():
-        keys["row"] = np.where(unordered, rows.lines, 0)
+        keys["row"] = np.where(unordered, np.arange(len(lists)), 0)
     names = [*keys, "item"]
     batch = pa.RecordBatch.from_arrays([*map(to_arrow, keys.values()), rows.columns["item"]], names)
     ways = [(name, "descending" if name in {"score", "item"} else "ascending") for name in names]
@@ -144,8 +188,12 @@ def _close_gaps(rows: Rows, members: Numbers, own: dict[str, Numbers], role: str
 def _ranking(ranker: str, items: list[str], own: dict[str, Numbers]) -> Ranking:
     scores, ranks = own.get("score", own.get("distance")), own.get("rank")
     if scores is not None:
-        rising = ranks is not None and scores[0] < scores[-1] and (np.diff(scores) >= 0).all()
-        return Ranking(ranker, items, scores.tolist(), bool(rising) or "score" not in own)
+        is_distance = "score" not in own
+        # Where ranks give the order, the values show which way is better, whatever their name.
+        if ranks is not None and scores[0] != scores[-1]:
+            steps = np.diff(scores)
+            is_distance = bool((steps >= 0).all() or (is_distance and (steps > 0).any()))
+        return Ranking(ranker, items, scores.tolist(), is_distance)
     if ranks is not None and not np.diff(ranks).all():
         ranks = np.minimum(ranks + max(0, 1 - ranks[0]), LARGEST_RANK)
         return Ranking(ranker, items, ranks=ranks.tolist())

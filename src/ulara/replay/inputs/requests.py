@@ -32,20 +32,20 @@ def check_length(length: int, topic: str, place: Place, limits: Limits) -> None:
         )
 
 
-def gather(answers: Iterable[RankedList], limits: Limits, *, own_order: bool) -> list[Entry]:
+def gather(lists: Iterable[RankedList], limits: Limits, *, own_order: bool) -> list[Entry]:
     """Requests by time if all have one; else as they first appear, or by their ids."""
     requests: dict[tuple[str, str], dict[str, RankedList]] = {}
-    for answer in answers:
-        request = requests.setdefault((answer.topic, answer.stream), {})
-        first = request.setdefault(answer.ranking.ranker, answer)
-        if first is not answer:
+    for each in lists:
+        request = requests.setdefault((each.topic, each.stream), {})
+        first = request.setdefault(each.ranking.ranker, each)
+        if first is not each:
             raise InputError(
-                f"{answer.place}: {answer.ranking.ranker!r} already has a list for "
-                f"{answer.topic[:60]!r}, at {first.place}"
+                f"{each.place}: {each.ranking.ranker!r} already has a list for "
+                f"{each.topic[:60]!r}, at {first.place}"
             )
         if len(request) > limits.max_rankers:
             raise InputError(
-                f"{answer.place}: {answer.topic[:60]!r} has more rankers than max_rankers, "
+                f"{each.place}: {each.topic[:60]!r} has more rankers than max_rankers, "
                 f"which is {limits.max_rankers}"
             )
     entries = list(_entries(requests))
@@ -58,12 +58,12 @@ def gather(answers: Iterable[RankedList], limits: Limits, *, own_order: bool) ->
 
 def _entries(requests: dict[tuple[str, str], dict[str, RankedList]]) -> Iterator[Entry]:
     for (topic, stream), by_ranker in requests.items():
-        answers = [by_ranker[ranker] for ranker in sorted(by_ranker)]
+        lists = [by_ranker[ranker] for ranker in sorted(by_ranker)]
         message = Message(
             topic,
-            [answer.ranking for answer in answers],
+            [each.ranking for each in lists],
             stream,
-            time=min((each.time for each in answers if each.time is not None), default=None),
-            query=next((each.query for each in answers if each.query), None),
+            time=min((each.time for each in lists if each.time is not None), default=None),
+            query=next((each.query for each in lists if each.query), None),
         )
-        yield Entry(message, min(answer.place for answer in answers))
+        yield Entry(message, min(each.place for each in lists))

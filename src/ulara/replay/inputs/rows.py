@@ -4,8 +4,8 @@ Arrow imports pandas, which takes longer than reading most inputs, whenever it c
 value or a NumPy array. So the two libraries meet only in `to_arrow` and `to_numpy`.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ulara.replay.inputs.header import Header
 from ulara.replay.inputs.input_file import InputFile
 from ulara.schemas.errors import InputError
 
 Numbers = NDArray[Any]
+
+NO_VALUE = r"(?i)^(|nan|null|none|na|n/a|#n/a|<na>|\\N)$"
+"""How pandas, R, databases and spreadsheets write a cell that has no value."""
 
 
 def to_arrow(values: Numbers) -> Any:
@@ -31,6 +35,29 @@ def to_numpy(array: Any) -> Numbers:
     return np.from_dlpack(array.cast(pa.uint8()) if pa.types.is_boolean(array.type) else array)
 
 
+def text_column(cells: Sequence[bytes]) -> Any:
+    """An Arrow column of these texts."""
+    bounds = np.cumsum([0, *map(len, cells)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(b"".join(cells))]
+    return pa.chunked_array([pa.Array.from_buffers(pa.large_string(), len(cells), buffers)])
+
+
+def matches(texts: Any, pattern: str) -> Numbers:
+    """Whether each text matches a regular expression."""
+    found: Numbers = to_numpy(pc.match_substring_regex(texts, pattern)) == 1
+    return found
+
+
+def grouped(columns: Iterable[Any]) -> Numbers:
+    """A number for each row, shared by rows that agree in these columns, in order of appearance."""
+    encoded = (column.dictionary_encode().combine_chunks() for column in columns)
+    groups = to_numpy(next(encoded).indices)
+    for each in encoded:
+        pairs = groups.astype(np.int64) * len(each.dictionary) + to_numpy(each.indices)
+        groups = to_numpy(to_arrow(pairs).dictionary_encode().indices)
+    return groups
+
+
 def lengths(texts: Any) -> Numbers:
     """Each text's bytes."""
     return to_numpy(pc.binary_length(texts))
@@ -43,7 +70,31 @@ class Rows:
     source: InputFile
     columns: dict[str, Any]
     lines: Numbers
-    unread: Sequence[str]
+    header: Header | None = None
+    rivals: dict[int, Any] = field(default_factory=dict)
+    """By position, the columns that could have had one of the roles."""
+
+    @property
+    def unread(self) -> Sequence[str]:
+        """The names of the columns that have no role."""
+        return self.header.unread if self.header else ()
+
+    def of(self, *roles: str) -> list[Any]:
+        """The columns of those of these roles that the file has."""
+        return [self.columns[role] for role in roles if role in self.columns]
+
+    def keep(self, kept: Numbers) -> None:
+        """Drop all other rows, a column at a time so that only one is ever held twice."""
+        if not kept.all():
+            for columns in (self.columns, self.rivals):
+                for key in list(columns):
+                    columns[key] = columns[key].take(to_arrow(np.flatnonzero(kept)))  # type: ignore[index]
+            self.lines = self.lines[kept]
+
+    def repeats_across(self, column: Any, *roles: str) -> bool:
+        """Whether rows that agree in these roles ever differ in the column."""
+        own = self.of(*roles)
+        return bool(grouped([*own, column]).max() > grouped(own).max())
 
     def error(self, row: int, cause: str) -> InputError:
         """An error that names a row's file and line."""
@@ -69,7 +120,10 @@ class Rows:
         return to_numpy(encoded.indices), encoded.dictionary.to_pylist()
 
     def numbers(self, role: str) -> Numbers:
-        """A column of finite numbers, with NaN for an empty cell."""
+        """A column of finite numbers, with NaN for an empty cell.
+
+        A table may also spell out that a cell has no value. A run may not.
+        """
         cells = self.columns[role]
         filled = lengths(cells) > 0
         try:
@@ -79,6 +133,8 @@ class Rows:
             cells = _plainly_written(cells)
             plain = pc.match_substring_regex(cells, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
             values[to_numpy(plain) == 1] = to_numpy(cells.filter(plain).cast(pa.float64()))
+        if self.header and np.isnan(values).any():
+            filled = ~matches(cells, NO_VALUE)
         self.refuse(filled & ~np.isfinite(values), role, "is not a finite number in plain digits")
         return values
 
