@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 
+@pytest.mark.server
 @pytest.mark.timeout(300)
 def test_one_of_each_fault_loses_and_repeats_nothing(pytestconfig):
     options = ["--requests=4000", "--faults=14", "--exactly-once"]

@@ -1,8 +1,10 @@
 """`replay`, `compare` and `demo`, on files."""
 
+import html
 import io
 import json
 import logging
+import re
 import signal
 import sys
 from itertools import islice
@@ -178,6 +180,50 @@ def test_compare_prints_tables_json_or_a_page(ulara):
         assert f"{methods['rrf']['quality']['means']['map']:.4f}" in text
 
 
+def test_the_report_names_its_inputs_and_has_every_note_of_the_terminal(ulara, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ulara"), "propagate", False)
+    Path("more.jsonl").write_text(line("1") + line("3") + "oops\n")
+    Path("grades.csv").write_text("qid,id,label\n1,e,Good\n2,a,Bad\n9,a,Good\n9,b,\n")
+    options = "--qrels grades.csv --grade good=1 --grade bad=0 -o report.html"
+    done = ulara(f"compare log.jsonl more.jsonl {options}")
+    notes = [each.removeprefix("ulara: ") for each in done.err.splitlines()]
+    assert notes[:2] == [
+        "grades.csv: columns request=qid, item=id, grade=label",
+        "grades.csv: rows with no grade, passed over: 1",
+    ]
+    assert notes[-4:] == [
+        "judged topics that are not in the input, and are not scored: 1",
+        "judged topics that have no relevant item, and are not scored: 1",
+        "requests that have no judgments, and are not scored: 1",
+        "unusable messages, left out: 1",
+    ]
+    text = html.unescape(re.sub("<[^>]+>", "", Path("report.html").read_text("utf-8")))
+    assert all(each in text for each in [*notes, "log.jsonl, more.jsonl", "Judgmentsgrades.csv"])
+
+
+@pytest.mark.parametrize(
+    "texts", ["1\tred hat\r\n\n", '"1","red hat"', '{"_id": "1", "text": "red hat"}']
+)
+def test_compare_takes_query_texts_and_ways_to_measure(ulara, texts):
+    Path("texts").write_text(texts)
+    Path("qrels").write_text("1 0 e 2\n1 0 a 1\n")
+    options = "-m rrf:k=0 --queries texts -l 2 --trec-eval --drop-query-id --json"
+    report = json.loads(ulara(f"compare log.jsonl --qrels qrels {options}").out)
+    assert list(report["measuring"].values()) == [2, True, True]
+    assert report["streams"]["default"]["rankers"]["A"]["quality"]["means"]["map"] == 0
+    assert report["streams"]["default"]["changes"]["gained"][0]["text"] == "red hat"
+    assert "qrels, line 1: expected an id, a tab" in ulara("compare log.jsonl --queries qrels").err
+
+
+@pytest.mark.parametrize("command", ["replay", "compare", "review --qrels qrels"])
+def test_columns_can_be_named(ulara, command):
+    Path("t.csv").write_text("need,thing,gap\n1,a,0.4\n1,e,0.1\n")
+    assert "--column request=NAME" in ulara(f"{command} t.csv").err
+    done = ulara(f"{command} t.csv --column request=need --column item=thing --column distance=gap")
+    assert done.status == 0
+    assert "t.csv: columns request=need, item=thing, distance=gap" in done.err
+
+
 def test_a_name_cannot_steer_the_terminal(ulara):
     rankings = [{"ranker": "[red]\x1b[2J", "items": ["a"]}]
     assert "[red]\\x1b[2J" in ulara("compare -", line("1", rankings=rankings)).out
@@ -215,7 +261,7 @@ def test_a_part_that_forgot_expected_is_reported(ulara, caplog):
 
 @pytest.mark.parametrize("command", ["replay -o out.jsonl", "compare -o out.json"])
 def test_sigterm_leaves_no_unfinished_file(ulara, monkeypatch, command):
-    def terminate(*_):
+    def terminate(*_, **__):
         signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
 
     monkeypatch.setattr(LocalEngine, "learn", terminate)

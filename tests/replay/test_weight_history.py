@@ -7,16 +7,16 @@ def test_a_long_trail_stays_short_and_even_and_ends_on_the_last_weights():
     keeper = WeightRecorder()
     for requests in range(10_000):
         keeper.offer(requests, lambda requests=requests: {"a": requests})
-    trail = keeper.trail(10_000, {"a": 10_000})
-    assert 100 <= len(trail.requests) <= 200
-    assert len({b - a for a, b in pairwise(trail.requests[:-1])}) == 1
-    assert trail.weights["a"] == trail.requests
-    assert trail.requests[-1] == 10_000
+    history = keeper.history(10_000, {"a": 10_000})
+    assert 100 <= len(history.requests) <= 200
+    assert len({b - a for a, b in pairwise(history.requests[:-1])}) == 1
+    assert history.weights["a"] == history.requests
+    assert history.requests[-1] == 10_000
 
 
 def test_a_ranker_has_a_gap_before_it_appears():
     keeper = WeightRecorder()
     keeper.offer(1, lambda: {"a": 1.0})
-    assert keeper.trail(2, {"a": 0.6, "b": 0.4}) == WeightHistory(
+    assert keeper.history(2, {"a": 0.6, "b": 0.4}) == WeightHistory(
         [1, 2], {"a": [1, 0.6], "b": [None, 0.4]}
     )

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ulara.cli.terminal import plain
 from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
+    from ulara.replay.inputs import TableOptions
     from ulara.replay.timeline import Entries
     from ulara.schemas.codec import Decoder
     from ulara.schemas.config import Config
@@ -34,7 +36,7 @@ Since = Annotated[
 Until = Annotated[str | None, Option(help="Up to this time.", rich_help_panel=_PANEL)]
 
 
-class Reading:
+class MessageSource:
     """What the user asked to read, checked before anything is opened."""
 
     def __init__(
@@ -51,11 +53,24 @@ class Reading:
         if self._until is not None and self._until <= (self._since or 0):
             raise SettingsError("--until must be later than --since")
 
+    def names(self, config: "Config") -> list[str]:
+        """What is read, as a report names it."""
+        if self.files:
+            return ["standard input" if str(path) == "-" else plain(path) for path in self.files]
+        span = {"from": self._since, "until": self._until}
+        times = "".join(
+            f" {word} {datetime.fromtimestamp(time, UTC).isoformat()}"
+            for word, time in span.items()
+            if time is not None
+        )
+        return [f"the topic {config.topic('requests')}{times}"]
+
     def entries(
         self,
         config: "Config",
         on_progress: Callable[[int, int | None], None],
         qrels: Path | None,
+        tables: "TableOptions",
         decoder: "Decoder | None" = None,
     ) -> "Entries":
         """The messages in their order, and the lines or records that are unusable."""
@@ -63,7 +78,9 @@ class Reading:
         from ulara.replay.timeline import Arrival
 
         if self.files:
-            return read_messages(self.files, config, on_progress, qrels=qrels, decoder=decoder)
+            return read_messages(
+                self.files, config, on_progress, qrels=qrels, decoder=decoder, options=tables
+            )
         from ulara.kafka.time_range import read_history
 
         return (

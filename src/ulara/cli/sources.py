@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,9 +10,11 @@ from ulara.cli.terminal import note
 
 if TYPE_CHECKING:
     from ulara.engine.local import LocalEngine
+    from ulara.replay.inputs import TableOptions
     from ulara.schemas.settings import Settings
 
 _MOST_BAD_LINES_SHOWN = 100
+_PANEL = "Reading tables"
 
 Inputs = Annotated[
     list[Path] | None,
@@ -24,6 +26,28 @@ Inputs = Annotated[
 ]
 LearnFirst = Annotated[
     bool, typer.Option("--learn-first", help="Learn everything and then fuse, as the paper does.")
+]
+Column = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="ROLE=NAME",
+        help="The column for request, item, rank, score, distance, ranker, stream, time, query or "
+        "grade; no NAME for none. May be repeated.",
+        rich_help_panel=_PANEL,
+    ),
+]
+Grade = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="WORD=N", help="The grade of a word; may be repeated.", rich_help_panel=_PANEL
+    ),
+]
+Order = Annotated[
+    Literal["rows", "values"] | None,
+    typer.Option(
+        help="Whether the rows' order or their values decide, where the two contradict each other.",
+        rich_help_panel=_PANEL,
+    ),
 ]
 
 _OUTCOMES = {
@@ -39,8 +63,15 @@ _OUTCOMES = {
 }
 
 
+def table_options(column: Column, grade: Grade, order: Order) -> "TableOptions":
+    """How tables are read. The columns that are used are named on stderr."""
+    from ulara.replay.inputs import TableOptions
+
+    return TableOptions(column or (), grade or (), order, on_columns=note)
+
+
 def engine_from(settings: "Settings", state: Path | None) -> "LocalEngine":
-    """One that goes on from a saved state, or else a fresh one."""
+    """An engine that goes on from a saved state, or else a fresh one."""
     from ulara.engine.local import LocalEngine
     from ulara.replay.inputs.input_file import opened
     from ulara.stores.state_file import saved_state
@@ -59,7 +90,7 @@ def note_outcomes(counts: Mapping[str, int]) -> None:
 
 
 def note_unused_weights(weights: Mapping[str, float], rankers: Iterable[Iterable[str]]) -> None:
-    """A misspelt name leaves its ranker at 1. `rankers` has those of each stream."""
+    """Warn of fixed weights that name no ranker of any stream, and so are probably misspelt."""
     if unused := set(weights).difference(*rankers):
         note(f"fixed weights for rankers that are not in the input: {', '.join(sorted(unused))}")
 
@@ -69,6 +100,7 @@ class BadLines:
 
     def __init__(self) -> None:
         self._count = 0
+        self._is_total_noted = False
 
     def __call__(self, line: object) -> None:
         """Report one line."""
@@ -76,8 +108,14 @@ class BadLines:
         if self._count <= _MOST_BAD_LINES_SHOWN:
             note(line)
 
+    def note_total(self) -> None:
+        """Say once how many lines were reported, if any were."""
+        if self._count and not self._is_total_noted:
+            note(f"unusable messages, left out: {self._count}")
+            self._is_total_noted = True
+
     def fail_if_any(self) -> None:
         """End with a non-zero status if a line was reported."""
+        self.note_total()
         if self._count:
-            note(f"unusable messages, left out: {self._count}")
             raise typer.Exit(1)

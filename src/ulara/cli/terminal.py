@@ -7,16 +7,37 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 _TEXT_WIDTH = 80
+_recordings: list[list[str]] = []
 
 
 def plain(text: object) -> str:
-    """A name from a file or a message must not be able to move the cursor or add a line."""
+    """Text with its control characters escaped, so that a name cannot steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def note(text: object) -> None:
-    """One line on stderr."""
+    """Write one line on stderr."""
     print(f"ulara: {plain(text)}", file=sys.stderr)
+    for recording in _recordings:
+        recording.append(plain(text))
+
+
+@contextmanager
+def recording_notes() -> Iterator[list[str]]:
+    """A list that gets a copy of each note made within the block."""
+    _recordings.append([])
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
+def print_text(text: str, style: str = "") -> None:
+    """Write a line on stdout. Nothing in it is read as markup."""
+    from rich.console import Console
+    from rich.text import Text
+
+    Console().print(Text(plain(text), style), soft_wrap=True)
 
 
 class Notes(logging.Handler):

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, count, islice
-from math import log2
+from math import log2, sqrt
 from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
@@ -184,6 +184,22 @@ def _p_value(gains: Sequence[float]) -> float:
     if max(gains) - min(gains) <= _ROUNDING:
         # With no variance t is undefined. This is the sign test's exact value, 1 for one topic.
         return 0.5 ** (len(gains) - 1)
-    from scipy.stats import ttest_1samp
+    from scipy.special import stdtr
 
-    return float(ttest_1samp(gains, 0.0).pvalue)
+    return 2 * float(stdtr(len(gains) - 1, -abs(fmean(gains)) / _standard_error(gains)))
+
+
+def confidence_interval(baseline: ByTopic, method: ByTopic) -> tuple[float, float] | None:
+    """The 95% interval of the method's mean gain by Student's t, or None for a single topic."""
+    from scipy.special import stdtrit
+
+    gains = [value - baseline[topic] for topic, value in method.items()]
+    if len(gains) < 2:
+        return None
+    margin = float(stdtrit(len(gains) - 1, 0.975)) * _standard_error(gains)
+    return fmean(gains) - margin, fmean(gains) + margin
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1) / len(values))

@@ -29,7 +29,7 @@ class WeightRecorder:
             self._stride *= 2
             self._points = {at: each for at, each in self._points.items() if at % self._stride == 0}
 
-    def trail(self, requests: int, last: dict[str, float]) -> WeightHistory:
+    def history(self, requests: int, last: dict[str, float]) -> WeightHistory:
         """The points, ending on the last shares, for the rankers that are in those."""
         points = self._points | {requests: last}
         return WeightHistory(

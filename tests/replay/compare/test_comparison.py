@@ -1,34 +1,17 @@
 import random
-from itertools import islice
 
 import pytest
 
-from ulara.replay.compare import Question, compare
-from ulara.replay.compare.tables import tables, verdict
+from tests.replay.compare.logs import MESSAGES, QRELS, message, report_of, stream_of
+from ulara.replay.compare.tables import tables
 from ulara.replay.evaluation import Evaluator
 from ulara.replay.faults import FAULTS
 from ulara.replay.replayer import Replayer
-from ulara.replay.synthetic import HYBRID_RANKERS, POOR_RANKER, hybrid_search
+from ulara.replay.synthetic import HYBRID_RANKERS, POOR_RANKER
 from ulara.replay.timeline import as_entries
 from ulara.schemas.errors import InputError, SettingsError
-from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
-
-SEARCHES = list(islice(hybrid_search(), 30))
-MESSAGES = [each.message for each in SEARCHES]
-QRELS = {each.message.request_id: each.judgments for each in SEARCHES}
-
-
-def message(name, stream="default", **lists):
-    return Message(name, [Ranking(ranker, list(items)) for ranker, items in lists.items()], stream)
-
-
-def report_of(messages, settings=None, **question):
-    return compare(as_entries(messages, "a test"), settings or Settings(), Question(**question))
-
-
-def stream_of(messages, settings=None, **question):
-    return report_of(messages, settings, **question).streams["default"]
 
 
 def test_measures_of_a_tiny_log():
@@ -140,19 +123,3 @@ def test_a_long_log_is_taken_in_batches_and_still_scores_as_its_replay():
     expected = Evaluator(qrels).evaluate({each.request_id: each.items for each in fused})
     assert report.methods["ulara-add"].quality.by_query == expected
     assert report.rankers["C"].answer_rate == sum(len(m.rankings) == 3 for m in log) / 1200
-
-
-@pytest.mark.parametrize(
-    ("topics", "relevant", "said"),
-    [
-        (0, "b", "Without judgments"),
-        (2, "a", "No method has a higher MAP"),
-        (2, "b", "rrf:weights=fixed has the highest MAP: +100.0% against RRF, which may be chance"),
-        (9, "b", "more than chance"),
-    ],
-)
-def test_the_verdict(topics, relevant, said):
-    log = [message(str(n), A="ab", B="ba", C="ab") for n in range(9)]
-    qrels = {str(n): {relevant: 1} for n in range(topics)}
-    settings = Settings(method="rrf", fixed_weights={"B": 9})
-    assert said in verdict(stream_of(log, settings, methods=["rrf"], qrels=qrels))

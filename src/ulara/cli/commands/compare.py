@@ -1,6 +1,7 @@
 """`ulara compare`"""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,11 +9,22 @@ from typer import Option
 
 from ulara.cli import message_source, options, sources
 from ulara.cli.app import app
-from ulara.cli.terminal import note, plain, print_table, progress_bar, unwinding_on_sigterm
+from ulara.cli.terminal import (
+    note,
+    plain,
+    print_table,
+    print_text,
+    progress_bar,
+    recording_notes,
+    unwinding_on_sigterm,
+)
 from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
+    from ulara.replay.compare import Report
     from ulara.schemas.config import Config
+
+_Measure = partial(Option, rich_help_panel="Measuring")
 
 
 @app.command()
@@ -29,61 +41,119 @@ def compare(
         Path | None, Option("--output", "-o", help="Also write a report: .html or .json.")
     ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
-    k: Annotated[int, Option("--k", "-k", min=1, help="The cut-off of nDCG, P and overlap.")] = 10,
+    queries: Annotated[
+        Path | None, Option(help="The queries' texts, for the report: TSV or BEIR's JSON Lines.")
+    ] = None,
+    k: Annotated[
+        int, _Measure("--k", "-k", min=1, help="The cut-off of nDCG, P and overlap.")
+    ] = 10,
+    relevance_level: Annotated[
+        int, _Measure("--relevance-level", "-l", min=1, help="The lowest grade that is relevant.")
+    ] = 1,
+    drop_query_id: Annotated[
+        bool, _Measure("--drop-query-id", help="Pass over a result whose id is its query's.")
+    ] = False,
+    trec_eval: Annotated[
+        bool, _Measure("--trec-eval", help="Take the topics and the depth that trec_eval would.")
+    ] = False,
     learn_first: sources.LearnFirst = False,
     fault: Annotated[
         Literal["random", "off-topic", "copies"] | None,
         Option(help="Break some rankers, to see what that would cost."),
     ] = None,
     seed: Annotated[int, Option(min=0, help="Decides which rankers break, and how.")] = 0,
+    column: sources.Column = None,
+    grade: sources.Grade = None,
+    order: sources.Order = None,
     from_topic: message_source.FromTopic = False,
     since: message_source.Since = None,
     until: message_source.Until = None,
     config: Path | None = None,
 ) -> None:
-    """Set methods and single rankers side by side, with or without judgments."""
+    """Set methods and single rankers side by side, and say whether to switch from RRF."""
     from ulara.replay import compare as comparing
-    from ulara.replay.compare.tables import tables, verdict
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
-    from ulara.schemas.codec import encode_json
+    from ulara.replay.inputs.query_texts import read_query_texts
     from ulara.stores.atomic_file import atomic_file
 
-    given = message_source.Reading(inputs, from_topic, since, until)
+    given = message_source.MessageSource(inputs, from_topic, since, until)
     if output and output.suffix.lower() not in (".html", ".json"):
         raise SettingsError(f"{output}: end the report's name in .html or .json")
-    check_outputs({"--output": output}, [*given.files, qrels, config])
-    judgments = read_qrels(qrels) if qrels else {}
-    question = comparing.Question(method or (), judgments, k, learn_first, fault, seed)
-    bad_lines = sources.BadLines()
+    check_outputs({"--output": output}, [*given.files, qrels, queries, config])
+    tables, bad_lines = sources.table_options(column, grade, order), sources.BadLines()
 
-    with unwinding_on_sigterm(), ExitStack() as stack:
+    with unwinding_on_sigterm(), recording_notes() as notes, ExitStack() as stack:
+        question = comparing.Question(
+            method or (),
+            read_qrels(qrels, tables) if qrels else {},
+            k,
+            learn_first,
+            fault,
+            seed,
+            comparing.Measuring(relevance_level, drop_query_id, trec_eval),
+            read_query_texts(queries) if queries else {},
+        )
         write = stack.enter_context(atomic_file(output)) if output else None
-        entries = given.entries(settings, stack.enter_context(progress_bar("Comparing")), qrels)
-        report = comparing.compare(entries, settings, question, bad_lines)
-        if write and output and output.suffix.lower() == ".html":
-            from ulara.replay.compare.page import page
-
-            write(page(report).encode())
-        elif write:
-            write(encode_json(report) + b"\n")
+        with progress_bar("Comparing") as on_progress:
+            entries = given.entries(settings, on_progress, qrels, tables)
+            report = comparing.compare(entries, settings, question, bad_lines)
+        _note_doubts(report, settings, qrels)
+        bad_lines.note_total()
+        files = {"judgments": qrels, "queries": queries, "settings": config}
+        report.inputs = {"rankings": given.names(settings)}
+        report.inputs |= {kind: [plain(path)] for kind, path in files.items() if path}
+        report.notes = notes
+        if write and output:
+            write(_encoded(report, as_page=output.suffix.lower() == ".html"))
 
     if json:
         with atomic_file("-") as write:
-            write(encode_json(report) + b"\n")
+            write(_encoded(report, as_page=False))
     else:
-        for name, stream in report.streams.items():
-            named = f"{name}: " if len(report.streams) > 1 else ""
-            for table in tables(stream, k):
-                print_table(named + table.title, table.header, table.rows, table.note)
-            print(plain(named + verdict(stream)))
-    sources.note_outcomes(report.counts)
-    streams = report.streams.values()
-    sources.note_unused_weights(settings.fixed_weights, (each.rankers for each in streams))
-    scored = [ranker.quality for each in streams for ranker in each.rankers.values()]
-    if judgments and not any(quality and quality.means["recall"] for quality in scored):
-        note(f"no ranker returned a relevant item; check that {qrels} spells ids as they do")
-    relevant = sum(max(grades.values()) > 0 for grades in judgments.values())
-    if (absent := relevant - sum(each.judged_queries for each in streams)) > 0:
-        note(f"judged topics that are not in the input, and are not scored: {absent}")
+        _print(report)
     bad_lines.fail_if_any()
+
+
+def _encoded(report: "Report", *, as_page: bool) -> bytes:
+    from ulara.schemas.codec import encode_json
+
+    if not as_page:
+        return encode_json(report) + b"\n"
+    from ulara.replay.compare.page import page
+
+    return page(report).encode()
+
+
+def _note_doubts(report: "Report", settings: "Config", qrels: Path | None) -> None:
+    """Say what was left out of the comparison, and what looks like a mistake in its inputs."""
+    streams, topics = report.streams.values(), report.topics
+    sources.note_outcomes(report.counts)
+    sources.note_unused_weights(settings.fixed_weights, (each.rankers for each in streams))
+    if topics.scored and not any(each.found_relevant for each in streams):
+        note(f"no ranker returned a relevant item; check that {qrels} spells ids as they do")
+    for count, what in (
+        (topics.not_in_input, "judged topics that are not in the input"),
+        (topics.without_relevant, "judged topics that have no relevant item"),
+        (topics.unjudged_requests, "requests that have no judgments"),
+    ):
+        if count:
+            note(f"{what}, and are not scored: {count}")
+
+
+def _print(report: "Report") -> None:
+    from ulara.replay.compare.tables import fault_notice, tables
+
+    for name, stream in report.streams.items():
+        named = f"{name}: " if len(report.streams) > 1 else ""
+        for table in tables(stream, report.k):
+            print_table(named + table.title, table.header, table.rows, table.note)
+        if stream.fault:
+            print_text(named + fault_notice(stream), "bold")
+        print_text(named + stream.decision.headline, "bold")
+        for reason in stream.decision.reasons:
+            print_text(reason)
+        if stream.decision.settings:
+            print_text("Settings, for the file that --config names:")
+            for line in stream.decision.settings.split("\n"):
+                print_text(f"    {line}")

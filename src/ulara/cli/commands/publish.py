@@ -27,6 +27,8 @@ def publish(
     pace: Annotated[
         bool, Option("--pace", help="Keep the gaps between the log's own times.")
     ] = False,
+    column: sources.Column = None,
+    order: sources.Order = None,
 ) -> None:
     """Send logs or runs to Kafka, and wait until it has them all."""
     import logging
@@ -39,6 +41,7 @@ def publish(
         raise SettingsError("give a log, runs or a folder as INPUT, or - for standard input")
     if rate is not None and (pace or not rate > 0):
         raise SettingsError("--rate must be above 0, and does not go with --pace")
+    tables = sources.table_options(column, None, order)
     bad_lines, schedule = sources.BadLines(), _Schedule(rate, pace)
     outages: list[str] = []
 
@@ -54,7 +57,7 @@ def publish(
     has_topics = False
     try:
         with progress_bar("Publishing") as on_progress:
-            for entry in read_messages(inputs, settings, on_progress):
+            for entry in read_messages(inputs, settings, on_progress, options=tables):
                 if isinstance(entry, BadLine):
                     bad_lines(entry)
                     continue

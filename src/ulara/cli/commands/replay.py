@@ -41,6 +41,9 @@ def replay(
         bool,
         Option("--seed-live", help="Replace the live weights of the log's streams with these."),
     ] = False,
+    column: sources.Column = None,
+    grade: sources.Grade = None,
+    order: sources.Order = None,
     from_topic: message_source.FromTopic = False,
     since: message_source.Since = None,
     until: message_source.Until = None,
@@ -56,7 +59,8 @@ def replay(
     from ulara.schemas.codec import encode_json
     from ulara.stores.atomic_file import atomic_file
 
-    given = message_source.Reading(inputs, from_topic, since, until)
+    given = message_source.MessageSource(inputs, from_topic, since, until)
+    tables = sources.table_options(column, grade, order)
     results = {"--output": output, "--weights": weights, "--alerts": alerts}
     check_outputs(results | {"--save-state": save_state}, [*given.files, qrels, config])
     check_outputs(results, [resume])
@@ -85,12 +89,12 @@ def replay(
         replayer = Replayer(
             settings,
             engine,
-            qrels=read_qrels(qrels) if qrels else None,
+            qrels=read_qrels(qrels, tables) if qrels else None,
             judge=judge,
             on_alert=(lambda one: write_alert(encode_json(one) + b"\n")) if alerts else faults.add,
             on_bad_line=bad_lines,
         )
-        entries = given.entries(settings, on_progress, qrels, quickest_decoder(settings))
+        entries = given.entries(settings, on_progress, qrels, tables, quickest_decoder(settings))
         for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
             write(fused)
         if intake.counts == earlier and not intake.open_joins:

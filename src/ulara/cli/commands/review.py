@@ -13,6 +13,7 @@ from ulara.schemas.errors import InputError, SettingsError
 if TYPE_CHECKING:
     from ulara.engine.local import LocalEngine
     from ulara.feedback.review import Suspect
+    from ulara.replay.inputs import TableOptions
     from ulara.schemas.config import Config
 
 _HEADER = ("request", "item", "grade", "looks", "doubt", "score", "against", "place", "returned")
@@ -36,6 +37,9 @@ def review(
     output: Annotated[
         Path | None, Option("--output", "-o", "--csv", help="Write CSV here; - is stdout.")
     ] = None,
+    column: sources.Column = None,
+    grade: sources.Grade = None,
+    order: sources.Order = None,
     config: Path | None = None,
 ) -> None:
     """List the judgments that are most likely to be wrong, with the evidence.
@@ -51,7 +55,8 @@ def review(
     check_outputs({"--output": output}, [*(inputs or ()), qrels, state, config])
     bad_lines = sources.BadLines()
     if inputs or state:
-        engine = _learned(settings, inputs, qrels, state, bad_lines)
+        tables = sources.table_options(column, grade, order)
+        engine = _learned(settings, inputs, qrels, tables, state, bad_lines)
     elif settings.redis is None:
         raise SettingsError("give INPUT or --state, or --redis for the live deployment's labels")
     else:
@@ -89,6 +94,7 @@ def _learned(
     settings: "Config",
     inputs: list[Path] | None,
     qrels: Path | None,
+    tables: "TableOptions",
     state: Path | None,
     bad_lines: sources.BadLines,
 ) -> "LocalEngine":
@@ -99,10 +105,11 @@ def _learned(
     counts = engine.partition.intake.counts
     earlier = counts.copy()
     if inputs:
-        judgments = read_qrels(qrels) if qrels else None
+        judgments = read_qrels(qrels, tables) if qrels else None
         replayer = Replayer(settings, engine, qrels=judgments, on_bad_line=bad_lines)
         with progress_bar("Reading") as on_progress:
-            for _ in replayer.requests(read_messages(inputs, settings, on_progress, qrels=qrels)):
+            entries = read_messages(inputs, settings, on_progress, qrels=qrels, options=tables)
+            for _ in replayer.requests(entries):
                 pass
     engine.refit()
     sources.note_outcomes(counts - earlier)

@@ -1,6 +1,6 @@
 """Methods and single rankers side by side, on one log."""
 
 from ulara.replay.compare.comparison import Question, compare
-from ulara.replay.compare.report import Report
+from ulara.replay.compare.report import Measuring, Report
 
-__all__ = ["Question", "Report", "compare"]
+__all__ = ["Measuring", "Question", "Report", "compare"]

@@ -1,17 +1,28 @@
 """Running a comparison: one pass, or three when a fault is injected."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from statistics import fmean
 
+from msgspec.structs import asdict
+
 from ulara.engine.local import LocalEngine
 from ulara.feedback.joiner import identity_of
 from ulara.replay import faults
+from ulara.replay.compare.decision import decide
 from ulara.replay.compare.observation import Observation, shared
-from ulara.replay.compare.report import BASELINE, FaultReport, Report, StreamReport
-from ulara.replay.compare.scoring import stream_report
+from ulara.replay.compare.report import (
+    BASELINE,
+    Decision,
+    FaultReport,
+    Measuring,
+    Report,
+    StreamReport,
+    TopicCounts,
+)
+from ulara.replay.compare.scoring import changes, stream_report
 from ulara.replay.compare.trained import (
     FOLDS,
     TRAINED_METHODS,
@@ -41,6 +52,9 @@ class Question:
     learn_first: bool = False
     fault: faults.Fault | None = None
     seed: int = 0
+    measuring: Measuring = field(default_factory=Measuring)
+    query_texts: Mapping[str, str] = field(default_factory=dict)
+    """By request id, for the queries that the report lists."""
 
 
 def compare(
@@ -52,7 +66,8 @@ def compare(
     if question.learn_first:
         entries = _without_feedback_on(question.qrels, entries)
     run = _Pass(settings, question)
-    intake = run.engine.partition.intake
+    intake, in_input = run.engine.partition.intake, set[tuple[str, str]]()
+    entries = _noting_judged(question.qrels, entries, in_input)
     if question.fault:
         messages: dict[str, list[Message]] = defaultdict(list)
         for step in steps(entries, intake, on_bad_line):
@@ -72,11 +87,36 @@ def compare(
             "no request's id is a judged topic with a relevant item; "
             f"the judgments have topics like {next(iter(question.qrels))[:60]!r}"
         )
-    return Report(question.k, question.learn_first, streams, dict(sorted(intake.counts.items())))
+    counts = dict(sorted(intake.counts.items()))
+    topics = _topic_counts(question, in_input, sum(each.requests for each in streams.values()))
+    return Report(question.k, question.learn_first, streams, counts, question.measuring, topics)
+
+
+def _noting_judged(qrels: Qrels, entries: Entries, found: set[tuple[str, str]]) -> Entries:
+    """Pass the entries on, and add the stream and id of each request that has judgments."""
+    for each in entries:
+        if not isinstance(each, BadLine):
+            message = each.message
+            if message.request_id in qrels and not message.is_feedback:
+                found.add((message.stream, message.request_id))
+        yield each
+
+
+def _topic_counts(question: Question, judged: set[tuple[str, str]], requests: int) -> TopicCounts:
+    if not question.qrels:
+        return TopicCounts()
+    topics, measuring = {topic for _, topic in judged}, question.measuring
+    scored = sum(
+        measuring.as_trec_eval
+        or max(question.qrels[topic].values(), default=0) >= measuring.relevance_level
+        for topic in topics
+    )
+    absent = len(question.qrels) - len(topics)
+    return TopicCounts(scored, absent, len(topics) - scored, max(0, requests - len(judged)))
 
 
 def _without_feedback_on(qrels: Qrels, entries: Entries) -> Entries:
-    """Learned first, the log's own labels would reach the requests that they are on."""
+    """Drop feedback on judged topics, which learning first would show to their own rankings."""
     return (
         each
         for each in entries
@@ -99,7 +139,7 @@ def _specs(question: Question, settings: Settings) -> list[str]:
 
 
 def _neutral(settings: Settings) -> Settings:
-    """Fixed weights then reach only the methods that ask for them, and never the baseline."""
+    """Settings under which fixed weights reach only the methods that ask for them."""
 
     def method(fixed_weights: object) -> dict[str, str]:
         return {"method": _FIXED if fixed_weights else BASELINE}
@@ -120,11 +160,13 @@ class _Pass:
         self.untrained = [method for method in question.methods if not is_trained(method)]
         for method in self.untrained:
             self.engine.planner.plan_for("", method)
-        qrels = question.qrels
-        self._evaluator = cache(lambda identity: Evaluator(qrels, k=question.k, identity=identity))
+        how = {"k": question.k, **asdict(question.measuring)}
+        self._evaluator = cache(
+            lambda identity: Evaluator(question.qrels, identity=identity, **how)
+        )
         self.seen: dict[str, Observation] = {}
         self.heads: dict[str, dict[str, list[str]]] = defaultdict(dict)
-        """By method and request, if a fault is to be injected."""
+        """The first k items by method and request, kept only if a fault is to be injected."""
 
     def observe(self, entries: Entries, on_bad_line: OnBadLine = refuse) -> "_Pass":
         replayer = Replayer(self._settings, self.engine, on_bad_line=on_bad_line)
@@ -143,14 +185,20 @@ class _Pass:
             self.seen[stream] = Observation(self.untrained, evaluator, question.k)
         return self.seen[stream]
 
-    def report(self, stream: str) -> StreamReport:
+    def report(self, stream: str, decision: Decision | None = None) -> StreamReport:
         seen, question, planner = self.seen[stream], self._question, self.engine.planner
-        if len(seen.judged) > 1:
+        if seen.evaluator and len(seen.judged) > 1:
             folds = CrossValidation(stream, seen.judged, question.qrels, self._settings, planner)
             for method in filter(is_trained, question.methods):
-                for topic, items in folds.rankings(method, question.k).items():
+                for topic, items in folds.rankings(method, seen.evaluator.depth).items():
                     seen.score(method, topic, items)
-        return stream_report(stream, seen, planner, learn_first=question.learn_first)
+        report = stream_report(stream, seen, planner, learn_first=question.learn_first)
+        report.decision = decision or decide(stream, report, self._settings, question.k)
+        if found := changes(report, seen, question.k):
+            for query in (*found.gained, *found.lost, *found.changed):
+                query.text = question.query_texts.get(query.request_id, query.text)
+        report.changes = found
+        return report
 
 
 def _with_fault(
@@ -175,7 +223,7 @@ def _with_fault(
         for topic in clean.seen[stream].judged.keys() - healthy.judged.keys():
             healthy.score(BASELINE, topic, [])
         healthy_means = means(by_measure(healthy.scores[BASELINE]))
-    report = broken.report(stream)
+    report = broken.report(stream, before.decision)
     report.fault = FaultReport(
         fault,
         faulty.broken,

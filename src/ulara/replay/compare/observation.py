@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
 from ulara.engine.planner import Plan, Planner
 from ulara.ingest.intake import RequestGroup
+from ulara.replay.compare.changed_queries import MOST_SHOWN, MostChanged
 from ulara.replay.compare.pool import Pool
 from ulara.replay.compare.report import BASELINE
-from ulara.replay.evaluation import TREC_DEPTH, Evaluator, Scores
+from ulara.replay.evaluation import Evaluator, Scores
 from ulara.replay.weight_history import WeightRecorder
 from ulara.schemas.codec import packed
 from ulara.schemas.messages import Message
@@ -32,9 +34,12 @@ class Observation:
         """The first request under each judged topic."""
         self.scores: dict[str, dict[str, Scores]] = {method: {} for method in methods}
         """By method and judged topic. Whatever is put here is tested as a method."""
+        self.tops: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        """The first results, by method and judged topic."""
+        self.most_changed = {method: MostChanged() for method in methods}
         self.overlaps = dict.fromkeys(methods, 0.0)
         self.same_firsts = dict.fromkeys(methods, 0)
-        self.trails: dict[str, WeightRecorder] = defaultdict(WeightRecorder)
+        self.histories: dict[str, WeightRecorder] = defaultdict(WeightRecorder)
         self._plans: dict[str, Plan] = {}
         self._version: int | None = None
 
@@ -42,19 +47,20 @@ class Observation:
         """Fuse requests with every method. Returns, by method, each request's first k items."""
         self._follow(group.stream, planner)
         judged, heads = self._newly_judged(group.messages), {}
-        depth = max(self._k, TREC_DEPTH) if judged else self._k
+        depth = self.evaluator.depth if judged and self.evaluator else self._k
         for method, plan in self._plans.items():
             rankings = plan.fuser.items(group.requests, min(plan.top or depth, depth))
             heads[method] = [items[: self._k] for items in rankings]
             for position, topic in judged.items():
                 self.score(method, topic, rankings[position])
             if plan.fuser.method.is_learned:
-                trail, shares = self.trails[method], plan.fuser.weights.shares
+                history, shares = self.histories[method], plan.fuser.weights.shares
                 for count in range(self.requests, self.requests + len(rankings)):
-                    trail.offer(count, shares)
+                    history.offer(count, shares)
         for method, own in heads.items():
-            for head, usual in zip(own, heads[BASELINE], strict=True):
-                self.overlaps[method] += shared(head, usual)
+            for message, head, usual in zip(group.messages, own, heads[BASELINE], strict=True):
+                self.overlaps[method] += (overlap := shared(head, usual))
+                self.most_changed[method].offer(message, overlap, usual, head)
                 self.same_firsts[method] += head[:1] == usual[:1]
         self.pool.add(group.requests, planner.statistics(group.stream).rankers)
         self.requests += len(group.messages)
@@ -64,6 +70,8 @@ class Observation:
         """Measure a method's ranking for a judged topic."""
         assert self.evaluator
         self.scores.setdefault(method, {})[topic] = self.evaluator.score(topic, items)
+        kept = (item for item in items if not self.evaluator.is_dropped(topic, item))
+        self.tops[method][topic] = list(islice(kept, MOST_SHOWN))
 
     def _follow(self, stream: str, planner: Planner) -> None:
         """Take new weights when the engine does, so that each method fuses as its replay would."""

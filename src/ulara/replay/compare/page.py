@@ -1,10 +1,12 @@
 """A report as one HTML file that needs nothing else."""
 
+from importlib.resources import files
+
 from markupsafe import Markup
 
 from ulara import charts
 from ulara.replay.compare.report import BASELINE, Report, StreamReport
-from ulara.replay.compare.tables import tables, verdict
+from ulara.replay.compare.tables import fault_notice, tables
 
 
 def page(report: Report) -> str:
@@ -13,29 +15,48 @@ def page(report: Report) -> str:
         {
             "name": name,
             "report": stream,
-            "verdict": verdict(stream),
+            "fault_notice": fault_notice(stream) if stream.fault else "",
             "tables": tables(stream, report.k),
             "weights": _weights(stream),
             "overlap": _overlap(stream),
-            "gains": _gains(stream),
+            "gains": _gains(stream) if stream.found_relevant else {},
         }
         for name, stream in report.streams.items()
     ]
     template = charts.environment("ulara.replay.compare").get_template("report.html")
-    return template.render(report=report, streams=streams, stylesheet=charts.stylesheet())
+    style = charts.stylesheet() + Markup(
+        files(__package__).joinpath("report.css").read_text("utf-8")
+    )
+    return template.render(
+        report=report, streams=streams, stylesheet=style, measured=_measured(report)
+    )
+
+
+def _measured(report: Report) -> str:
+    if not report.topics.scored:
+        return ""
+    measuring = report.measuring
+    parts = [
+        f"Topics scored: {report.topics.scored:,}. Relevant from grade {measuring.relevance_level}."
+    ]
+    if measuring.as_trec_eval:
+        parts.append("Topics and depth are trec_eval's.")
+    if measuring.drop_query_id:
+        parts.append("A result with its query's id is passed over.")
+    return " ".join(parts)
 
 
 def _weights(stream: StreamReport) -> dict[str, Markup]:
     return {
         name: charts.lines(
-            trail.requests,
-            trail.weights,
+            history.requests,
+            history.weights,
             label=f"Weights of {name}",
             y_text="{:.1%}".format,
             marked=stream.fault.broken if stream.fault else (),
         )
         for name, method in stream.methods.items()
-        if (trail := method.weights_over_time)
+        if (history := method.weights_over_time)
     }
 
 

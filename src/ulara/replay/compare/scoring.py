@@ -3,8 +3,17 @@
 from collections.abc import Mapping
 
 from ulara.engine.planner import Planner
+from ulara.replay.compare.changed_queries import extremes
 from ulara.replay.compare.observation import Observation
-from ulara.replay.compare.report import BASELINE, MethodReport, Quality, StreamReport
+from ulara.replay.compare.report import (
+    BASELINE,
+    ChangedQuery,
+    Changes,
+    MethodReport,
+    Quality,
+    Result,
+    StreamReport,
+)
 from ulara.replay.evaluation import ByTopic, Evaluator, Scores, by_measure, means, significance
 from ulara.schemas.codec import as_list
 from ulara.schemas.settings import DEFAULT_METHOD
@@ -15,7 +24,7 @@ _ByMeasure = dict[str, ByTopic]
 def stream_report(
     stream: str, seen: Observation, planner: Planner, *, learn_first: bool
 ) -> StreamReport:
-    """Methods are one family of tests and single rankers another, each corrected by itself."""
+    """A stream's figures. Holm's correction is over the methods, and apart over the rankers."""
     of_methods: dict[str, Quality] = {}
     of_rankers: dict[str, Quality] = {}
     if seen.evaluator and seen.judged:
@@ -30,13 +39,15 @@ def stream_report(
     def mean(sums: Mapping[str, float], method: str) -> float | None:
         return sums[method] / seen.requests if method in sums else None
 
-    trails = {} if learn_first else seen.trails
+    histories = {} if learn_first else seen.histories
     methods = {
         method: MethodReport(
             of_methods.get(method),
             mean(seen.overlaps, method),
             mean(seen.same_firsts, method),
-            trails[method].trail(seen.requests, shares(method)) if method in trails else None,
+            histories[method].history(seen.requests, shares(method))
+            if method in histories
+            else None,
         )
         for method in seen.scores
     }
@@ -48,13 +59,37 @@ def stream_report(
     return StreamReport(seen.requests, len(seen.judged), methods, rankers)
 
 
+def changes(report: StreamReport, seen: Observation, k: int) -> Changes | None:
+    """The queries on which the decision's two methods differ most."""
+    method, against = report.decision.candidate, report.decision.current
+    if method is None:
+        return None
+    if not (seen.judged and (evaluator := seen.evaluator)):
+        return Changes(method, against, changed=seen.most_changed[method].queries)
+    before, after, measure = seen.scores[against], seen.scores[method], f"ndcg@{k}"
+    gains = {topic: after[topic][measure] - before[topic][measure] for topic in seen.judged}
+
+    def query(topic: str) -> ChangedQuery:
+        tops = (
+            [Result(item, evaluator.grade(topic, item)) for item in seen.tops[each][topic]]
+            for each in (against, method)
+        )
+        return ChangedQuery(topic, seen.judged[topic].query, gains[topic], *tops)
+
+    gained, lost = (list(map(query, extremes(gains, sign))) for sign in (1, -1))
+    return Changes(method, against, gained, lost)
+
+
 def _alone(seen: Observation, evaluator: Evaluator) -> dict[str, _ByMeasure]:
+    """Each ranker's own scores. A topic that it lacks scores 0, but trec_eval leaves that out."""
     scores: dict[str, dict[str, Scores]] = {ranker: {} for ranker in seen.pool.rankers}
     for topic, message in seen.judged.items():
         lists = {ranking.ranker: ranking.items for ranking in message.rankings}
         for ranker, own in scores.items():
-            own[topic] = evaluator.score(topic, list(map(str, as_list(lists.get(ranker)) or ())))
-    return {ranker: by_measure(own) for ranker, own in scores.items()}
+            items = list(map(str, as_list(lists.get(ranker)) or ()))
+            if items or not evaluator.as_trec_eval:
+                own[topic] = evaluator.score(topic, items)
+    return {ranker: by_measure(own) for ranker, own in scores.items() if own}
 
 
 def _tested(family: dict[str, _ByMeasure], baseline: _ByMeasure) -> dict[str, Quality]:

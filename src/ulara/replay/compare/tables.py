@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from ulara.replay.compare.report import BASELINE, FaultReport, Quality, StreamReport
 from ulara.replay.compare.trained import is_trained
-
-_LEVEL = 0.05
-_MEASURES = {"map": "MAP", "ndcg": "nDCG", "p": "P", "recall": "Recall", "mrr": "MRR"}
+from ulara.replay.compare.wording import LEVEL, change, measure_name, number
 
 
 class Table(NamedTuple):
@@ -19,70 +17,69 @@ class Table(NamedTuple):
     note: str
 
 
-def verdict(report: StreamReport) -> str:
-    """The answer in a sentence: which method did best, and whether that may be chance."""
-    methods = {name: each.quality for name, each in report.methods.items() if each.quality}
-    if not methods:
-        return "Without judgments (--qrels), no method can be called better than another."
-    best = max(methods, key=lambda name: (methods[name].means["map"], name == BASELINE))
-    if best == BASELINE:
-        return "No method has a higher MAP than RRF."
-    gain = _change(methods[best].means["map"], methods[BASELINE].means["map"])
-    is_sure = methods[best].against_baseline["map"].corrected_p_value < _LEVEL
-    needs = ", which needs judgments," if is_trained(best) else ""
-    chance = "more than chance would explain" if is_sure else "which may be chance"
-    return f"{best}{needs} has the highest MAP: {gain} against RRF, {chance}."
+def fault_notice(report: StreamReport) -> str:
+    """What a reader must know first of a report with an injected fault."""
+    assert report.fault
+    broken, rankers = len(report.fault.broken), len(report.rankers)
+    what = {
+        "random": f"{broken} of the {rankers} rankers were made to return random items",
+        "off-topic": f"{broken} of the {rankers} rankers were made to return off-topic items",
+        "copies": f"{broken} copies of one ranker were added",
+    }[report.fault.kind]
+    return (
+        f"Rankers were broken on purpose (--fault {report.fault.kind}): {what}. The tables show "
+        "what that would cost. Only the decision is of your lists as they are."
+    )
 
 
 def tables(report: StreamReport, k: int) -> list[Table]:
     """Quality if there are judgments, then the methods' differences and the rankers' health."""
     found = []
     methods = {name: each.quality for name, each in report.methods.items() if each.quality}
-    if methods:
+    if methods and report.found_relevant:
         rankers = {name: each.quality for name, each in report.rankers.items() if each.quality}
         baseline = methods[BASELINE].means["map"]
+        trained = ", ".join(filter(is_trained, methods))
+        more = f" Trained on other queries' judgments, and only for comparing: {trained}."
         found += [
-            _quality(f"Methods (judged queries: {report.judged_queries:,})", methods, baseline),
+            _quality(
+                f"Methods (judged queries: {report.judged_queries:,})",
+                methods,
+                baseline,
+                more if trained else "",
+            ),
             _quality("Each ranker alone", rankers, baseline),
         ]
     found += [table for table in (_differences(report, k), _rankers(report)) if table.rows]
     if report.fault:
-        found.insert(0, _cost(report.fault, methods, k))
+        found = [each._replace(title=f"{each.title}, with the fault") for each in found]
+        found.insert(0, _cost(report.fault, methods if report.found_relevant else {}, k))
     return found
 
 
-def _number(value: float | None, form: str) -> str:
-    return "–" if value is None else format(value, form)
-
-
-def _change(value: float, base: float) -> str:
-    return _number(value / base - 1 if base else None, "+.1%")
-
-
-def _quality(title: str, by_name: Mapping[str, Quality], baseline: float) -> Table:
+def _quality(title: str, by_name: Mapping[str, Quality], baseline: float, more: str = "") -> Table:
     rows = []
     for name, quality in sorted(by_name.items(), key=lambda pair: -pair[1].means["map"]):
         p_values = {key: test.corrected_p_value for key, test in quality.against_baseline.items()}
         cells = [
-            f"{'*' if p_values.get(measure, 1) < _LEVEL else ''}{mean:.4f}"
+            f"{'*' if p_values.get(measure, 1) < LEVEL else ''}{mean:.4f}"
             for measure, mean in quality.means.items()
         ]
-        change = _change(quality.means["map"], baseline) if p_values else "–"
+        gain = change(quality.means["map"], baseline) if p_values else "–"
         rows.append(
-            [name, *cells, change, _number(p_values.get("map"), ".3f").replace("0.000", "<0.001")]
+            [name, *cells, gain, number(p_values.get("map"), ".3f").replace("0.000", "<0.001")]
         )
-    measures = [key.partition("@") for key in next(iter(by_name.values())).means]
-    header = ["", *(f"{_MEASURES[name]}{at}{k}" for name, at, k in measures), "ΔMAP", "p"]
+    header = ["", *map(measure_name, next(iter(by_name.values())).means), "ΔMAP", "p"]
     note = (
-        f"* differs from RRF at p < {_LEVEL}, by a paired t-test with Holm's correction over the "
+        f"* differs from RRF at p < {LEVEL}, by a paired t-test with Holm's correction over the "
         "rows. ΔMAP and p are against RRF."
     )
-    return Table(title, header, rows, note)
+    return Table(title, header, rows, note + more)
 
 
 def _differences(report: StreamReport, k: int) -> Table:
     rows = [
-        [name, _number(each.overlap_with_baseline, ".0%"), _number(each.same_first_item, ".0%")]
+        [name, number(each.overlap_with_baseline, ".0%"), number(each.same_first_item, ".0%")]
         for name, each in report.methods.items()
         if name != BASELINE and each.overlap_with_baseline is not None
     ]
@@ -103,17 +100,18 @@ def _rankers(report: StreamReport) -> Table:
             [
                 name,
                 f"{ranker.weight:.3f}",
-                _number(ranker.agreement, "z.2f"),
+                number(ranker.agreement, "z.2f"),
                 f"{ranker.answer_rate:.0%}",
-                _number(ranker.mean_length, ",.0f"),
+                number(ranker.mean_length, ",.0f"),
                 f"{closest} {overlapping[closest]:.2f}" if closest else "no overlap",
             ]
         )
     note = (
         "Weight is the default method's, at the end. Agreement is with the others' order, and "
-        "about 0 for a random list. No overlap usually means that ids do not match."
+        "about 0 for a random list. Overlap is in the items near the top, whatever their order; "
+        "none usually means that ids do not match."
     )
-    header = ["", "Weight", "Agreement", "Answered", "Items", "Most like"]
+    header = ["", "Weight", "Agreement", "Answered", "Items", "Most overlap"]
     return Table("Rankers", header, rows, note)
 
 
@@ -127,5 +125,5 @@ def _cost(fault: FaultReport, methods: Mapping[str, Quality], k: int) -> Table:
         note = f"RRF on the healthy rankers alone has MAP {healthy:.4f}. {note}"
         for name, row in rows.items():
             clean, now = fault.clean_means[name]["map"], methods[name].means["map"]
-            row += [f"{clean:.4f}", f"{now:.4f}", _change(now, clean), _change(now, healthy)]
+            row += [f"{clean:.4f}", f"{now:.4f}", change(now, clean), change(now, healthy)]
     return Table(f"Cost of the injected fault: {fault.kind}", header, list(rows.values()), note)

@@ -15,18 +15,19 @@ from ulara.fusion.batch import Batch, Requests
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.weights import Weights
 from ulara.ingest.preparation import preparer
-from ulara.replay.evaluation import TREC_DEPTH, Qrels
+from ulara.replay.evaluation import Qrels
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.feedback import Base, Remedy
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
 
 FOLDS = 5
+TRAINED_DEFAULT = "ulara-trained"
 TRAINED_METHODS = {
-    "ulara-trained": {"base": get_args(Base), "remedy": get_args(Remedy)},
+    TRAINED_DEFAULT: {"base": get_args(Base), "remedy": get_args(Remedy)},
     "probfuse": {},
 }
-"""With the values that each one's options may have."""
+"""The methods that need judgments, with the values that each one's options may have."""
 
 
 def is_trained(spec: str) -> bool:
@@ -68,10 +69,9 @@ class CrossValidation:
         topics = sorted(judged, key=lambda topic: xxh3_64_intdigest(topic.encode()))
         self._fold_of = {topic: place % FOLDS for place, topic in enumerate(topics)}
 
-    def rankings(self, spec: str, k: int) -> dict[str, list[str]]:
-        """Each judged topic's items, from a model trained on the other folds."""
+    def rankings(self, spec: str, depth: int) -> dict[str, list[str]]:
+        """Each judged topic's first items, from a model trained on the other folds."""
         fusers = list(self._probfuse() if spec.startswith("probfuse") else self._ours(spec))
-        depth = max(k, TREC_DEPTH)
         depth = min(depth, self._settings.of(self._stream).top or depth)
         return {
             topic: fusers[fold].decoded(self._request(topic), depth)[0]
