@@ -174,3 +174,20 @@ def test_a_forked_child_leaves_the_file_alone_and_an_exit_saves(path):
     assert "Aggregator(server=URL)" in output
     with Aggregator(state=path) as after:
         assert after.counts() == {"requests": 2}
+
+
+def test_a_save_changes_little_of_a_file_whose_buffers_are_full(path, monkeypatch):
+    monkeypatch.setattr(saving, "_SAVE_SECONDS", 600)
+    lists = {"a": [f"{number:0500}" for number in range(10)], "b": ["x"]}
+    with Aggregator(state=path, max_feedback_bytes=2**21) as aggregator:
+        for number in range(600):
+            aggregator.learn(lists, query=str(number))
+        aggregator.freeze()
+        for _ in range(3):
+            before = path.read_bytes()
+            aggregator.learn(lists)
+            aggregator.freeze()
+            after = path.read_bytes()
+            pages = range(0, len(after), 4096)
+            changed = sum(before[at : at + 4096] != after[at : at + 4096] for at in pages)
+            assert 0 < changed < len(pages) / 10

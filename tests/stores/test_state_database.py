@@ -52,12 +52,12 @@ def test_a_small_change_to_a_large_state_touches_few_pages(tmp_path):
     queue = [(number, rng.randbytes(1000)) for number in range(1001)]
     written = created(path, Toy(named, queue[:-1]))
     before = path.read_bytes()
-    state_database.update(path, Toy(named | {"7": b"new"}, queue[1:]), written)
+    state_database.update(path, Toy(named | {"7": b"new"}, queue[1:500] + queue[501:]), written)
     after = path.read_bytes()
     assert len(after) > 2e6
     assert (
         sum(before[at : at + 4096] != after[at : at + 4096] for at in range(0, len(after), 4096))
-        < 12
+        < 16
     )
 
 

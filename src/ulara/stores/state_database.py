@@ -120,15 +120,16 @@ def _shape(field: object) -> _Shape:
 
 
 def _keyed(field: Any, old: dict[_Key, Any]) -> dict[_Key, Any]:
-    """A list is a queue. Its elements are numbered so that those it still has keep their rows."""
+    """Key a field's rows. If a list only loses elements and gains at its end, the rest stay put."""
     if isinstance(field, dict):
         return field
     if not isinstance(field, list):
         return {0: field}
-    first = next((int(key) for key, value in old.items() if field and value == field[0]), 0)
-    return {
-        key: old[key] if old.get(key) == value else value for key, value in enumerate(field, first)
-    }
+    kept: dict[_Key, Any] = {}
+    for key, value in old.items():
+        if len(kept) < len(field) and value == field[len(kept)]:
+            kept[key] = value
+    return kept | dict(enumerate(field[len(kept) :], int(next(reversed(old), -1)) + 1))
 
 
 def _possibly_changed(old: dict[_Key, Any], new: dict[_Key, Any]) -> Iterator[tuple[_Key, bytes]]:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Request, Response
 from msgspec import defstruct
 from msgspec.structs import replace
@@ -10,11 +11,14 @@ from starlette.types import Receive
 from ulara.schemas.codec import Decoder, encode_json, message_type, unknown_fields
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import NO_LABELS, FeedbackResult
-from ulara.schemas.messages import Fused
+from ulara.schemas.messages import Fused, Message
 from ulara.web.client_routes import client_routes
 from ulara.web.exchange import JSON, MSGPACK, Headers, Reply, as_json, media_type, read_body
 from ulara.web.guard import Shortcuts
 from ulara.web.service import Service
+
+_HEAVY_BYTES, _HEAVY_TO_EXPLAIN = 2**19, 2**12
+"""Larger requests queue for a thread, so that a run of them does not hold up all the others."""
 
 
 def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
@@ -23,21 +27,31 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
     settings, decode = aggregator.settings, service.decoder.decode
     limit, learns = settings.max_message_bytes, not aggregator.is_read_only
 
+    explains = any(own.explain for own in (settings, *settings.streams.values()))
+    one_at_a_time = CapacityLimiter(1)
+
+    def answered(body: bytes, media: bytes, wanted: bytes, learn: bool) -> tuple[Message, bytes]:
+        message = decode(body, json=media is JSON)
+        if wanted is JSON:
+            return message, encode_json(aggregator.process(message, learn=learn))
+        return message, aggregator.process(message, learn=learn, encoded=True)
+
     async def fused(learn: bool, headers: Headers, receive: Receive) -> Reply:
         body, media = await read_body(headers, receive, limit)
-        message = decode(body, json=media is JSON)
+        wanted = media_type(headers.get(b"accept", media)) or media
         learning_queue = service.learning_queue if learn else None
-        learn_now = learn and not learning_queue
-        if (media_type(headers.get(b"accept", media)) or media) is JSON:
-            answer = encode_json(aggregator.process(message, learn=learn_now)), JSON
+        work = body, media, wanted, learn and not learning_queue
+        size = len(body)
+        if size > _HEAVY_BYTES or (size > _HEAVY_TO_EXPLAIN and (explains or b"explain" in body)):
+            message, answer = await to_thread.run_sync(answered, *work, limiter=one_at_a_time)
         else:
-            answer = aggregator.process(message, learn=learn_now, encoded=True), MSGPACK
+            message, answer = answered(*work)
         if learning_queue and message.expected:
             # A join may yet refuse a part of a split request, and its sender must hear of that.
             await service.change(partial(aggregator.submit, message))
         elif learning_queue:
-            learning_queue.add(message, len(body))
-        return answer
+            learning_queue.add(message, size)
+        return answer, wanted
 
     about = {"__doc__": "A request. One without `request_id` gets one, which the answer holds."}
     request = defstruct("Request", [], bases=(message_type(settings, str),), namespace=about)
