@@ -16,12 +16,12 @@ class Axis(NamedTuple):
     ticks: list[float]
 
     def percent(self, value: float) -> float:
-        """How far along the axis a value lies."""
+        """Return how far along the axis a value lies, in percent."""
         return round(100 * (value - self.low) / (self.high - self.low), 2)
 
 
 def axis(low: float, high: float, intervals: int = 4, *, widen: bool = True) -> Axis:
-    """About so many round intervals over the range, which may be widened to end on a tick."""
+    """Return an axis with round ticks, which may be wider than the range so as to end on one."""
     if high <= low:
         high = low + 1
     least = (high - low) / intervals
@@ -34,7 +34,7 @@ def axis(low: float, high: float, intervals: int = 4, *, widen: bool = True) -> 
 
 
 def clock_axis(low: float, high: float, intervals: int = 5) -> Axis:
-    """Unix seconds, with at most so many intervals between round times of the clock."""
+    """Return an axis of Unix seconds whose ticks are round times of the clock."""
     low = min(low, high - 1)
     least = (high - low) / intervals
     step = next((each for each in _CLOCK_STEPS if each >= least), DAY * math.ceil(least / DAY))

@@ -11,9 +11,10 @@ _MOST_BARS = 200
 
 
 def bars(gains: Mapping[str, float], *, label: str, covering: Collection[float] = ()) -> Markup:
-    """From the largest gain to the largest loss, on an axis `covering` other charts' gains too.
+    """Draw the gains by query, from the largest gain to the largest loss.
 
-    Of very many queries an even sample is drawn, which has both ends in it.
+    The axis also spans the values in `covering`, so that several charts can share a scale. If there
+    are very many queries, an even sample is drawn that includes both ends.
     """
     if not gains:
         return render("empty", label=label)

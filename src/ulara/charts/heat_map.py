@@ -1,4 +1,4 @@
-"""How alike each pair of names is."""
+"""A heat map of how alike each pair of rankers is."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ _CHARACTER_WIDTH = 7.3
 def heat_map(
     names: Sequence[str], likeness: Sequence[Sequence[float | None]], *, label: str
 ) -> Markup:
-    """A symmetric matrix of values from 0 to 1, NaN or None if unknown. Alike names adjoin."""
+    """Draw a symmetric matrix of values from 0 to 1, or None, with alike names side by side."""
     if len(names) < 2:
         return render("empty", label=label)
     values = np.array(likeness, float).clip(0, 1)
@@ -51,6 +51,6 @@ def _clustered(likeness: NDArray[np.float64]) -> list[int]:
 
 
 def _shortened(name: str) -> str:
-    """Related names tend to differ at their ends, so the middle is what gives way."""
+    """Cut the middle out of a long name, since related names tend to differ at their ends."""
     half = _LONGEST_LABEL // 2
     return name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"

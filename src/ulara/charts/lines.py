@@ -32,9 +32,9 @@ def lines(
     y_text: Callable[[float], str] = "{:.3g}".format,
     marked: Collection[str] = (),
 ) -> Markup:
-    """Each series has a value, or None for a gap, at each of the rising counts of requests, `xs`.
+    """Draw series over the counts of requests in `xs`. A value of None leaves a gap.
 
-    Colours follow the order of `series`. The `marked` ones stand out, as being unwell.
+    Colours follow the order of `series`. The `marked` series are highlighted as faulty.
     """
     if not (y := _y_axis(series)):
         return render("empty", label=label)
@@ -85,7 +85,7 @@ def timeline(
 def _thinned(
     times: Sequence[float], series: _Values, x: Axis, before_gaps: Collection[float]
 ) -> tuple[list[float], _Values]:
-    """Points that would fall on one another become their mean, and each gap a point of None."""
+    """Replace points that would be drawn on one another by their mean, and each gap by None."""
     runs: list[range] = []
     first = 0
     for end, time in enumerate(times, 1):
@@ -111,7 +111,7 @@ def _y_axis(series: _Values) -> Axis | None:
     if not known:
         return None
     low, high = min(0, *known), max(0, *known)
-    # Noise just below 0 may hang under the axis, rather than cost it a whole interval.
+    # A value just below 0 is drawn under the axis, so that the axis need not grow by a tick.
     return axis(low if -low > _OVERHANG * high else 0, high, 5)
 
 

@@ -1,4 +1,4 @@
-"""Options that are settings. None means that a variable or the file may decide."""
+"""Options that are also settings. One that is not given leaves it to a variable or the file."""
 
 import inspect
 from collections.abc import Callable
@@ -72,9 +72,10 @@ _Command = Callable[..., None]
 
 
 def with_settings(*names: str) -> Callable[[_Command], _Command]:
-    """Give a command these settings' options and `--config`. Its first parameter gets them loaded.
+    """Give a command an option for each of these settings, and `--config`.
 
-    One that needs the file's path has a parameter `config` too.
+    The command's first parameter receives the loaded settings. If it has a parameter `config`,
+    that receives the file's path.
     """
 
     def decorate(command: _Command) -> _Command:

@@ -41,7 +41,7 @@ def print_text(text: str, style: str = "") -> None:
 
 
 class Notes(logging.Handler):
-    """Makes notes of the warnings of a command that sets up no logging."""
+    """Prints logged warnings as notes, in commands that set up no logging of their own."""
 
     def emit(self, record: logging.LogRecord) -> None:
         note(record.getMessage())
@@ -49,7 +49,7 @@ class Notes(logging.Handler):
 
 @contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
-    """SIGTERM ends the block as Ctrl-C does, so that it leaves no unfinished file behind."""
+    """Let SIGTERM end the block as Ctrl-C does, so that no unfinished file is left behind."""
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
@@ -59,7 +59,7 @@ def unwinding_on_sigterm() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(label: str, *, shown: bool = True) -> Iterator[Callable[[int, int | None], None]]:
-    """A function of the work done and its total, if known. It draws only on a terminal."""
+    """Yield a function to call with the work done and its total. It draws only on a terminal."""
     if not (shown and sys.stderr.isatty()):
         yield lambda _done, _total: None
         return
@@ -74,7 +74,7 @@ def progress_bar(label: str, *, shown: bool = True) -> Iterator[Callable[[int, i
 def print_table(
     title: str, header: Sequence[str], rows: Iterable[Sequence[str]], footnote: str = ""
 ) -> None:
-    """A table with names in its first column. No cell is read as markup, and none is cut short."""
+    """Print a table with names in its first column. No cell is read as markup or cut short."""
     from rich import box
     from rich.console import Console
     from rich.table import Table

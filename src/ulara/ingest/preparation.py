@@ -21,6 +21,8 @@ def preparer(settings: Settings) -> Prepare | None:
     by_stream = {stream: settings.of(stream) for stream in settings.streams}
     if not any(map(_changes_lists, [settings, *by_stream.values()])):
         return None
+    # This is imported here, and not in a request, since a fork during an import hangs the child.
+    from ulara.ingest.urls import unify_urls
 
     def prepare(stream: str, rankings: Sequence[Ranking]) -> Sequence[Ranking]:
         own, given = by_stream.get(stream, settings), rankings
@@ -30,8 +32,6 @@ def preparer(settings: Settings) -> Prepare | None:
                 for each in rankings
             ]
         if own.identity == "url":
-            from ulara.ingest.urls import unify_urls
-
             unified = unify_urls(rankings)
             if unified is not rankings and type(given) is RankingsWithHits:
                 given.is_respelt = True

@@ -33,7 +33,7 @@ def inject(
     seed: int = 0,
     quality: Mapping[str, float] | None = None,
 ) -> Faulty:
-    """One of the three standard faults, on every request.
+    """Put one of the three standard faults into every request.
 
     `random` breaks half the rankers and `off-topic` a quarter. `copies` adds half as many rankers
     again, all copies of the one at the lower quartile of `quality`, or else of one drawn by lot.
@@ -64,7 +64,7 @@ def break_rankers(
     share: float = 1.0,
     copies: int = 1,
 ) -> Iterator[Message]:
-    """Lazily, the fault in the named rankers, on a `share` of requests from `start` up to `stop`.
+    """Break the named rankers on a `share` of the requests from `start` up to `stop`, lazily.
 
     Messages with rankings are counted from 0. A broken list keeps its length and its scores.
     The messages that were passed in are not changed.
@@ -78,7 +78,7 @@ def break_rankers(
         if not message.rankings or number < start or (stop is not None and number >= stop):
             yield message
             continue
-        # A generator for each request, so that the range and the share do not alter its lists.
+        # Each request has its own seed, so that the range and the share do not alter its lists.
         rng = np.random.default_rng((seed, number))
         if rng.random() >= share:
             yield message

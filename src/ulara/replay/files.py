@@ -1,4 +1,4 @@
-"""Keeping a command's outputs off its inputs, and off each other."""
+"""Keeping a command's outputs from overwriting its inputs or each other."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | No
 
 
 def _identity(path: Path) -> object:
-    """The same for every spelling of a file, for links to it, and for a shell's `< file`."""
+    """Return a value that is equal for all paths and links to a file, and for `< file` too."""
     with suppress(OSError):
         status = os.fstat(sys.stdin.fileno()) if path == _DASH else path.stat()
         return status.st_dev, status.st_ino

@@ -76,7 +76,7 @@ def _order_keeping_scores(fused: Fused) -> list[float]:
     """
     scores = np.array(fused.scores, np.float64).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
     bits = scores.astype(np.float32).view(np.int32).astype(np.int64)
-    # Neighbouring single-precision numbers are neighbouring integers here.
+    # Read as integers, neighbouring single-precision numbers differ by 1.
     steps = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
     must_drop = np.ones(len(scores), np.int64)
     for above in np.flatnonzero(scores[:-1] == scores[1:]).tolist():

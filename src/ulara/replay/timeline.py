@@ -1,4 +1,4 @@
-"""Messages go through the intake in chunks, and come out as steps in the order of the log."""
+"""Putting a log through the intake in chunks, and its requests back into the log's order."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -19,7 +19,7 @@ _BYTES_PER_OBJECT = 128
 
 
 class Arrival(NamedTuple):
-    """An entry that a broker has timed. Its joins follow that time, as the live workers' do."""
+    """A message from Kafka. Its joins close by the broker's time, as in the live workers."""
 
     message: Message
     place: Place
@@ -33,12 +33,12 @@ OnBadLine = Callable[[BadLine], None]
 class Step(NamedTuple):
     """Requests of one stream with nothing between them in the log, or one piece of feedback.
 
-    Its arrays live until the next step is taken.
+    Its arrays are reused, so they are valid only until the next step is taken.
     """
 
     group: RequestGroup
     times: list[float]
-    """By position in the group; 0 where the log gives none."""
+    """Each message's time, or 0 where the log gives none."""
 
     @property
     def is_feedback(self) -> bool:
@@ -46,9 +46,10 @@ class Step(NamedTuple):
         return self.group.messages[0].is_feedback
 
     def in_parts(self, size: Callable[[str], int], last_ids: Container[str]) -> Iterator["Step"]:
-        """Smaller steps. Each one's size is asked for the stream when its turn comes.
+        """Split the step, so that the weights can change between its parts.
 
-        A request with one of these ids ends its step.
+        `size(stream)` is called before each part for its greatest length. A part also ends after
+        a request whose id is in `last_ids`.
         """
         group, end = self.group, 0
         while (first := end) < len(self.times):
@@ -70,7 +71,7 @@ def refuse(line: BadLine) -> None:
 
 
 def as_entries(messages: Iterable[Message], origin: str) -> Iterator[Entry]:
-    """Messages that come from no file."""
+    """Wrap messages that come from no file. Errors name `origin` as their place."""
     place = Place(origin)
     return (Entry(message, place) for message in messages)
 
@@ -78,9 +79,10 @@ def as_entries(messages: Iterable[Message], origin: str) -> Iterator[Entry]:
 def steps(
     entries: Entries, intake: Intake, on_bad_line: OnBadLine, *, close_joins: bool = True
 ) -> Iterator[Step]:
-    """Whole requests and feedback. A split request stands where it was completed or gave up."""
+    """Yield whole requests and feedback. A split request comes where its join closed."""
     for chunk in _chunks(entries, on_bad_line):
-        compile_learning()  # Not sooner, so that a mistake in the input is reported at once.
+        # Compiling waits until now, so that a mistake in the input is reported at once.
+        compile_learning()
         times = [each.time if isinstance(each, Arrival) else each.message.time for each in chunk]
         admitted = intake.admit([each.message for each in chunk], times)
         for position, cause in sorted(admitted.rejections):
@@ -125,7 +127,7 @@ def _rough_size(message: Message) -> int:
 
 
 def _in_order(admitted: Admitted, arrivals: Sequence[float | None]) -> Iterator[Step]:
-    """The intake sorts by stream, and this undoes it. Feedback follows a join that it closed."""
+    """Undo the intake's grouping by stream. Feedback comes after any join that it closed."""
     groups = admitted.groups + admitted.feedback
     members = sorted(
         (position, number, index)

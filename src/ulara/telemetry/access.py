@@ -59,7 +59,7 @@ class Access:
         return None
 
     def is_operator(self, authorization: bytes) -> bool:
-        """Only `Bearer` will do, because a browser sends `Basic` again without being asked."""
+        """Whether the token came as `Bearer`. Any site can make a browser resend `Basic`."""
         scheme, _, token = authorization.partition(b" ")
         return scheme.lower() == b"bearer" and self._matches(token.strip())
 

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class AlertSink:
-    """Call it with alerts, from any thread. It never waits for the webhook."""
+    """Logs, counts and posts alerts. Any thread may call it, and none waits for the webhook."""
 
     def __init__(self, settings: Config) -> None:
         self._lock = threading.Lock()
@@ -59,7 +59,7 @@ class AlertSink:
 
     @property
     def posts(self) -> Reading:
-        """For `Metrics.more`."""
+        """The counts of posts to the webhook by outcome, for `Metrics.more`."""
         return Reading(
             "webhook_posts_total", "Alerts for the webhook.", self._posts.copy, "outcome"
         )
@@ -70,7 +70,7 @@ class AlertSink:
         return not self._waiting.unfinished_tasks
 
     def flush(self, seconds: float = 3) -> None:
-        """Before the process ends, give the webhook so long to take what waits."""
+        """Wait a limited time for the queued alerts to be posted, before the process ends."""
         deadline = time.monotonic() + seconds
         while self._waiting.unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.02)

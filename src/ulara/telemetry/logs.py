@@ -12,7 +12,7 @@ from ulara.schemas.serving import ServingSettings
 
 
 class JsonLines(logging.Formatter):
-    """`time`, `level`, `logger`, `message`, the record's `fields`, and any `traceback`."""
+    """Writes `time`, `level`, `logger`, `message`, the record's `fields` and any `traceback`."""
 
     def format(self, record: logging.LogRecord) -> str:
         line = {
@@ -28,7 +28,7 @@ class JsonLines(logging.Formatter):
 
 
 class PlainLines(logging.Formatter):
-    """For a person to read."""
+    """Writes a record as a line for a person to read."""
 
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S")
@@ -40,7 +40,7 @@ class PlainLines(logging.Formatter):
 
 
 def start_logging(settings: ServingSettings) -> None:
-    """Send the process's records to stderr. Other libraries are heard from warnings up."""
+    """Send the process's records to stderr. Other libraries show only warnings and errors."""
     handler = logging.StreamHandler()
     handler.setFormatter(PlainLines() if sys.stderr.isatty() else JsonLines())
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]

@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from plain callables at each scrape. The hot path keeps none."""
+"""Prometheus metrics, computed at each scrape so that requests pay nothing for them."""
 
 import logging
 from collections import Counter
@@ -13,7 +13,7 @@ from ulara.schemas.errors import UlaraError
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MOST_RANKERS = 2000
-"""Pairs of stream and ranker that get series of their own. Users choose those names."""
+"""The most rankers, over all streams, that get series. Users can make up any number of names."""
 
 _FIGURES = {
     "weight": "The ranker's share of the stream's weight.",
@@ -31,20 +31,20 @@ class Reading(NamedTuple):
     help: str
     read: Callable[[], float] | Callable[[], Mapping[Any, float]]
     label: str | None = None
-    """If it is set, `read` gives the values by this label."""
+    """With a label, `read` returns a mapping from the label's values to numbers."""
 
 
 @dataclass(eq=False)
 class Metrics:
-    """A process gives what it knows. The callables run on the scraper's thread."""
+    """The sources of a process's metrics. Each is optional, and runs on the scraper's thread."""
 
     counts: Callable[[], Mapping[str, int]] | None = None
-    """By outcome."""
+    """Returns the counts of messages by outcome."""
     age: Callable[[], float] | None = None
     alerts: Callable[[], Mapping[str, int]] | None = None
-    """By kind."""
+    """Returns the counts of alerts by kind."""
     health: Callable[[], Iterable[Mapping[str, Any]]] | None = None
-    """Streams' health reports. It is read no further than `MOST_RANKERS`."""
+    """Returns the streams' health reports, which are read only up to `MOST_RANKERS` rankers."""
     more: list[Reading] = field(default_factory=list)
 
     def text(self) -> bytes:
@@ -55,7 +55,7 @@ class Metrics:
         return generate_latest(registry)
 
     def collect(self) -> Iterator[Metric]:
-        """A source that is out of reach leaves the others standing."""
+        """Yield the metrics of every source that can be read, and count those that cannot."""
         failures = 0
         for source in (*map(_reader, self._readings()), self._of_rankers):
             try:
@@ -108,7 +108,7 @@ def _reader(reading: Reading) -> Callable[[], list[Metric]]:
         if label is None:
             return [kind(name, reading.help, value)]
         family = kind(name, reading.help, labels=[label])
-        # A copy, since another thread may be counting.
+        # The mapping is copied, since another thread may be changing it.
         for key, number in sorted(dict(value).items()):
             family.add_metric([str(key)], number)
         return [family]

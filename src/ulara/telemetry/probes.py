@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def probes(
     settings: ServingSettings, metrics: Metrics, why_unready: Callable[[], str | None]
 ) -> Iterator[None]:
-    """Answer for as long as the block lasts, if `metrics_port` is set.
+    """Serve the three paths for as long as the block lasts, if `metrics_port` is set.
 
     `why_unready` gives None when the process is ready. Anyone may read its text.
     """
@@ -57,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler, ABC):
 
     @abstractmethod
     def answer(self, path: str) -> tuple[int, bytes]:
-        """A status and a body."""
+        """Return the status and the body for a path."""
 
     def handle(self) -> None:
         with suppress(ConnectionError):
@@ -73,4 +73,4 @@ class _Handler(BaseHTTPRequestHandler, ABC):
         self.wfile.write(body)
 
     def log_message(self, *_: Any) -> None:
-        """Probes come every few seconds, and are not worth a line each."""
+        """Log nothing, since probes come every few seconds."""

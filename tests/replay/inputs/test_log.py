@@ -72,3 +72,8 @@ def test_a_pipe_is_read_as_its_lines_arrive(monkeypatch):
             assert next(entries).place == Place("standard input", number)
         entries.close()
         assert not incoming.closed
+
+
+def test_a_log_may_begin_with_many_lines_of_another_program(save):
+    path = save("log.jsonl", b'{"level": "info"}\n' * 50 + line(1))
+    assert list(read_messages([path], Limits()))[-1].message.request_id == "1"

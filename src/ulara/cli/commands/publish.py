@@ -63,7 +63,7 @@ def publish(
                     continue
                 if outages:
                     break
-                # Not before now, so that a mistyped INPUT leaves nothing on the broker.
+                # Topics are made only now, so that a mistyped INPUT leaves nothing on the broker.
                 has_topics = has_topics or bool(ensure_topics(settings, report=note))
                 schedule.wait_for(entry.message.time)
                 try:
@@ -84,7 +84,7 @@ def publish(
 
 
 class _Schedule:
-    """When each message is due. Times count from the start, so short sleeps add up to no drift."""
+    """Paces the messages. Due times count from the start, so late wake-ups do not add up."""
 
     def __init__(self, rate: float | None, pace: bool) -> None:
         self._rate, self._pace = rate, pace

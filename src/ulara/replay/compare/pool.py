@@ -15,7 +15,7 @@ _ANSWERS, _ITEMS = range(2)
 
 
 class Pool:
-    """Plain means, with nothing forgotten, of the measures that the learner uses."""
+    """Sums each ranker's answers, and each pair's overlap and order agreement, over a log."""
 
     def __init__(self) -> None:
         self._slots: dict[str, int] = {}
@@ -23,13 +23,13 @@ class Pool:
         self._sums, self._counts = np.zeros((2, 2, 0, 0))
 
     def add(self, requests: Requests, known: Collection[str]) -> None:
-        """Count requests. `known` is the engine's rankers, which keep within the limits."""
+        """Count requests. Rankers that the engine no longer has in `known` may be dropped."""
         batch, first = requests.batch, requests.first
         bounds = pairwise(batch.first_lists[first : requests.end + 1])
         for rankers, alike in groupby(batch.rankers[start:end] for start, end in bounds):
             end = first + len(list(alike))
             if any(ranker not in self._slots for ranker in rankers):
-                self._seat({*known, *rankers})
+                self._resize({*known, *rankers})
             self._add_alike(Requests(batch, first, end), rankers)
             first = end
 
@@ -46,7 +46,7 @@ class Pool:
         self._sums[cells] += values.sum(1, where=is_known)
         self._counts[cells] += is_known.sum(1)
 
-    def _seat(self, rankers: set[str]) -> None:
+    def _resize(self, rankers: set[str]) -> None:
         kept = [ranker for ranker in self._slots if ranker in rankers]
         slots = np.array([self._slots[ranker] for ranker in kept], int)
         room = 0, len(rankers) - len(kept)
@@ -60,13 +60,13 @@ class Pool:
 
     @property
     def rankers(self) -> list[str]:
-        """In the order of their names."""
+        """The rankers' names, sorted."""
         return sorted(self._slots)
 
     def report(
         self, ranker: str, requests: int, weight: float, quality: Quality | None
     ) -> RankerReport:
-        """One ranker's figures, out of so many requests."""
+        """Return one ranker's figures, given the stream's number of requests."""
         slot = self._slots[ranker]
         sums, counts = self._sums[:, slot], self._counts[:, slot]
         others = np.arange(len(self._slots)) != slot

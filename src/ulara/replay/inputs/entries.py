@@ -1,4 +1,4 @@
-"""What reading yields."""
+"""What the readers yield: messages and unusable lines, each with its place."""
 
 from typing import NamedTuple
 

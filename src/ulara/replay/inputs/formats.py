@@ -130,7 +130,8 @@ def _first_lines(
         if not is_array and (_MESSAGE.match(line) or (is_log and not fields)):
             return Format.LOG
         lines[number] = line.rstrip("\n")
-        if len(lines) == _PREVIEW_LINES:
+        # A log may begin with any number of lines that another program wrote.
+        if len(lines) >= _PREVIEW_LINES and (is_array or not is_log):
             break
     return lines
 

@@ -109,7 +109,7 @@ def _examine(
     *,
     named: bool,
 ) -> list[RankedList] | None:
-    """A file's lists, or None for a log. What else a folder holds has no lists."""
+    """Return a file's lists, which are none if it is left out, or None if it is a log."""
     try:
         layout = detect(source, options, named=named)
         if layout is Format.LOG:
@@ -130,7 +130,7 @@ def _examine(
 
 
 def _named_like_judgments(path: Path, layout: Format | Layout) -> bool:
-    """Only a name tells judgments from a run in JSON or in three columns, but not in six."""
+    """Whether the name marks judgments, which in JSON or three columns look just like a run."""
     is_trec_run = isinstance(layout, Layout) and "tag" in layout.columns
     marked = _JUDGMENTS_NAME.search(path.name) or path.parent.name.lower() == "qrels"
     return bool(marked) and not is_trec_run
@@ -175,7 +175,7 @@ def _lists(
 
 
 def _check_row_order(source: InputFile, header: Header) -> None:
-    """With nothing else to go by, the rows' order is the ranking. That may not be what is meant."""
+    """Ask or warn before the rows' order is taken as the ranking, if a column goes unread."""
     if meant := list(filter(_ORDERING_NAME.search, header.unread)):
         question = (
             f"cannot tell what orders the lists; say so with --column score=NAME, rank=NAME or "
@@ -202,7 +202,7 @@ def _requests(lists: dict[Path, list[RankedList]], limits: Limits) -> list[Entry
 
 
 def _warn_of_unshared_topics(runs: dict[Path, list[RankedList]]) -> None:
-    """Topics spelt in two ways, such as 7 and 7.0, would never be fused."""
+    """Warn of a run whose topics no other has, as when one has 7 and the other 7.0."""
     holders = Counter(each.topic for found in runs.values() for each in found)
     for found in runs.values():
         if len(runs) > 1 and all(holders[each.topic] == 1 for each in found):

@@ -23,7 +23,7 @@ def natural(text: str) -> tuple[list[str | tuple[int, str]], str]:
 
 
 def find_files(paths: Iterable[str | os.PathLike[str]]) -> dict[Path, bool]:
-    """Each file once, and whether the user named it rather than a folder above it."""
+    """Map each file to whether the user named it, rather than a folder above it."""
     files: dict[Path, bool] = {}
     spellings: dict[Path, Path] = {}
     for given in map(Path, paths):

@@ -33,7 +33,7 @@ def check_length(length: int, topic: str, place: Place, limits: Limits) -> None:
 
 
 def gather(lists: Iterable[RankedList], limits: Limits, *, own_order: bool) -> list[Entry]:
-    """Requests by time if all have one; else as they first appear, or by their ids."""
+    """Return the requests by time if all have one; else by id, or with `own_order` as read."""
     requests: dict[tuple[str, str], dict[str, RankedList]] = {}
     for each in lists:
         request = requests.setdefault((each.topic, each.stream), {})
