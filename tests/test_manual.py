@@ -1,4 +1,4 @@
-"""The examples in the README and the manual run as they stand."""
+"""The examples in the README and the manual run as they stand, and so do those of 0.1.0."""
 
 import gzip
 import os
@@ -20,6 +20,7 @@ from ulara.schemas.config import load_config
 ROOT = Path(__file__).parents[1]
 # The development page drives the test servers themselves, which tests/services covers.
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/development.md"})]
+PAGES += [ROOT / "tests/manual_0_1_0.md"]
 # These never end, or need what only a running deployment has. Their own tests start them.
 NOT_ONE_OFF = re.compile(
     r"ulara (serve|demo|learn|fuse|dead-letters resend|review *(#|$))|DATA_FOLDER"
@@ -28,12 +29,13 @@ NOT_ONE_OFF = re.compile(
 
 def blocks(language):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    return [
-        pytest.param(block, id=f"{page.stem}-{number}")
-        for page in PAGES
-        for number, block in enumerate(pattern.findall(page.read_text("utf-8")))
-        if language == "python" or commands(block)
-    ]
+    names = {}
+    for page in PAGES:
+        for number, block in enumerate(pattern.findall(page.read_text("utf-8"))):
+            # An example that is still in the manual as it was released runs only once.
+            if language == "python" or commands(block):
+                names.setdefault(block, f"{page.stem}-{number}")
+    return [pytest.param(block, id=name) for block, name in names.items()]
 
 
 def commands(block):
