@@ -4,8 +4,10 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from pydantic import SecretStr
 
+from tests.services.toolchain import chromium
 from tests.web.traffic import TOKEN
 from ulara import Aggregator
 from ulara.telemetry.access import Access
@@ -13,13 +15,17 @@ from ulara.web.app import create_app
 from ulara.web.server import server_for
 from ulara.web.service import Service
 
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+expect.set_options(timeout=30_000)
+
 
 @contextmanager
 def _served(aggregator=None, *, token=TOKEN, is_public=False, port=0, **limits):
     aggregator = aggregator or Aggregator()
     # A public server's rules, on a socket that stays on loopback.
     access = Access("0.0.0.0" if is_public else "127.0.0.1", token and SecretStr(token))
-    server = server_for(create_app(Service(aggregator, access)), **limits)
+    service = Service(aggregator, access)
+    server = server_for(create_app(service), **limits)
     listener = socket.create_server(("127.0.0.1", port))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     thread = threading.Thread(target=server.run, args=[[listener]])
@@ -34,6 +40,7 @@ def _served(aggregator=None, *, token=TOKEN, is_public=False, port=0, **limits):
         options = {"timeout": 60, "verify": False, "trust_env": False}
         with httpx.Client(base_url=url, headers=headers, **options) as client:
             client.url, client.aggregator, client.stop = url, aggregator, stop
+            client.link = f"{url}/#token={service.link_token}"
             yield client
     finally:
         stop()
@@ -49,3 +56,22 @@ def serve():
 @pytest.fixture
 def client(serve):
     return serve()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium(), args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test if a script breaks, the policy is violated or another host is asked."""
+    with browser.new_context(http_credentials={"username": "me", "password": TOKEN}) as context:
+        page, errors, urls = context.new_page(), [], []
+        page.on("pageerror", lambda error: errors.append(error.message))
+        page.on("console", lambda line: "Policy" in line.text and errors.append(line.text))
+        page.on("request", lambda request: urls.append(request.url))
+        yield page
+    assert errors == []
+    assert all(url.startswith("http://127.0.0.1:") for url in urls)

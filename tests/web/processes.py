@@ -27,9 +27,14 @@ def running(*arguments, folder, variables=(), **options):
     with subprocess.Popen(whole, **options) as process:
         try:
             url = next(line["url"] for line in map(json.loads, process.stderr) if "url" in line)
+            link = (
+                None
+                if "ULARA_TOKEN" in options["env"]
+                else json.loads(next(process.stderr))["link"]
+            )
             threading.Thread(target=process.stderr.read, daemon=True).start()
             with httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False) as client:
-                client.pid = process.pid
+                client.pid, client.link = process.pid, link
                 yield client
         finally:
             process.terminate()

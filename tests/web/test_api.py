@@ -73,7 +73,7 @@ def test_the_encodings_agree(client):
         ("/v1/controls/mute", '{"ranker": "a", "steam": "web"}', "unknown field `steam`"),
         ("/v1/controls/method", '{"method": "magic"}', "magic"),
         ("/v1/controls/roll-back", '{"to_time": 5}', "does not reach back"),
-        ("/explain", '{"stream": "s", "text": "a: 1\\nb"}', "line 2"),
+        ("/explain", '{"stream": "s", "text": "a: 1\\nb"}', "Line 2"),
     ],
 )
 def test_a_refusal_names_the_cause(client, path, body, cause):

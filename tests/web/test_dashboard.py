@@ -2,34 +2,11 @@
 
 from urllib.parse import urlencode
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.services.toolchain import chromium
-from tests.web.traffic import ODD_STREAM, SCRIPT, TOKEN, break_a_ranker, lists, mislabel
+from tests.web.traffic import ODD_STREAM, SCRIPT, break_a_ranker, lists, mislabel
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 NARROW = {"width": 380, "height": 800}
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium(), args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test if a script breaks, the policy is violated or another host is asked."""
-    with browser.new_context(http_credentials={"username": "me", "password": TOKEN}) as context:
-        page, errors, urls = context.new_page(), [], []
-        page.on("pageerror", lambda error: errors.append(error.message))
-        page.on("console", lambda line: "Policy" in line.text and errors.append(line.text))
-        page.on("request", lambda request: urls.append(request.url))
-        yield page
-    assert errors == []
-    assert all(url.startswith("http://127.0.0.1:") for url in urls)
 
 
 def holds_only_text(page):
@@ -81,8 +58,13 @@ def test_odd_names_stay_text_on_every_page(client, page):
     assert fits_the_window(page)
     page.fill("#lists", f'{{"{SCRIPT}": 1}}')
     page.click("#paste button")
-    expect(page.locator("#explained")).to_contain_text(f"ranker '{SCRIPT}': expected ids")
+    expect(page.locator("#explained")).to_contain_text(f"Ranker “{SCRIPT}” needs a list")
     assert client.aggregator.counts() == counts
+
+    page.locator("#rankers a").first.click()
+    expect(page.locator("h1")).to_contain_text(SCRIPT)
+    assert holds_only_text(page)
+    assert fits_the_window(page)
 
     page.click("nav >> text=Labels")
     expect(page.locator("tbody tr").first).to_contain_text(f"={SCRIPT}/0")
@@ -92,7 +74,7 @@ def test_odd_names_stay_text_on_every_page(client, page):
     assert holds_only_text(page)
     assert fits_the_window(page)
     page.click("nav >> text=API")
-    expect(page.get_by_text("/v1/controls/roll-back")).to_be_visible()
+    expect(page.locator("#roll_back h2")).to_be_visible()
 
 
 def test_sixty_rankers(client, page):

@@ -19,6 +19,16 @@ def test_what_was_learned_outlives_sigterm(tmp_path):
         assert aggregator.report()["default"]["queries"] == 3
 
 
+def test_the_printed_link_allows_operator_actions(tmp_path):
+    with running("serve", folder=tmp_path) as client:
+        mute = {"url": "/v1/controls/mute", "json": {"ranker": "a"}}
+        address, _, token = client.link.partition("#token=")
+        assert address == str(client.base_url)
+        assert client.post(**mute, headers={"X-Requested-With": "ulara"}).status_code == 403
+        assert client.post(**mute, headers={"Authorization": f"Bearer {token}"}).status_code == 200
+        assert token not in client.get("/").text
+
+
 def test_the_demo_feeds_itself_and_says_that_it_is_synthetic(tmp_path):
     with running("demo", "--serve", "--rate", "500", folder=tmp_path) as client:
         wanted = {("dense", "degraded"), ("dense", "recovered")}
@@ -54,7 +64,7 @@ def test_connected_it_publishes_and_keeps_controls_in_redis(serve, services, pre
 
 
 def test_without_its_redis_it_fuses_and_says_what_is_wrong(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr("ulara.web.overview._STALE_SECONDS", 0)
+    monkeypatch.setattr("ulara.web.pages.stream._STALE_SECONDS", 0)
     with Aggregator(redis=f"unix://{tmp_path}/none") as aggregator:
         client = serve(aggregator)
         assert client.post("/v1/fuse", json=REQUEST).json()["items"][0] == "b"

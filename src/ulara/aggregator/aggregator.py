@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from ulara.aggregator.backend import Backend, FusingBackend, Render
 from ulara.aggregator.checks import Count, Offset, argument, envelope, stream_name
 from ulara.aggregator.embedded import Embedded
+from ulara.aggregator.experiments import Experiments
 from ulara.aggregator.gathering import Gatherer, Rankers
-from ulara.aggregator.operator import Controls
 from ulara.aggregator.reports import Reports
 from ulara.engine.answer_size import check_answer_size
 from ulara.engine.output import fuse_encoded, fuse_one
@@ -39,7 +39,7 @@ OnAlert = Callable[[Alert], object] | None
 log = logging.getLogger(__name__)
 
 
-class Aggregator(Reports, Controls):
+class Aggregator(Reports, Experiments):
     """Fuses rankers' lists, and learns from them how far to trust each ranker.
 
     Threads, asyncio tasks and forked processes may all use one.

@@ -12,6 +12,7 @@ from weakref import WeakSet
 from ulara.aggregator.checks import stream_name
 from ulara.engine.planner import Plan, Planner
 from ulara.engine.stream import StreamLearner
+from ulara.experiments.verdict import Tally
 from ulara.feedback.review import Suspect
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.loading import Loader
@@ -141,6 +142,10 @@ class Backend(FusingBackend):
         self, stream: str, look: Callable[[Sequence[StreamLearner], bytes | None], Output]
     ) -> Output:
         """Call `look` with each partition's learner of the stream, and its incident record."""
+
+    @abstractmethod
+    def tallies(self, stream: str) -> list[Tally]:
+        """Return each partition's counts in the stream's experiment."""
 
     @abstractmethod
     def alerts(self, limit: int) -> list[Alert]:

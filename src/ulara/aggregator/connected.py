@@ -10,6 +10,7 @@ from redis import RedisError
 from ulara.aggregator.backend import Backend, Output
 from ulara.aggregator.publishing import Publishing
 from ulara.engine.stream import StreamLearner
+from ulara.experiments.verdict import Tally
 from ulara.feedback.review import Suspect, suspects
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
@@ -52,6 +53,11 @@ class Connected(Publishing, Backend):
         with _reaching_redis(), self.reader.turn:
             self.reader.controls.amend(stream, change)
 
+    def refresh_controls(self) -> None:
+        """Read the latest controls now, without waiting for the background thread."""
+        with _reaching_redis(), self.reader.turn:
+            self.reader.controls.refresh()
+
     def streams(self) -> set[str]:
         """Return the streams that any partition has."""
         return self.reader.streams()
@@ -62,6 +68,11 @@ class Connected(Publishing, Backend):
         """Look at the stream as each partition last checkpointed it."""
         with _reaching_redis():
             return look(self._live.parts(stream), self._incidents.record(stream))
+
+    def tallies(self, stream: str) -> list[Tally]:
+        """Return each partition's counts, as it last checkpointed them."""
+        with _reaching_redis():
+            return self._live.tallies(stream)
 
     def alerts(self, limit: int) -> list[Alert]:
         """Return the latest alerts of all the learners."""

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from ulara.aggregator.backend import Backend, Output, Render, start
 from ulara.engine.local import LocalEngine
 from ulara.engine.stream import StreamLearner
+from ulara.experiments.verdict import Tally
 from ulara.feedback.review import Suspect, suspects
 from ulara.ingest.intake import Admitted
 from ulara.schemas.config import Config
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
     from ulara.aggregator.saving import Saver
 
 log = logging.getLogger(__name__)
+
+
+def _now() -> float:
+    return time.time()
 
 
 def _log_alert(alert: Alert) -> None:
@@ -60,6 +65,7 @@ class Embedded(Backend):
 
             self._engine, self._saver = opened(config, state, lock)
         super().__init__(config, self._engine.planner, lock)
+        self._engine.partition.learner.now = _now
         self._on_alert = on_alert or _log_alert
         self._times = [0.0]
         """When the last messages were admitted. The times never go back, though the clock may."""
@@ -201,6 +207,12 @@ class Embedded(Backend):
         with self.lock:
             learner = self._engine.partition.learner.streams.get(stream)
             return look([learner] if learner else [], self._engine.incidents.get(stream))
+
+    def tallies(self, stream: str) -> list[Tally]:
+        """Return this process's counts, since it is the only partition."""
+        with self.lock:
+            tally = self._engine.partition.visits.tallies.get(stream)
+        return [tally] if tally else []
 
     def alerts(self, limit: int) -> list[Alert]:
         """Return the latest alerts, which are saved with the state."""

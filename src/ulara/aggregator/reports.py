@@ -1,5 +1,6 @@
 """What an `Aggregator` can tell of its streams."""
 
+import time
 from typing import Any
 
 from ulara.aggregator.backend import Backend
@@ -56,7 +57,7 @@ class Reports:
         """Return the status, figures and history of each ranker of `stream`, as plain data."""
         weights = self.weights(stream)
         return self._backend.inspect(
-            stream, lambda parts, record: health_report(stream, parts, record, weights)
+            stream, lambda parts, record: health_report(stream, parts, record, weights, time.time())
         )
 
     def alerts(self, limit: int = 100) -> list[Alert]:

@@ -20,13 +20,11 @@ Stream = Annotated[str, Option(help="The stream's name.")]
 def operating(settings: "Config") -> Iterator["Connected"]:
     """The deployment, with its latest controls. If Kafka is set, they are backed up afterwards."""
     from ulara.aggregator.connected import Connected
-    from ulara.aggregator.connected_reads import reaching_redis
     from ulara.stores.redis_client import check_redis
 
     check_redis(settings).close()
     with closing(Connected(settings.model_copy(update={"kafka": None}))) as backend:
-        with reaching_redis(), backend.reader.turn:
-            backend.reader.controls.refresh()
+        backend.refresh_controls()
         yield backend
     if settings.kafka:
         try:

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 from msgspec import Raw, Struct, msgpack
 
 from ulara.engine.planner import Plan
+from ulara.experiments.interleaving import Sides
 from ulara.fusion import methods
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.method import FIXED
 from ulara.fusion.weights import Weights
+from ulara.ingest.urls import url_key
 from ulara.schemas.codec import encode
+from ulara.schemas.controls import Experiment
 from ulara.schemas.settings import Settings
 
 ANY_OTHER = ""
@@ -48,15 +51,28 @@ class ShippedPlan(Struct):
     version: int
     top: int | None
     explain: bool
+    sides: tuple[Experiment, ShippedFuser, bool] | None = None
+    """This is the experiment, the other method, and whether ids are compared as URLs."""
 
     @classmethod
     def of(cls, plan: Plan) -> "ShippedPlan":
         """Return the plan as plain data."""
-        return cls(ShippedFuser.of(plan.fuser), plan.version, plan.top, plan.explain)
+        shipped = cls(ShippedFuser.of(plan.fuser), plan.version, plan.top, plan.explain)
+        if sides := plan.sides:
+            shipped.sides = (
+                sides.experiment,
+                ShippedFuser.of(sides.theirs),
+                sides.identity is not str,
+            )
+        return shipped
 
     def built(self, settings: Settings) -> Plan:
         """Return the plan, or raise `SettingsError` if this process lacks its method."""
-        return Plan(self.fuser.built(settings), self.version, self.top, self.explain)
+        fuser, sides = self.fuser.built(settings), None
+        if self.sides:
+            experiment, theirs, is_by_url = self.sides
+            sides = Sides(experiment, fuser, theirs.built(settings), url_key if is_by_url else str)
+        return Plan(fuser, self.version, self.top, self.explain, sides)
 
 
 class PlanUpdate(Struct):

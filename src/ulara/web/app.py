@@ -1,4 +1,4 @@
-"""The routes put together, behind the guard."""
+"""The application, which puts all the routes together behind the guard."""
 
 from importlib.metadata import version
 
@@ -10,7 +10,8 @@ from starlette.types import ASGIApp
 from ulara.schemas.errors import UlaraError
 from ulara.telemetry import AlertSink
 from ulara.web.dashboard import add_dashboard
-from ulara.web.exchange import Failure, as_json, failure
+from ulara.web.exchange import RefusedError, as_json, failure
+from ulara.web.experiment_routes import add_experiments
 from ulara.web.fuse_routes import add_fusing
 from ulara.web.guard import Guard
 from ulara.web.operator_routes import add_controls
@@ -27,7 +28,7 @@ _ABOUT = (
 
 
 def create_app(service: Service, sink: AlertSink | None = None, notice: str = "") -> ASGIApp:
-    """The whole server, less its socket."""
+    """Build the whole server, less its socket."""
     app = FastAPI(
         title="ulara",
         version=version("ulara"),
@@ -44,6 +45,7 @@ def create_app(service: Service, sink: AlertSink | None = None, notice: str = ""
     shortcuts = add_fusing(api, service)
     add_reading(api, service)
     add_controls(api, service)
+    add_experiments(api, service)
     add_dashboard(pages, service, notice, lambda: service.document.of(app))
 
     @pages.get("/openapi.json")
@@ -59,10 +61,11 @@ def create_app(service: Service, sink: AlertSink | None = None, notice: str = ""
 async def _refusal(
     request: Request, error: UlaraError | RequestValidationError | HTTPException
 ) -> Response:
-    if isinstance(error, UlaraError):
-        return failure(error)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        return as_json(Failure(f"parameter `{first['loc'][-1]}`: {first['msg']}"), 422)
-    cause = f"{request.method} {request.scope['path'][:200]}: {error.detail}; /docs lists the API"
-    return as_json(Failure(cause), error.status_code, error.headers)
+        error = RefusedError(422, f"parameter `{first['loc'][-1]}`: {first['msg']}")
+    elif isinstance(error, HTTPException):
+        asked = f"{request.method} {request.scope['path'][:200]}"
+        cause = f"{asked}: {error.detail}; /docs lists the API"
+        error = RefusedError(error.status_code, cause, error.headers)
+    return failure(error, request.scope)

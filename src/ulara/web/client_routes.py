@@ -9,7 +9,6 @@ from functools import partial
 from typing import TypeVar
 
 from msgspec import DecodeError, Raw, msgpack
-from starlette.requests import Request
 from starlette.types import Receive
 
 from ulara.aggregator.remote import protocol
@@ -20,7 +19,6 @@ from ulara.schemas.errors import InvalidMessageError, UlaraError, UnavailableErr
 from ulara.schemas.messages import Message
 from ulara.web.exchange import MSGPACK, Headers, Reply, read_body
 from ulara.web.guard import Shortcuts
-from ulara.web.operator_routes import _check_operator
 from ulara.web.service import Service
 
 _REUSE_SECONDS = 0.05
@@ -78,9 +76,7 @@ class _Clients:
         call = await _read(Call, headers, receive, _SMALL_BODY)
         if call.name in protocol.READING_CALLS:
             return await self._service.aside(partial(self._outcome, call)), MSGPACK
-        _check_operator(
-            self._service.access, Request({"type": "http", "headers": list(headers.items())})
-        )
+        self._service.check_operator(headers)
         outcome = await self._service.change(partial(self._outcome, call))
         self._published = -math.inf
         return outcome, MSGPACK

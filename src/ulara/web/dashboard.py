@@ -1,39 +1,24 @@
-"""The pages. They are made on the server, from templates that escape all they are given."""
+"""The routes of the pages. Each page is made whole on the server."""
 
 import time
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
-from urllib.parse import urlencode
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct
-from msgspec.structs import replace
 
 from ulara import charts
-from ulara.schemas.errors import UlaraError
 from ulara.schemas.messages import DEFAULT_STREAM, Name
-from ulara.telemetry.sentences import symptom
-from ulara.web import wording
+from ulara.web import pages
 from ulara.web.exchange import RefusedError, read_as
-from ulara.web.overview import overview
-from ulara.web.pasted import pasted_request
-from ulara.web.service import AnyStream, Service
+from ulara.web.rendering import rendered
+from ulara.web.service import AnyStream, Service, Stream
 
-_MOST_EXPLAINED = 50
-_LABELS_SHOWN, _LABELS_EXPORTED = 100, 1000
 _STATIC = {
     "dashboard.css": "text/css",
     "dashboard.js": "text/javascript",
     "icon.svg": "image/svg+xml",
-}
-
-_templates = charts.environment("ulara.web")
-_templates.globals |= {"query": lambda **own: f"?{urlencode(own)}", "symptom": symptom}
-_templates.filters |= {
-    each.__name__: each
-    for each in (wording.clock, wording.counted, wording.duration, wording.figure, wording.tone)
 }
 
 
@@ -49,23 +34,36 @@ def add_dashboard(
     aggregator = service.aggregator
 
     async def page(
-        path: str, stream: str | None, values: Callable[[str, float], dict[str, Any]]
+        template: str, stream: str | None, values: Callable[[str, float], dict[str, Any]]
     ) -> Response:
         def render() -> Response:
             streams, now = aggregator.streams(), time.time()
-            shown = stream or (
-                DEFAULT_STREAM if DEFAULT_STREAM in streams else next(iter(streams), DEFAULT_STREAM)
-            )
-            frame = {"page": path, "stream": shown, "now": now, "notice": notice}
-            frame["streams"] = sorted({shown, *streams})
-            template = _templates.get_template(f"{path or 'rankers'}.html")
-            return HTMLResponse(template.render(frame | values(shown, now)))
+            first = DEFAULT_STREAM if DEFAULT_STREAM in streams or not streams else streams[0]
+            shown = stream or first
+            frame = {
+                "page": template,
+                "stream": shown,
+                "streams": sorted({shown, *streams}),
+                "now": now,
+                "notice": notice,
+                "saving_error": aggregator.saving_error,
+                "takes_link": not service.access.has_token,
+            }
+            return rendered(template, frame | values(shown, now))
 
         return await service.aside(render)
 
     @router.get("/")
-    async def rankers(stream: AnyStream = None, span: str | None = None) -> Response:
-        return await page("", stream, lambda shown, now: overview(aggregator, shown, span, now))
+    async def overview(stream: AnyStream = None, span: str | None = None) -> Response:
+        return await page(
+            "overview", stream, lambda shown, now: pages.overview(aggregator, shown, span, now)
+        )
+
+    @router.get("/ranker")
+    async def ranker(name: Stream, stream: AnyStream = None, span: str | None = None) -> Response:
+        return await page(
+            "ranker", stream, lambda shown, now: pages.ranker(aggregator, shown, name, span, now)
+        )
 
     @router.get("/alike")
     async def alike(stream: AnyStream = None) -> Response:
@@ -76,24 +74,24 @@ def add_dashboard(
         return await page("alike", stream, values)
 
     @router.get("/labels")
-    async def labels(stream: AnyStream = None) -> Response:
-        def values(shown: str, _: float) -> dict[str, Any]:
-            try:
-                found = aggregator.review(shown, _LABELS_SHOWN)
-            except UlaraError as error:
-                return {"suspects": [], "trouble": error}
-            return {"suspects": found, "trouble": None, "exported": _LABELS_EXPORTED}
-
-        return await page("labels", stream, values)
+    async def labels(
+        stream: AnyStream = None, number: Annotated[int, Query(alias="page", ge=1)] = 1
+    ) -> Response:
+        return await page(
+            "labels", stream, lambda shown, _: pages.labels(aggregator, shown, number)
+        )
 
     @router.get("/docs")
-    async def docs(stream: AnyStream = None) -> Response:
-        return await page("docs", stream, lambda *_: {"document": document()})
+    async def docs(request: Request, stream: AnyStream = None) -> Response:
+        origin, has_token = str(request.base_url).rstrip("/"), service.access.has_token
+        return await page("docs", stream, lambda *_: pages.api(document(), origin, has_token))
 
     @router.post("/explain")
     async def explain(request: Request) -> Response:
         pasted = await read_as(_Pasted, request)
-        return HTMLResponse(await service.aside(lambda: _explained(service, pasted)))
+        return await service.aside(
+            lambda: rendered("explained", pages.explained(service, pasted.stream, pasted.text))
+        )
 
     @router.get("/static/{name}")
     async def static(name: str) -> Response:
@@ -102,15 +100,3 @@ def add_dashboard(
         text = files("ulara.web").joinpath("static", name).read_text("utf-8")
         shared = str(charts.stylesheet()) if name.endswith(".css") else ""
         return Response(shared + text, media_type=_STATIC[name])
-
-
-def _explained(service: Service, pasted: _Pasted) -> str:
-    request = pasted_request(pasted.text, service.decoder)
-    fused = service.aggregator.process(
-        replace(request, stream=pasted.stream, top=_MOST_EXPLAINED, explain=True), learn=False
-    )
-    rankers = list(fused.explanations[0]) if fused.explanations else []
-    strangers = sorted(rankers - service.aggregator.weights(pasted.stream).keys())
-    return _templates.get_template("explained.html").render(
-        fused=fused, rankers=rankers, strangers=strangers, most=_MOST_EXPLAINED
-    )

@@ -1,15 +1,17 @@
-"""Bodies in and answers out, as plain ASGI: the framework's objects cost as much as a fusion."""
+"""Reading bodies and sending answers in plain ASGI, since the framework's objects are costly."""
 
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Send
+from starlette.types import Receive, Scope, Send
 
 from ulara.schemas.codec import JSON_CONTENT_TYPE, encode_json
 from ulara.schemas.errors import InvalidMessageError, StateError, UlaraError, UnavailableError
+from ulara.web.rendering import rendered
 
 JSON = JSON_CONTENT_TYPE.encode()
 MSGPACK = b"application/msgpack"
@@ -20,11 +22,11 @@ _MEDIA = {
     b"application/vnd.msgpack": MSGPACK,
 }
 _SMALL_BODY = 2**20
-"""The most bytes in a body that a person writes."""
+"""A body that a person writes may have this many bytes."""
 
 Headers = Mapping[bytes, bytes]
 Reply = tuple[bytes, bytes]
-"""A body and its media type."""
+"""A reply is a body and its media type."""
 _Body = TypeVar("_Body")
 
 
@@ -42,12 +44,22 @@ class Failure(msgspec.Struct):
     error: str
 
 
-def failure(error: UlaraError) -> Response:
-    """The answer to an error that was raised on purpose."""
+def failure(error: UlaraError, scope: Scope) -> Response:
+    """The answer to an error that was raised on purpose. A browser's window gets a page."""
     if isinstance(error, RefusedError):
-        return as_json(Failure(str(error)), error.status, error.headers)
-    is_ours = isinstance(error, UnavailableError | StateError)
-    return as_json(Failure(str(error)), 503 if is_ours else 422)
+        status, headers = error.status, error.headers
+    else:
+        status, headers = 503 if isinstance(error, UnavailableError | StateError) else 422, None
+    if not dict(scope["headers"]).get(b"accept", b"").startswith(b"text/html"):
+        return as_json(Failure(str(error)), status, headers)
+    root = "../" * (scope["path"].count("/") - 1) or "./"
+    values = {
+        "status": status,
+        "title": HTTPStatus(status).phrase,
+        "cause": str(error),
+        "root": root,
+    }
+    return rendered("error", values, status, headers)
 
 
 def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -61,7 +73,7 @@ def media_type(header: bytes) -> bytes | None:
 
 
 async def read_body(headers: Headers, receive: Receive, limit: int) -> Reply:
-    """The body and its media type. Reading stops at the limit, whatever length was declared."""
+    """Read the body and its media type. Reading stops at the limit, whatever was declared."""
     # A page of another site can post forms and plain text without asking, but not these types.
     if not (media := media_type(headers.get(b"content-type", b""))):
         raise RefusedError(415, "set Content-Type to application/json or application/msgpack")
@@ -82,7 +94,7 @@ async def read_body(headers: Headers, receive: Receive, limit: int) -> Reply:
 
 
 async def read_as(kind: type[_Body], request: Request) -> _Body:
-    """A small body, checked against its type."""
+    """Read a small body, and check it against its type."""
     body, media = await read_body(dict(request.headers.raw), request.receive, _SMALL_BODY)
     try:
         return (msgspec.json if media is JSON else msgspec.msgpack).decode(body, type=kind)  # type: ignore[no-any-return]
@@ -91,7 +103,7 @@ async def read_as(kind: type[_Body], request: Request) -> _Body:
 
 
 async def send_body(send: Send, body: bytes, media: bytes) -> None:
-    """A whole answer with status 200."""
+    """Send a whole answer with status 200."""
     headers = [(b"content-type", media), (b"content-length", b"%d" % len(body))]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": body})

@@ -1,4 +1,4 @@
-"""What every request passes first: who sent it, and from where."""
+"""The first check of every request, which asks who sent it and from where."""
 
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -9,10 +9,10 @@ from ulara.telemetry.access import Access
 from ulara.web.exchange import Headers, RefusedError, Reply, failure, send_body
 
 Shortcuts = Mapping[tuple[str, str, bytes], Callable[[Headers, Receive], Awaitable[Reply]]]
-"""By method, path and query string, handlers that are called without the router."""
+"""These handlers, by method, path and query string, are called without the router."""
 
 _OPEN_TO_ALL = ("/healthz", "/readyz")
-_PAGES = ("/", "/labels", "/alike", "/docs")
+_PAGES = ("/", "/ranker", "/labels", "/alike", "/docs")
 _SIGN_IN = {"WWW-Authenticate": 'Basic realm="ulara: the token is the password"'}
 _BROWSER_RULES = [
     (
@@ -28,7 +28,7 @@ _BROWSER_RULES = [
 
 
 class Guard:
-    """An ASGI app around the framework."""
+    """Wraps the framework, turns away what may not enter, and tells browsers our rules."""
 
     def __init__(self, app: ASGIApp, access: Access, shortcuts: Shortcuts) -> None:
         self._app, self._access, self._shortcuts = app, access, shortcuts
@@ -43,7 +43,7 @@ class Guard:
             else:
                 await self._app(scope, receive, _with_browser_rules(send))
         except UlaraError as error:
-            await failure(error)(scope, receive, _with_browser_rules(send))
+            await failure(error, scope)(scope, receive, _with_browser_rules(send))
 
     def _check(self, scope: Scope, headers: Headers) -> None:
         if _is_from_another_site(headers) and not _is_a_followed_link(scope, headers):

@@ -1,9 +1,10 @@
-"""Operator actions. Each answers with the stream's control as it then is."""
+"""The routes for operator actions. Each answers with the stream's control as it then is."""
 
 import logging
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated
+from functools import wraps
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
 from msgspec import Meta, Struct
@@ -11,8 +12,7 @@ from msgspec.structs import asdict
 
 from ulara.schemas.controls import Control, Share
 from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
-from ulara.telemetry.access import Access
-from ulara.web.exchange import RefusedError, as_json, read_as
+from ulara.web.exchange import as_json, read_as
 from ulara.web.service import Service, Stream
 
 log = logging.getLogger(__name__)
@@ -48,25 +48,55 @@ class MethodChoice(OnStream):
     method: Name | None
 
 
+class Amended(Control, frozen=True):
+    """A stream's overrides after an action."""
+
+    warning: str | None = None
+
+
+def add_action(
+    router: APIRouter,
+    service: Service,
+    path: str,
+    action: Callable[..., Any],
+    takes: type[OnStream],
+    gives: type[Struct],
+) -> None:
+    """Add a route that only an operator may use. The action's summary line describes it."""
+    name, summary = path.rpartition("/")[2], (action.__doc__ or "").partition("\n")[0]
+    about = service.document.route(gives, takes, is_for_operators=True)
+
+    @router.post(path, name=name, description=summary, **about)
+    async def act(request: Request) -> Response:
+        service.check_operator(dict(request.headers.raw))
+        arguments = asdict(await read_as(takes, request))
+        answer = await service.change(lambda: action(**arguments))
+        log.info("an operator's %s: %r", path.removeprefix("/controls")[1:], arguments)
+        return as_json(answer)
+
+
 def add_controls(router: APIRouter, service: Service) -> None:
     """Add the routes."""
-    aggregator, route = service.aggregator, service.document.route
+    aggregator = service.aggregator
 
-    @router.get("/controls", **route(Control))
+    @router.get("/controls", **service.document.route(Control))
     async def controls(stream: Stream = DEFAULT_STREAM) -> Response:
         """The overrides that are in force."""
         return as_json(aggregator.control(stream))
 
     def add(name: str, action: Callable[..., Control], takes: type[OnStream]) -> None:
-        about = route(Control, takes, is_for_operators=True)
+        @wraps(action)
+        def amended(**arguments: Any) -> Amended:
+            control, warning = action(**arguments), None
+            stream, ranker = arguments["stream"], arguments.get("ranker")
+            if ranker in control.rankers and ranker not in aggregator.health(stream)["rankers"]:
+                warning = (
+                    f"stream {stream!r} has no ranker named {ranker!r}, so this has no effect "
+                    "until one of that name answers"
+                )
+            return Amended(**asdict(control), warning=warning)
 
-        @router.post(f"/controls/{name}", name=name, description=action.__doc__, **about)
-        async def act(request: Request) -> Response:
-            _check_operator(service.access, request)
-            arguments = asdict(await read_as(takes, request))
-            control = await service.change(lambda: action(**arguments))
-            log.info("an operator's %s: %r", name, arguments)
-            return as_json(control)
+        add_action(router, service, f"/controls/{name}", amended, takes, Amended)
 
     add("pin", aggregator.pin, ShareOfRanker)
     add("floor", aggregator.floor, ShareOfRanker)
@@ -78,11 +108,3 @@ def add_controls(router: APIRouter, service: Service) -> None:
     add("unfreeze", aggregator.unfreeze, OnStream)
     add("roll-back", aggregator.roll_back, PastTime)
     add("method", aggregator.set_method, MethodChoice)
-
-
-def _check_operator(access: Access, request: Request) -> None:
-    if not access.has_token:
-        raise RefusedError(403, "operator actions are off; start the server with ULARA_TOKEN set")
-    if not access.is_operator(request.headers.get("authorization", "").encode()):
-        cause = "operator actions need the header Authorization: Bearer <token>"
-        raise RefusedError(401, cause, {"WWW-Authenticate": "Bearer"})

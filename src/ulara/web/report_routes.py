@@ -1,4 +1,4 @@
-"""Weights, health, alerts and doubtful labels."""
+"""The routes that read weights, health, alerts and doubtful labels."""
 
 from typing import Annotated, Any, Literal
 
@@ -10,8 +10,8 @@ from ulara.schemas.messages import DEFAULT_STREAM, Alert
 from ulara.web.exchange import as_json
 from ulara.web.service import AnyStream, Service, Stream
 
-_MOST_LISTED = 10_000
-Limit = Annotated[int, Query(ge=1, le=_MOST_LISTED)]
+MOST_LISTED = 10_000
+Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
 
 
 class StreamWeights(Struct):
@@ -57,7 +57,9 @@ class Health(Struct):
     stream: str
     queries: int
     rankers: dict[str, RankerHealth]
+    last_request: float | None
     history_times: list[float]
+    history_gaps: list[list[float]]
     alike: Alike
 
 
@@ -90,7 +92,7 @@ def add_reading(router: APIRouter, service: Service) -> None:
     @router.get("/alerts", **route(list[Alert]))
     async def alerts(stream: AnyStream = None, limit: Limit = 100) -> Response:
         """The latest alerts, newest first."""
-        latest = await aside(lambda: aggregator.alerts(limit if stream is None else _MOST_LISTED))
+        latest = await aside(lambda: aggregator.alerts(limit if stream is None else MOST_LISTED))
         return as_json([alert for alert in latest if stream in (None, alert.stream)][:limit])
 
     @router.get("/review", **route(list[_DoubtfulLabel], also_gives="text/csv"))

@@ -21,7 +21,7 @@ from ulara.web.service import Service
 _DRAINING_SECONDS = 5
 _HELD_BYTES = 64 * 2**20
 _SWITCH_SECONDS = 0.0005
-"""How long a slow read keeps the interpreter. At Python's 5 ms, each wait dwarfs a fusion."""
+"""A slow read keeps the interpreter this long. At Python's 5 ms, each wait dwarfs a fusion."""
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,11 @@ def serve(
         address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}/"
         log.info("serving %s, %s", url, _mode(aggregator, state), extra={"fields": {"url": url}})
+        if service.link_token:
+            link = f"{url}#token={service.link_token}"
+            log.info(
+                "to use the dashboard's controls, open %s", link, extra={"fields": {"link": link}}
+            )
         server.run([listener])
         service.catch_up()
     sink.flush()

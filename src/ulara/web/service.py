@@ -13,7 +13,7 @@ from ulara.ingest.preparation import quickest_decoder
 from ulara.schemas.codec import Decoder
 from ulara.schemas.messages import LONGEST_NAME
 from ulara.telemetry.access import Access
-from ulara.web.exchange import RefusedError
+from ulara.web.exchange import Headers, RefusedError
 from ulara.web.learning_queue import LearningQueue
 from ulara.web.openapi import Document
 
@@ -25,7 +25,7 @@ _MOST_READERS = 2
 
 
 class Service:
-    """An aggregator as it is served."""
+    """Holds the aggregator, and decides on which thread each kind of work runs."""
 
     def __init__(self, aggregator: Aggregator, access: Access) -> None:
         self.aggregator, self.access, self.document = aggregator, access, Document()
@@ -34,6 +34,9 @@ class Service:
         # Publishing needs each list by itself.
         decoder = Decoder if aggregator.is_connected else quickest_decoder
         self.decoder = decoder(aggregator.settings, new_id)
+        self.opening_decoder = Decoder(aggregator.settings, new_id)
+        self.link_token = None if access.has_token else secrets.token_urlsafe(24)
+        """Where no token is set, this fresh one allows operator actions until the server stops."""
         self._readers = CapacityLimiter(_MOST_READERS)
 
     async def aside(self, read: Callable[[], _Result]) -> _Result:
@@ -41,7 +44,7 @@ class Service:
         return await to_thread.run_sync(self._caught_up, read, limiter=self._readers)
 
     async def change(self, write: Callable[[], _Result]) -> _Result:
-        """As `aside`, but feedback and operators do not queue behind slow reads."""
+        """Make a change on another thread. Feedback and operators do not wait for slow reads."""
         return await to_thread.run_sync(self._caught_up, write)
 
     def catch_up(self) -> None:
@@ -53,14 +56,32 @@ class Service:
         self.catch_up()
         return work()
 
+    def check_operator(self, headers: Headers) -> None:
+        """Refuse an operator action that a browser could have been tricked into sending.
+
+        A browser repeats its sign-in unasked, but only our own pages can add a header to it.
+        """
+        given = headers.get(b"authorization", b"")
+        if self.link_token is None:
+            # The guard has checked the token, whether it came as a sign-in or as a bearer's.
+            if not (self.access.is_operator(given) or b"x-requested-with" in headers):
+                cause = "operator actions need the header Authorization: Bearer <token>"
+                raise RefusedError(401, cause, {"WWW-Authenticate": "Bearer"})
+        elif not secrets.compare_digest(given, f"Bearer {self.link_token}".encode()):
+            raise RefusedError(
+                403,
+                "operator actions need a token: open the link that `ulara serve` printed when it "
+                "last started, or start it with ULARA_TOKEN set",
+            )
+
     def check_known(self, stream: str) -> None:
-        """A 404. Call it after reading, so that a lost Redis is not taken for a wrong name."""
+        """Refuse an unknown stream. Call it after reading, so that a lost Redis is told apart."""
         if stream not in self.aggregator.streams():
             raise RefusedError(404, f"nothing is known of stream {stream!r}")
 
 
 async def only_known_parameters(request: Request) -> None:
-    """A misspelt `stream` would otherwise get the default stream's answer."""
+    """Refuse an unknown parameter, or a misspelt `stream` would get the default's answer."""
     known = [each.alias for each in request.scope["route"].dependant.query_params]
     if unknown := request.query_params.keys() - known:
         offered = f"it takes {', '.join(known)}" if known else "it takes none"

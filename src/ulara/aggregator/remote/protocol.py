@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from ulara.aggregator.operator import Controls
+from ulara.aggregator.experiments import Experiments
 from ulara.aggregator.reports import Reports
 from ulara.schemas import errors
 
@@ -42,7 +42,7 @@ def _methods_of(*kinds: type) -> dict[str, Callable[..., Any]]:
     return {name: method for name, method in members if not name.startswith("_")}
 
 
-SERVER_CALLS = _methods_of(Reports, Controls)
+SERVER_CALLS = _methods_of(Reports, Experiments)
 """These need the learned state, so a client has its server make them."""
 READING_CALLS = {*_methods_of(Reports), "control", "experiment"}
 """All the other calls are an operator's."""

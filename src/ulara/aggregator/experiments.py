@@ -1,0 +1,88 @@
+"""Trying a stream's method against another, on live traffic."""
+
+import secrets
+import time
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from ulara.aggregator.checks import argument, stream_name
+from ulara.aggregator.operator import Controls
+from ulara.experiments.verdict import result
+from ulara.schemas.controls import Control, Experiment
+from ulara.schemas.errors import SettingsError
+from ulara.schemas.messages import DEFAULT_STREAM, Name
+
+TrafficShare = Annotated[float, Meta(gt=0, le=1)]
+
+
+class Experiments(Controls):
+    """A stream has one experiment at a time. It is a control, so every fuser follows it."""
+
+    def start_experiment(
+        self, against: str = "rrf", *, share: float = 1.0, stream: str = DEFAULT_STREAM
+    ) -> dict[str, Any]:
+        """Interleave the stream's method with another, and let clicks judge between them.
+
+        Starting the experiment that is already running changes nothing, so a service may do it
+        each time it starts. The answer is that of `experiment`.
+
+        Args:
+            against: The other method, such as `rrf` or `rrf:k=20`.
+            share: The share of requests whose pages are interleaved, chosen by request id.
+            stream: The stream's name.
+
+        >>> from ulara import Aggregator
+        >>> aggregator = Aggregator()
+        >>> aggregator.start_experiment(against="rrf")["verdict"]
+        'undecided'
+        >>> aggregator.fuse({"bm25": ["a", "b"], "dense": ["b", "c"]}, learn=True).method
+        'ulara-robust vs rrf'
+        """
+        planner, share = self._backend.planner, argument("share", share, TrafficShare)
+        against = planner.method(stream_name(stream), argument("against", against, Name)).name
+
+        def change(control: Control) -> Control:
+            method, earlier = planner.method(stream).name, control.experiment
+            if earlier is None or earlier.stopped is not None or earlier.method != method:
+                started = Experiment(method, against, share, secrets.randbits(53), time.time())
+                return replace(control, experiment=started)
+            if (earlier.against, earlier.share) != (against, share):
+                raise SettingsError(
+                    f"stream {stream!r} has an experiment running, against {earlier.against} "
+                    f"on {earlier.share:.0%} of requests: stop it first"
+                )
+            return control
+
+        self._amend(stream, change)
+        return self.experiment(stream)
+
+    def stop_experiment(self, stream: str = DEFAULT_STREAM) -> dict[str, Any]:
+        """End the interleaving. `experiment` keeps the result until the next one starts.
+
+        Args:
+            stream: The stream's name.
+        """
+
+        def change(control: Control) -> Control:
+            if (experiment := control.experiment) is None:
+                raise SettingsError(f"stream {stream!r} has had no experiment")
+            stopped = experiment.stopped or time.time()
+            return replace(control, experiment=replace(experiment, stopped=stopped))
+
+        self._amend(stream, change)
+        return self.experiment(stream)
+
+    def experiment(self, stream: str = DEFAULT_STREAM) -> dict[str, Any]:
+        """The latest experiment's counts, and a `verdict` that is valid however often you look.
+
+        The verdict is `better`, `worse` or `undecided`, and speaks of the stream's own method.
+        `win_rate` is its share of the visits that one side won, and `interval` bounds that.
+
+        Args:
+            stream: The stream's name.
+        """
+        experiment, backend = self.control(stream).experiment, self._backend
+        tallies = backend.tallies(stream) if experiment else []
+        return asdict(result(experiment, tallies, running=bool(backend.plan(stream).interleaves)))

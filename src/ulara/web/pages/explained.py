@@ -1,0 +1,35 @@
+"""The answer of "Try a fusion"."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from ulara.schemas.codec import unpacked
+from ulara.web.pasted import pasted_request
+from ulara.web.service import Service
+
+_MOST_SHOWN = 50
+
+
+def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
+    """Fuse pasted lists, and account for every ranker that took no part. Nothing is learned."""
+    aggregator, request = service.aggregator, pasted_request(text, stream, service.opening_decoder)
+    top = min(request.top or aggregator.settings.of(request.stream).top or _MOST_SHOWN, _MOST_SHOWN)
+    fused = aggregator.process(replace(request, top=top, explain=True), learn=False)
+    rankers = list(dict.fromkeys(name for parts in fused.explanations or () for name in parts))
+    lists = {each.ranker: unpacked(each).items for each in request.rankings}
+    shares = aggregator.weights(request.stream)
+    return {
+        "fused": fused,
+        "offset": request.offset or 0,
+        "rankers": rankers,
+        "is_cut": len(fused.items) == _MOST_SHOWN,
+        "is_interleaved": " vs " in fused.method,
+        "muted": [name for name, ids in lists.items() if ids and name not in rankers]
+        if fused.items or not request.offset
+        else [],
+        "strangers": [name for name in rankers if name not in shares],
+        "spaced": [
+            ids[0] for ids in lists.values() if ids and len(ids) == 1 and " " in str(ids[0])
+        ],
+    }

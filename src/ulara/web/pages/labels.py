@@ -1,0 +1,32 @@
+"""The page of judgments that look wrong."""
+
+from math import ceil
+from typing import Any
+
+from ulara.aggregator import Aggregator
+from ulara.schemas.errors import UlaraError
+from ulara.web.report_routes import MOST_LISTED
+
+_ROWS = 50
+
+
+def labels(aggregator: Aggregator, stream: str, number: int) -> dict[str, Any]:
+    """The template's values for the page of this number, or for the last if there are fewer."""
+    try:
+        found = aggregator.review(stream, MOST_LISTED)
+        judged = aggregator.health(stream).get("labels", {}).get("judgments")
+    except UlaraError as error:
+        return {"error": str(error), "suspects": []}
+    last = max(ceil(len(found) / _ROWS), 1)
+    first = (min(number, last) - 1) * _ROWS
+    return {
+        "error": None,
+        "suspects": found[first : first + _ROWS],
+        "first": first + 1,
+        "total": len(found),
+        "most": MOST_LISTED,
+        "number": min(number, last),
+        "last": last,
+        "judged": judged,
+        "can_correct": not aggregator.is_read_only,
+    }

@@ -1,0 +1,35 @@
+"""The templates of the pages, which escape all that they are given."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.responses import HTMLResponse
+
+from ulara import charts
+from ulara.telemetry.sentences import symptom
+from ulara.web import wording
+
+
+def _query(**parameters: object) -> str:
+    return f"?{urlencode({name: value for name, value in parameters.items() if value is not None})}"
+
+
+_templates = charts.environment("ulara.web")
+_templates.globals |= {"query": _query, "symptom": symptom, "body": lambda **own: json.dumps(own)}
+_templates.filters |= {
+    each.__name__: each
+    for each in (wording.clock, wording.counted, wording.duration, wording.figure, wording.tone)
+}
+
+
+def rendered(
+    template: str,
+    values: Mapping[str, Any],
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+) -> HTMLResponse:
+    """A response with one of the files in `templates`, filled in."""
+    text = _templates.get_template(f"{template}.html").render(values)
+    return HTMLResponse(text, status, headers)

@@ -1,0 +1,78 @@
+"""The API page and the OpenAPI document say what is true."""
+
+import html
+import re
+import shlex
+
+import jsonschema
+import pytest
+
+from tests.web.traffic import REQUEST, TOKEN
+from ulara.web.examples import BODIES
+
+_PLAIN = {"string": "x", "integer": 1, "number": 1, "boolean": False}
+
+
+@pytest.fixture
+def document(client):
+    return client.get("/openapi.json").json()
+
+
+def smallest(schema, schemas):
+    """The values with only the required fields: one for each kind of body."""
+    if "$ref" in schema:
+        return smallest(schemas[schema["$ref"].rpartition("/")[2]], schemas)
+    if "examples" in schema:
+        return schema["examples"]
+    if "anyOf" in schema:
+        return [value for each in schema["anyOf"] for value in smallest(each, schemas)]
+    if schema.get("type") == "array":
+        return [smallest(schema["items"], schemas)[:1] * schema.get("minItems", 0)]
+    if "properties" in schema:
+        own = schema["properties"]
+        return [{name: smallest(own[name], schemas)[0] for name in schema.get("required", ())}]
+    if schema.get("type") == "object":
+        return [{"x": smallest(schema.get("additionalProperties", {}), schemas)[0]}]
+    return [_PLAIN.get(schema.get("type"), "x")]
+
+
+def test_every_example_on_the_page_works_and_fits_the_document(client, document):
+    commands = re.findall(r"<pre>(.*?)</pre>", client.get("/docs").text, re.DOTALL)
+    client.headers.clear()
+    called = set()
+    for command in commands:
+        text = html.unescape(command).replace("\\\n", "").replace("$ULARA_TOKEN", TOKEN)
+        _, url, *words = shlex.split(text)
+        options = list(zip(words[::2], words[1::2], strict=True))
+        headers = dict(value.split(": ") for option, value in options if option == "-H")
+        body = dict(options).get("-d")
+        answer = client.request("POST" if body else "GET", url, headers=headers, content=body)
+        assert answer.status_code == 200, (command, answer.text)
+        called.add(answer.url.path)
+        [call] = document["paths"][answer.url.path].values()
+        if described := call["responses"]["200"]["content"].get("application/json"):
+            jsonschema.validate(answer.json(), document | described["schema"])
+        for example in BODIES.get(answer.url.path, ()):
+            taken = call["requestBody"]["content"]["application/json"]["schema"]
+            jsonschema.validate(example, document | taken)
+    assert called == document["paths"].keys()
+
+
+def test_bodies_of_only_the_required_fields_are_accepted(client, document):
+    client.post("/v1/fuse", json=REQUEST)
+    for path, methods in document["paths"].items():
+        if taken := methods.get("post", {}).get("requestBody"):
+            schema = taken["content"]["application/json"]["schema"]
+            for body in smallest(schema, document["components"]["schemas"]):
+                answer = client.post(path, json=body)
+                assert answer.status_code == 200, (path, body, answer.text)
+
+
+def test_every_field_and_parameter_has_a_meaning(document):
+    schemas, paths = document["components"]["schemas"], document["paths"]
+    fields = {
+        f"{n}.{f}": own for n in schemas for f, own in schemas[n].get("properties", {}).items()
+    }
+    calls = [call for methods in paths.values() for call in methods.values()]
+    fields |= {each["name"]: each for call in calls for each in call.get("parameters", ())}
+    assert [name for name, own in fields.items() if not own.get("description")] == []
