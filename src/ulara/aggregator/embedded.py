@@ -56,6 +56,9 @@ class Embedded(Backend):
         state: str | os.PathLike[str] | None,
         on_alert: Callable[[Alert], object] | None,
     ) -> None:
+        # Fits need this, and a fork while their thread imported it would hang the child.
+        import scipy.optimize  # noqa: F401
+
         lock = threading.Lock()
         self._saver: Saver | None = None
         if state is None:
