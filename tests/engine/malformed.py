@@ -98,7 +98,7 @@ def malformed_change_nothing(count):
 
 
 def flipped_bytes_stay_in_bounds(count):
-    """Some of these are still valid, so all that is asked is that each is fused or refused."""
+    """Some of these are still valid, and in the others one list at most is lost."""
     rng, pipeline = random.Random(1), Pipeline(method="ulara-robust", remembered_requests=count)
     for start in range(0, count, 50):
         messages = [good(rng, str(start + n)) for n in range(50)]
@@ -111,8 +111,8 @@ def flipped_bytes_stay_in_bounds(count):
             ranking[field] = bytes(inside)
         for fused in pipeline.send(*messages):
             assert all(map(math.isfinite, fused["scores"]))
-    assert 0 < len(pipeline.causes) < count
-    assert pipeline.counts["requests"] + len(pipeline.causes) == count
+    assert 0 < pipeline.counts["dropped_lists"] < count
+    assert (pipeline.counts["requests"], pipeline.causes) == (count, [])
 
 
 def flipped_outlines_stay_in_bounds(count):

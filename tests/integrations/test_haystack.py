@@ -1,0 +1,119 @@
+import asyncio
+
+import pytest
+from haystack import Document, Pipeline, component
+from haystack.components.joiners import DocumentJoiner
+
+from tests.integrations.world import NAMES, QUERIES, has_learned, run_manual, search
+from ulara import Aggregator, UlaraError
+from ulara.integrations.haystack import UlaraJoiner
+
+
+def documents(name, query):
+    return [Document(id=item, content=item, score=score) for item, score in search(name, query)]
+
+
+@component
+class Search:
+    def __init__(self, name: str):
+        self.name = name
+
+    @component.output_types(documents=list[Document])
+    def run(self, query: str):
+        return {} if query == f"not {self.name}" else {"documents": documents(self.name, query)}
+
+    @component.output_types(documents=list[Document])
+    async def run_async(self, query: str):
+        for _ in range(50 * (self.name == "bm25")):
+            await asyncio.sleep(0)
+        return self.run(query)
+
+
+def pipeline_with(joiner):
+    pipeline = Pipeline()
+    pipeline.add_component("joiner", joiner)
+    for name in NAMES:
+        pipeline.add_component(name, Search(name))
+        pipeline.connect(name, f"joiner.{name}" if getattr(joiner, "names", None) else "joiner")
+    return pipeline
+
+
+def found(pipeline, query, is_async=False, **inputs):
+    data = {"query": query, **inputs}
+    output = asyncio.run(pipeline.run_async(data)) if is_async else pipeline.run(data)
+    return output["joiner"]["documents"]
+
+
+def test_the_manual_s_switch():
+    shown = run_manual("Haystack")
+    assert shown["documents"][0].content == "green tea"
+    assert shown["joiner"].aggregator.counts() == {"requests": 1, "feedback": 1}
+
+
+@pytest.mark.parametrize(
+    ("names", "junk", "is_async"),
+    [(None, "input-3", False), (NAMES, "junk", False), (NAMES, "junk", True)],
+)
+def test_it_learns_and_sinks_the_junk(names, junk, is_async):
+    pipeline = pipeline_with(joiner := UlaraJoiner(names, top_k=8))
+    for query in QUERIES:
+        best = found(pipeline, query, is_async)
+    assert has_learned(joiner.aggregator, junk)
+    assert {each["answer_rate"] for each in joiner.aggregator.health()["rankers"].values()} == {1}
+    assert (len(best), [each.id for each in best if "junk" in each.id]) == (8, [])
+    assert joiner.feedback(QUERIES[-1], shown=best, clicks=best[3:4]).matched == 8
+
+
+@pytest.mark.parametrize(("query", "is_async", "lists"), [("q", True, 3), ("not bm25", False, 2)])
+def test_lists_of_unknown_senders_are_fused_but_not_learned_from(query, is_async, lists, caplog):
+    pipeline = pipeline_with(joiner := UlaraJoiner())
+    expected = {item for name in NAMES[-lists:] for item, _ in search(name, query)}
+    assert {each.id for each in found(pipeline, query, is_async)} == expected
+    assert (joiner.aggregator.counts(), "give `names`" in caplog.text) == ({}, True)
+
+
+def test_a_named_retriever_may_be_skipped():
+    pipeline = pipeline_with(joiner := UlaraJoiner(NAMES))
+    best = found(pipeline, "not junk", top_k=3, request_id="mine")
+    assert (len(best), sorted(joiner.aggregator.weights())) == (3, ["bm25", "dense"])
+    assert joiner.feedback(request_id="mine", judgments={best[0].id: 1}).matched == 1
+
+
+def test_unequal_weights_give_the_framework_s_own_ranking():
+    options = {"join_mode": "reciprocal_rank_fusion", "weights": [0.53, 0.36, 0.11]}
+    ours, theirs = pipeline_with(UlaraJoiner(**options)), pipeline_with(DocumentJoiner(**options))
+    assert [each.id for each in found(ours, "q")] == [each.id for each in found(theirs, "q")]
+
+
+def test_scores_go_on_copies():
+    given = [Document(content="tea", meta={"hot": True}, score=9), Document(content="ice", score=1)]
+    joiner = UlaraJoiner(settings={"method": "rrf:k=0"})
+    first, second = joiner.run(documents=[given, []])["documents"]
+    assert (first, second.score) == (Document(content="tea", meta={"hot": True}, score=1), 0.5)
+    assert [each.score for each in given] == [9, 1]
+    assert joiner.run(documents=[given], top_k=0) == joiner.run(documents=[]) == {"documents": []}
+
+
+def test_a_saved_pipeline_goes_on_from_its_state_file(tmp_path):
+    joiner = UlaraJoiner(NAMES, top_k=4, settings={"state": str(tmp_path / "state")})
+    found(first := pipeline_with(joiner), "q")
+    first.close()
+    second = Pipeline.loads(first.dumps(), allowed_modules=["ulara.integrations.haystack", __name__])
+    assert len(found(second, "r")) == 4
+    assert second.get_component("joiner").aggregator.counts() == {"requests": 2}
+    second.close()
+
+
+def test_mistakes_are_named():
+    with pytest.raises(UlaraError, match="join_mode"):
+        UlaraJoiner(join_mode="concatenate")
+    with pytest.raises(UlaraError, match="'query' is the name of another input"):
+        UlaraJoiner(["query", "title"])
+    with pytest.raises(UlaraError, match="cannot be serialised"):
+        UlaraJoiner(aggregator=Aggregator()).to_dict()
+
+
+def test_a_retriever_s_output_goes_straight_into_an_aggregator():
+    output = Search("bm25").run("q")
+    fused = Aggregator(method="combsum").fuse({"bm25": output})
+    assert (list(map(id, fused.hits)), fused.scores[1]) == (list(map(id, output["documents"])), 8 / 9)

@@ -1,0 +1,97 @@
+import asyncio
+
+import pytest
+from llama_index.core.callbacks import CallbackManager, CBEventType, LlamaDebugHandler
+from llama_index.core.llms import MockLLM
+from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
+from llama_index.core.schema import ImageNode, NodeWithScore, TextNode
+
+from tests.engine.drive import Pipeline
+from tests.integrations.world import NAMES, QUERIES, has_learned, run_manual, search
+from ulara import Aggregator, UlaraError
+from ulara.integrations.llama_index import UlaraRetriever
+from ulara.producer.packing import Packer
+from ulara.schemas.lists import as_rankings
+from ulara.schemas.messages import Message
+from ulara.schemas.settings import Settings
+
+
+class Search(BaseRetriever):
+    def __init__(self, name, prefix=""):
+        super().__init__()
+        self.name, self.prefix = name, prefix
+
+    def _retrieve(self, query_bundle):
+        if self.name == "broken":
+            raise ConnectionError
+        return [
+            NodeWithScore(node=TextNode(id_=self.prefix + item, text=item), score=score)
+            for item, score in search(self.name, query_bundle.query_str)
+        ]
+
+
+RETRIEVERS = list(map(Search, NAMES))
+
+
+def test_the_manual_s_switch():
+    shown = run_manual("LlamaIndex")
+    assert len(shown["nodes"]) == 2
+    assert shown["retriever"].aggregator.counts() == {"requests": 1, "feedback": 1}
+
+
+def test_it_learns_and_sinks_the_junk():
+    retriever = UlaraRetriever(RETRIEVERS, names=NAMES, similarity_top_k=8, use_async=False)
+    for query in QUERIES:
+        retriever.retrieve(query)
+    assert has_learned(retriever.aggregator)
+    nodes = retriever.retrieve("new")
+    assert (len(nodes), [each.text for each in nodes if "junk" in each.text]) == (8, [])
+    assert retriever.feedback("new", scores=[(each, -n) for n, each in enumerate(nodes)]).matched == 8
+
+
+def test_with_rrf_it_merges_and_scores_as_the_framework_does():
+    two_indexes = [Search("bm25", "one-"), Search("dense", "two-"), Search("junk")]
+    options = {"mode": "reciprocal_rerank", "num_queries": 1, "similarity_top_k": 99}
+    theirs = QueryFusionRetriever(two_indexes, MockLLM(), **options).retrieve("q")
+    retriever = UlaraRetriever(two_indexes, settings={"method": "rrf:k=59"}, **options)
+    ours = retriever.retrieve("q")
+    assert {n.text: n.score for n in ours} == pytest.approx({n.text: n.score for n in theirs})
+    assert retriever.feedback("q", shown=ours, clicks=ours[1:2]).matched == len(ours)
+
+
+def test_nodes_without_text_or_scores_stay_apart():
+    images = [NodeWithScore(node=ImageNode(image=data)) for data in ("AA==", "AQ==")]
+    retriever = UlaraRetriever(RETRIEVERS[:1])
+    assert [each.node for each in retriever.fuse("q", {"a": images})] == [i.node for i in images]
+    assert retriever.aggregator.counts() == {"requests": 1}
+
+
+@pytest.mark.parametrize("way", ["aretrieve", "use_async", "in turn"])
+def test_callbacks_rewrites_and_failures(way):
+    def retrieve(*names, **options):
+        retrievers = list(map(Search, names))
+        made = UlaraRetriever(retrievers, names=names, use_async=way != "in turn", **options)
+        return made, asyncio.run(made.aretrieve("q")) if way == "aretrieve" else made.retrieve("q")
+
+    handler = LlamaDebugHandler(print_trace_on_end=False)
+    options = {"llm": MockLLM(), "num_queries": 2, "callback_manager": CallbackManager([handler])}
+    retriever, nodes = retrieve("bm25", "broken", **options)
+    assert handler.get_event_pairs(CBEventType.RETRIEVE)[0][1].payload["nodes"] == nodes
+    rates = {n: r["answer_rate"] for n, r in retriever.aggregator.health()["rankers"].items()}
+    assert rates == {"bm25": 1, "bm25, rewrite 1": 1, "broken": 0, "broken, rewrite 1": 0}
+    with pytest.raises(ConnectionError):
+        retrieve("broken")
+
+
+def test_another_mode_is_refused_rather_than_ignored():
+    with pytest.raises(UlaraError, match="mode"):
+        UlaraRetriever(RETRIEVERS, mode="relative_score")
+
+
+def test_nodes_go_straight_into_an_aggregator_and_a_producer():
+    nodes = RETRIEVERS[0].retrieve("q")
+    fused = Aggregator(method="combsum").fuse({"index": nodes})
+    assert (list(map(id, fused.hits)), fused.scores[1]) == (list(map(id, nodes)), 8 / 9)
+    _, record = Packer(Settings()).pack(Message("r", as_rankings({"index": nodes})))
+    hit = Pipeline().send(record)[0]["hits"][0]
+    assert (hit["id"], hit["text"], hit["node"]["id_"]) == (nodes[0].node_id,) * 3

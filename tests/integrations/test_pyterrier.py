@@ -1,0 +1,91 @@
+import pickle
+
+import pandas as pd
+import pyterrier as pt
+import pytest
+from pyterrier_alpha import RRFusion
+
+from tests.integrations.world import NAMES, QUERIES, has_learned, run_manual, search
+from ulara.integrations.pyterrier import UlaraFusion
+
+TOPICS = pd.DataFrame({"qid": map(str, range(len(QUERIES))), "query": QUERIES})
+
+
+class Search(pt.Transformer):
+    def __init__(self, name, **columns):
+        self.name, self.columns = name, columns
+
+    def transform(self, topics):
+        pt.validate.query_frame(topics, extra_columns=["query"])
+        rows = [
+            (qid, query, item, score)
+            for qid, query in zip(topics["qid"], topics["query"], strict=True)
+            for item, score in search(self.name, query)
+            if query != f"not {self.name}"
+        ]
+        frame = pd.DataFrame(rows, columns=["qid", "query", "docno", "score"]).assign(**self.columns)
+        return frame.sample(frac=1, random_state=0)
+
+
+TRANSFORMERS = list(map(Search, NAMES))
+
+
+def test_the_manual_s_switch():
+    shown = run_manual("PyTerrier")
+    assert shown["results"]["docno"].tolist() == ["b", "a", "c"]
+    assert shown["fusion"].aggregator.counts()["feedback"] == 1
+
+
+def test_it_learns_once_from_each_topic_and_sinks_the_junk():
+    fusion = UlaraFusion(*TRANSFORMERS, names=NAMES, num_results=8)
+    for _ in range(2):
+        results = fusion(TOPICS)
+    assert has_learned(fusion.aggregator)
+    assert fusion.aggregator.counts() == {"requests": 60, "repeated_requests": 60}
+    assert results["rank"].tolist() == list(range(8)) * 60
+    assert not results["docno"].str.contains("junk").any()
+    best = fusion.search("new")["docno"].tolist()
+    assert fusion.feedback("new", shown=best, clicks=best[:1]).matched == 8
+
+
+def test_with_rrf_it_gives_the_framework_s_own_frame():
+    topics = pd.DataFrame({"qid": ["9", "10", "2"], "query": ["q", "not bm25", "r"]})
+    ours, theirs = (
+        each(topics).sort_values(["qid", "docno"], ignore_index=True).drop(columns="rank")
+        for each in (UlaraFusion(*TRANSFORMERS, settings={"method": "rrf:k=59"}), RRFusion(*TRANSFORMERS))
+    )
+    pd.testing.assert_frame_equal(ours, theirs, check_dtype=False)
+
+
+def test_shared_columns_and_the_original_query_are_kept():
+    text = {"text": lambda frame: "About " + frame["docno"], "docid": 7}
+    rewriting = Search("dense", **text, query="rewritten", own=1)
+    results = UlaraFusion(Search("bm25", **text), rewriting)(TOPICS[:2].assign(user="u"))
+    assert list(results.columns) == ["qid", "query", "docno", "text", "score", "rank"]
+    assert (results["text"] == "About " + results["docno"]).all()
+    assert (results["query"] == results["docno"].str.rpartition("-")[0]).all()
+
+
+def test_fitting_learns_from_judgments_while_transforming_may_not_learn():
+    fusion = UlaraFusion(*TRANSFORMERS, names=NAMES, learn=False)
+    fusion(TOPICS)
+    assert fusion.aggregator.counts() == {}
+    liked = Search("junk")(TOPICS).query("score > 5").assign(label=1)
+    disliked = Search("bm25")(TOPICS).assign(label=0)
+    fusion.fit(TOPICS, pd.concat([liked, disliked]), None, None)
+    assert fusion.aggregator.counts()["feedback"] == 60
+    assert max(weights := fusion.aggregator.weights(), key=weights.get) == "junk"
+
+
+@pytest.mark.parametrize("topics", [TOPICS[:0], TOPICS[:1].assign(query="not bm25")])
+def test_no_results_are_an_empty_frame(topics):
+    results = UlaraFusion(Search("bm25"))(topics)
+    assert (len(results), list(results.columns)) == (0, ["qid", "query", "docno", "score", "rank"])
+
+
+def test_it_can_be_inspected_and_pickled():
+    fusion = UlaraFusion(*TRANSFORMERS, learn=False)
+    assert pt.inspect.transformer_outputs(fusion, ["qid", "query"])[-3:] == ["docno", "score", "rank"]
+    assert pt.inspect.subtransformers(fusion) == {"transformers": TRANSFORMERS}
+    results = fusion(TOPICS[:1])
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fusion))(TOPICS[:1]), results)

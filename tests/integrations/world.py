@@ -1,0 +1,34 @@
+"""Two retrievers that agree and one that returns junk, and the manual's examples."""
+
+import random
+import re
+from pathlib import Path
+
+NAMES = ["bm25", "dense", "junk"]
+QUERIES = [f"query {number}" for number in range(60)]
+
+
+def search(name, query):
+    """Ids with falling scores."""
+    rng = random.Random(f"{name} {query}")
+    if name == "junk":
+        ids = [f"junk-{number}" for number in rng.sample(range(10**6), 10)]
+    else:
+        ids = [f"{query}-{n}" for n in sorted(range(12), key=lambda n: n + 3 * rng.random())[:10]]
+    return [(item, 10.0 - place) for place, item in enumerate(ids)]
+
+
+def has_learned(aggregator, junk="junk"):
+    weights = aggregator.weights()
+    return aggregator.counts()["requests"] >= len(QUERIES) and weights[junk] < 0.5 / len(weights)
+
+
+def run_manual(heading):
+    """Run a section's code, and return its variables."""
+    page = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
+    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    blocks, variables = re.findall(r"```python\n(.*?)```", section, re.DOTALL), {}
+    assert blocks
+    for block in blocks:
+        exec(block, variables)
+    return variables
