@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.speed import commands, core, growth, workloads
+from benchmarks.speed import commands, core, growth, integrations, items, workloads
 from benchmarks.speed.timing import Row
 from ulara.replay.inputs import read_messages
 from ulara.schemas.codec import unpacked
@@ -62,6 +62,10 @@ def _http(_: argparse.Namespace) -> Iterator[Row]:
 
 _PARTS = {
     "core": _core,
+    "hits": lambda options: items.hit_rows(options.top),
+    "urls": lambda options: items.url_rows(options.data / "web-engines/log.jsonl.gz", options.top),
+    "learning": lambda options: items.learning_rows(options.top),
+    "integrations": lambda options: integrations.integration_rows(options.top),
     "kafka": _kafka,
     "producer": _producer,
     "http": _http,
@@ -86,7 +90,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder of collections, each with runs/")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(_PARTS)}; all by default")
     parser.add_argument("--seed", type=int, default=0, help="for the shapes drawn at random")
-    parser.add_argument("--top", type=int, help="items to emit in the core's part; all by default")
+    parser.add_argument("--top", type=int, help="items to emit in process; all by default")
     options = parser.parse_args()
     print("| Interface | Case | Ours | Peer | Ratio | Target |\n" + "| --- " * 6 + "|")
     for part in options.parts or _PARTS:

@@ -98,7 +98,9 @@ def test_a_saved_pipeline_goes_on_from_its_state_file(tmp_path):
     joiner = UlaraJoiner(NAMES, top_k=4, settings={"state": str(tmp_path / "state")})
     found(first := pipeline_with(joiner), "q")
     first.close()
-    second = Pipeline.loads(first.dumps(), allowed_modules=["ulara.integrations.haystack", __name__])
+    second = Pipeline.loads(
+        first.dumps(), allowed_modules=["ulara.integrations.haystack", __name__]
+    )
     assert len(found(second, "r")) == 4
     assert second.get_component("joiner").aggregator.counts() == {"requests": 2}
     second.close()
@@ -116,4 +118,7 @@ def test_mistakes_are_named():
 def test_a_retriever_s_output_goes_straight_into_an_aggregator():
     output = Search("bm25").run("q")
     fused = Aggregator(method="combsum").fuse({"bm25": output})
-    assert (list(map(id, fused.hits)), fused.scores[1]) == (list(map(id, output["documents"])), 8 / 9)
+    assert (list(map(id, fused.hits)), fused.scores[1]) == (
+        list(map(id, output["documents"])),
+        8 / 9,
+    )

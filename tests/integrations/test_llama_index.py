@@ -46,7 +46,9 @@ def test_it_learns_and_sinks_the_junk():
     assert has_learned(retriever.aggregator)
     nodes = retriever.retrieve("new")
     assert (len(nodes), [each.text for each in nodes if "junk" in each.text]) == (8, [])
-    assert retriever.feedback("new", scores=[(each, -n) for n, each in enumerate(nodes)]).matched == 8
+    assert (
+        retriever.feedback("new", scores=[(each, -n) for n, each in enumerate(nodes)]).matched == 8
+    )
 
 
 def test_with_rrf_it_merges_and_scores_as_the_framework_does():

@@ -23,7 +23,9 @@ class Search(pt.Transformer):
             for item, score in search(self.name, query)
             if query != f"not {self.name}"
         ]
-        frame = pd.DataFrame(rows, columns=["qid", "query", "docno", "score"]).assign(**self.columns)
+        frame = pd.DataFrame(rows, columns=["qid", "query", "docno", "score"]).assign(
+            **self.columns
+        )
         return frame.sample(frac=1, random_state=0)
 
 
@@ -52,7 +54,10 @@ def test_with_rrf_it_gives_the_framework_s_own_frame():
     topics = pd.DataFrame({"qid": ["9", "10", "2"], "query": ["q", "not bm25", "r"]})
     ours, theirs = (
         each(topics).sort_values(["qid", "docno"], ignore_index=True).drop(columns="rank")
-        for each in (UlaraFusion(*TRANSFORMERS, settings={"method": "rrf:k=59"}), RRFusion(*TRANSFORMERS))
+        for each in (
+            UlaraFusion(*TRANSFORMERS, settings={"method": "rrf:k=59"}),
+            RRFusion(*TRANSFORMERS),
+        )
     )
     pd.testing.assert_frame_equal(ours, theirs, check_dtype=False)
 
@@ -74,7 +79,8 @@ def test_fitting_learns_from_judgments_while_transforming_may_not_learn():
     disliked = Search("bm25")(TOPICS).assign(label=0)
     fusion.fit(TOPICS, pd.concat([liked, disliked]), None, None)
     assert fusion.aggregator.counts()["feedback"] == 60
-    assert max(weights := fusion.aggregator.weights(), key=weights.get) == "junk"
+    weights = fusion.aggregator.weights()
+    assert max(weights, key=weights.get) == "junk"
 
 
 @pytest.mark.parametrize("topics", [TOPICS[:0], TOPICS[:1].assign(query="not bm25")])
@@ -85,7 +91,11 @@ def test_no_results_are_an_empty_frame(topics):
 
 def test_it_can_be_inspected_and_pickled():
     fusion = UlaraFusion(*TRANSFORMERS, learn=False)
-    assert pt.inspect.transformer_outputs(fusion, ["qid", "query"])[-3:] == ["docno", "score", "rank"]
+    assert pt.inspect.transformer_outputs(fusion, ["qid", "query"])[-3:] == [
+        "docno",
+        "score",
+        "rank",
+    ]
     assert pt.inspect.subtransformers(fusion) == {"transformers": TRANSFORMERS}
     results = fusion(TOPICS[:1])
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fusion))(TOPICS[:1]), results)

@@ -26,7 +26,10 @@ def points():
     stored = [(1, [1, 0], "a", "Assam"), (2, [0.5, 1], "b", "Bancha")]
     client.upsert(
         "teas",
-        [models.PointStruct(id=n, vector=v, payload={"sku": s, "text": t}) for n, v, s, t in stored],
+        [
+            models.PointStruct(id=n, vector=v, payload={"sku": s, "text": t})
+            for n, v, s, t in stored
+        ],
     )
     return client.query_points("teas", [1, 0])
 
@@ -37,7 +40,9 @@ def test_hits_and_whole_responses_need_no_field_names(hits, points):
         fused = Aggregator(method="rrf").fuse({"bm25": hits, "dense": dense})
         assert fused.items == ["2", "1", "3"]
         assert list(map(id, fused.hits)) == [id(HITS[0]), id(points.points[0]), id(HITS[1])]
-    gathered = Aggregator(method="rrf").gather({"a": lambda: hits, "b": lambda: points}, deadline=60)
+    gathered = Aggregator(method="rrf").gather(
+        {"a": lambda: hits, "b": lambda: points}, deadline=60
+    )
     assert gathered.hits == fused.hits
 
 

@@ -195,3 +195,29 @@ def test_ids_of_other_types_are_read_as_their_text_and_none_is_dropped():
     assert fused_with(keys).items == items
     assert fused_with({key: -place for place, key in enumerate(keys)}).items == items
     assert fused_with({PurePosixPath("a/b"): 1}).items == ["a/b"]
+
+
+ZEROS = {"ranker": "bm25", "items": ["junk", "b", "trash"], "scores": [0, 0.0, -0.0]}
+
+
+def test_a_list_whose_scores_are_all_zero_has_no_vote_with_the_default(send):
+    settings = {"method": "ulara-robust"}
+    dense = {"ranker": "dense", "items": ["a", "b", "c"], "scores": [0.9, 0.8, 0.1]}
+    fused, alone = send(ZEROS, dense, settings=settings), send(dense, settings=settings)
+    assert fused["items"] == ["a", "b", "c", "junk", "trash"]
+    assert fused["scores"][:3] == pytest.approx(alone["scores"])
+    assert send(ZEROS, settings=settings)["items"] == ZEROS["items"]
+
+
+@pytest.mark.parametrize(
+    ("method", "change"),
+    [
+        ("rrf", {}),
+        ("ulara-robust", {"lower_is_better": True}),
+        ("ulara-robust", {"scores": [1, 1, 1]}),
+        ("ulara-robust", {"scores": [0, 1, 0]}),
+    ],
+)
+def test_other_methods_and_other_flat_lists_keep_their_vote(method, change):
+    fuse = Aggregator(method=method).fuse
+    assert fuse([ZEROS | change, GOOD]) == fuse([ZEROS | {"scores": None}, GOOD])

@@ -31,7 +31,12 @@ class _Outline(Struct, gc=False):
 
 def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
     """Return a single request's ranking, as Python objects."""
-    fuser, top, offset = plan.fuser, message.top or plan.top, message.offset
+    top, offset = message.top or plan.top, message.offset
+    if (top or offset) and (first_pages := plan.first_pages):
+        if offset:
+            plan = first_pages.find(request, message, plan.basis) or plan
+        first_pages.add(request, (message,), plan.basis, plan)
+    fuser = plan.fuser
     if (sides := plan.sides) and plan.interleaves and (visit := sides.visit(message.request_id)):
         return _interleaved(request, message, plan, sides, visit)
     items, scores = fuser.decoded(request, top + offset if top and offset else top)
@@ -91,7 +96,9 @@ def fuse_encoded(group: RequestGroup, plan: Plan) -> list[bytes]:
     }
     if plan.explain or len(tops) > 1 or _OWN_FORM in tops:
         return [encode_own(fuse_one(requests[i], m, plan)) for i, m in enumerate(messages)]
-    ranked = plan.fuser.encoded(requests, tops.pop() or plan.top)
+    ranked = plan.fuser.encoded(requests, top := tops.pop() or plan.top)
+    if top and plan.first_pages:
+        plan.first_pages.add(requests, messages, plan.basis, plan)
     method = plan.fuser.method.name
     openings = [_opening(stream, method, plan.version, [])] * len(messages)
     for position, missing in requests.failed().items():

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ulara.controls.override_map import OverrideMap, amended, control_of
 from ulara.controls.shares import overridden
+from ulara.engine.pages import FirstPages
 from ulara.experiments.interleaving import Sides
 from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
@@ -42,6 +43,9 @@ class Plan(NamedTuple):
     explain: bool
     sides: Sides | None = None
     """These are the two methods of the stream's experiment, even if it has been stopped."""
+    first_pages: "FirstPages[Plan] | None" = None
+    basis: int = 0
+    """Plans of one basis differ only by what was learned, so a later page may use an older one."""
 
     @property
     def interleaves(self) -> bool:
@@ -84,6 +88,7 @@ class Planner:
         """By stream, the rankers that have an open incident of that kind."""
         self.fits: dict[str, Fit] = {}
         self._plans: dict[str, Plan] = {}
+        self._first_pages: FirstPages[Plan] = FirstPages()
         self.ready: Callable[[str], Plan | None] = self._plans.get
         """A stream's plan if it is at hand. Any thread may ask, without a lock."""
         check_methods(settings)
@@ -147,8 +152,17 @@ class Planner:
         if (plan := self._plans.get(stream)) is None:
             if len(self._plans) >= 2 * self._settings.max_streams:
                 self._plans.clear()
-            plan = self._plans[stream] = self.plan_for(stream)
+            plan = self._plans[stream] = self._with_pages(stream, self.plan_for(stream))
         return plan
+
+    def _with_pages(self, stream: str, plan: Plan) -> Plan:
+        method, weights = plan.fuser.method, plan.fuser.weights.by_ranker
+        if not (method.is_learned or plan.sides):
+            return plan
+        revision = self.controls.get(stream, _NO_CONTROL).revision
+        silent = [ranker for ranker, weight in weights.items() if weight <= 0]
+        basis = hash((stream, method.name, revision, self.degraded.get(stream), *silent))
+        return plan._replace(first_pages=self._first_pages, basis=basis)
 
     def kept(self) -> dict[str, KeptPlan]:
         """The plans at hand, in a form that can be stored."""
@@ -163,7 +177,7 @@ class Planner:
         if plan.fuser.method.name == kept.method:
             if plan.fuser.method.is_learned:
                 plan.fuser.weights = kept.weights
-            self._plans[stream] = plan._replace(version=kept.version)
+            self._plans[stream] = self._with_pages(stream, plan._replace(version=kept.version))
 
     def statistics(self, stream: str) -> Statistics:
         """What all the partitions know of the stream."""

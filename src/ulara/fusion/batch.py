@@ -110,6 +110,8 @@ class Batch:
         self.buffers = allocate(self._capacity, text)
         self.output = self.buffers.output.data
         """`buffers.output`, in a form that is quicker to slice."""
+        self.digests = self.buffers.requests["digest"].data
+        """By request, a hash of its lists, in a form that is quick to index."""
         self._spare: Buffers | None = None
 
     @property

@@ -104,6 +104,7 @@ class Fuser:
             self._by_hits,
             take_max,
             combine.averaged,
+            method.unmatched,
             top or _EVERYTHING,
         )
 

@@ -98,6 +98,8 @@ class Method:
         adjuster: Takes `Requests`, the `Weights` and the fuser's confidence, and returns what
             adjusts the weights list by list, or None. Its result is kept for later requests with
             the same rankers, so it should look only at their names.
+        unmatched: Multiplies the weight of a list whose scores are all 0, in a method with a
+            `worth`.
 
     >>> from ulara import Aggregator
     >>> @register("votes")
@@ -118,6 +120,7 @@ class Method:
     explain: Callable[[Pool, Numbers], Matrix] | None = None
     in_place: bool = False
     adjuster: Callable[[Requests, Weights, float], Adjust | None] | None = None
+    unmatched: float = 1.0
 
     def __post_init__(self) -> None:
         if callable(self.worth) == callable(self.score):

@@ -43,7 +43,8 @@ class _Keys(dict[Any, Any]):
         return key
 
 
-_key_of = _Keys().__getitem__
+known_keys = _Keys()
+_key_of = known_keys.__getitem__
 
 
 def url_key(item: str) -> str:

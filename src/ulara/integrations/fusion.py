@@ -38,7 +38,9 @@ def ranker_names(given: Sequence[str] | None, usual: Sequence[str]) -> list[str]
     return list(given)
 
 
-def keeping_weights(names: Sequence[str], weights: Sequence[float] | None, k: int) -> dict[str, Any]:
+def keeping_weights(
+    names: Sequence[str], weights: Sequence[float] | None, k: int
+) -> dict[str, Any]:
     """Return the settings that keep a framework's weighted RRF, if its weights are unequal.
 
     Someone chose those weights for a reason. Equal ones say nothing, and learned ones replace them.

@@ -51,7 +51,7 @@ class UlaraJoiner(TakesFeedback):
             names: The retrievers' names. Each becomes an input, in place of `documents`.
             top_k: How many documents to return. The default is all.
             join_mode: It may only be `reciprocal_rank_fusion`. Choose another method in `settings`.
-            weights: If they are unequal, they stay in force, with RRF. Leave them out to learn them.
+            weights: If they are unequal, they stay in force, with RRF. Otherwise they are learned.
             learn: Whether to learn from each search.
             stream: The model to use.
             settings: The arguments of the `Aggregator` to make, such as `state`.

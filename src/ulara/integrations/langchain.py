@@ -84,7 +84,7 @@ class UlaraRetriever(TakesFeedback, BaseRetriever):
         )
         return specs
 
-    def invoke(self, input: str, config: RunnableConfig | None = None, **options: Any) -> Any:  # noqa: A002
+    def invoke(self, input: str, config: RunnableConfig | None = None, **options: Any) -> Any:
         """Return the fused documents for a query."""
         token = _config.set(config := ensure_config(config))
         try:
@@ -92,7 +92,9 @@ class UlaraRetriever(TakesFeedback, BaseRetriever):
         finally:
             _config.reset(token)
 
-    async def ainvoke(self, input: str, config: RunnableConfig | None = None, **options: Any) -> Any:  # noqa: A002
+    async def ainvoke(
+        self, input: str, config: RunnableConfig | None = None, **options: Any
+    ) -> Any:
         """Return the fused documents for a query, and ask all the retrievers at once."""
         token = _config.set(config := ensure_config(config))
         try:

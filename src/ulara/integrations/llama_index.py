@@ -109,7 +109,9 @@ class UlaraRetriever(TakesFeedback, QueryFusionRetriever):
 
     def fuse(self, query: str, results: Results) -> list[NodeWithScore]:
         """Fuse the nodes that each retriever has already returned for the query, by its name."""
-        found = {name: each for name, each in results.items() if not isinstance(each, BaseException)}
+        found = {
+            name: each for name, each in results.items() if not isinstance(each, BaseException)
+        }
         retrieved: dict[str, Any] = dict(results)
         nodes = _without_twins([[each.node for each in scored] for scored in found.values()])
         for (name, scored), own in zip(found.items(), nodes, strict=True):

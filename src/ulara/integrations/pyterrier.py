@@ -42,7 +42,7 @@ class UlaraFusion(TakesFeedback, pt.Estimator):
         Args:
             *transformers: The retrievers or rerankers to fuse.
             num_results: How many results to keep for each topic, or None for all.
-            names: A name for each transformer, for weights and alerts. By default it is its class's.
+            names: A name for each transformer, for weights and alerts. The default is its class.
             learn: Whether `transform` learns from each topic. `fit` always does.
             stream: The model to use.
             settings: The arguments of the `Aggregator` to make, such as `state`.
@@ -92,7 +92,9 @@ class UlaraFusion(TakesFeedback, pt.Estimator):
         scores: list[float] = []
         counts = []
         for qid, query in zip(map(str, topics["qid"]), queries, strict=True):
-            lists = {n: each.get(qid, _NOTHING) for n, each in zip(self.names, by_topic, strict=True)}
+            lists = {
+                n: each.get(qid, _NOTHING) for n, each in zip(self.names, by_topic, strict=True)
+            }
             # `search` gives every query the same qid.
             request_id = f"{qid}-{xxh3_64_hexdigest(str(query).encode(errors='replace'))}"
             fused = self._fusion.fuse(query, lists, self.num_results, request_id, learn=learn)
@@ -103,7 +105,11 @@ class UlaraFusion(TakesFeedback, pt.Estimator):
                 # With its lists, feedback also works for a topic that was fused long ago.
                 rankings = [Ranking(name, each.ids, each.scores) for name, each in lists.items()]
                 self.aggregator.feedback(
-                    request_id, judgments=grades[qid], lists=rankings, query=query, stream=self.stream
+                    request_id,
+                    judgments=grades[qid],
+                    lists=rankings,
+                    query=query,
+                    stream=self.stream,
                 )
 
         parts = topics.take(np.repeat(np.arange(len(topics)), counts)), documents.take(rows)

@@ -46,6 +46,7 @@ LIST = _record(
     name_size="i4",
     failed="?",
     has_depth="?",  # `depth` was given, and is not just the request's largest rank
+    matched_nothing="?",  # its scores are all 0, as a keyword ranker's are if no word was found
     scored="?",  # the ranker sent scores, and they fall along the list
 )
 ITEM = _record(

@@ -27,13 +27,16 @@ def _add_exactly(total: float, residue: float, term: float) -> tuple[float, floa
 
 
 @inlined
-def _settle_weights(lists: Any, first: int, end: int, weights: Floats, offset: int) -> float:
+def _settle_weights(
+    lists: Any, first: int, end: int, weights: Floats, offset: int, unmatched: float
+) -> float:
     """Give each list its weight and return their sum. If every weight is 0, each becomes 1."""
     total = voters = 0.0
     for index in range(first, end):
         row = lists[index]
         row.weight = MUTED if row.failed else weights[index - offset]
         if row.weight != MUTED:
+            row.weight *= unmatched if row.matched_nothing else 1.0
             total, voters = total + row.weight, voters + 1
     if total > 0:
         return total
@@ -101,12 +104,14 @@ def rank(
     by_hits: Floats,
     take_max: bool,
     averaged: bool,
+    unmatched: float,
     top: int,
 ) -> int:
     """Write an array with a byte string for each request, which holds its `items` and `scores`.
 
     Returns the bytes written. `weights` has one value for each list of these requests. An item's
     combined worth is multiplied by `by_hits[n]` when n rankers with a weight returned it.
+    A list that matched nothing has its weight multiplied by `unmatched`.
     Afterwards `indexes` starts with the last request's items, in their fused order.
     """
     offset = buffers.requests[first].first_list
@@ -114,7 +119,7 @@ def rank(
     for request_index in range(first, end):
         request = buffers.requests[unsigned(request_index)]
         total_weight = _settle_weights(
-            buffers.lists, request.first_list, request.end_list, weights, offset
+            buffers.lists, request.first_list, request.end_list, weights, offset, unmatched
         )
         gaps, scale = _combine(buffers, request, take_max), 1 / total_weight if averaged else 1.0
         low, high = inf, -inf

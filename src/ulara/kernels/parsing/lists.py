@@ -164,6 +164,9 @@ def settle(buffers: Buffers, row: Any, has_ranks: bool, sign: float) -> None:
         buffers.position[unsigned(kept)] = entry - start
         kept, place = kept + 1, place + 1
     row.end, row.scored = kept, scored
+    row.matched_nothing = (
+        scored and sign > 0 and kept > start and buffers.score[unsigned(start)] == previous == 0
+    )
     if not scored:
         for entry in range(start, kept):
             buffers.score[unsigned(entry)] = kept - entry

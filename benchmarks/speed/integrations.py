@@ -1,0 +1,117 @@
+"""Each integration, learning included, against its framework's own RRF.
+
+Both sides are given results that are already retrieved, so only the fusing is timed.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from benchmarks.speed.items import as_items, scored_lists, timed
+from benchmarks.speed.timing import Row
+from benchmarks.speed.workloads import Shape
+from ulara import Aggregator
+
+os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"
+
+_SHAPE = Shape(3, 100)
+_NAMES = [f"ranker-{number}" for number in range(_SHAPE.rankers)]
+_PASSAGE = " is one of the teas that this passage is about." * 10
+_queries = map("query {}".format, count())
+
+Rivals = tuple[Callable, Callable, Callable]
+"""What makes a document from an id and a score, and our call and theirs on lists of those."""
+
+
+def _langchain(aggregator: Aggregator, top: int | None) -> Rivals:
+    from langchain_classic.retrievers import EnsembleRetriever
+    from langchain_core.documents import Document
+    from langchain_core.runnables import RunnableLambda
+
+    from ulara.integrations.langchain import UlaraRetriever
+
+    retrievers = [RunnableLambda(list, name=name) for name in _NAMES]
+    ours = UlaraRetriever(retrievers=retrievers, k=top, aggregator=aggregator)
+    theirs = EnsembleRetriever(retrievers=retrievers)
+    return (
+        lambda item, _: Document(item + _PASSAGE),
+        lambda lists: ours.fuse(next(_queries), list(lists.values())),
+        lambda lists: theirs.weighted_reciprocal_rank(list(lists.values()))[:top],
+    )
+
+
+def _llama_index(aggregator: Aggregator, top: int | None) -> Rivals:
+    from llama_index.core.schema import NodeWithScore, TextNode
+
+    from ulara.integrations.llama_index import UlaraRetriever
+
+    ours = UlaraRetriever([None] * len(_NAMES), similarity_top_k=top, aggregator=aggregator)
+    return (
+        lambda item, s: NodeWithScore(node=TextNode(id_=item, text=item + _PASSAGE), score=s),
+        lambda lists: ours.fuse(next(_queries), lists),
+        lambda lists: ours._reciprocal_rerank_fusion(lists)[:top],  # This is the base class's.
+    )
+
+
+def _haystack(aggregator: Aggregator, top: int | None) -> Rivals:
+    from haystack import Document
+    from haystack.components.joiners import DocumentJoiner
+
+    from ulara.integrations.haystack import UlaraJoiner
+
+    ours = UlaraJoiner(_NAMES, top_k=top, aggregator=aggregator)
+    theirs = DocumentJoiner("reciprocal_rank_fusion", top_k=top)
+    return (
+        lambda item, score: Document(id=item, content=item + _PASSAGE, score=score),
+        lambda lists: ours.run(next(_queries), **lists)["documents"],
+        lambda lists: theirs.run(lists.values())["documents"],
+    )
+
+
+def _pyterrier(aggregator: Aggregator, top: int | None) -> Rivals:
+    import pandas as pd
+    import pyterrier as pt
+    from pyterrier_alpha import RRFusion
+
+    from ulara.integrations.pyterrier import UlaraFusion
+
+    frames = {}
+    sources = [pt.apply.generic(lambda _, name=name: frames[name]) for name in _NAMES]
+    ours = UlaraFusion(*sources, num_results=top, names=_NAMES, aggregator=aggregator)
+    theirs = RRFusion(*sources, num_results=top or 1000)
+
+    def call(fusion: pt.Transformer, request: tuple[pd.DataFrame, dict]) -> pd.DataFrame:
+        frames.update(request[1])
+        return fusion(request[0])
+
+    def as_frames(lists: dict[str, list]) -> tuple[pd.DataFrame, dict]:
+        topic = {"qid": "1", "query": next(_queries)}
+        columns = ["docno", "score"]
+        results = {n: pd.DataFrame(p, columns=columns).assign(**topic) for n, p in lists.items()}
+        return pd.DataFrame([topic]), results
+
+    return as_frames, lambda request: call(ours, request), lambda request: call(theirs, request)
+
+
+def _row(name: str, rivals_of: Callable[..., Rivals], top: int | None) -> Row:
+    aggregator, stored = Aggregator(), scored_lists(_SHAPE, 32 * 300)
+    # A stream's first requests cost more, since its weights follow each of them.
+    for number in range(2000):
+        aggregator.learn(dict.fromkeys(_NAMES, (str(number),)))
+    make, ours, theirs = rivals_of(aggregator, top)
+
+    def fresh() -> list:
+        if rivals_of is _pyterrier:
+            return list(map(make, as_items(stored, lambda *pair: pair)))
+        return as_items(stored, make)
+
+    if len(ours(request := fresh()[0])) != len(theirs(request)):
+        raise AssertionError(f"{name}: the output is incomplete")
+    return Row(name, str(_SHAPE), *timed(fresh, ours, theirs), "µs", 2)
+
+
+def integration_rows(top: int | None) -> Iterator[Row]:
+    yield _row("LangChain", _langchain, top)
+    yield _row("LlamaIndex", _llama_index, top)
+    yield _row("Haystack", _haystack, top)
+    yield _row("PyTerrier", _pyterrier, top)

@@ -1,0 +1,162 @@
+"""Callers' own items, URL identity, and `fuse(learn=True)`, each against the loop for it."""
+
+import gzip
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import msgpack
+
+from benchmarks.speed import peers, workloads
+from benchmarks.speed.timing import Row, cpu_seconds
+from benchmarks.speed.workloads import Shape
+from ulara import Aggregator
+from ulara.ingest import urls
+
+_ROUNDS = 7
+_second = itemgetter(1)
+
+
+@dataclass
+class Hit:
+    id: str
+    score: float
+    title: str
+
+
+def dicts_loop(lists: dict[str, list[dict]], top: int | None) -> list[tuple[dict, float]]:
+    scores, by_id = {}, {}
+    for hits in lists.values():
+        for rank, hit in enumerate(hits, 61):
+            key = hit["id"]
+            scores[key] = scores.get(key, 0.0) + 1 / rank
+            by_id.setdefault(key, hit)
+    best = sorted(scores.items(), key=_second, reverse=True)[:top]
+    return [(by_id[key], score) for key, score in best]
+
+
+def objects_loop(lists: dict[str, list[Hit]], top: int | None) -> list[tuple[Hit, float]]:
+    scores, by_id = {}, {}
+    for hits in lists.values():
+        for rank, hit in enumerate(hits, 61):
+            key = hit.id
+            scores[key] = scores.get(key, 0.0) + 1 / rank
+            by_id.setdefault(key, hit)
+    best = sorted(scores.items(), key=_second, reverse=True)[:top]
+    return [(by_id[key], score) for key, score in best]
+
+
+def urls_loop(lists: dict[str, list[str]], top: int | None) -> list[tuple[str, float]]:
+    scores, spellings = {}, {}
+    for items in lists.values():
+        for rank, url in enumerate(items, 61):
+            _, host, path, query, _ = urlsplit(url)
+            if query:
+                query = urlencode([p for p in parse_qsl(query) if not p[0].startswith("utm_")])
+            key = host.lower().removeprefix("www."), path.rstrip("/"), query
+            scores[key] = scores.get(key, 0.0) + 1 / rank
+            spellings.setdefault(key, url)
+    best = sorted(scores.items(), key=_second, reverse=True)[:top]
+    return [(spellings[key], score) for key, score in best]
+
+
+def timed(fresh: Callable[[], list], *rivals: Callable[[object], object]) -> list[float]:
+    """Each rival's µs for a request. The requests are made anew, as a ranker's results are."""
+    rounds = [fresh() for _ in range(_ROUNDS * len(rivals))]
+    count, unused = len(rounds[0]), iter(rounds)
+
+    def whole_round(rival: Callable[[object], object]) -> Callable[[], None]:
+        def run() -> None:
+            for request in next(unused):
+                rival(request)
+
+        return run
+
+    return [s * 1e6 / count for s in cpu_seconds(*map(whole_round, rivals), rounds=_ROUNDS)]
+
+
+def scored_lists(shape: Shape, entries: int) -> bytes:
+    """Encoded requests, each `{ranker: [(id, score), …]}`."""
+    return msgpack.packb(
+        [
+            {r.ranker: list(zip(r.items, r.scores, strict=True)) for r in message.rankings}
+            for message in workloads.requests(shape, entries)
+        ]
+    )
+
+
+def as_items(stored: bytes, make: Callable[[str, float], object]) -> list[dict[str, list]]:
+    return [
+        {ranker: [make(*pair) for pair in pairs] for ranker, pairs in request.items()}
+        for request in msgpack.unpackb(stored)
+    ]
+
+
+def _hit_row(shape: Shape, form: str, top: int | None, target: float) -> Row:
+    make, loop = {
+        "dicts": (lambda item, score: {"id": item, "score": score, "title": "Tea"}, dicts_loop),
+        "objects": (lambda item, score: Hit(item, score, "Tea"), objects_loop),
+    }[form]
+    stored, aggregator = scored_lists(shape, 12_000), Aggregator(top=top)
+    for lists in as_items(stored, make)[:50]:
+        if len(aggregator.fuse(lists, learn=True).hits) != len(loop(lists, top)):
+            raise AssertionError(f"hits on {shape}: the output is incomplete")
+    costs = timed(lambda: as_items(stored, make), aggregator.fuse, lambda each: loop(each, top))
+    return Row(f"Aggregator.fuse, {form}", str(shape), *costs, "µs", target)
+
+
+def hit_rows(top: int | None) -> Iterator[Row]:
+    for shape, target in ((Shape(3, 20), 1), (Shape(8, 100), 2)):
+        for form in ("dicts", "objects"):
+            yield _hit_row(shape, form, top, target)
+
+
+def url_rows(log: Path, top: int | None) -> Iterator[Row]:
+    with gzip.open(log) as lines:
+        requests = [
+            {each["ranker"]: each.get("items") or [] for each in json.loads(line)["rankings"]}
+            for line in lines
+        ]
+    stored, aggregator = msgpack.packb(requests), Aggregator(identity="url", top=top)
+
+    def unseen(lists: dict[str, list[str]]) -> None:
+        urls.known_keys.clear()
+        aggregator.fuse(lists)
+
+    def peer(lists: dict[str, list[str]]) -> None:
+        urls_loop(lists, top)
+
+    for case, ours in (("no URL seen before", unseen), ("repeated queries", aggregator.fuse)):
+        costs = timed(lambda: msgpack.unpackb(stored), ours, peer)
+        yield Row("Aggregator.fuse, identity = url", f"{log.parent.name}, {case}", *costs, "µs", 2)
+
+
+def _learning_row(shape: Shape, queries: int | None, top: int | None, target: float) -> Row:
+    lists = [{r.ranker: r.items for r in m.rankings} for m in workloads.requests(shape, 32_000)]
+    stored, aggregator, made = msgpack.packb(lists), Aggregator(top=top), [0]
+
+    def fresh() -> list[tuple[dict, str]]:
+        requests = msgpack.unpackb(stored)
+        made[0] += len(requests)
+        if queries:
+            return [(requests[n % queries] | {}, f"q{n % queries}") for n in range(len(requests))]
+        return [(each, f"q{made[0] + n}") for n, each in enumerate(requests)]
+
+    def ours(request: tuple[dict, str]) -> None:
+        aggregator.fuse(request[0], learn=True, query=request[1])
+
+    while made[0] < 2000:
+        for request in fresh():
+            ours(request)
+    costs = timed(fresh, ours, lambda request: peers.dict_rrf(request[0].values(), top))
+    case = f"{shape}, {'repeated' if queries else 'distinct'} queries"
+    return Row("Aggregator.fuse, learning", case, *costs, "µs", target)
+
+
+def learning_rows(top: int | None) -> Iterator[Row]:
+    for shape, target in ((Shape(2, 25, scores=False), 0.5), (Shape(5, 100, scores=False), 1.5)):
+        for queries in (None, 20):
+            yield _learning_row(shape, queries, top, target)
