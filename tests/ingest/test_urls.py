@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ulara import Aggregator
@@ -53,10 +53,11 @@ def test_an_app_s_route_is_compared_as_a_path_is():
     assert url_key(spelt) == url_key("https://example.org/#/install")
 
 
+@settings(max_examples=500)
 @given(
     st.sampled_from(["http://", "https://www.", "https://www.www."]),
     st.sampled_from(["a.org", "a-1.b.c", "org", "0x7f.1", "A.org"]),
-    st.text("/a.~_-(:@+%2?#", max_size=8),
+    st.lists(st.sampled_from([*"//a.~(:@+%??##&=!'\"<` \\é", "%2e", "%41", "utm_a="])).map("".join),
 )
 def test_the_shortcut_for_simple_urls_gives_the_parser_s_key(start, host, path):
     assert url_key(url := f"{start}{host}/{path}") == _parsed_key(url)

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -222,3 +223,10 @@ def test_texts_are_found_by_id_and_are_published_only_when_asked():
     pipeline = Pipeline()
     [group] = pipeline.engine.partition.intake.admit([pipeline.decode(record)], [0.0]).groups
     assert texts_of(group.messages[0].rankings) == {"b": "A green tea."}
+
+
+def test_the_manual_s_example_prints_what_it_says(capsys, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/items.md").read_text("utf-8")
+    code = page.partition("```python")[2].partition("```")[0]
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print.*  # (.*)", code)

@@ -5,6 +5,7 @@ placed ones that of the first ranker by name. An id that came only as a plain id
 """
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ def hits_just_ranked(
         else:
             starts.append(origins.NO_HITS)
     origins.find.run(request.buffers, request.first, count, np.array(starts, np.int32))
-    return [candidates[at] for at in request.buffers.indexes[count : 2 * count].tolist()]
+    places = request.buffers.indexes[count : 2 * count].tolist()
+    return list(itemgetter(*places)(candidates)) if count > 1 else [candidates[at] for at in places]
 
 
 def hits_by_id(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
-from urllib.parse import parse_qsl, quote_from_bytes, unquote_to_bytes, urlencode
+from urllib.parse import quote_from_bytes, quote_plus, unquote_to_bytes
 
 import ada_url
 from msgspec.structs import replace
@@ -21,12 +21,18 @@ _TRACKING = frozenset(
 )
 _PUNCTUATION = "!$&'()*+,:;=@"
 _TEXT_DIRECTIVE = ":~:"
-# Most URLs have nothing to decode, resolve or drop, and this finds their key without a parser.
+_HOST = r"https?://(?:www\.)?+((?:[a-z0-9-]++\.)++[a-z]++"
+# Most URLs have nothing to decode, resolve or drop, and the first pattern finds their key. Most
+# of the rest have a plain host and no dot segments, and the second splits them without a parser.
 _simple = re.compile(
-    r"https?://(?:www\.)?+((?:[a-z0-9-]++\.)++[a-z]++"
-    rf"(?:/[\w~{_PUNCTUATION}-][\w.~{_PUNCTUATION}-]*+)*+)/?",
+    rf"{_HOST}(?:/[\w~{_PUNCTUATION}-][\w.~{_PUNCTUATION}-]*+)*+)/?", re.ASCII
+).fullmatch
+_plain = re.compile(
+    rf"{_HOST})((?:/(?!\.|%2[eE])[\w.%~{_PUNCTUATION}-]*+)*+)(?:\?([!\"$-~]*+))?(?:#([!-~]*+))?",
     re.ASCII,
 ).fullmatch
+_simple_pair = re.compile(r"[\w.~-]++=[\w.~+-]*+", re.ASCII).fullmatch
+_simple_path = re.compile(rf"[\w./~{_PUNCTUATION}-]*+", re.ASCII).fullmatch
 
 
 class _Keys(dict[Any, Any]):
@@ -35,7 +41,10 @@ class _Keys(dict[Any, Any]):
     def __missing__(self, item: Any) -> Any:
         if not isinstance(item, str):
             return item
-        key = f"http://{found[1]}" if (found := _simple(item)) else _parsed_key(item)
+        if found := _simple(item):
+            key = f"http://{found[1]}"
+        else:
+            key = _key(*found.groups("")) if (found := _plain(item)) else _parsed_key(item)
         if len(item) <= _LONGEST_CACHED:
             if len(self) >= _MOST_CACHED:
                 self.clear()
@@ -65,10 +74,16 @@ def _parsed_key(item: str) -> str:
     if url["protocol"] not in {"http:", "https:"}:
         return item
     user = f"{url['username']}:{url['password']}@" if url["username"] or url["password"] else ""
-    page = _normalised(url["pathname"], url["search"][1:])
-    path, _, query = _route(url["hash"][1:]).partition("?")
-    route = _normalised(path, query) if path else ""
-    return f"http://{user}{url['host'].removeprefix('www.')}{page}{route and '#'}{route}"
+    host = url["host"].removeprefix("www.")
+    return _key(user + host, url["pathname"], url["search"][1:], url["hash"][1:])
+
+
+def _key(host: str, path: str, query: str, fragment: str) -> str:
+    key = f"http://{host}{_normalised(path, query)}"
+    if fragment and (route := _route(fragment)):
+        route = _normalised(*route.partition("?")[::2])
+        return f"{key}#{route}" if route else key
+    return key
 
 
 def _route(fragment: str) -> str:
@@ -79,13 +94,23 @@ def _route(fragment: str) -> str:
 
 
 def _normalised(path: str, query: str) -> str:
-    # Each segment is decoded alone, so that an encoded slash stays apart from a real one.
-    segments = map(unquote_to_bytes, path.rstrip("/").split("/"))
-    path = "/".join(quote_from_bytes(segment, safe=_PUNCTUATION) for segment in segments)
+    if not _simple_path(path := path.rstrip("/")):
+        # Each segment is decoded alone, so that an encoded slash stays apart from a real one.
+        path = "/".join(
+            each if _simple_path(each) else quote_from_bytes(unquote_to_bytes(each), _PUNCTUATION)
+            for each in path.split("/")
+        )
     if query:
-        pairs = parse_qsl(query, keep_blank_values=True, encoding="latin-1")
-        query = urlencode([pair for pair in pairs if not _tracks(pair[0])])
+        pairs = [
+            pair if _simple_pair(pair) else _recoded(pair) for pair in query.split("&") if pair
+        ]
+        query = "&".join([pair for pair in pairs if not _tracks(pair.partition("=")[0])])
     return f"{path}?{query}" if query else path
+
+
+def _recoded(pair: str) -> str:
+    name, _, value = pair.replace("+", " ").partition("=")
+    return f"{quote_plus(unquote_to_bytes(name))}={quote_plus(unquote_to_bytes(value))}"
 
 
 def _tracks(parameter: str) -> bool:
@@ -95,7 +120,8 @@ def _tracks(parameter: str) -> bool:
 def _cleanness(url: str) -> tuple[int, bool]:
     """Plain HTTP, tracking and a jump within the page each count against a spelling."""
     is_secure, fragment = url[:6].lower() == "https:", url.partition("#")[2]
-    is_tracked = any(_tracks(part.partition("=")[0]) for part in re.split("[?&]", url)[1:])
+    pairs = url.partition("?")[2].split("&") if "?" in url else ()
+    is_tracked = any(_tracks(pair.partition("=")[0]) for pair in pairs)
     jumps = "#" in url and (_TEXT_DIRECTIVE in fragment or not _route(fragment))
     return is_secure - is_tracked - jumps, is_secure
 

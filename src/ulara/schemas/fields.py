@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from operator import attrgetter
+from functools import lru_cache
+from operator import attrgetter, itemgetter
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -28,7 +29,38 @@ _MOST_NAMES_SHOWN = 12
 
 def is_object(item: Any) -> bool:
     """Whether an item has fields, as opposed to being an id itself."""
-    return type(item) is dict or not (isinstance(item, _SCALARS) or hasattr(type(item), "dtype"))
+    kind: Any = type(item)
+    return _has_fields(kind)
+
+
+@lru_cache(1000)
+def _has_fields(kind: Any) -> bool:
+    return not (issubclass(kind, _SCALARS) or hasattr(kind, "dtype"))
+
+
+@lru_cache(1000)
+def _is_mapping(kind: Any) -> bool:
+    """A database's row may have keys without being a `Mapping`."""
+    return hasattr(kind, "keys")
+
+
+def usual_ids_and_scores(items: list[Any]) -> tuple[list[Any], list[Any] | None] | None:
+    """Read `id` and any `score`, if every item has them so named. Otherwise return None.
+
+    This is `ids_and_scores` for the commonest case. Python reads a field that is named in the
+    source twice as fast as one that is named by a variable.
+    """
+    first = items[0]
+    try:
+        if type(first) is dict:
+            ids = [item["id"] for item in items]
+            has_scores = "score" in first or "_score" in first
+            scores = [item["score"] for item in items] if has_scores else None
+        else:
+            ids, scores = [item.id for item in items], [item.score for item in items]
+    except (LookupError, TypeError, AttributeError):
+        return None
+    return None if ids[0] is None or (scores and scores[0] is None) else (ids, scores)
 
 
 def names_for(ranker: str, fields: Fields) -> dict[str, str]:
@@ -92,15 +124,15 @@ def _usual_id_name(items: Sequence[Any]) -> str:
 def _has(item: Any, name: str) -> bool:
     if type(item) is dict:
         return name in item
-    return name in item.keys() if hasattr(type(item), "keys") else hasattr(item, name)  # noqa: SIM118
+    return name in item.keys() if _is_mapping(type(item)) else hasattr(item, name)  # noqa: SIM118
 
 
 def _column(items: Sequence[Any], name: str) -> list[Any]:
     """One field of every item. It is read a list at a time, unless the items are unalike."""
     try:
         if type(items[0]) is dict:
-            return [item[name] for item in items]
-        if is_object(items[0]) and not hasattr(type(items[0]), "keys"):
+            return list(map(itemgetter(name), items))
+        if is_object(items[0]) and not _is_mapping(type(items[0])):
             return list(map(attrgetter(name), items))
     except (LookupError, TypeError, AttributeError, ValueError):
         pass
@@ -112,13 +144,13 @@ def _column(items: Sequence[Any], name: str) -> list[Any]:
 
 def _field(item: Any, name: str) -> Any:
     try:
-        return item[name] if hasattr(type(item), "keys") else getattr(item, name)
+        return item[name] if _is_mapping(type(item)) else getattr(item, name)
     except (LookupError, AttributeError, ValueError):
         return None
 
 
 def _described(items: Sequence[Any]) -> str:
     item = next(filter(is_object, items), None)
-    names = item.keys() if hasattr(type(item), "keys") else getattr(item, "__dict__", ())  # type: ignore[union-attr]
+    names = item.keys() if _is_mapping(type(item)) else getattr(item, "__dict__", ())  # type: ignore[union-attr]
     shown = [repr(name)[:40] for name in list(names)[:_MOST_NAMES_SHOWN]]
     return ", ".join(shown) or f"the type {type(item).__name__}"

@@ -21,8 +21,9 @@ class RankingsWithHits(list[Ranking]):
     Encoders see only a list. So the items' other fields reach no kernel and no stored state.
     """
 
+    __slots__ = ("hits", "is_respelt")
     hits: Hits
-    is_respelt = False
+    is_respelt: bool
     """URL identity has replaced some ids with other spellings, in the copy that is fused."""
 
 
@@ -31,7 +32,7 @@ def with_hits(rankings: list[Ranking], hits: Hits) -> list[Ranking]:
     if not hits:
         return rankings
     attached = RankingsWithHits(rankings)
-    attached.hits = hits
+    attached.hits, attached.is_respelt = hits, False
     return attached
 
 

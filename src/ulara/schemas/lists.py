@@ -3,14 +3,22 @@
 from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from operator import itemgetter
+from math import isnan, nan
+from operator import itemgetter, le
 from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.fields import FieldNames, Fields, ids_and_scores, is_object, names_for
+from ulara.schemas.fields import (
+    FieldNames,
+    Fields,
+    ids_and_scores,
+    is_object,
+    names_for,
+    usual_ids_and_scores,
+)
 from ulara.schemas.hits import Hits, RankingsWithHits, with_hits
 from ulara.schemas.messages import PADDING_ID, PADDING_SCORE, Ranking
 
@@ -20,6 +28,8 @@ Lists = Mapping[str, Results] | Iterable[Ranking] | Iterable[Mapping[str, Any]]
 
 _SURELY_RISING = 8
 """So many different values in a random order rise all the way once in 40,320 times."""
+_PADDING = str(PADDING_ID)
+_ID_TYPES, _NUMBER_TYPES = frozenset({str, int}), frozenset({float, int})
 _NO_NAMES: FieldNames = {}
 
 
@@ -49,6 +59,20 @@ def as_rankings(lists: Lists, fields: Fields | None = None) -> list[Ranking]:
 
 
 def _from_results(ranker: str, results: Any, fields: Fields | None, hits: Hits) -> Ranking:
+    # The commonest forms come first, since finding out the form can cost more than fusing does.
+    if type(results) is list and results:
+        first = results[0]
+        if type(first) is tuple:
+            if len(first) == 2 and type(first[0]) in _ID_TYPES:
+                try:
+                    return Ranking(ranker, *zip(*results, strict=True))
+                except (TypeError, ValueError):
+                    pass
+        elif type(first) is int:
+            return Ranking(ranker, results)
+        elif not fields and (found := usual_ids_and_scores(results)):
+            hits[ranker] = results, _NO_NAMES
+            return Ranking(ranker, *found)
     if results is None:
         return Ranking(ranker, failed=True)
     if type(results) is Ranking:
@@ -129,6 +153,8 @@ def _is_frame(results: Any) -> bool:
 def _listed(ranking: Ranking, names: FieldNames) -> list[Any]:
     """The items of any other container. Scores that come apart from them go to the ranking."""
     results: Any = ranking.items
+    if type(results) is dict and _NUMBER_TYPES.issuperset(map(type, results.values())):
+        return _by_score(results, bool(ranking.lower_is_better))
     if isinstance(results, str | bytes | set | frozenset):
         raise TypeError(f"a {type(results).__name__} is not a ranking")
     if _is_frame(results):
@@ -204,27 +230,30 @@ def _from_arrays(ranking: Ranking, one: Any, other: Any) -> list[Any]:
 
 def _by_score(scores: Mapping[Any, Any], lower_is_better: bool) -> list[Any]:
     """The pairs of `{id: score}`, best first. Ties fall as they do in trec_eval."""
-    pairs = [
-        (item if type(item) is str else _key_as_id(item), score)
-        for item, score in scores.items()
-        if not _is_padding(item, score)
-    ]
-    if any(is_object(score) or isinstance(score, str) for _, score in pairs):
-        raise TypeError("a dict must be {id: score}; for items, pass the list of them")
-    if any(score is None or score != score for _, score in pairs):
+    ids, values = list(scores), list(scores.values())
+    if not _NUMBER_TYPES.issuperset(map(type, values)):
+        if any(is_object(score) or isinstance(score, str | bytes) for score in values):
+            raise TypeError("a dict must be {id: score}; for items, pass the list of them")
+        values = [nan if score is None else float(score) for score in values]
+    ids = list(map(str if _ID_TYPES.issuperset(map(type, ids)) else _key_as_id, ids))
+    pairs = list(zip(ids, values, strict=True))
+    if _PADDING in ids:
+        pairs = [
+            pair for pair in pairs if not (pair[0] == _PADDING and abs(pair[1]) >= PADDING_SCORE)
+        ]
+        values = [score for _, score in pairs]
+    if isnan(sum(map(abs, values))):
         return pairs
-    values = [score for _, score in pairs]
-    if not lower_is_better and values == sorted(values) and len(set(values)) >= _SURELY_RISING:
+    is_long = len(values) >= _SURELY_RISING and not lower_is_better
+    if is_long and all(map(le, values, values[1:])) and len(set(values)) >= _SURELY_RISING:
         raise ValueError(
             "the values of its dict rise all the way, as distances do. If they are, pass "
             "Ranking(ranker, distances, lower_is_better=True); if not, put the best first"
         )
-    pairs.sort(key=lambda pair: pair[0] or "", reverse=True)
-    return sorted(pairs, key=itemgetter(1), reverse=not lower_is_better)
-
-
-def _is_padding(item: Any, score: Any) -> bool:
-    return bool(item == PADDING_ID and score is not None and abs(score) >= PADDING_SCORE)
+    if lower_is_better or None in ids:
+        pairs.sort(key=lambda pair: pair[0] or "", reverse=True)
+        return sorted(pairs, key=itemgetter(1), reverse=not lower_is_better)
+    return sorted(pairs, key=itemgetter(1, 0), reverse=True)
 
 
 def _key_as_id(key: Any) -> str | None:
@@ -237,7 +266,7 @@ def _key_as_id(key: Any) -> str | None:
 
 def label_ids(field: str, items: Collection[Any], fields: Fields) -> list[str]:
     """The ids in one field of feedback, as text. Its items may be hits from any of the rankers."""
-    if {str, int}.issuperset(map(type, items)):
+    if _ID_TYPES.issuperset(map(type, items)):
         return list(map(str, items))
     named = [names_for(ranker, fields).get("id") for ranker in fields]
     choices = [{"id": name} for name in dict.fromkeys(named) if name] + [{}]
