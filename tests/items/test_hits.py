@@ -209,7 +209,7 @@ def test_no_stored_state_holds_the_other_fields():
     assert not any(text in pipeline.engine.save() for text in (b"Assam", b"Bancha", b"green"))
 
 
-def test_texts_are_found_by_id_and_are_published_only_when_asked():
+def test_texts_are_found_by_id_in_process_and_at_a_worker():
     lists = [
         Ranking("bm25", [A, B]),
         Ranking("dense", [B_AGAIN, C], fields=DENSE | {"text": "snippet"}),
@@ -218,8 +218,7 @@ def test_texts_are_found_by_id_and_are_published_only_when_asked():
     assert texts_of(message.rankings) == {"b": "A green tea."}
     pack = Packer(Settings()).pack
     assert b"green" not in pack(without_hits(message))[1]
-    record = pack(without_hits(message, keep_texts=True))[1]
-    assert b"Assam" not in record
+    record = pack(message)[1]
     pipeline = Pipeline()
     [group] = pipeline.engine.partition.intake.admit([pipeline.decode(record)], [0.0]).groups
     assert texts_of(group.messages[0].rankings) == {"b": "A green tea."}

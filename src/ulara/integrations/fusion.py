@@ -144,7 +144,7 @@ class Fusion:
         """A copy makes its own aggregator from the settings."""
         if self.is_shared:
             raise TypeError("an Aggregator cannot be copied; pass `settings` in its place")
-        state = vars(self) | {"_request_ids": OrderedDict()}
+        state: dict[str, Any] = vars(self) | {"_request_ids": OrderedDict()}
         state.pop("aggregator", None)
         return state
 

@@ -38,9 +38,14 @@ def _has_fields(kind: Any) -> bool:
     return not (issubclass(kind, _SCALARS) or hasattr(kind, "dtype"))
 
 
-@lru_cache(1000)
-def _is_mapping(kind: Any) -> bool:
+def _is_mapping(item: Any) -> bool:
     """A database's row may have keys without being a `Mapping`."""
+    kind: Any = type(item)
+    return _has_keys(kind)
+
+
+@lru_cache(1000)
+def _has_keys(kind: Any) -> bool:
     return hasattr(kind, "keys")
 
 
@@ -124,7 +129,7 @@ def _usual_id_name(items: Sequence[Any]) -> str:
 def _has(item: Any, name: str) -> bool:
     if type(item) is dict:
         return name in item
-    return name in item.keys() if _is_mapping(type(item)) else hasattr(item, name)  # noqa: SIM118
+    return name in item.keys() if _is_mapping(item) else hasattr(item, name)  # noqa: SIM118
 
 
 def _column(items: Sequence[Any], name: str) -> list[Any]:
@@ -132,7 +137,7 @@ def _column(items: Sequence[Any], name: str) -> list[Any]:
     try:
         if type(items[0]) is dict:
             return list(map(itemgetter(name), items))
-        if is_object(items[0]) and not _is_mapping(type(items[0])):
+        if is_object(items[0]) and not _is_mapping(items[0]):
             return list(map(attrgetter(name), items))
     except (LookupError, TypeError, AttributeError, ValueError):
         pass
@@ -144,13 +149,13 @@ def _column(items: Sequence[Any], name: str) -> list[Any]:
 
 def _field(item: Any, name: str) -> Any:
     try:
-        return item[name] if _is_mapping(type(item)) else getattr(item, name)
+        return item[name] if _is_mapping(item) else getattr(item, name)
     except (LookupError, AttributeError, ValueError):
         return None
 
 
 def _described(items: Sequence[Any]) -> str:
     item = next(filter(is_object, items), None)
-    names = item.keys() if _is_mapping(type(item)) else getattr(item, "__dict__", ())  # type: ignore[union-attr]
+    names = item.keys() if _is_mapping(item) else getattr(item, "__dict__", ())  # type: ignore[union-attr]
     shown = [repr(name)[:40] for name in list(names)[:_MOST_NAMES_SHOWN]]
     return ", ".join(shown) or f"the type {type(item).__name__}"

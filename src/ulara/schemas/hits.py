@@ -66,19 +66,10 @@ def texts_of(rankings: Sequence[Ranking]) -> dict[str, str]:
     return found
 
 
-def without_hits(message: Message, *, keep_texts: bool = False) -> Message:
-    """The message for a learner, which needs only ids, or for a judge, which needs texts too."""
-    if not (hits := hits_of(message.rankings)):
-        return message
-    text_of = texts_of(message.rankings) if keep_texts else {}
-    kept: Hits = {}
-    for ranking in message.rankings if text_of else ():
-        if ranking.ranker in hits:
-            ids: Any = ranking.items
-            # Each text is sent once, with the first list that has its item.
-            maps = [{"id": item, "text": text_of.pop(str(item), None)} for item in ids]
-            kept[ranking.ranker] = maps, _STANDARD_NAMES
-    return replace(message, rankings=with_hits(list(message.rankings), kept))
+def without_hits(message: Message) -> Message:
+    """The message as a learner needs it, with ids and scores alone."""
+    is_plain = not hits_of(message.rankings)
+    return message if is_plain else replace(message, rankings=list(message.rankings))
 
 
 def as_published(ranking: Ranking, hits: Hits) -> Ranking:

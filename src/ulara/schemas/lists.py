@@ -65,7 +65,8 @@ def _from_results(ranker: str, results: Any, fields: Fields | None, hits: Hits) 
         if type(first) is tuple:
             if len(first) == 2 and type(first[0]) in _ID_TYPES:
                 try:
-                    return Ranking(ranker, *zip(*results, strict=True))
+                    ids, scores = zip(*results, strict=True)
+                    return Ranking(ranker, ids, scores)
                 except (TypeError, ValueError):
                     pass
         elif type(first) is int:
