@@ -1,13 +1,42 @@
 """Four gunicorn workers and one `ulara serve`: are all clicks learned, and how soon is a mute?"""
 
+import os
 import statistics
 import sys
 import tempfile
+import time
+from pathlib import Path
 
-from tests.web.processes import share_one_server
+from tests.web.processes import running, share_one_server
+from ulara import Aggregator
 
-_SEARCHES, _MUTES = 2000, 15
+_SEARCHES, _MUTES, _CALLS = 2000, 15, 20_000
 _MOST_SECONDS = 1.0
+
+
+def _server_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def costs() -> None:
+    """Print the CPU time that a call takes in its own process, threads and all, and the server's."""
+    lists = {f"r{r}": [f"doc-{(7 * r + n) % 20}" for n in range(10)] for r in range(3)}
+    print("| 3 × 10 ids | In process | In the server |\n| --- | --- | --- |")
+    with tempfile.TemporaryDirectory() as folder, running("serve", folder=folder) as server:
+        for name, options in (("embedded", {}), ("client", {"server": str(server.base_url)})):
+            with Aggregator(**options) as aggregator:
+                for learn in (True, False):
+                    own, theirs = time.process_time(), _server_seconds(server.pid)
+                    for _ in range(_CALLS):
+                        aggregator.fuse(lists, learn=learn)
+                    while aggregator.counts().get("pending"):
+                        time.sleep(0.01)
+                    own, theirs = time.process_time() - own, _server_seconds(server.pid) - theirs
+                    print(
+                        f"| `fuse(learn={learn})`, {name} | {1e6 * own / _CALLS:.0f} µs "
+                        f"| {1e6 * theirs / _CALLS:.0f} µs |"
+                    )
 
 
 def main() -> int:
@@ -28,4 +57,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    costs()
     sys.exit(main())

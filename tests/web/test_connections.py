@@ -1,12 +1,13 @@
 import json
 import socket
+import threading
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from tests.web.traffic import REQUEST
 from ulara import Aggregator
-from ulara.web import connections
+from ulara.web import connections, heavy_work
 
 OPENING = b"POST /v1/fuse HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
 
@@ -101,3 +102,27 @@ def test_an_answer_that_would_be_too_large_is_refused_and_teaches_nothing(client
     assert (refused.status_code, "max_answer_bytes" in refused.text) == (422, True)
     assert client.get("/v1/weights").json() == {}
     assert client.post("/v1/fuse", json=request | {"top": 10}, headers=headers).status_code == 200
+
+
+def test_large_requests_wait_aside_within_a_bound(serve, connect, monkeypatch):
+    monkeypatch.setattr(heavy_work, "_MOST_WAITING_BYTES", 1)
+    client, has_begun, may_end = serve(token=None), threading.Event(), threading.Event()
+    process = client.aggregator.process
+
+    def slow_if_explained(message, **options):
+        if message.explain:
+            has_begun.set()
+            may_end.wait()
+        return process(message, **options)
+
+    client.aggregator.process = slow_if_explained
+    large = REQUEST | {"explain": True, "query": "x" * 5000}
+    try:
+        first = connect(client, posted(json.dumps(large).encode()))
+        assert has_begun.wait(60)
+        assert client.post("/v1/fuse", json=REQUEST).status_code == 200
+        assert client.post("/v1/fuse", json=large).status_code == 503
+    finally:
+        may_end.set()
+    assert first.recv(12) == b"HTTP/1.1 200"
+    assert client.post("/v1/fuse", json=large).status_code == 200

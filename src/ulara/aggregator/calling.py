@@ -67,7 +67,7 @@ class Caller:
         return future
 
     def note(self, ranker: str, future: "Future[Any]") -> None:
-        """Note how a call stands at its deadline."""
+        """At a call's deadline, count it as overdue, or clear the ranker's count if it answered."""
         if not future.done():
             overdue = self._overdue.setdefault(ranker, _Overdue())
             overdue.calls.add(future)

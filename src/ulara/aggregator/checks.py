@@ -16,7 +16,7 @@ _ANY_LISTS = [Ranking("any")]
 
 
 def argument(name: str, value: Any, kind: Any, error: type[Exception] = SettingsError) -> Any:
-    """The value as the type, or an error that names the argument."""
+    """Return the value as `kind`, or raise an error that names the argument."""
     try:
         return msgpack.decode(encode(value), type=kind)
     except (DecodeError, InvalidMessageError) as cause:
@@ -24,13 +24,13 @@ def argument(name: str, value: Any, kind: Any, error: type[Exception] = Settings
 
 
 def stream_name(stream: Any) -> str:
-    """A usable name, or an error."""
+    """Return the stream's name, or raise `InvalidMessageError` if it is unusable."""
     name: str = argument("stream", stream, Name, InvalidMessageError)
     return name
 
 
 def envelope(message: Message, decoder: Decoder) -> Message:
-    """The message with all but its `rankings` checked, and with a new id if it has none."""
+    """Return the message with all but its `rankings` checked, and with an id if it had none."""
     outline = replace(
         message,
         request_id=secrets.token_hex(12) if message.request_id == "" else message.request_id,

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Request, Response
 from msgspec import defstruct
 from msgspec.structs import replace
@@ -15,10 +14,8 @@ from ulara.schemas.messages import Fused, Message
 from ulara.web.client_routes import client_routes
 from ulara.web.exchange import JSON, MSGPACK, Headers, Reply, as_json, media_type, read_body
 from ulara.web.guard import Shortcuts
+from ulara.web.heavy_work import HeavyWork
 from ulara.web.service import Service
-
-_HEAVY_BYTES, _HEAVY_TO_EXPLAIN = 2**19, 2**12
-"""Larger requests queue for a thread, so that a run of them does not hold up all the others."""
 
 
 def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
@@ -27,8 +24,7 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
     settings, decode = aggregator.settings, service.decoder.decode
     limit, learns = settings.max_message_bytes, not aggregator.is_read_only
 
-    explains = any(own.explain for own in (settings, *settings.streams.values()))
-    one_at_a_time = CapacityLimiter(1)
+    heavy = HeavyWork(settings)
 
     def answered(body: bytes, media: bytes, wanted: bytes, learn: bool) -> tuple[Message, bytes]:
         message = decode(body, json=media is JSON)
@@ -41,16 +37,15 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
         wanted = media_type(headers.get(b"accept", media)) or media
         learning_queue = service.learning_queue if learn else None
         work = body, media, wanted, learn and not learning_queue
-        size = len(body)
-        if size > _HEAVY_BYTES or (size > _HEAVY_TO_EXPLAIN and (explains or b"explain" in body)):
-            message, answer = await to_thread.run_sync(answered, *work, limiter=one_at_a_time)
+        if heavy.is_heavy(body):
+            message, answer = await heavy.run(partial(answered, *work), len(body))
         else:
             message, answer = answered(*work)
         if learning_queue and message.expected:
             # A join may yet refuse a part of a split request, and its sender must hear of that.
             await service.change(partial(aggregator.submit, message))
         elif learning_queue:
-            learning_queue.add(message, size)
+            learning_queue.add(message, len(body))
         return answer, wanted
 
     about = {"__doc__": "A request. One without `request_id` gets one, which the answer holds."}

@@ -22,7 +22,7 @@ from ulara.schemas.errors import SettingsError
 from ulara.schemas.servers import revealed
 
 _FLUSH_SECONDS = 2.0
-_URL = re.compile(r"https?://[^\s/@?#]+(/[^\s?#]*)?")
+_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#]*)?")
 
 
 class Remote(Publishing):

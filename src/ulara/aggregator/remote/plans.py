@@ -5,12 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from ulara.aggregator.remote.connection import Connection
 from ulara.aggregator.remote.protocol import PLANS
 from ulara.engine.planner import Plan, Planner
 from ulara.engine.shipping import ANY_OTHER, PlanUpdate, ShippedPlan
+from ulara.fusion.fuser import Fuser
 from ulara.learning.statistics import Statistics
 from ulara.schemas.codec import encode
 from ulara.schemas.errors import SettingsError
@@ -51,10 +50,8 @@ class ShippedPlanner(Planner):
         except SettingsError as error:
             # The server's weights still apply, and with them its mutes.
             self._warn(f"this process lacks a method of the server's, and uses its own: {error}")
-            fuser = replace(shipped.fuser, method=own.method, has_fixed_weights=False)
-            plan = ShippedPlan(fuser, shipped.version, shipped.top, shipped.explain).built(
-                self._settings
-            )
+            fuser = Fuser(self.method(stream), shipped.fuser.weights, self._settings.max_rankers)
+            plan = Plan(fuser, shipped.version, shipped.top, shipped.explain)
         return plan._replace(**own.model_dump(include=_OWN_CHOICES & own.model_fields_set))
 
     def _warn(self, text: str) -> None:

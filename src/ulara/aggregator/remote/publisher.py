@@ -17,7 +17,9 @@ from ulara.schemas.errors import SettingsError, UnavailableError
 from ulara.schemas.messages import Message
 
 _BUFFER_BYTES = 64 * 2**20
-_LINGER_SECONDS, _RETRY_SECONDS, _EXIT_SECONDS = 0.02, 0.5, 5.0
+_LINGER_SECONDS, _WORTH_SENDING = 0.02, 50
+"""With fewer messages than this, the sender waits a moment for more, since batches cost less."""
+_RETRY_SECONDS, _IDLE_SECONDS, _EXIT_SECONDS = 0.5, 1.0, 5.0
 
 _publishers: "weakref.WeakSet[ServerPublisher]" = weakref.WeakSet()
 
@@ -64,12 +66,14 @@ class ServerPublisher:
 
     def _send_all(self) -> None:
         while True:
-            time.sleep(_LINGER_SECONDS)
-            while self.queue.unsent:
-                self._deliver(self._next_batch())
-                time.sleep(0 if len(self.queue.unsent) > 100 else _LINGER_SECONDS)
-            self.queue.wait_for_unsent(1.0)
-            self._sending.release()
+            try:
+                while self.queue.unsent:
+                    if len(self.queue.unsent) < _WORTH_SENDING:
+                        time.sleep(_LINGER_SECONDS)
+                    self._deliver(self._next_batch())
+                    self.queue.wait_for_unsent(_IDLE_SECONDS)
+            finally:
+                self._sending.release()
             # A message that came just before the release started no thread of its own.
             if not self.queue.unsent or not self._sending.acquire(blocking=False):
                 return
