@@ -20,7 +20,7 @@ def _server_seconds(pid: int) -> float:
 
 
 def costs() -> None:
-    """Print the CPU time that a call takes in its own process, threads and all, and the server's."""
+    """Print the CPU time of a call, over all threads of its own process and of the server."""
     lists = {f"r{r}": [f"doc-{(7 * r + n) % 20}" for n in range(10)] for r in range(3)}
     print("| 3 × 10 ids | In process | In the server |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder, running("serve", folder=folder) as server:

@@ -1,6 +1,7 @@
 """`Aggregator(server=URL)`, against real servers."""
 
 import socket
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -103,6 +104,32 @@ def test_a_control_holds_here_at_once_and_elsewhere_soon(client, join):
         one.pin("bm25", 7)
     with pytest.raises(InvalidMessageError, match=r"^stream: "):
         one.weights("")
+
+
+def test_every_control_and_an_experiment_work_through_a_client(client, join):
+    joined, own = join(client), client.aggregator
+    break_a_ranker(joined, "default")
+    actions = {
+        "pin": ("bm25", 0.3),
+        "floor": ("dense", 0.4),
+        "cap": ("a/b", 0.1),
+        "release": ("bm25",),
+        "mute": ("bm25",),
+        "retire": ("a/b",),
+        "freeze": (),
+        "roll_back": ("default", datetime.now() + timedelta(minutes=1)),  # noqa: DTZ005
+        "unfreeze": (),
+        "set_method": ("combsum:weights=learned",),
+    }
+    for name, arguments in actions.items():
+        assert getattr(joined, name)(*arguments) == own.control()
+        assert joined.fuse(lists(0)) == own.fuse(lists(0))
+
+    joined.start_experiment(against="isr")
+    page = joined.fuse(lists(0), request_id="visit", learn=True)
+    assert " vs isr" in page.method
+    assert joined.stop_experiment() == joined.experiment() == own.experiment()
+    assert " vs " not in joined.fuse(lists(0), request_id="visit").method
 
 
 def test_a_missing_token_is_named(client, serve, join):

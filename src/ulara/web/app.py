@@ -9,6 +9,7 @@ from starlette.types import ASGIApp
 
 from ulara.schemas.errors import UlaraError
 from ulara.telemetry import AlertSink
+from ulara.web.client_routes import client_routes
 from ulara.web.dashboard import add_dashboard
 from ulara.web.exchange import RefusedError, as_json, failure
 from ulara.web.experiment_routes import add_experiments
@@ -42,7 +43,7 @@ def create_app(service: Service, sink: AlertSink | None = None, notice: str = ""
     )
     api = APIRouter(prefix="/v1", dependencies=[Depends(only_known_parameters)])
     pages = APIRouter(include_in_schema=False)
-    shortcuts = add_fusing(api, service)
+    shortcuts = {**add_fusing(api, service), **client_routes(service)}
     add_reading(api, service)
     add_controls(api, service)
     add_experiments(api, service)

@@ -11,7 +11,6 @@ from ulara.schemas.codec import Decoder, encode_json, message_type, unknown_fiel
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import NO_LABELS, FeedbackResult
 from ulara.schemas.messages import Fused, Message
-from ulara.web.client_routes import client_routes
 from ulara.web.exchange import JSON, MSGPACK, Headers, Reply, as_json, media_type, read_body
 from ulara.web.guard import Shortcuts
 from ulara.web.heavy_work import HeavyWork
@@ -70,7 +69,6 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
         return as_json(replace(result, ignored_fields=unknown_fields(body, json=media is JSON)))
 
     return {
-        **client_routes(service),
         ("POST", "/v1/fuse", b""): partial(fused, learns),
         ("POST", "/v1/fuse", b"learn=false"): partial(fused, False),
     }

@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 from ulara.web.examples import STREAM
 from ulara.web.meanings import STATUSES
 
-
 _PROBES = ("/healthz", "/readyz")
 
 
