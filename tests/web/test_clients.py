@@ -66,7 +66,7 @@ def test_a_client_fuses_exactly_as_its_server_does(serve, join, settings):
 
 
 def test_a_shipped_plan_has_all_that_a_plan_has():
-    assert ShippedPlan.__struct_fields__ == Plan._fields
+    assert {*ShippedPlan.__struct_fields__, "first_pages"} == {*Plan._fields}
 
 
 def test_the_server_says_how_ids_are_compared_and_the_client_how_many_it_wants(serve, join):
@@ -130,6 +130,15 @@ def test_every_control_and_an_experiment_work_through_a_client(client, join):
     assert " vs isr" in page.method
     assert joined.stop_experiment() == joined.experiment() == own.experiment()
     assert " vs " not in joined.fuse(lists(0), request_id="visit").method
+
+
+def test_a_later_page_keeps_its_weights_until_a_control_comes(client, join):
+    joined = join(client)
+    first = joined.fuse(LISTS, top=2, learn=True)
+    eventually(lambda: joined.fuse(LISTS).weights_version > first.weights_version)
+    assert joined.fuse(LISTS, top=2, offset=2).weights_version == first.weights_version
+    joined.pin("spam", 0.9)
+    assert joined.fuse(LISTS, top=2, offset=2).items == joined.fuse(LISTS).items[2:4]
 
 
 def test_a_missing_token_is_named(client, serve, join):

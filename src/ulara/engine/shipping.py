@@ -45,7 +45,7 @@ class ShippedFuser(Struct):
 
 
 class ShippedPlan(Struct):
-    """Every field of a `Plan`."""
+    """Every field of a `Plan` but its memory of first pages, which each process has for itself."""
 
     fuser: ShippedFuser
     version: int
@@ -53,11 +53,14 @@ class ShippedPlan(Struct):
     explain: bool
     sides: tuple[Experiment, ShippedFuser, bool] | None = None
     """This is the experiment, the other method, and whether ids are compared as URLs."""
+    basis: int = 0
 
     @classmethod
     def of(cls, plan: Plan) -> "ShippedPlan":
         """Return the plan as plain data."""
-        shipped = cls(ShippedFuser.of(plan.fuser), plan.version, plan.top, plan.explain)
+        shipped = cls(
+            ShippedFuser.of(plan.fuser), plan.version, plan.top, plan.explain, basis=plan.basis
+        )
         if sides := plan.sides:
             shipped.sides = (
                 sides.experiment,
@@ -72,7 +75,7 @@ class ShippedPlan(Struct):
         if self.sides:
             experiment, theirs, is_by_url = self.sides
             sides = Sides(experiment, fuser, theirs.built(settings), url_key if is_by_url else str)
-        return Plan(fuser, self.version, self.top, self.explain, sides)
+        return Plan(fuser, self.version, self.top, self.explain, sides, basis=self.basis)
 
 
 class PlanUpdate(Struct):

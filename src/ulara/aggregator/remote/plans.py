@@ -54,6 +54,10 @@ class ShippedPlanner(Planner):
             plan = Plan(fuser, shipped.version, shipped.top, shipped.explain)
         return plan._replace(**own.model_dump(include=_OWN_CHOICES & own.model_fields_set))
 
+    def _with_pages(self, stream: str, plan: Plan) -> Plan:
+        """Only the server knows the controls, so its basis says when an earlier plan is void."""
+        return plan._replace(first_pages=self._first_pages) if plan.basis else plan
+
     def _warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
