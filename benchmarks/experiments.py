@@ -4,30 +4,39 @@ python -m benchmarks.experiments [--runs 200] [--visits 3000]
 
 Searches and clicks are simulated. Two rankers see an item's relevance through noise. A visitor
 looks at place p with chance 1/p, and then clicks 90% of relevant items and 10% of others.
-The verdict is read after every click message.
+The verdict is read after every click message. An aggregator draws its own coins, so the figures
+for a gain differ a little from run to run.
 """
 
 import argparse
+import dataclasses
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ulara import Aggregator
-from ulara.engine.planner import Planner
 from ulara.experiments.counting import VisitCounter
+from ulara.experiments.interleaving import DraftedPairs, Sides
 from ulara.experiments.verdict import verdict
+from ulara.fusion import methods
 from ulara.fusion.batch import Batch
-from ulara.learning.statistics import Statistics
-from ulara.schemas.controls import Control, Experiment
+from ulara.fusion.fuser import Fuser
+from ulara.fusion.weights import Weights
+from ulara.schemas.controls import Experiment
 from ulara.schemas.lists import as_rankings
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 
 ITEMS, DEPTH, PAGE = 60, 20, 10
+GAINS = {
+    "one of two rankers is four times as noisy": {"a": 0.5, "b": 2.0},
+    "one of two is twice as noisy": {"a": 0.5, "b": 1.0},
+}
 LOOKS = 1 / np.arange(1, PAGE + 1)
 
 
@@ -66,67 +75,73 @@ def clicks_on(page: list[str], relevant: set[str], rng: np.random.Generator) -> 
     return [page[place] for place in np.flatnonzero(rng.random(len(page)) < chances)]
 
 
-def visits_to_a_verdict(seed: int, visits: int, noise: dict[str, float]) -> tuple[str, int]:
-    """The default method against RRF in an `Aggregator`, which learns from the same clicks."""
+def visits_to_verdicts(seed: int, visits: int, noise: dict[str, float]) -> list[tuple[str, int]]:
+    """The default method against RRF in an `Aggregator`, which learns from the same clicks.
+
+    The first verdict is the aggregator's own. The second is that of a process which sees only the
+    feedback, as a learner on Kafka does.
+    """
     rng, aggregator = np.random.default_rng(seed), Aggregator(top=PAGE, on_alert=id)
     aggregator.start_experiment(against="rrf")
+    own, counter = aggregator.plans()["default"].sides, VisitCounter(1)
+    assert own is not None
+    apart, found = dataclasses.replace(own, drafted=None), [("undecided", visits)] * 2
     for visit, (lists, relevant) in enumerate(islice(searches(rng, noise), visits), 1):
         fused = aggregator.fuse(lists, learn=True)
-        clicks = clicks_on(fused.items, relevant, rng)
+        if not (clicks := clicks_on(fused.items, relevant, rng)):
+            continue
         aggregator.feedback(fused.request_id, shown=fused.items, clicks=clicks)
-        if clicks and (found := aggregator.experiment()["verdict"]) != "undecided":
-            return found, visit
-    return "undecided", visits
+        counter.count(apart, Message(fused.request_id, shown=fused.items, clicks=clicks))
+        tally = counter.tallies["default"]
+        now = aggregator.experiment()["verdict"], verdict(tally.wins, tally.losses)
+        found = [
+            (new, visit) if old[0] == "undecided" else old
+            for old, new in zip(found, now, strict=True)
+        ]
+        if all(outcome != "undecided" for outcome, _ in found):
+            break
+    return found
 
 
-def sides(seed: int, trust: float) -> Any:
+def sides(seed: int, trust: float) -> Sides:
     """Our side gives this share to ranker `a`, and theirs gives 80% to `b`."""
-    planner = Planner(Settings(method="rrf:k=5"), lambda _: [Statistics()])
-
-    def with_pin(share: float) -> Any:
-        experiment = Experiment("rrf:k=5", "rrf:k=5", 1.0, seed, 0.0)
-        planner.controls["default"] = Control(
-            pinned={"a": share, "b": 1 - share}, experiment=experiment
-        )
-        return planner.plan_for("default").sides
-
-    ours, theirs = with_pin(trust), with_pin(0.2)
-    return type(ours)(ours.experiment, ours.ours, theirs.ours, str)
+    ours, theirs = (
+        Fuser(methods.build("rrf:k=5"), Weights({"a": share, "b": 1 - share}), 2)
+        for share in (trust, 0.2)
+    )
+    return Sides(Experiment("ours", "theirs", 1.0, seed, 0.0), ours, theirs, str, DraftedPairs())
 
 
 class Case(NamedTuple):
     """A way for equal sides to look unequal."""
 
-    traffic: Callable[[np.random.Generator], Iterator[Search]] = lambda rng: searches(
-        rng, {"a": 1, "b": 1}
-    )
-    learners_trust: float = 0.8
-    knows_request: bool = True
-    splits_clicks: bool = False
+    repeats: bool = False
+    """Queries repeat, and each click comes in a message of its own, twice."""
+    is_apart: bool = False
+    """The learner did not make the page, and has other weights."""
     hides_first: bool = False
 
 
 CASES = {
     "new queries": Case(),
-    "repeated queries; clicks one by one, each sent twice": Case(repeated, splits_clicks=True),
-    "the learner's weights are not the fuser's": Case(learners_trust=0.55),
-    "the request is not found, and the site hides the first result": Case(
-        knows_request=False, hides_first=True
-    ),
+    "repeated queries and click messages": Case(repeats=True),
+    "another process judges, with other weights": Case(is_apart=True),
+    "the same, and the site hides the first result": Case(is_apart=True, hides_first=True),
 }
 
 
 def reaches_a_verdict(seed: int, visits: int, case: Case) -> bool:
     """Each side trusts one of two equally good rankers, so their pages differ and neither wins."""
     rng, batch, counter = np.random.default_rng(seed), Batch(Settings()), VisitCounter(1)
-    fusers, learners = sides(seed, 0.8), sides(seed, case.learners_trust)
-    for visit, (lists, relevant) in enumerate(islice(case.traffic(rng), visits)):
-        request = batch.one(as_rankings(lists))
-        page = fusers.page(request, fusers.visit(str(visit)), PAGE)[0][case.hides_first :]
+    fusers = sides(seed, 0.8)
+    learners = sides(seed, 0.55) if case.is_apart else fusers
+    traffic = repeated(rng) if case.repeats else searches(rng, {"a": 1, "b": 1})
+    for number, (lists, relevant) in enumerate(islice(traffic, visits)):
+        request, visit = batch.one(as_rankings(lists)), fusers.visit(str(number)) or 0
+        page = fusers.page(request, visit, PAGE)[0][case.hides_first :]
         clicks = clicks_on(page, relevant, rng)
-        for some in [[item] for item in clicks] * 2 if case.splits_clicks else [clicks]:
-            message = Message(str(visit), shown=page, clicks=some)
-            counter.count(learners, message, request if case.knows_request else None)
+        for some in [[item] for item in clicks] * 2 if case.repeats else [clicks]:
+            counter.count(learners, Message(str(number), shown=page, clicks=some))
             if any(verdict(t.wins, t.losses) != "undecided" for t in counter.tallies.values()):
                 return True
     return False
@@ -154,19 +169,12 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--visits", type=int, default=3000)
     runs, visits = vars(parser.parse_args()).values()
-    for name, noise in (("four", 4), ("two", 2)):
-        found = [
-            visits_to_a_verdict(seed, visits, {"a": 0.5, "b": 0.5 * noise})
-            for seed in range(max(runs // 10, 1))
-        ]
-        better = [count for outcome, count in found if outcome == "better"] or [0]
-        worse = sum(outcome == "worse" for outcome, _ in found)
-        print(
-            f"one ranker is {name} times as noisy: of {len(found)} runs, {sum(map(bool, better))} "
-            f"better (median {statistics.median(better):.0f} visits, most {max(better)}), "
-            f"{worse} worse",
-            flush=True,
-        )
+    for name, noise in GAINS.items():
+        both = [visits_to_verdicts(seed, visits, noise) for seed in range(max(runs // 20, 1))]
+        for place, found in zip(("in process", "on Kafka"), zip(*both, strict=True), strict=True):
+            outcomes = Counter(outcome for outcome, _ in found)
+            median = statistics.median(count for _, count in found)
+            print(f"{name}, {place}: {dict(outcomes)}, median {median:.0f} visits", flush=True)
     for number, (name, case) in enumerate(CASES.items()):
         wrong = sum(reaches_a_verdict(number * runs + run, visits, case) for run in range(runs))
         print(f"equal sides, {name}: {wrong} of {runs} runs reach a verdict", flush=True)

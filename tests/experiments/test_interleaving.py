@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.experiments.visits import clicks_on, search
 from ulara.experiments import counting
 from ulara.experiments.counting import VisitCounter
-from ulara.experiments.interleaving import Sides, rounds
+from ulara.experiments.interleaving import DraftedPairs, Sides, rounds
 from ulara.experiments.verdict import Tally, verdict
 from ulara.fusion import methods
 from ulara.fusion.batch import Batch
@@ -30,7 +30,7 @@ def sides(seed=1, trust=0.9, share=1.0):
         Fuser(methods.build("rrf:k=2"), Weights({"a": weight, "b": 1 - weight}), 8)
         for weight in (trust, 0.1)
     )
-    return Sides(Experiment("ours", "theirs", share, seed, 0.0), ours, theirs, str)
+    return Sides(Experiment("ours", "theirs", share, seed, 0.0), ours, theirs, str, DraftedPairs())
 
 
 def loaded(lists):
@@ -65,24 +65,19 @@ def test_the_share_is_kept():
     assert all(sides(seed, share=0.99).visit("") is None for seed in range(20))
 
 
-def tally(
-    visits, noise, learners=None, seed=1, knows_request=True, shown=lambda page: page, query=None
-):
+def tally(visits, noise, learners=None, seed=1, shown=lambda page: page, query=None):
     fusers, counter, rng = sides(seed), VisitCounter(1), random.Random(seed)
     for number in range(visits):
         lists, relevant = search(seed * visits + number if query is None else query, **noise)
-        request = loaded(lists)
-        page = shown(fusers.page(request, fusers.visit(str(number)), 10)[0])
+        page = shown(fusers.page(loaded(lists), fusers.visit(str(number)), 10)[0])
         clicks = clicks_on(page, relevant if query is None else (), rng)
-        message = Message(str(number), shown=page, clicks=clicks)
-        counter.count(learners or fusers, message, request if knows_request else None)
+        counter.count(learners or fusers, Message(str(number), shown=page, clicks=clicks))
         yield counter.tallies.get("default", Tally(seed))
 
 
 VIEWS = {
-    "exact": {},
-    "other weights": {"learners": sides(trust=0.6)},
-    "no request": {"knows_request": False},
+    "the same process": {},
+    "another process, with other weights": {"learners": sides(trust=0.5)},
     "an advert on top": {"shown": lambda page: ["advert", *page]},
     "the first is hidden": {"shown": lambda page: page[1:]},
 }
@@ -97,8 +92,13 @@ def test_the_better_side_wins_whatever_the_learner_sees(view):
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 def test_position_alone_favours_nobody_even_on_one_repeated_query(view):
     *_, last = tally(1500, {"a": 6, "b": 6}, query=3, **view)
-    assert last.wins + last.losses > 30
+    assert last.wins + last.losses > 100
     assert abs(last.wins - last.losses) < 3 * (last.wins + last.losses) ** 0.5
+
+
+def test_a_learner_whose_weights_are_better_than_the_fusers_still_finds_equal_sides_equal():
+    *_, last = tally(4000, {"a": 6, "b": 6}, learners=sides(trust=0.5))
+    assert abs(last.wins - last.losses) < 2.5 * (last.wins + last.losses) ** 0.5
 
 
 def test_equal_sides_seldom_reach_a_verdict_though_it_is_read_after_every_visit():
@@ -112,9 +112,9 @@ def test_a_visit_counts_once_however_its_clicks_come_and_whenever_we_restart():
         request = loaded(search(number, a=6, b=6)[0])
         page = sides().page(request, sides().visit(str(number)), 10)[0]
         clicks = rng.sample(page, 3)
-        whole.count(sides(), Message(str(number), shown=page, clicks=clicks), request)
+        whole.count(sides(), Message(str(number), shown=page, clicks=clicks))
         for some in ([], clicks[:1], clicks[:1], clicks[2:], clicks):
-            split.count(sides(), Message(str(number), shown=page, clicks=some), request)
+            split.count(sides(), Message(str(number), shown=page, clicks=some))
             fields |= split.changes()
             split = VisitCounter(1)
             split.restore(fields)
@@ -130,6 +130,6 @@ def test_memory_of_visits_is_bounded(monkeypatch):
     counter, fields = VisitCounter(2), {}
     for number in range(100):
         message = Message(str(number), stream=f"s{number % 5}", shown=["x", "y"], clicks=["x"])
-        counter.count(sides(), message, None)
+        counter.count(sides(), message)
         fields = {name: v for name, v in (fields | counter.changes()).items() if v is not None}
     assert len(fields) == 3 + 2

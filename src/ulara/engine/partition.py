@@ -1,16 +1,15 @@
 """One partition of the requests topic, or the whole of a log: its intake and what it learned."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from math import inf
 
 from ulara.engine.eviction import share_limits
 from ulara.engine.streams import Streams
 from ulara.experiments.counting import VisitCounter
 from ulara.feedback.joiner import FeedbackJoiner
-from ulara.feedback.request_buffer import rankings_of, rows_in_order
+from ulara.feedback.request_buffer import rows_in_order
 from ulara.fusion.batch import Batch
-from ulara.ingest.intake import Admitted, Intake, RequestGroup
+from ulara.ingest.intake import Admitted, Intake
 from ulara.monitor.findings import Finding
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
@@ -75,26 +74,18 @@ class Partition:
         self.labels.take(admitted, times)
         for group in admitted.feedback:
             if group.messages[0].clicks:
-                self._count_visit(group, times[group.positions[0]])
+                self._count_visit(group.messages[0], times[group.positions[0]])
         return findings
 
-    def _count_visit(self, group: RequestGroup, time: float) -> None:
+    def _count_visit(self, feedback: Message, time: float) -> None:
         """Credit clicks to the stream's experiment, if they came while it ran."""
-        planner, feedback = self.learner.planner, group.messages[0]
-        control = planner.controls.get(group.stream)
+        planner = self.learner.planner
+        control = planner.controls.get(feedback.stream)
         if not (control and (trial := control.experiment)):
             return
         is_in_time = trial.started <= min(time, self.learner.now()) <= (trial.stopped or inf)
-        if is_in_time and (sides := planner.plan(group.stream).sides):
-            request = group.requests if feedback.rankings else None
-            if row := self.labels.requests.find((group.stream, feedback.request_id)):
-                request = self._spare_batch.one(rankings_of(row))
-            self.visits.count(sides, feedback, request)
-
-    @cached_property
-    def _spare_batch(self) -> Batch:
-        """The intake's batch is still in use while clicks are counted."""
-        return Batch(self._settings)
+        if is_in_time and (sides := planner.plan(feedback.stream).sides):
+            self.visits.count(sides, feedback)
 
     def changes(self) -> Changes:
         """What a checkpoint must write, given that it wrote what the last call returned."""

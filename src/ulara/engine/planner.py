@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ulara.controls.override_map import OverrideMap, amended, control_of
 from ulara.controls.shares import overridden
 from ulara.engine.pages import FirstPages
-from ulara.experiments.interleaving import Sides
+from ulara.experiments.interleaving import DraftedPairs, Sides
 from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
 from ulara.feedback.joiner import identity_of
@@ -87,6 +87,7 @@ class Planner:
         self.degraded: dict[str, frozenset[str]] = {}
         """By stream, the rankers that have an open incident of that kind."""
         self.fits: dict[str, Fit] = {}
+        self._drafted = DraftedPairs()
         self._plans: dict[str, Plan] = {}
         self._first_pages: FirstPages[Plan] = FirstPages()
         self.ready: Callable[[str], Plan | None] = self._plans.get
@@ -199,7 +200,7 @@ class Planner:
         version, sides = statistics.queries + control.revision + fit.revision, None
         if method is None and (trial := control.experiment) and trial.method == chosen.name:
             rival = self.plan_for(stream, trial.against).fuser
-            sides = Sides(trial, fuser, rival, identity_of(self._settings, stream))
+            sides = Sides(trial, fuser, rival, identity_of(self._settings, stream), self._drafted)
         return Plan(fuser, version, own.top, own.explain, sides)
 
     def method(self, stream: str, spec: str | None = None) -> Method:

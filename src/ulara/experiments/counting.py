@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from ulara.experiments.interleaving import Sides, hash_of
 from ulara.experiments.verdict import Tally
-from ulara.fusion.batch import Requests
 from ulara.schemas.messages import Message
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
@@ -40,8 +39,8 @@ class VisitCounter:
         self._changed_streams: set[str] = set()
         self._changed_fields: set[int] = set()
 
-    def count(self, sides: Sides, feedback: Message, request: Requests | None) -> None:
-        """Take a message with clicks. `request` holds the lists that were fused, if known."""
+    def count(self, sides: Sides, feedback: Message) -> None:
+        """Take a message with clicks."""
         if (key := sides.visit(feedback.request_id)) is None:
             return
         earlier = self._visits.get(key)
@@ -53,7 +52,7 @@ class VisitCounter:
             return
         visit = earlier or self._remember(key)
         before = visit.credit if earlier else None
-        visit.credit += sum(sides.credits(key, shown, new, request).values())
+        visit.credit += sides.credit(key, shown, new)
         visit.clicked += tuple(map(hash_of, new))
         self._changed_fields.add(visit.field)
         self._revise(feedback.stream, sides.experiment.seed, before, visit.credit)

@@ -19,7 +19,8 @@ from ulara.schemas.controls import Experiment
 
 _PAGE_SIZES = 5
 """Pages tend to end at multiples of this. A pair across such an end has one order for all ids."""
-_DEEPEST_CLICK = 200
+_HEADS = 2**63
+_REMEMBERED_PAGES, _MOST_MARK_BYTES = 2**13, 256
 
 
 def rounds(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
@@ -38,6 +39,26 @@ def rounds(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[int, tu
         placed.update(items)
 
 
+class DraftedPairs:
+    """The pairs on the latest pages that this process made. Threads share it without a lock."""
+
+    def __init__(self) -> None:
+        self._newer: dict[int, bytes] = {}
+        self._older: dict[int, bytes] = {}
+
+    def add(self, visit: int, tosses: Sequence[int]) -> None:
+        """Note a page's pairs, beside those of the visit's earlier pages."""
+        known = self.of(visit) or b""
+        marks = known + b"".join(mark for mark in map(_mark, tosses) if mark not in known)
+        if len(self._newer) >= _REMEMBERED_PAGES:
+            self._older, self._newer = self._newer, {}
+        self._newer[visit] = marks[:_MOST_MARK_BYTES]
+
+    def of(self, visit: int) -> bytes | None:
+        """The marks of a visit's pairs, or None if its page is unknown."""
+        return self._newer.get(visit, self._older.get(visit))
+
+
 @dataclass(frozen=True, slots=True)
 class Sides:
     """An experiment with its two methods and their latest weights. Threads may share it."""
@@ -47,6 +68,7 @@ class Sides:
     theirs: Fuser
     identity: Callable[[str], str]
     """Gives the same text for ids that name one item."""
+    drafted: DraftedPairs | None = None
 
     @property
     def name(self) -> str:
@@ -64,52 +86,35 @@ class Sides:
         theirs, their_scores = self.theirs.decoded(request, top)
         ours, scores = self.ours.decoded(request, top)
         page: list[str] = []
+        tosses = []
         for place, items in rounds(ours, theirs):
             if top and place >= top:
                 break
-            seed = self.experiment.seed if _spans_pages(place) else visit
-            page += items if len(items) == 1 or self._is_ours_first(seed, *items) else items[::-1]
+            if len(items) == 2:
+                spans_pages = (place + 1) % _PAGE_SIZES == 0
+                seed = self.experiment.seed if spans_pages else visit
+                tosses.append(_toss(seed, *map(self.identity, items)))
+            page += items if len(items) == 1 or tosses[-1] >= _HEADS else items[::-1]
+        if self.drafted:
+            self.drafted.add(visit, tosses)
         page, scores = page[:top], scores or their_scores
         return page, scores + scores[-1:] * (len(page) - len(scores))
 
-    def credits(
-        self, visit: int, shown: Sequence[str], clicked: Collection[str], request: Requests | None
-    ) -> dict[str, int]:
-        """By clicked item, how far the click speaks for our method; below 0, for theirs.
+    def credit(self, visit: int, shown: Sequence[str], clicked: Collection[str]) -> int:
+        """How far these clicks speak for our method; below 0, for theirs.
 
         A pair's items are neighbours in `shown`, and their coin says which was ours. Neighbours
         that were no pair get a coin that placed nothing, so on average they favour neither side.
-        The request, if it is known, only serves to leave out most of that noise.
+        That noise is left out only if this process made the page. Working the pairs out again
+        would bias the credit whenever the weights had moved since.
         """
-        pairs = None if request is None else self._pairs(request, clicked)
-        by_item = dict.fromkeys(clicked, 0)
+        drafted, total = self.drafted.of(visit) if self.drafted else None, 0
         for upper, lower in pairwise(shown):
-            if upper not in by_item and lower not in by_item:
-                continue
-            if pairs is None or frozenset((upper, lower)) in pairs:
-                sign = 1 if _coin(visit, upper, lower) else -1
-                for item, credit in ((upper, sign), (lower, -sign)):
-                    if item in by_item:
-                        by_item[item] += credit
-        return by_item
-
-    def _is_ours_first(self, seed: int, ours: str, theirs: str) -> bool:
-        return _coin(seed, self.identity(ours), self.identity(theirs))
-
-    def _pairs(self, request: Requests, wanted: Collection[str]) -> set[frozenset[str]]:
-        """The pairs that the present weights would make, down to the last of the wanted items."""
-        ours, theirs = (
-            side.decoded(request, _DEEPEST_CLICK)[0] for side in (self.ours, self.theirs)
-        )
-        pairs, lacking = set(), set(wanted)
-        for place, items in rounds(ours, theirs):
-            keys = frozenset(map(self.identity, items))
-            if not _spans_pages(place):
-                pairs.add(keys)
-            lacking -= keys
-            if not lacking:
-                break
-        return pairs
+            if lead := (upper in clicked) - (lower in clicked):
+                toss = _toss(visit, upper, lower)
+                if drafted is None or _mark(toss) in drafted:
+                    total += lead if toss >= _HEADS else -lead
+        return total
 
 
 def hash_of(text: str, seed: int = 0) -> int:
@@ -117,10 +122,11 @@ def hash_of(text: str, seed: int = 0) -> int:
     return xxh3_64_intdigest(text.encode(errors="surrogatepass"), seed)
 
 
-def _spans_pages(place: int) -> bool:
-    return (place + 1) % _PAGE_SIZES == 0
+def _toss(seed: int, one: str, other: str) -> int:
+    """A hash of a pair, whatever the order of its ids. From `_HEADS` up, our item comes first."""
+    return hash_of(f"{one}\0{other}" if one < other else f"{other}\0{one}", seed)
 
 
-def _coin(seed: int, one: str, other: str) -> bool:
-    """Whether our item comes first. The toss does not depend on the order of the two ids."""
-    return hash_of("\0".join(sorted((one, other))), seed) >= 2**63
+def _mark(toss: int) -> bytes:
+    """Four bytes that tell a pair from others, and say nothing of its coin."""
+    return toss.to_bytes(8, "little")[:4]
