@@ -133,6 +133,7 @@ def test_every_control_and_an_experiment_work_through_a_client(client, join):
 
 
 def test_a_later_page_keeps_its_weights_until_a_control_comes(client, join):
+    client.aggregator.learn(LISTS)
     joined = join(client)
     first = joined.fuse(LISTS, top=2, learn=True)
     eventually(lambda: joined.fuse(LISTS).weights_version > first.weights_version)
