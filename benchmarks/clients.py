@@ -14,9 +14,9 @@ import kafka
 from benchmarks.producer import plain_producer, scratch_deployment
 from benchmarks.speed.workloads import STANDARD, requests
 from ulara.kafka.clients import kafka_options, kafka_producer
-from ulara.kafka.topics import DEFAULT_PARTITIONS
 from ulara.producer.client import CODEC
 from ulara.producer.packing import Packer
+from ulara.schemas.topics import DEFAULT_PARTITIONS
 
 COUNTS = (10_000, 2000, 40)
 

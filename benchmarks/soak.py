@@ -2,6 +2,7 @@
 
 python -m benchmarks.soak memory      a million requests with ever-new request and item ids
 python -m benchmarks.soak names       ever-new ranker and stream names among real requests
+python -m benchmarks.soak explain     requests whose explanations are past the limit, or just within
 python -m benchmarks.soak takeover    how long a killed worker's partitions stand still
 python -m benchmarks.soak freshness   how long a request takes to reach the fusers' weights
 
@@ -117,6 +118,22 @@ def names(deployment: Deployment, requests: int = 300_000) -> bool:
     return is_bounded and has_all and real["weights"].keys() >= set(RANKERS)
 
 
+def explain(deployment: Deployment) -> bool:
+    """The largest answers that are built, a burst of them, and some of a gigabyte."""
+    fuser, records = deployment.spawn("fuse"), 0
+    for rankers, items, copies in ((256, 500, 5), (100, 1000, 5), (256, 11, 30), (8, 10_000, 10)):
+        lists = [Ranking(f"r{r}", [f"{r}-{i}" for i in range(items)]) for r in range(rankers)]
+        names = [f"{rankers}-{items}-{copy}" for copy in range(copies)]
+        deployment.publish(
+            [*(Message(name, lists, explain=True) for name in names), request(records)]
+        )
+        records += copies + 1
+        eventually(lambda n=records: sum(committed(deployment, "fuse").values()) == n, 600)
+        peak, letters = megabytes(fuser, "VmHWM"), len(deployment.read("dead"))
+        print(f"{copies} of {rankers} × {items}: peak {peak:.0f} MB, {letters} refused so far")
+    return peak < 512 and sum(1 for _ in deployment.records("fused")) == records - letters
+
+
 def takeover(deployment: Deployment) -> bool:
     """Until every partition has committed a record that was published after the kill."""
     numbers, slowest = count(), 0.0
@@ -156,7 +173,7 @@ def freshness(deployment: Deployment) -> bool:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (memory, names, takeover, freshness)}
+    checks = {check.__name__: check for check in (memory, names, explain, takeover, freshness)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("check", choices=checks)
     parser.add_argument("--partitions", type=int, default=PARTITIONS, help="for memory and names")

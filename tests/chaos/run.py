@@ -1,227 +1,134 @@
 """Break workers and servers under load, and check that nothing is lost or counted twice.
 
-    python -m tests.chaos.run [--requests N] [--faults N] [--seed N] [--exactly-once]
+    python -m tests.chaos.run [--brokers 3] [--faults N] [--seed N] [--exactly-once]
 
-It starts its own Kafka and Redis on loopback. The seed fixes the requests and the order of faults.
+It starts its own Kafka and Redis on loopback. Faults strike the learners, the fusers, Redis and the
+brokers side by side, so they overlap. Each waits until work has been done since the last fault on
+its target, so that it has something to break. The seed fixes the requests and each target's faults.
 """
 
 import argparse
-import os
+import heapq
 import random
 import shutil
-import signal
 import sys
-import tempfile
+import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
-from itertools import cycle, islice
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
-from redis import RedisError
-
-from tests.chaos import workers as chaos_workers
-from tests.services import Kafka, Redis
+from tests.chaos.faults import WORKER_FAULTS, System
 from tests.worker.deployment import RANKERS, Deployment, learned_alone, parts
-from tests.worker.relay import Relay
 from ulara.schemas.codec import encode
 from ulara.schemas.messages import Message, Ranking
 
-PARTITIONS = 4
-SESSION_SECONDS = 2
-WORKER_FAULTS = [
-    f"{fault}_{role}"
-    for fault in ("kill", "pause", "stall", "add", "remove")
-    for role in ("learn", "fuse")
-]
-FAULTS = [*WORKER_FAULTS, "redis_restart", "redis_wipe", "redis_rollback", "lost_replies"]
-BROKER_FAULT_IN = 25
-SETTLE_SECONDS = 90
-QUICK_BROKER = {
-    "group.min.session.timeout.ms": 1000,
-    "broker.session.timeout.ms": 3000,
-    "broker.heartbeat.interval.ms": 500,
-    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+FAULTS = {
+    "learn": [f"{fault}_learn" for fault in WORKER_FAULTS],
+    "fuse": [f"{fault}_fuse" for fault in WORKER_FAULTS],
+    "redis": ["redis_restart", "redis_wipe", "redis_rollback", "lost_replies"],
+    "kafka": ["leader_kill"],
 }
+WORK_OF = {"learn": ["learn"], "fuse": ["fuse"], "redis": ["learn"], "kafka": ["learn", "fuse"]}
+# A broker takes long to start, and meanwhile its JVM leaves the workers little of the CPU.
+ROUNDS_PER_LEADER_KILL = 2
+LONGEST_WAIT_SECONDS = 20
 
 
-def workload(count: int, rng: random.Random) -> tuple[list[Message], list[Message]]:
-    """The requests, and the messages that carry them: half in parts, and one in fifty twice."""
-    requests, timed = [], []
-    for number in range(count):
-        pool = [f"d{item}" for item in rng.sample(range(10**6), 12)]
-        lists = [rng.sample(pool[:reach], 8) for reach in (8, 10, 12)]
-        # Streams that end keep any damage that was done to them.
-        stream = "busy" if number % 3 == 0 else f"passing-{number // 250}"
-        requests.append(Message(f"r{number}", list(map(Ranking, RANKERS, lists)), stream))
-        for message in parts(requests[-1]) if number % 2 else requests[-1:]:
-            timed += [(number + rng.uniform(0, 300), message)] * (1 + (rng.random() < 0.02))
-    return requests, [message for _, message in sorted(timed, key=lambda each: each[0])]
+class Workload:
+    """Requests, of which half come in parts. One record in fifty is sent twice."""
+
+    def __init__(self, deployment: Deployment, rng: random.Random) -> None:
+        self._deployment, self._rng = deployment, rng
+        self.requests: list[Message] = []
+        self.records = 0
+        self._later: list[tuple[float, int, Message]] = []
+        self._serials = count()
+
+    def publish_until(self, total: int) -> None:
+        rng = self._rng
+        for number in range(len(self.requests), total):
+            pool = [f"d{item}" for item in rng.sample(range(10**6), 12)]
+            lists = [rng.sample(pool[:reach], 8) for reach in (8, 10, 12)]
+            # Streams that end keep any damage that was done to them.
+            stream = "busy" if number % 3 == 0 else f"passing-{number // 500 % 900}"
+            request = Message(f"r{number}", list(map(Ranking, RANKERS, lists)), stream)
+            self.requests.append(request)
+            for message in parts(request) if number % 2 else [request]:
+                for _ in range(1 + (rng.random() < 0.02)):
+                    due = number + rng.uniform(0, 100)
+                    heapq.heappush(self._later, (due, next(self._serials), message))
+        self._send_before(total)
+
+    def finish(self) -> None:
+        self._send_before(float("inf"))
+        self._deployment.publish([])
+
+    def _send_before(self, due: float) -> None:
+        producer, topic = self._deployment.producer, self._deployment.topic
+        while self._later and self._later[0][0] < due:
+            message = heapq.heappop(self._later)[2]
+            producer.produce(topic, encode(message), message.request_id)
+            self.records += 1
+        producer.poll(0)
 
 
-def send(worker, number: int) -> None:
-    if worker.is_alive():
-        with suppress(ProcessLookupError):
-            os.kill(worker.pid, number)
+def schedule(options: argparse.Namespace, rng: random.Random) -> dict[str, list[str]]:
+    """Each target's faults. Every round has each fault once, so workers come and go in balance."""
+    target_of = {fault: target for target, own in FAULTS.items() for fault in own}
+    faults: list[str] = []
+    for number in count():
+        if len(faults) >= options.faults:
+            break
+        has_leader = options.only or number % ROUNDS_PER_LEADER_KILL == 0
+        kinds = [each for each in options.only or target_of if has_leader or each != "leader_kill"]
+        faults += rng.sample(kinds, len(kinds))
+    chosen = faults[: options.faults]
+    return {target: [each for each in chosen if target_of[each] == target] for target in FAULTS}
 
 
-class Cluster(ExitStack):
-    """The servers and the workers. It has a method for each fault."""
+def disturb(system: System, workload: Workload, options: argparse.Namespace) -> Counter:
+    """Publish steadily while the faults strike. Counts them by kind, and if work came first."""
+    plan, struck = schedule(options, random.Random(options.seed)), []
+    abandoned, started = threading.Event(), time.monotonic()
 
-    def __init__(self, options: argparse.Namespace, rng: random.Random) -> None:
-        super().__init__()
-        self._rng, self._has_fence = rng, not options.without_fence
-        self.logs = Path(tempfile.mkdtemp(prefix="ulara-chaos-"))
-        self.kafka = self.enter_context(Kafka(QUICK_BROKER))
-        self.callback(shutil.copy, self.kafka.log, self.logs / "broker.log")
-        self.redis = self.enter_context(Redis())
-        self.relay = self.enter_context(Relay(self.redis.port))
-        self.deployment = Deployment(self.kafka.address, self.redis.url, "chaos", PARTITIONS)
-        self._variables = {
-            "ULARA_KAFKA": self.kafka.address,
-            "ULARA_REDIS": self.relay.url,
-            "ULARA_PREFIX": "chaos",
-            "ULARA_EXACTLY_ONCE": str(options.exactly_once),
-            "ULARA_SESSION_TIMEOUT_MS": str(1000 * SESSION_SECONDS),
-            # A restarting broker must not make a part late, or no two runs would be alike.
-            "ULARA_JOIN_DEADLINE_MS": "3600000",
-        }
-        self.started, self._paused_until = [], {}
-        self.workers = {role: [self.start(role), self.start(role)] for role in ("learn", "fuse")}
-        self._older_keys = {}
+    def has_worked(role: str, deadline: float) -> bool:
+        first = None
+        while time.monotonic() < deadline and not abandoned.wait(0.1):
+            if (now := system.progress(role)) is not None:
+                if first is not None and now > first:
+                    return True
+                first = now
+        return False
 
-    def start(self, *arguments: str):
-        log = self.logs / f"{len(self.started)}-{arguments[0]}.log"
-        process = chaos_workers.start(list(arguments), self._variables, log, self._has_fence)
-        self.started.append(process)
-        self.callback(process.kill)
-        return process
+    def strike_all(target: str) -> None:
+        rng = random.Random(f"{options.seed} {target}")
+        for number, fault in enumerate(plan[target]):
+            # A target with few faults spreads them over the run.
+            while len(struck) < options.faults * number / len(plan[target]) - 15:
+                if abandoned.wait(0.1):
+                    return
+            deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+            was_working = all(has_worked(role, deadline) for role in WORK_OF[target])
+            if abandoned.wait(rng.uniform(0, 0.2)):
+                return
+            struck.append((fault, was_working))
+            elapsed = time.monotonic() - started
+            print(f"{len(struck)}/{options.faults} {elapsed:.0f} s {fault}", file=sys.stderr)
+            system.strike(fault, rng)
 
-    def supervise(self) -> None:
-        """A worker that starts while a server is down exits, as it should, and is started again."""
-        for role, workers in self.workers.items():
-            workers[:] = [each if each.is_alive() else self.start(role) for each in workers]
-        self.wake()
-
-    def wake(self) -> None:
-        for worker, until in self._paused_until.items():
-            if time.monotonic() > until:
-                send(worker, signal.SIGCONT)
-
-    def is_pausing(self, fault: str) -> bool:
-        """Whether the fault would stop a second worker of a kind, and leave none to take over."""
-        action, _, role = fault.partition("_")
-        ends = [self._paused_until.get(each, 0) for each in self.workers.get(role, ())]
-        return action in ("pause", "stall") and time.monotonic() < max(ends) + 1
-
-    def wait_for(self, processes: list, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while any(each.is_alive() for each in processes) and time.monotonic() < deadline:
-            self.wake()
-            time.sleep(0.1)
-
-    def learned_offsets(self) -> int:
-        with suppress(RedisError):
-            positions = self.deployment.store.positions(range(PARTITIONS)).values()
-            return sum(position.offset for position in positions)
-        return 0
-
-    def inject(self, fault: str) -> None:
-        if fault in WORKER_FAULTS:
-            action, role = fault.split("_")
-            getattr(self, action)(role, self._rng.choice(self.workers[role]))
-        else:
-            getattr(self, fault)()
-
-    def kill(self, role: str, worker) -> None:
-        worker.kill()
-        worker.join()
-
-    def pause(self, role: str, worker, number: int = signal.SIGSTOP) -> None:
-        self._paused_until[worker] = time.monotonic() + 3 * SESSION_SECONDS
-        send(worker, number)
-
-    def stall(self, role: str, worker) -> None:
-        self.pause(role, worker, signal.SIGUSR1)
-
-    def add(self, role: str, worker) -> None:
-        self.workers[role].append(self.start(role))
-
-    def remove(self, role: str, worker) -> None:
-        worker.terminate()
-        if len(self.workers[role]) > 2:
-            self.workers[role].remove(worker)
-
-    def redis_restart(self) -> None:
-        self.redis.kill()
-        time.sleep(1)
-        self.redis.start()
-        self.deployment.redis.connection_pool.disconnect()
-
-    def redis_wipe(self) -> None:
-        self._older_keys = self.deployment.keys()
-        self.redis.wipe()
-        self.deployment.redis.connection_pool.disconnect()
-
-    def redis_rollback(self) -> None:
-        older, self._older_keys = self._older_keys, self.deployment.keys()
-        rollback = self.deployment.redis.pipeline().flushdb()
-        for name, dump in older.items():
-            if dump and not name.endswith(b":lock"):
-                rollback.restore(name, 0, dump)
-        rollback.execute()
-
-    def lost_replies(self) -> None:
-        self.relay.to_lose = 2
-
-    def broker_restart(self) -> None:
-        self.kafka.kill()
-        self.kafka.start()
-
-    def settle(self) -> list[str]:
-        """Let the workers finish, and stop them. Returns what went wrong."""
-        self.supervise()
-        waiting = [self.start(role, "--until-end") for role in self.workers]
-        self.wait_for(waiting, SETTLE_SECONDS)
-        problems = [f"--until-end ended with {p.exitcode}" for p in waiting if p.exitcode != 0]
-        for process in self.started:
-            if problems:
-                send(process, signal.SIGUSR2)  # Its log then shows where each thread stands.
-            process.terminate()
-        self.wait_for(self.started, 20)
-        endings = {each.exitcode for each in self.started} - {
-            0,
-            1,
-            -signal.SIGKILL,
-            -signal.SIGTERM,
-        }
-        return problems + [f"a worker ended with {ending}" for ending in endings]
-
-
-def schedule(options: argparse.Namespace, rng: random.Random) -> list[str]:
-    faults = list(islice(cycle(options.only or FAULTS), options.faults))
-    rng.shuffle(faults)
-    for _ in range(0 if options.only else -(-options.faults // BROKER_FAULT_IN)):
-        faults.insert(rng.randrange(len(faults)), "broker_restart")
-    return faults
-
-
-def disturb(cluster: Cluster, messages: list[Message], faults: list[str]) -> None:
-    """Publish steadily, and strike once the learners have moved, or have had long enough."""
-    deployment, unsent = cluster.deployment, iter(messages)
-    steps = 20
-    for number, fault in enumerate(faults, 1):
-        before = cluster.learned_offsets()
-        for step in range(steps):
-            for message in islice(unsent, len(messages) // len(faults) // steps):
-                deployment.producer.produce(deployment.topic, encode(message), message.request_id)
-            deployment.producer.poll(0)
-            cluster.supervise()
-            is_stuck = step < steps // 2 and cluster.learned_offsets() == before
-            time.sleep(0.4 if cluster.is_pausing(fault) else 0.3 if is_stuck else 0.04)
-        cluster.inject(fault)
-        print(f"{number}/{len(faults)} {fault}", file=sys.stderr)
-    deployment.publish(unsent)
+    with ThreadPoolExecutor(len(plan)) as pool:
+        lanes = [pool.submit(strike_all, target) for target in plan]
+        while not all(lane.done() for lane in lanes):
+            if any(lane.done() and lane.exception() for lane in lanes):
+                abandoned.set()
+            workload.publish_until(int(options.rate * (time.monotonic() - started)))
+            system.supervise()
+            time.sleep(0.04)
+        for lane in lanes:
+            lane.result()
+    workload.finish()
+    return Counter(struck)
 
 
 def check(deployment: Deployment, requests: list[Message], exactly_once: bool) -> list[str]:
@@ -253,27 +160,29 @@ def check(deployment: Deployment, requests: list[Message], exactly_once: bool) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--requests", type=int, default=100_000)
-    parser.add_argument("--faults", type=int, default=100, help="besides restarts of the broker")
+    parser.add_argument("--brokers", type=int, choices=(1, 3), default=1)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--rate", type=float, default=100, help="requests a second")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--exactly-once", action="store_true")
-    parser.add_argument("--only", nargs="+", choices=FAULTS, help="inject only these faults")
+    every = [fault for own in FAULTS.values() for fault in own]
+    parser.add_argument("--only", nargs="+", choices=every, help="inject only these faults")
     parser.add_argument("--without-fence", action="store_true", help="the check should then fail")
-    options = parser.parse_args()
-    rng, started = random.Random(options.seed), time.monotonic()
-    requests, messages = workload(options.requests, rng)
-    faults = schedule(options, rng)
-    with Cluster(options, rng) as cluster:
-        print(f"the logs are in {cluster.logs}, and stay if it fails", file=sys.stderr)
-        disturb(cluster, messages, faults)
-        problems = cluster.settle() + check(cluster.deployment, requests, options.exactly_once)
-    seconds = time.monotonic() - started
-    print(
-        f"{len(requests)} requests, {len(messages)} records, {len(faults)} faults, {seconds:.0f} s"
-    )
+    options, started = parser.parse_args(), time.monotonic()
+    with System(options) as system:
+        print(f"the logs are in {system.logs}, and stay if it fails", file=sys.stderr)
+        workload = Workload(system.deployment, random.Random(options.seed))
+        struck = disturb(system, workload, options)
+        problems = system.settle()
+        problems += check(system.deployment, workload.requests, options.exactly_once)
+    leaders = struck["leader_kill", True] + struck["leader_kill", False]
+    on_work = sum(number for (_, was_working), number in struck.items() if was_working)
+    print(f"{len(workload.requests)} requests, {workload.records} records")
+    print(f"{struck.total()} faults, of which {leaders} killed a leader")
+    print(f"{on_work} faults came after new work; {time.monotonic() - started:.0f} s in all")
     if problems:
         sys.exit(f"FAILED: {'; '.join(problems)}")
-    shutil.rmtree(cluster.logs)
+    shutil.rmtree(system.logs)
 
 
 if __name__ == "__main__":

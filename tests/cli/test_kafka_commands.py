@@ -9,7 +9,8 @@ import pytest
 from tests.producer.broker import deployment, keys, python, records, topic_names
 from tests.services import free_port
 from ulara.kafka.clients import kafka_producer
-from ulara.kafka.dead_letters import dead_letter
+from ulara.kafka.dead_letters import cut_short, dead_letter
+from ulara.schemas.codec import encode
 from ulara.schemas.config import load_config
 
 
@@ -79,7 +80,8 @@ def test_dead_letters_are_listed_and_sent_again_unless_cut(services, prefix):
     producer.produce(config.topic("requests"), b"v" * 20_000, b"k" * 20_000)
     producer.flush()
     for record in records(config):
-        letter = dead_letter(record, "two\nlines", 10_000)
+        whole = dead_letter(record, "two\nlines")
+        letter = encode(cut_short(whole) if len(whole.value) > 10_000 else whole)
         assert len(letter) < 10_000
         producer.produce(config.topic("dead"), letter)
     producer.produce(config.topic("dead"), b"not a letter")

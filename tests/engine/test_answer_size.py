@@ -44,5 +44,7 @@ def test_explaining_256_lists_of_500_is_refused_unless_top_is_set(engine):
     lists = {f"r{r}": [f"{r}-{i}" for i in range(500)] for r in range(256)}
     with pytest.raises(InvalidMessageError, match="max_answer_bytes"):
         check_answer_size(*arguments(engine, lists, explain=True))
+    with pytest.raises(InvalidMessageError, match="max_answer_bytes"):
+        check_answer_size(*arguments(engine, lists, explain=True, top=1, offset=100_000))
     check_answer_size(*arguments(engine, lists, explain=True, top=1000))
     check_answer_size(*arguments(engine, lists))

@@ -1,22 +1,53 @@
+import base64
+import json
 import logging
-import os
-import signal
 import subprocess
 import time
 import traceback
+from typing import get_args
 
 import pytest
-import redis
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
+from confluent_kafka.cimpl import NewTopic
 
 from tests.producer.broker import deployment, keys, python
-from tests.services import Kafka, Redis, free_port
+from tests.services import Kafka, free_port
+from tests.worker.deployment import eventually, request
 from ulara import Producer
 from ulara.kafka.clients import check_kafka
+from ulara.kafka.topics import ensure_topics
 from ulara.schemas.config import load_config
-from ulara.schemas.errors import SettingsError, UnavailableError
-from ulara.stores.redis_client import check_redis, redis_client
+from ulara.schemas.errors import UnavailableError
+from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.servers import Topic
+from ulara.stores.redis_client import check_redis
 
 SECRET, WRONG = "open-sesame", "wrong-sesame"
+
+
+def encoded(claims):
+    return base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
+
+
+TOKEN_START = encoded({"alg": "none"})
+
+
+def tokens(user, seconds=3600, issued=None):
+    """A token provider for this user. It notes each token's expiry in `issued`."""
+
+    def provider():
+        expiry = time.time() + seconds
+        if issued is not None:
+            issued.append(expiry)
+        return f"{TOKEN_START}.{encoded({'sub': user, 'exp': expiry})}.", expiry, {"pool": "a"}
+
+    return provider
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +79,15 @@ def secured(certificate):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": cert,
         "ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+        # This module accepts unsigned tokens, and still checks their subject and their expiry.
+        "listener.name.client.oauthbearer.sasl.jaas.config": (
+            f"{login}.oauthbearer.OAuthBearerLoginModule required "
+            'unsecuredLoginStringClaim_sub="broker";'
+        ),
+        "listener.name.client.oauthbearer.connections.max.reauth.ms": 3_600_000,
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:me;User:CN=tests;User:ANONYMOUS",
         "listener.name.client.plain.sasl.jaas.config": (
             f'{login}.plain.PlainLoginModule required user_me="{SECRET}";'
         ),
@@ -67,6 +106,11 @@ def secured(certificate):
         yield {
             "SCRAM": {"kafka": broker.address, **sasl},
             "PLAIN": {"kafka": broker.address, "kafka_sasl_mechanism": "PLAIN", **sasl},
+            "OAuth": {
+                "kafka": broker.address,
+                "kafka_ca_file": cert,
+                "kafka_token_provider": tokens("me"),
+            },
             "mutual TLS": {"kafka": mutual, **files("kafka", certificate)},
         }
 
@@ -79,7 +123,7 @@ def refusal(check, **settings):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("way", ["SCRAM", "PLAIN", "mutual TLS"])
+@pytest.mark.parametrize("way", ["SCRAM", "PLAIN", "OAuth", "mutual TLS"])
 def test_both_kafka_clients_get_in_and_log_no_password(secured, way, prefix, caplog):
     caplog.set_level(logging.DEBUG)
     config = deployment(prefix=prefix, **secured[way])
@@ -88,6 +132,7 @@ def test_both_kafka_clients_get_in_and_log_no_password(secured, way, prefix, cap
     assert keys(config) == ["r"]
     assert "DEBUG" in caplog.text
     assert "sesame" not in f"{caplog.text} {producer!r}"
+    assert TOKEN_START not in f"{caplog.text} {config!r}"
 
 
 @pytest.mark.parametrize(
@@ -108,6 +153,91 @@ def test_both_kafka_clients_say_why_they_cannot_get_in(secured, change, cause, c
     assert capfd.readouterr().err == ""
 
 
+def test_both_kafka_clients_pass_on_a_token_providers_error(secured):
+    settings, lost = secured["OAuth"] | {"kafka_token_provider": lambda: {}["region"]}, []
+    assert "KeyError: 'region'" in refusal(check_kafka, **settings)
+    with Producer(delivery_timeout=0.1, on_undelivered=lost.append, **settings) as producer:
+        producer.publish("r", {"a": ["x"]})
+    assert "KeyError: 'region'" in lost[0].cause
+
+
+def grant_the_listed_acls(admin, config, workers, producers):
+    """Exactly what docs/guarantees.md lists."""
+    read, write = AclOperation.READ, AclOperation.WRITE
+    rights = {"requests": [read], "checkpoints": [read, write]}
+    grants = [
+        (workers, ResourceType.TOPIC, config.topic(kind), ResourcePatternType.LITERAL, operation)
+        for kind in get_args(Topic)
+        for operation in rights.get(kind, [write])
+    ]
+    own = f"{config.prefix}.", ResourcePatternType.PREFIXED
+    grants += [
+        (workers, ResourceType.GROUP, *own, read),
+        (workers, ResourceType.TRANSACTIONAL_ID, *own, write),
+        (
+            producers,
+            ResourceType.TOPIC,
+            config.topic("requests"),
+            ResourcePatternType.LITERAL,
+            write,
+        ),
+    ]
+    bindings = [
+        AclBinding(kind, name, pattern, f"User:{user}", "*", operation, AclPermissionType.ALLOW)
+        for user, kind, name, pattern, operation in grants
+    ]
+    for done in admin.create_acls(bindings).values():
+        done.result()
+
+
+@pytest.mark.parametrize("exactly_once", [False, True])
+def test_the_pipeline_runs_on_others_topics_with_tokens_and_only_the_listed_acls(
+    secured, deploy, prefix, exactly_once
+):
+    names = {f"{kind}_topic": f"search.{kind}.{prefix}" for kind in get_args(Topic)}
+    settings, issued = secured["OAuth"] | names, []
+    config = load_config(prefix=prefix, **settings)
+    admin = check_kafka(config)
+    grant_the_listed_acls(admin, config, "worker", "service")
+    stock = [
+        NewTopic(name, 1, config={"cleanup.policy": "compact"} if "checkpoints" in name else {})
+        for name in names.values()
+    ]
+    for done in admin.create_topics(stock).values():
+        done.result()
+    deployment = deploy(**settings)
+    as_worker = {"kafka_token_provider": tokens("worker", 6, issued), "exactly_once": exactly_once}
+    learner, fuser = deployment.learner(**as_worker), deployment.fuser(**as_worker)
+    assert not fuser.worker.role.topics["fused"].is_limit_known
+
+    # The request fits a topic of 1 MiB, and its explained answer does not.
+    ids = [f"item-{number}" for number in range(4000)]
+    large = Message("large", [Ranking(f"ranker-{r}", ids) for r in range(8)], explain=True)
+    as_service = settings | {"kafka_token_provider": tokens("service", 6, issued)}
+    with Producer(prefix=prefix, **as_service) as producer:
+        for message in (request(0), large, request(1)):
+            producer.send(message)
+        assert producer.flush().delivered == 3
+        # The broker ends each connection whose token has expired.
+        time.sleep(max(0, max(issued) + 0.5 - time.time()))
+        producer.send(request(2))
+    eventually(lambda: deployment.queries() == 4 and fuser.count("requests") == 4)
+    learner.stop()
+    fuser.stop()
+    assert [each.request_id for each in deployment.read("fused")] == ["r0", "r1", "r2"]
+    [letter] = deployment.read("dead")
+    assert (letter.key, letter.cut) == (b"large", False)
+
+    deployment.wipe_keys()
+    deployment.learn(**as_worker)
+    assert deployment.queries() == 4
+
+
+def test_a_missing_acl_is_named(secured, prefix):
+    stranger = secured["OAuth"] | {"kafka_token_provider": tokens("stranger"), "prefix": prefix}
+    assert f"no access to the topic {prefix}.requests" in refusal(ensure_topics, **stranger)
+
+
 def test_absent_servers_get_one_line_each(capfd):
     address = f"127.0.0.1:{free_port()}"
     assert f"Kafka at {address}" in refusal(check_kafka, kafka=address)
@@ -118,69 +248,3 @@ def test_absent_servers_get_one_line_each(capfd):
 def test_redis_needs_no_kafka_library():
     code = "import sys, ulara.kafka.clients; sys.exit('confluent_kafka' in sys.modules)"
     assert python("-c", code).returncode == 0
-
-
-def test_an_unknown_option_in_the_redis_url_is_refused():
-    with pytest.raises(SettingsError, match="option"):
-        redis_client(load_config(redis=f"redis://127.0.0.1:{free_port()}?colour=red"))
-
-
-def test_redis_times_out_sends_nothing_twice_and_reconnects():
-    with Redis() as server:
-        client = redis_client(load_config(redis=server.url), timeout=1)
-        client.ping()
-        os.kill(server.pid, signal.SIGSTOP)
-        with pytest.raises(redis.TimeoutError):
-            client.incr("count")
-        os.kill(server.pid, signal.SIGCONT)
-        assert client.get("count") == b"1"
-        server.restart()
-        assert client.get("count") == b"1"
-
-
-def tls_redis(certificate, *arguments, config=""):
-    (cert, key), port = certificate, free_port()
-    tls = f"port 0\ntls-port {port}\ntls-replication yes\ntls-ca-cert-file {cert}\n"
-    tls += f"tls-cert-file {cert}\ntls-key-file {key}\n"
-    return Redis(*arguments, config=tls + config, port=port)
-
-
-def test_redis_with_tls_and_a_password(certificate):
-    with tls_redis(certificate, "--requirepass", SECRET) as server:
-        address, tls = f"127.0.0.1:{server.port}", files("redis", certificate)
-        client = check_redis(load_config(redis=f"rediss://:{SECRET}@{address}", **tls))
-        assert "sesame" not in repr(client)
-        check_redis(load_config(redis=f"rediss://{address}", redis_password=SECRET, **tls))
-        assert "password" in refusal(check_redis, redis=f"rediss://:{WRONG}@{address}", **tls)
-        assert "verify failed" in refusal(check_redis, redis=f"rediss://:{SECRET}@{address}")
-
-
-def test_a_client_follows_sentinel_to_the_new_master(certificate):
-    secured = f"requirepass {SECRET}\nmasterauth {SECRET}\nrepl-diskless-sync-delay 0\n"
-    with (
-        tls_redis(certificate, config=secured) as first,
-        tls_redis(certificate, config=f"{secured}replicaof 127.0.0.1 {first.port}") as second,
-    ):
-        watch = (
-            f"requirepass other-sesame\nsentinel monitor Main 127.0.0.1 {first.port} 1\n"
-            f"sentinel auth-pass Main {SECRET}\nsentinel down-after-milliseconds Main 1000\n"
-            f"sentinel known-replica Main 127.0.0.1 {second.port}\n"
-            "sentinel failover-timeout Main 3000"
-        )
-        with tls_redis(certificate, "--sentinel", config=watch) as sentinel:
-            settings = files("redis", certificate) | {
-                "redis": f"rediss://:{SECRET}@Main/1",
-                "redis_sentinels": f"127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}",
-            }
-            assert "no Sentinel" in refusal(check_redis, redis_sentinel_password=WRONG, **settings)
-            client = check_redis(load_config(redis_sentinel_password="other-sesame", **settings))
-            client.set("key", "kept")
-            while not client.wait(1, 500):
-                pass
-            first.kill()
-            while True:
-                try:
-                    assert client.getset("key", "new") == b"kept"
-                    break
-                except (redis.ConnectionError, redis.TimeoutError):
-                    time.sleep(0.1)

@@ -1,4 +1,3 @@
-import math
 import random
 
 import pytest
@@ -12,7 +11,7 @@ from ulara.schemas.messages import Message, Ranking
 def malformed(count):
     rng, good = random.Random(0), encode(request(10**6))
     lists = [
-        Ranking("a", ["x"], [math.nan]),
+        Ranking("a", 5),
         Ranking("a", [["x"]]),
         Ranking("a", b"\xdd\x7f\xff\xff\xff\xa1x"),
         Ranking("a", b"\x91\xa2\xff\xfe"),

@@ -1,13 +1,10 @@
 import random
 
-import msgspec
-
 from tests.producer.broker import deployment, records
 from ulara.kafka.clients import kafka_producer
 from ulara.kafka.dead_letters import dead_letter, read_letters, resend
 from ulara.kafka.records import content_type
-from ulara.schemas.messages import DeadLetter
-from ulara.schemas.servers import record_bytes
+from ulara.schemas.codec import encode
 
 
 def test_content_types_as_clients_write_them(services, prefix):
@@ -29,9 +26,7 @@ def test_a_record_at_the_limit_is_kept_whole_and_can_be_sent_again(services, pre
     producer, value = kafka_producer(config), random.Random(0).randbytes(2**24)
     producer.produce(config.topic("requests"), value, b"r")
     producer.flush()
-    letter = dead_letter(records(config)[0], "cause", record_bytes(config, "dead"))
-    assert not msgspec.msgpack.decode(letter, type=DeadLetter).cut
-    producer.produce(config.topic("dead"), letter)
+    producer.produce(config.topic("dead"), encode(dead_letter(records(config)[0], "cause")))
     producer.flush()
     assert resend(config, read_letters(config)) == (1, [])
     assert [record.value() == value for record in records(config)] == [True, True]

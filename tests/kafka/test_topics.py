@@ -6,11 +6,9 @@ from confluent_kafka.cimpl import NewTopic
 
 from tests.producer.broker import deployment, records
 from ulara import Producer
-from ulara.kafka import topics
 from ulara.kafka.clients import check_kafka, kafka_producer
 from ulara.kafka.topics import ensure_topics
-from ulara.producer import client
-from ulara.schemas import servers
+from ulara.schemas import topics
 from ulara.schemas.config import load_config
 
 
@@ -45,8 +43,8 @@ def test_an_existing_topic_is_left_alone_and_its_differences_are_named(services,
     admin.create_topics([NewTopic(name, 2)])[name].result()
     state = ensure_topics(config, 3)["requests"]
     assert (state.partitions, state.max_bytes, state.created) == (2, 1048588, False)
-    assert len(state.differences) == 4
-    for part in ("max.message.bytes=1048588", "needs LogAppendTime", "2 partitions, and 3"):
+    assert state.differences == ["has 2 partitions, and 3 were asked for"]
+    for part in ("LogAppendTime is safer", "max.decompressed", "2 partitions, and 3"):
         assert part in caplog.text
 
 
@@ -62,8 +60,8 @@ def test_the_broker_refuses_a_request_that_would_expand_past_the_limit(services,
 def test_a_broker_that_does_not_know_that_limit_still_gets_its_topics(
     services, prefix, monkeypatch
 ):
-    for module in (servers, topics, client):
-        monkeypatch.setattr(module, "EXPANDED_LIMIT", "a.setting.of.a.later.release")
+    monkeypatch.setattr(topics, "EXPANDED_LIMIT", unknown := "a.setting.of.a.later.release")
+    monkeypatch.setattr(topics, "_OPTIONAL", (unknown,))
     with Producer(services.kafka, prefix=f"{prefix}.other") as producer:
         producer.publish("r", {"a": []})
     assert producer.counts.delivered == 1

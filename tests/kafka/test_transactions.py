@@ -12,6 +12,7 @@ from kafka.protocol.producer import TxnOffsetCommitRequest
 from tests.worker.deployment import eventually, requests
 from ulara.kafka import transactions
 from ulara.kafka.clients import kafka_options, kafka_producer
+from ulara.kafka.cluster import Cluster
 from ulara.kafka.errors import server_errors
 from ulara.kafka.writer import RecordWriter
 from ulara.schemas.errors import UnavailableError
@@ -87,14 +88,14 @@ def test_an_id_goes_with_its_partition_and_neither_fuser_is_fenced(deploy, caplo
 
 
 def test_a_fenced_producer_with_records_in_hand_is_a_passing_failure(deployment):
-    config, topic = deployment.config, deployment.config.topic("fused")
-    former, later = (RecordWriter(config, transactional_id=topic) for _ in range(2))
+    cluster, topic = Cluster(deployment.config), deployment.config.topic("fused")
+    former, later = (RecordWriter(cluster, transactional_id=topic) for _ in range(2))
     for writer in (former, later):
-        writer.connect(topic)
+        writer.connect("fused")
         writer.producer.init_transactions(60)
     former.producer.begin_transaction()
     for _ in range(3):
-        former.send(topic, b"fenced", "key")
+        former.send("fused", b"fenced", "key")
     # Its failure and the records' are then all reported by one call.
     time.sleep(0.5)
     with pytest.raises(UnavailableError, match="fenced"), server_errors():

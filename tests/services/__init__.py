@@ -5,9 +5,17 @@ one's own, to configure and to break. Importing this needs only the standard lib
 `scripts/with-services` runs before anything is installed.
 """
 
-from .native import Kafka, Redis
+from .native import Kafka, KafkaCluster, Redis
 from .pair import Services, fresh_services
 from .process import free_port
 from .toolchain import SetupError
 
-__all__ = ["Kafka", "Redis", "Services", "SetupError", "free_port", "fresh_services"]
+__all__ = [
+    "Kafka",
+    "KafkaCluster",
+    "Redis",
+    "Services",
+    "SetupError",
+    "free_port",
+    "fresh_services",
+]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from . import toolchain
@@ -49,6 +51,11 @@ def broker_settings(port, internal_port, controller_port, protocol="PLAINTEXT"):
     }
 
 
+def kafka_command(*arguments):
+    """The command that runs one of Kafka's classes, such as its console consumer."""
+    return [toolchain.java(), *JAVA_OPTIONS, "-cp", toolchain.kafka_jars() / "*", *arguments]
+
+
 class Kafka(Server):
     """A broker whose `settings` are read at every start.
 
@@ -65,20 +72,20 @@ class Kafka(Server):
             **(settings or {}),
         }
         self._format_arguments = format_arguments
+        self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
     def _prepare(self):
         properties = self.folder / "server.properties"
         properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
-        java = [toolchain.java(), *JAVA_OPTIONS, "-cp", toolchain.kafka_jars() / "*"]
         # The compression libraries unpack themselves there, and a killed broker leaves them.
-        java.append(f"-Djava.io.tmpdir={self.folder}")
+        java = kafka_command(f"-Djava.io.tmpdir={self.folder}")
         if not (self.data / "meta.properties").exists():
             self._format(java, properties)
         return [*java, "kafka.Kafka", properties], "Kafka Server started"
 
     def _format(self, java, properties):
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        options = [f"--cluster-id={cluster_id}", f"--config={properties}", *self._format_arguments]
+        options = [f"--cluster-id={self.cluster_id}", f"--config={properties}"]
+        options += self._format_arguments
         finished = subprocess.run(
             [*java, "kafka.tools.StorageTool", "format", *options],
             stdin=subprocess.DEVNULL,
@@ -89,6 +96,38 @@ class Kafka(Server):
         if finished.returncode:
             output = finished.stdout + finished.stderr
             raise toolchain.SetupError(f"kafka's storage could not be formatted:\n{output}")
+
+
+class KafkaCluster(ExitStack):
+    """Nodes that are each broker and controller, by their ids from 1, with stock time-outs."""
+
+    def __init__(self, count=3, settings=None):
+        super().__init__()
+        self.brokers = {number: Kafka() for number in range(1, count + 1)}
+        self.address = ",".join(broker.address for broker in self.brokers.values())
+        voters = [
+            f"{number}@{broker.settings['controller.quorum.voters'].partition('@')[2]}"
+            for number, broker in self.brokers.items()
+        ]
+        shared = {
+            "controller.quorum.voters": ",".join(voters),
+            "offsets.topic.replication.factor": count,
+            "transaction.state.log.replication.factor": count,
+            "transaction.state.log.min.isr": min(2, count),
+        }
+        for number, broker in self.brokers.items():
+            broker.settings.update({**shared, "node.id": number, **(settings or {})})
+            broker.cluster_id = self.brokers[1].cluster_id
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            for broker in self.brokers.values():
+                stack.callback(broker.__exit__)
+            # No node is ready until a majority runs.
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(Kafka.start, self.brokers.values()))
+            self.push(stack.pop_all())
+        return self
 
 
 class Redis(Server):

@@ -62,6 +62,17 @@ def redis_server():
     return _program("redis-server", "redis-server", "redis-server")
 
 
+def other_redis(package):
+    """Return the folder of another `redis-server`, from this package of conda-forge."""
+    prefix = cache() / package.replace("=", "-")
+    with install_lock():
+        if not (prefix / "bin" / "redis-server").exists():
+            _install_from_conda(package, prefix)
+    if not (prefix / "bin" / "redis-server").exists():
+        raise cannot_install(f"{package}, through micromamba or conda,")
+    return prefix / "bin"
+
+
 def chromium():
     return _program("chromium", None, "chromium")
 

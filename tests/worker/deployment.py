@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 
 import msgspec
 from confluent_kafka import TopicPartition
@@ -72,13 +72,12 @@ class Running:
     def __init__(self, role, until_end):
         self.worker, self._error = Worker(role, until_end=until_end), None
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=[role], daemon=True)
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def _run(self, role):
+    def _run(self):
         try:
-            with role.weights.following() if isinstance(role, FuserRole) else nullcontext():
-                self.worker.run(self._stop.is_set)
+            self.worker.run(self._stop.is_set)
         except Exception as error:
             self._error = error
 
@@ -164,9 +163,11 @@ class Deployment(ExitStack):
         decode = msgspec.msgpack.Decoder(_KINDS[kind]).decode
         return [decode(record.value()) for record in self.records(kind)]
 
-    def records(self, kind):
+    def records(self, kind, partitions=None):
         name = self.config.topic(kind)
-        for partition in self.admin.list_topics(name, timeout=30).topics[name].partitions:
+        for partition in (
+            partitions or self.admin.list_topics(name, timeout=30).topics[name].partitions
+        ):
             with closing(PartitionReader(self.config, kind, partition)) as reader:
                 yield from reader.records()
 
@@ -184,7 +185,8 @@ class Deployment(ExitStack):
             done.result()
 
     def wipe_keys(self):
-        self.redis.delete(*self.keys())
+        if keys := self.keys():
+            self.redis.delete(*keys)
 
     def keys(self):
         """A dump of each of the deployment's keys."""

@@ -28,7 +28,10 @@ class _Connection(socketserver.BaseRequestHandler):
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """The next `to_lose` scripts run in Redis, but their callers get a closed connection."""
+    """The next `to_lose` scripts run in Redis, but their callers get a closed connection.
+
+    A change of `target` applies only to new connections, as with a proxy or a DNS name.
+    """
 
     daemon_threads = True
 

@@ -12,6 +12,7 @@ from ulara.aggregator.publishing import Publishing
 from ulara.engine.stream import StreamLearner
 from ulara.experiments.verdict import Tally
 from ulara.feedback.review import Suspect, suspects
+from ulara.kafka.weights_backup import BackedUpWeights
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import UnavailableError
@@ -20,7 +21,8 @@ from ulara.stores.checkpoints import CheckpointStore, redis_cause
 from ulara.stores.incidents import IncidentStore
 from ulara.stores.live import LiveState
 from ulara.stores.redis_client import redis_client
-from ulara.stores.weights import WeightsReader
+
+_BACKUP_SECONDS = 10.0
 
 
 @contextmanager
@@ -36,7 +38,7 @@ class Connected(Publishing, Backend):
     """Reports and controls go to Redis, and raise `UnavailableError` while it is down."""
 
     def __init__(self, config: Config) -> None:
-        self.reader = WeightsReader(config)
+        self.reader = BackedUpWeights(config)
         super().__init__(config, self.reader.planner, self.reader.lock)
         store = CheckpointStore(redis_client(config), config.prefix)
         self._live, self._incidents = LiveState(store, config), IncidentStore(store)
@@ -46,6 +48,7 @@ class Connected(Publishing, Backend):
 
             producer = Producer(**dict(config))
         self._begin(self.reader, producer)  # type: ignore[arg-type]
+        self.reader.wait_for_backups(_BACKUP_SECONDS)
 
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
         """The change is in effect here on return, and elsewhere at the next refresh."""

@@ -34,8 +34,8 @@ def operating(settings: "Config") -> Iterator["Connected"]:
 
 
 def _back_up(settings: "Config") -> None:
+    from ulara.kafka.cluster import Cluster
     from ulara.kafka.control_backups import ControlBackups
-    from ulara.kafka.topics import ensure_topics
     from ulara.stores.redis_client import redis_client
 
-    ControlBackups(settings, redis_client(settings), ensure_topics(settings)["checkpoints"]).sync()
+    ControlBackups(Cluster(settings), redis_client(settings)).sync()

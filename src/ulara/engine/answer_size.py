@@ -29,7 +29,8 @@ def answer_bytes(request: Requests, message: Message, plan: Plan) -> int:
     buffers = request.buffers
     row = buffers.requests[request.first]
     id_sizes = buffers.items["size"][row["first_item"] : row["end_item"]]
-    count = min(len(id_sizes), message.top or plan.top or len(id_sizes))
+    # The items that an offset skips are built too.
+    count = min(len(id_sizes), (message.top or plan.top or len(id_sizes)) + (message.offset or 0))
     longest_ids = int(np.sort(id_sizes)[len(id_sizes) - count :].sum())
     names = len("".join(request.rankers).encode()) + _PER_RANKER * len(request.rankers)
     own = len(f"{message.request_id}{message.stream}{plan.fuser.method.name}".encode())

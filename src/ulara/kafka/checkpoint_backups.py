@@ -3,13 +3,13 @@
 import logging
 from collections import defaultdict
 
-from confluent_kafka import Message
 from msgspec import Struct, field
 
-from ulara.kafka.changelog import Changelog, StatePointer
+from ulara.kafka.changelog import Changelog, StatePointer, latest_records, read_state
 from ulara.kafka.records import place_of
+from ulara.schemas.config import Config
 from ulara.state.format import deserialise, serialise
-from ulara.state.position import BEGINNING, Checkpoint, Position
+from ulara.state.position import Checkpoint, Position
 
 _KEY = "learned:"
 
@@ -25,8 +25,8 @@ class _Backup(Struct):
 class Backups:
     """The backups that were there at the last `scan`, and those that we have made since."""
 
-    def __init__(self, changelog: Changelog) -> None:
-        self._changelog = changelog
+    def __init__(self, config: Config) -> None:
+        self._config, self._topic = config, config.topic("checkpoints")
         self._known: defaultdict[int, list[_Backup]] = defaultdict(list)
 
     @property
@@ -36,16 +36,15 @@ class Backups:
 
     def scan(self) -> None:
         """Find out which backups there are, without reading them."""
-        records: dict[bytes | None, Message] = {}
-        for record in self._changelog.records(0, BEGINNING):
-            if record.value() is None:
-                records.pop(record.key(), None)
-            elif (record.key() or b"").startswith(_KEY.encode()):
-                records[record.key()] = record
-        self._known.clear()
-        for record in records.values():
+        records = latest_records(self._config, _KEY).values()
+        self.clear()
+        for record in records:
             backup = deserialise(record.value() or b"", _Backup, place_of(record))
             self._known[backup.partition].append(backup)
+
+    def clear(self) -> None:
+        """Know of no backup until the next `scan`, so that none is read."""
+        self._known.clear()
 
     def has(self, partition: int, position: Position) -> bool:
         """Whether the partition has a backup at this position or later."""
@@ -59,22 +58,22 @@ class Backups:
         for backup in sorted(backups, key=lambda each: each.position.progress, reverse=True):
             if backup.position.progress <= best.position.progress:
                 break
-            if (fields := self._changelog.read(backup.pointer)) is not None:
-                log.info("partition %d is restored from %s", partition, self._changelog.topic)
+            if (fields := read_state(self._config, backup.pointer)) is not None:
+                log.info("partition %d is restored from %s", partition, self._topic)
                 return Checkpoint(backup.position, fields)
-            log.error("%s has lost part of partition %d's backup", self._changelog.topic, partition)
+            log.error("%s has lost part of partition %d's backup", self._topic, partition)
             backups.remove(backup)
         return best
 
-    def save(self, partition: int, checkpoint: Checkpoint) -> None:
+    def save(self, changelog: Changelog, partition: int, checkpoint: Checkpoint) -> None:
         """Store a checkpoint, and then delete the backups that it replaces."""
-        changelog, position = self._changelog, checkpoint.position
+        position = checkpoint.position
         backup = _Backup(partition, position, changelog.write(checkpoint.fields))
-        changelog.writer.confirm()
-        changelog.writer.deliver(changelog.topic, serialise(backup), _KEY + backup.pointer.name, 0)
+        # `deliver` confirms the pieces before it sends the record that points to them.
+        changelog.writer.deliver("checkpoints", serialise(backup), _KEY + backup.pointer.name, 0)
         known, self._known[partition] = self._known[partition], [backup]
         for old in known:
             if old.position.progress <= position.progress:
-                changelog.writer.send(changelog.topic, None, _KEY + old.pointer.name, partition=0)
+                changelog.delete(_KEY + old.pointer.name)
                 changelog.forget(old.pointer)
         changelog.writer.confirm()

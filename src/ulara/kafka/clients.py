@@ -2,11 +2,14 @@
 
 import logging
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ulara.schemas.config import Config
 from ulara.schemas.errors import SettingsError, UnavailableError
 from ulara.schemas.servers import ServerSettings, record_bytes, revealed
+from ulara.schemas.tokens import current_token
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError, Producer
@@ -15,6 +18,12 @@ if TYPE_CHECKING:
 KAFKA_TIMEOUT = 10.0
 # A host name with two addresses may be refused on the first, so we keep trying for this long.
 _REFUSED_FOR = 1.5
+
+
+def _token(provider: Callable[[], Any], _: str) -> tuple[str, float, str, dict[str, str]]:
+    """A token as librdkafka takes it. It wants a principal's name, but never sends it."""
+    token = current_token(provider)
+    return token.value, token.expiry, "ulara", token.extensions
 
 
 def kafka_options(config: ServerSettings) -> dict[str, Any]:
@@ -26,7 +35,8 @@ def kafka_options(config: ServerSettings) -> dict[str, Any]:
         "ssl.ca.location": config.kafka_ca_file and str(config.kafka_ca_file),
         "ssl.certificate.location": config.kafka_cert_file and str(config.kafka_cert_file),
         "ssl.key.location": config.kafka_key_file and str(config.kafka_key_file),
-        "sasl.mechanism": config.kafka_username and config.kafka_sasl_mechanism,
+        "sasl.mechanism": config.kafka_mechanism,
+        "oauth_cb": config.kafka_token_provider and partial(_token, config.kafka_token_provider),
         "sasl.username": config.kafka_username,
         "sasl.password": revealed(config.kafka_password),
         # A topic that the broker made by itself would have the wrong size limit and clock.
@@ -46,9 +56,9 @@ def kafka_producer(config: Config, **overrides: Any) -> "Producer":
         "enable.idempotence": True,
         # librdkafka's default would put a key on another partition than other clients do.
         "partitioner": "murmur2_random",
-        "compression.type": "lz4",
+        "compression.type": config.compression or "lz4",
         "message.max.bytes": record_bytes(config, "fused"),
-        "queue.buffering.max.kbytes": 2 * record_bytes(config, "fused") // 1024,
+        "queue.buffering.max.kbytes": record_bytes(config, "fused") // 1024 + 1,
     }
     for name, value in overrides.items():
         is_spelled_so = name.endswith("_cb") or name in ("log_level", "on_delivery")
@@ -66,6 +76,9 @@ def check_kafka(config: ServerSettings) -> "AdminClient":
     def note(error: "KafkaError") -> None:
         errors[error.code()] = error.str()
 
+    if config.kafka_token_provider:
+        # librdkafka would only time out, without the provider's error.
+        current_token(config.kafka_token_provider)
     options: dict[str, Any] = kafka_options(config) | {"log_level": 0, "error_cb": note}
     try:
         admin = AdminClient(options)

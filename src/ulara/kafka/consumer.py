@@ -4,20 +4,19 @@ import logging
 import re
 from collections.abc import Iterable
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any
 
 from confluent_kafka import (
     Consumer,
     IsolationLevel,
     KafkaError,
     Message,
-    TopicCollection,
     TopicPartition,
 )
 from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
-from ulara.kafka.clients import KAFKA_TIMEOUT, check_kafka, kafka_options
-from ulara.schemas.config import Config
+from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_options
+from ulara.kafka.cluster import Cluster, TopicIdentity
 from ulara.schemas.servers import record_bytes
 from ulara.state.position import Position
 
@@ -34,13 +33,6 @@ _TRUNCATED = re.compile(r"truncation.*broker end offset is (\d+)")
 log = logging.getLogger(__name__)
 
 
-class TopicIdentity(NamedTuple):
-    """A topic that is deleted and made again keeps its name, but not its id."""
-
-    id: str
-    partitions: int
-
-
 class RequestConsumer:
     """Reads the partitions that it is told to.
 
@@ -48,9 +40,9 @@ class RequestConsumer:
     is the group's member.
     """
 
-    def __init__(self, config: Config, group: str, fetching: dict[str, Any]) -> None:
+    def __init__(self, cluster: Cluster, group: str, fetching: dict[str, Any]) -> None:
+        self._cluster, config = cluster, cluster.config
         self.name = config.topic("requests")
-        self._admin = check_kafka(config)
         self._options = kafka_options(config) | {
             "group.id": group,
             "log_level": 0,
@@ -78,15 +70,8 @@ class RequestConsumer:
 
     def is_same_topic(self) -> bool:
         """Whether the topic still has the same id. If not, reading stops on every partition."""
-        self._admin.poll(0)
-        asked = TopicCollection([self.name])
-        topic = self._admin.describe_topics(asked, request_timeout=KAFKA_TIMEOUT)[
-            self.name
-        ].result()
-        known, self.identity = (
-            self.identity.id,
-            TopicIdentity(str(topic.topic_id), len(topic.partitions)),
-        )
+        self._cluster.refresh()
+        known, self.identity = self.identity.id, self._cluster.requests
         if known in ("", self.identity.id):
             return True
         self._consumer.close()
@@ -103,7 +88,7 @@ class RequestConsumer:
         self, partitions: Iterable[int], which: Any, level: IsolationLevel
     ) -> dict[int, Future[Any]]:
         places = {TopicPartition(self.name, partition): which for partition in partitions}
-        asked = self._admin.list_offsets(
+        asked = self._cluster.admin.list_offsets(
             places, isolation_level=level, request_timeout=KAFKA_TIMEOUT
         )
         return {place.partition: answer for place, answer in asked.items()}
@@ -112,9 +97,13 @@ class RequestConsumer:
         asked = self._ask([partition], which, IsolationLevel.READ_UNCOMMITTED)
         return int(asked[partition].result().offset)
 
+    def end(self, partition: int) -> int:
+        """The offset that a partition's next record will get."""
+        return self._offset(partition, _LATEST)
+
     def nearest(self, partition: int, offset: int, error: KafkaError) -> int:
         """Where to go on, after the broker has said that it does not have this offset."""
-        first, end = self._offset(partition, _EARLIEST), self._offset(partition, _LATEST)
+        first, end = self._offset(partition, _EARLIEST), self.end(partition)
         if truncated := _TRUNCATED.search(error.str()):
             offset = int(truncated[1])
         return min(max(offset, first), end)

@@ -7,26 +7,49 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from redis import Redis
 
 from ulara.controls.override_map import OverrideMap
-from ulara.kafka.changelog import Changelog
+from ulara.kafka.changelog import Changelog, StatePointer, latest_records, read_state
+from ulara.kafka.cluster import Cluster
 from ulara.kafka.errors import server_errors
 from ulara.kafka.records import place_of
-from ulara.kafka.topics import TopicState
 from ulara.kafka.writer import RecordWriter
 from ulara.schemas.config import Config
-from ulara.schemas.errors import UlaraError
+from ulara.schemas.errors import UlaraError, UnavailableError
 from ulara.state.format import deserialise, serialise
-from ulara.state.position import BEGINNING
 from ulara.stores.overrides import ControlStore
 
-_KEY = "controls:"
+_NAME = "controls"
+_WHOLE, _IN_PIECES = f"{_NAME}:", f"{_NAME}-at:"
+"""The keys of copies begin with these. One that may not fit a record is only pointed to."""
 _POLL_SECONDS = 0.5
 _RESCAN_SECONDS = 60
 
 log = logging.getLogger(__name__)
+
+
+class ControlCopy(NamedTuple):
+    """A copy of the controls, with its key and any pieces."""
+
+    key: bytes
+    overrides: OverrideMap
+    pointer: StatePointer | None
+
+
+def read_control_copies(config: Config) -> list[ControlCopy]:
+    """The copies in the checkpoints topic."""
+    copies = []
+    for key, record in latest_records(config, _NAME).items():
+        value, pointer, place = record.value(), None, place_of(record)
+        if key.startswith(_IN_PIECES.encode()):
+            pointer = deserialise(value or b"", StatePointer, place)
+            value = (read_state(config, pointer) or {}).get(_NAME)
+        overrides = deserialise(value, OverrideMap, place) if value else {}
+        copies.append(ControlCopy(key, overrides, pointer))
+    return copies
 
 
 class ControlBackups:
@@ -35,9 +58,9 @@ class ControlBackups:
     No key is written twice, and a copy is deleted only once a fuller one is stored.
     """
 
-    def __init__(self, config: Config, redis: Redis, topic: TopicState) -> None:
-        self._store = ControlStore(redis, config.prefix)
-        self._changelog = Changelog(config, topic, RecordWriter(config))
+    def __init__(self, cluster: Cluster, redis: Redis) -> None:
+        self._store = ControlStore(redis, cluster.config.prefix)
+        self._cluster, self._changelog = cluster, Changelog(RecordWriter(cluster))
         self._backed_up: OverrideMap = {}
         self._scanned = -math.inf
         self._is_failing = False
@@ -48,12 +71,14 @@ class ControlBackups:
         with server_errors():
             store.sync()
             if store.held != self._backed_up or time.monotonic() > self._scanned + _RESCAN_SECONDS:
-                copies = self._copies()
-                for copy in copies.values():
-                    store.take(copy)
+                if not self._changelog.is_online(0):
+                    raise UnavailableError(f"{self._cluster.topics['checkpoints'].name} is offline")
+                copies = read_control_copies(self._cluster.config)
+                for copy in copies:
+                    store.take(copy.overrides)
                 store.sync()
-                if store.held and store.held not in copies.values():
-                    self._replace(list(copies))
+                if store.held and not any(copy.overrides == store.held for copy in copies):
+                    self._replace(copies)
                 self._backed_up, self._scanned = store.held, time.monotonic()
 
     def try_sync(self) -> None:
@@ -84,25 +109,17 @@ class ControlBackups:
             stop.set()
             thread.join(1)
 
-    def _copies(self) -> dict[bytes, OverrideMap]:
-        changelog = self._changelog
-        records = {
-            name: record
-            for record in changelog.records(0, BEGINNING)
-            if (name := record.key() or b"").startswith(_KEY.encode())
-        }
-        return {
-            name: deserialise(value, OverrideMap, place_of(record))
-            for name, record in records.items()
-            if (value := record.value())
-        }
-
-    def _replace(self, older: list[bytes]) -> None:
-        topic, writer = self._changelog.topic, self._changelog.writer
+    def _replace(self, older: list[ControlCopy]) -> None:
+        changelog, writer = self._changelog, self._changelog.writer
+        kind, value = _WHOLE, serialise(self._store.held)
         try:
-            writer.deliver(topic, serialise(self._store.held), _KEY + secrets.token_hex(8), 0)
-            for name in older:
-                writer.send(topic, None, name, partition=0)
+            if len(value) > changelog.piece_bytes:
+                kind, value = _IN_PIECES, serialise(changelog.write({_NAME: value}))
+            writer.deliver("checkpoints", value, kind + secrets.token_hex(8), 0)
+            for copy in older:
+                changelog.delete(copy.key)
+                if copy.pointer:
+                    changelog.forget(copy.pointer)
             writer.confirm()
         finally:
             writer.discard()

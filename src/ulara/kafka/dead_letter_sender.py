@@ -15,12 +15,13 @@ from redis import RedisError
 from redis.exceptions import LockError
 from xxhash import xxh3_64_hexdigest
 
-from ulara.kafka.dead_letters import dead_letter
-from ulara.kafka.topics import TopicState
+from ulara.kafka.dead_letters import cut_short, dead_letter
+from ulara.kafka.records import Headers, OutputFormat, trace_headers
+from ulara.kafka.size_limits import TooLargeError
 from ulara.kafka.writer import RecordWriter
-from ulara.schemas.config import Config
-from ulara.stores.checkpoints import key
-from ulara.stores.redis_client import redis_client
+from ulara.schemas.errors import UnavailableError
+from ulara.schemas.messages import DeadLetter
+from ulara.stores.redis_client import key, redis_client
 
 _MOST_WAITING_BYTES = 2**22
 _MOST_MARKS = 100_000
@@ -29,42 +30,68 @@ _LOCK_SECONDS = 3
 _REDIS_SECONDS = 1
 _WITHOUT_REDIS_SECONDS = 10
 _MOST_KEY_BYTES = 2048
+_OVERHEAD = 500
+
+_ARE_MARKED = """
+local found = {}
+for i, mark in ipairs(ARGV) do found[i] = redis.call('ZSCORE', KEYS[1], mark) and 1 or 0 end
+return found
+"""
+# A mark begins with its record's offset, which is its score, so the oldest marks are trimmed.
+_MARK = f"""
+for _, mark in ipairs(ARGV) do redis.call('ZADD', KEYS[1], string.match(mark, '^-?%d+'), mark) end
+redis.call('EXPIRE', KEYS[1], {_MARK_SECONDS})
+redis.call('ZREMRANGEBYRANK', KEYS[1], 0, {-_MOST_MARKS - 1})
+"""
 
 log = logging.getLogger(__name__)
 
 
 class _Letter(NamedTuple):
-    offset: int
-    key: bytes
-    value: bytes
-    cause: str
+    content: DeadLetter
+    trace: Headers
+
+    @property
+    def key(self) -> bytes:
+        return (self.content.key or b"")[:_MOST_KEY_BYTES]
 
     @property
     def mark(self) -> str:
-        return f"{self.offset}:{xxh3_64_hexdigest(self.key)}"
+        return f"{self.content.offset}:{xxh3_64_hexdigest(self.key)}"
 
 
 class DeadLetterSender:
     """Letters wait here until `send`, which must come before their records are checkpointed."""
 
-    def __init__(
-        self, config: Config, topic: TopicState, writer: RecordWriter, *, waits_for_redis: bool
-    ) -> None:
-        self._prefix, self._topic, self._writer = config.prefix, topic, writer
+    def __init__(self, writer: RecordWriter, *, waits_for_redis: bool) -> None:
+        self._writer, self._cluster, config = writer, writer.cluster, writer.cluster.config
+        self._prefix, self._format = config.prefix, OutputFormat(config)
+        self._topic = config.topic("dead")
+        self.source = config.topic("requests")
         self._redis: Any = redis_client(config, _REDIS_SECONDS)
+        self._are_marked, self._mark = map(self._redis.register_script, (_ARE_MARKED, _MARK))
         self._waits_for_redis = waits_for_redis
+        self._blocked: set[int] = set()
         self._waiting: defaultdict[str, list[_Letter]] = defaultdict(list)
         self._size = 0
         self._redis_due = self._log_due = 0.0
 
+    @property
+    def blocked(self) -> set[int]:
+        """The partitions that cannot go on until the dead-letter topic is online again."""
+        if self._cluster.online("dead"):
+            self._blocked.clear()
+        return self._blocked
+
     def add(self, record: Message, cause: str, topic_id: str) -> None:
         """Note that a record of the topic with this id is unusable."""
-        value = dead_letter(record, cause, self._topic.max_bytes)
-        letter = _Letter(
-            record.offset() or 0, (record.key() or b"")[:_MOST_KEY_BYTES], value, cause
-        )
-        self._waiting[key(self._prefix, "dead", topic_id, record.partition())].append(letter)
-        self._size += len(value)
+        content = dead_letter(record, cause)
+        if not self._cluster.online("dead"):
+            self._blocked.add(content.partition)
+            raise UnavailableError(f"partition {content.partition} waits for {self._topic}")
+        marks = key(self._prefix, "dead", topic_id, content.partition)
+        self._waiting[marks].append(_Letter(content, trace_headers(record)))
+        self._size += len(content.value) + len(content.key or b"") + _OVERHEAD
         if self._size > _MOST_WAITING_BYTES:
             self.send()
 
@@ -91,12 +118,11 @@ class DeadLetterSender:
         if not lock.acquire(blocking_timeout=2 * _LOCK_SECONDS):
             raise LockError(f"{marks} stays locked")
         try:
-            offsets = {letter.mark: letter.offset for letter in letters}
-            found = self._redis.zmscore(marks, [letter.mark for letter in letters])
-            letters[:] = [each for each, at in zip(letters, found, strict=True) if at is None]
+            names = [letter.mark for letter in letters]
+            found = self._are_marked([marks], names)
+            letters[:] = [each for each, marked in zip(letters, found, strict=True) if not marked]
             self._deliver(letters)
-            marking = self._redis.pipeline().zadd(marks, offsets).expire(marks, _MARK_SECONDS)
-            marking.zremrangebyrank(marks, 0, -_MOST_MARKS - 1).execute()
+            self._mark([marks], names)
         finally:
             with suppress(RedisError):
                 lock.release()
@@ -105,11 +131,15 @@ class DeadLetterSender:
         if not letters:
             return
         for letter in letters:
-            self._writer.send(self._topic.name, letter.value, letter.key)
+            headers, encode = self._format.headers + letter.trace, self._format.encode
+            try:
+                self._writer.send("dead", encode(letter.content), letter.key, headers)
+            except TooLargeError:
+                self._writer.send("dead", encode(cut_short(letter.content)), letter.key, headers)
         self._writer.confirm()
         if time.monotonic() > self._log_due:
             self._log_due = time.monotonic() + 10
             log.warning(
-                "unusable records go to %s, such as: %r", self._topic.name, letters[0].cause
+                "unusable records go to %s, such as: %r", self._topic, letters[0].content.cause
             )
         letters.clear()

@@ -15,14 +15,12 @@ from confluent_kafka import (
 from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_producer
 from ulara.kafka.reader import PartitionReader, reading
 from ulara.kafka.records import content_type
-from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
 from ulara.schemas.messages import FORMAT_VERSION, DeadLetter
 
 _LONGEST_TEXT = 500
 # A cut letter cannot be sent again, so it keeps only enough to be recognised.
 _CUT_BYTES = 2048
-_FRAMING = 1024
 
 
 class StoredLetter(NamedTuple):
@@ -52,29 +50,30 @@ def origin(letter: DeadLetter) -> str:
     return f"{letter.topic}[{letter.partition}]@{letter.offset}"
 
 
-def dead_letter(record: Message, cause: str, max_bytes: int) -> bytes:
-    """The value to publish for an unusable record. `max_bytes` is the dead topic's limit."""
-    letter = DeadLetter(
+def dead_letter(record: Message, cause: str) -> DeadLetter:
+    """The letter for an unusable record."""
+    return DeadLetter(
         cause[:_LONGEST_TEXT].encode(errors="backslashreplace").decode(),
         record.topic() or "",
         record.partition() or 0,
         record.offset() or 0,
         record.key(),
-        b"",
+        record.value() or b"",
         content_type(record),
     )
-    value = record.value() or b""
-    # Compression can add a little to what it cannot shrink.
-    if len(encode(letter)) + len(value) > max_bytes - max_bytes // 128 - _FRAMING:
-        letter.key, letter.cut = letter.key and letter.key[:_CUT_BYTES], True
-        value = value[:_CUT_BYTES]
-    letter.value = value
-    return encode(letter)
+
+
+def cut_short(letter: DeadLetter) -> DeadLetter:
+    """A letter that does not fit its topic, with only the start of its record."""
+    key, value = letter.key and letter.key[:_CUT_BYTES], letter.value[:_CUT_BYTES]
+    return msgspec.structs.replace(letter, key=key, value=value, cut=True)
 
 
 def _decoded(value: bytes | None) -> DeadLetter | None:
+    """A topic holds both formats once `output_format` has been changed."""
+    codec = msgspec.json if value and value.startswith(b"{") else msgspec.msgpack
     try:
-        letter = msgspec.msgpack.decode(value or b"", type=DeadLetter)
+        letter: DeadLetter = codec.decode(value or b"", type=DeadLetter)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     return letter if letter.format_version == FORMAT_VERSION else None

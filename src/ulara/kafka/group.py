@@ -9,6 +9,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from ulara.kafka.clients import kafka_options
 from ulara.kafka.consumer import METADATA_REFRESH_MS
 from ulara.kafka.errors import raise_if_lasting
+from ulara.kafka.stale_members import remove_member
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
 
@@ -28,6 +29,7 @@ class Membership:
         self.name, self.topic, self._on_leaving = name, config.topic("requests"), on_leaving
         self.owned: set[int] = set()
         self.has_joined = False
+        self._config, self._member_id, self._lost_id = config, "", ""
         options = {
             "group.id": name,
             # librdkafka logs every failed connection. The loop reports an outage once a try.
@@ -54,6 +56,10 @@ class Membership:
             if error := event.error():
                 raise_if_lasting(error)
                 log.warning("Kafka: %s", error.str())
+        # A new id shows that the coordinator answers again.
+        if self._lost_id and self.consumer.memberid() not in (None, "", self._lost_id):
+            remove_member(self._config, self.name, self._lost_id)
+            self._lost_id = ""
 
     def commit(self, places: list[TopicPartition]) -> None:
         """Store offsets.
@@ -79,11 +85,13 @@ class Membership:
     def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         consumer.incremental_assign([])
         self.owned |= {place.partition for place in places}
-        self.has_joined = True
+        self.has_joined, self._member_id = True, consumer.memberid() or ""
 
     def _leave(self, places: list[TopicPartition], *, is_lost: bool) -> None:
         partitions = {place.partition for place in places}
         self.owned -= partitions
+        if is_lost:
+            self._lost_id = self._member_id
         try:
             self._on_leaving(partitions, is_lost)
         finally:

@@ -1,22 +1,18 @@
 """A fuser's open joins and its memory of closed ones, kept in step with its committed offset.
 
-The state goes to the changelog, and the offset's metadata points to it. The broker takes the two
-together or not at all, and only from the partition's owner.
+The state goes to the changelog, and the offset's metadata points to it. The broker takes the offset
+and its metadata together or not at all, and only from the partition's owner.
 """
 
-import base64
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from confluent_kafka import KafkaException, TopicPartition
-from msgspec import Struct, field
-
-from ulara.kafka.changelog import Changelog, StatePointer
-from ulara.kafka.clients import KAFKA_TIMEOUT
+from ulara.kafka.changelog import Changelog, StatePointer, read_state
+from ulara.kafka.commits import Commit, copy_partition, read_commits, read_copies, save_copy
 from ulara.kafka.group import Membership
-from ulara.state.format import Changes, Fields, deserialise, serialise
-from ulara.state.position import BEGINNING, Position, applied
+from ulara.state.format import Changes, Fields
+from ulara.state.position import Position, applied
 
 # To restore a snapshot, a new owner reads all that the topic has gained since it was written. So a
 # fresh snapshot is written this often.
@@ -26,67 +22,101 @@ _SPARE_BYTES = 2**20
 log = logging.getLogger(__name__)
 
 
-class Commit(Struct):
-    """What the fusers' group stores for a partition, as the metadata of its offset."""
-
-    position: Position
-    pointer: StatePointer | None = field(default=None, name="chain")
-
-
-def read_commits(partitions: Iterable[int], group: Membership) -> dict[int, Commit]:
-    """Each partition's last commit. It waits for any transaction that holds a later one."""
-    asked = [TopicPartition(group.topic, partition) for partition in partitions]
-    commits = {}
-    for place in group.consumer.committed(asked, KAFKA_TIMEOUT):
-        if place.error:
-            raise KafkaException(place.error)
-        if place.metadata:
-            name = f"the fusers' offset for {group.topic}[{place.partition}]"
-            try:
-                serialised = base64.b64decode(place.metadata)
-            except ValueError:
-                serialised = b""
-            commits[place.partition] = deserialise(serialised, Commit, name)
-        else:
-            # A new group, or an offset that an operator has set with Kafka's tools.
-            offset = place.offset if place.offset >= 0 else BEGINNING
-            commits[place.partition] = Commit(Position(offset=offset))
-    return commits
-
-
 class JoinChangelog:
     """One partition's joins in the changelog, as a snapshot followed by changes."""
 
-    def __init__(self, changelog: Changelog, partition: int, commit: Commit) -> None:
-        self._changelog, self.partition, self.position = changelog, partition, commit.position
-        fields = changelog.read(commit.pointer) if commit.pointer else {}
-        if fields is None:
-            log.error("%s has lost the open joins of partition %d", changelog.topic, partition)
-        self.fields: Fields = fields or {}
+    def __init__(self, changelog: Changelog, partition: int, commit: Commit, fields: Fields):
+        self._changelog, self.partition = changelog, partition
+        self.fields = fields
+        self.committed = commit, fields
+        """The last commit that is known to have succeeded, with its state."""
+        self._recorded = commit
         # The former owner may still be appending to its snapshot, so we write our own.
         self._pointer: StatePointer | None = None
         self._replaced = [commit.pointer] if commit.pointer else []
         self._begun_at = 0.0
 
-    def record(self, topic: str, position: Position, changes: Changes) -> TopicPartition:
-        """Queue the changes, and return the offset to commit once they are confirmed."""
+    def record(self, position: Position, changes: Changes) -> Commit:
+        """Queue the changes, and return what to commit once they are confirmed."""
         self.fields = applied(self.fields, changes)
-        if self._pointer and changes and self._is_long(self._pointer):
+        if self._pointer and changes and self._needs_snapshot(self._pointer):
             self._replaced.append(self._pointer)
             self._pointer = None
         if self._pointer is None and self.fields:
             self._pointer, self._begun_at = self._changelog.write(self.fields), time.monotonic()
         elif changes:
             self._pointer = self._changelog.write(changes, self._pointer)
-        metadata = base64.b64encode(serialise(Commit(position, self._pointer))).decode()
-        # Kafka takes no negative offset. The position in the metadata is the one that we read.
-        return TopicPartition(topic, self.partition, max(position.offset, 0), metadata)
+        self._recorded = Commit(position, self._pointer)
+        return self._recorded
 
-    def forget_replaced(self) -> None:
-        """Delete older snapshots. Call it once the last offset from `record` is committed."""
-        while self._replaced:
-            self._changelog.forget(self._replaced.pop())
+    def mark_committed(self) -> None:
+        """Copy the commit that `record` last returned, and delete the snapshots before it."""
+        changelog = self._changelog
+        self.committed = self._recorded, self.fields
+        save_copy(changelog, self.partition, self._recorded)
+        for pointer in [each for each in self._replaced if changelog.is_online(each.partition)]:
+            changelog.forget(pointer)
+            self._replaced.remove(pointer)
 
-    def _is_long(self, pointer: StatePointer) -> bool:
-        most = 2 * sum(map(len, self.fields.values())) + _SPARE_BYTES
-        return pointer.size > most or time.monotonic() > self._begun_at + _SNAPSHOT_SECONDS
+    def _needs_snapshot(self, pointer: StatePointer) -> bool:
+        return (
+            pointer.size > 2 * sum(map(len, self.fields.values())) + _SPARE_BYTES
+            or time.monotonic() > self._begun_at + _SNAPSHOT_SECONDS
+            or not self._changelog.is_online(pointer.partition)
+        )
+
+
+class JoinChangelogs:
+    """Restores partitions' joins. A partition whose state is offline waits, and others go on."""
+
+    def __init__(self, changelog: Changelog) -> None:
+        self._changelog, self._config = changelog, changelog.cluster.config
+        self._earlier: dict[int, JoinChangelog] = {}
+        """Each partition as it was last opened here, which saves reading it after a failure."""
+        self._needs: dict[int, int] = {}
+        """For a partition that had to wait, the partition of the checkpoints topic it needs."""
+
+    def worth_trying(self, partitions: Iterable[int]) -> list[int]:
+        """Those of the partitions that are not known to be waiting."""
+        is_online, needs = self._changelog.is_online, self._needs
+        return [each for each in partitions if each not in needs or is_online(needs[each])]
+
+    def keep_only(self, partitions: Collection[int]) -> None:
+        """Let go of the state of all other partitions."""
+        self._earlier = {each: kept for each, kept in self._earlier.items() if each in partitions}
+
+    def restore(self, partitions: Collection[int], group: Membership) -> list[JoinChangelog]:
+        """The joins at each partition's last commit, for those that can be read now."""
+        commits = read_commits(partitions, group)
+        if lacking := [each for each in partitions if each not in commits]:
+            commits |= self._from_copies(lacking)
+        restored = []
+        for partition, commit in commits.items():
+            if (fields := self._fields(partition, commit)) is not None:
+                self._earlier[partition] = JoinChangelog(self._changelog, partition, commit, fields)
+                self._needs.pop(partition, None)
+                restored.append(self._earlier[partition])
+        return restored
+
+    def _from_copies(self, partitions: list[int]) -> dict[int, Commit]:
+        """Commits for partitions that the group has no offset for, as it is new or has expired."""
+        if not self._changelog.is_online(needed := copy_partition(self._changelog)):
+            self._needs |= dict.fromkeys(partitions, needed)
+            return {}
+        copies = read_copies(self._changelog)
+        if found := sorted(copies.keys() & set(partitions)):
+            log.warning("the group has lost its offsets for partitions %s; using the copies", found)
+        return {each: copies.get(each, Commit(Position())) for each in partitions}
+
+    def _fields(self, partition: int, commit: Commit) -> Fields | None:
+        if (pointer := commit.pointer) is None:
+            return {}
+        if (earlier := self._earlier.get(partition)) and earlier.committed[0].pointer == pointer:
+            return earlier.committed[1]
+        if not self._changelog.is_online(pointer.partition):
+            self._needs[partition] = pointer.partition
+            return None
+        if (fields := read_state(self._config, pointer)) is None:
+            topic = self._config.topic("checkpoints")
+            log.error("%s has lost the open joins of partition %d", topic, partition)
+        return fields or {}

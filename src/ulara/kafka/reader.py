@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka import Message as Record
@@ -13,6 +14,24 @@ from ulara.schemas.errors import UnavailableError
 from ulara.schemas.servers import Topic, record_bytes
 
 _FETCH_BYTES = 2**20
+
+_spare: ContextVar[dict[str, Consumer] | None] = ContextVar("spare consumers", default=None)
+
+
+@contextmanager
+def sharing_connections() -> Iterator[None]:
+    """Within the block, this thread's readers of a topic hand their consumer on to the next.
+
+    With OAuth, confluent-kafka takes a second to make a client, which adds up over partitions.
+    """
+    spare: dict[str, Consumer] = {}
+    token = _spare.set(spare)
+    try:
+        yield
+    finally:
+        _spare.reset(token)
+        for consumer in spare.values():
+            consumer.close()
 
 
 class PartitionReader:
@@ -33,7 +52,8 @@ class PartitionReader:
             "receive.message.max.bytes": 2 * record_bytes(config, kind) + _FETCH_BYTES,
             "log_level": 0,
         }
-        self._consumer = Consumer(kafka_options(config) | options)
+        spare = (_spare.get() or {}).pop(self._place[0], None)
+        self._consumer = Consumer(kafka_options(config) | options) if spare is None else spare
         # Left to find the beginning by itself, librdkafka takes half a second.
         ends = self._consumer.get_watermark_offsets(TopicPartition(*self._place), KAFKA_TIMEOUT)
         self.offsets = range(*ends)
@@ -63,8 +83,12 @@ class PartitionReader:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
 
     def close(self) -> None:
-        """Disconnect."""
-        self._consumer.close()
+        """Disconnect, or leave the consumer to the next reader."""
+        if (spare := _spare.get()) is None or self._place[0] in spare:
+            self._consumer.close()
+        else:
+            self._consumer.unassign()
+            spare[self._place[0]] = self._consumer
 
 
 @contextmanager

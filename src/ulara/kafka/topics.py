@@ -1,135 +1,201 @@
-"""Creating the topics, and noticing when existing ones differ from what ulara needs."""
+"""Creating the topics, and noticing how existing ones differ from what suits ulara."""
 
 import logging
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, NamedTuple, get_args
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple, get_args
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, cimpl
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
-from confluent_kafka.cimpl import NewTopic
 
 from ulara.kafka.clients import KAFKA_TIMEOUT, check_kafka
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
-from ulara.schemas.servers import (
+from ulara.schemas.servers import Topic, record_bytes
+from ulara.schemas.topics import (
+    CLEANUP,
     DEFAULT_PARTITIONS,
+    DEFAULT_REPLICAS,
     EXPANDED_LIMIT,
+    MIN_IN_SYNC,
     RECORD_LIMIT,
-    Topic,
-    topic_settings,
+    TIMESTAMPS,
+    NewTopic,
+    Refusal,
+    create_topic,
+    min_in_sync,
 )
-
-_PARTITIONED = ("requests", "fused")
-# One partition of checkpoints lists the backups, and the other holds their contents.
-_FIXED_PARTITIONS = {"alerts": 1, "dead": 1, "checkpoints": 2}
-# Compaction leaves the newest segment alone, and by default that holds a week or a gigabyte.
-_PROMPT_COMPACTION = {"segment.ms": "600000", "delete.retention.ms": "600000"}
 
 log = logging.getLogger(__name__)
 
 
 class TopicState(NamedTuple):
-    """A topic as the broker has it. `max_bytes` is its limit, or ours if that is lower."""
+    """A topic as the brokers have it."""
 
     name: str
     partitions: int
+    replicas: int
+    min_in_sync: int
     max_bytes: int
+    """The topic's limit on a batch of records, or ours if that is lower or theirs is unknown."""
+    is_limit_known: bool
     created: bool
     differences: list[str]
+    """What must be mended, because it loses data or is not what the user asked for."""
+    warnings: list[str]
+    """What ulara works around."""
+
+
+class _Layout(NamedTuple):
+    partitions: int
+    replicas: int
+    has_leaders: bool
+    brokers: int
 
 
 def ensure_topics(
-    config: Config, partitions: int | None = None, *, report: Callable[[str], object] = log.warning
+    config: Config,
+    partitions: int | None = None,
+    *,
+    report: Callable[[str], object] = log.warning,
+    admin: AdminClient | None = None,
 ) -> dict[Topic, TopicState]:
-    """Create the missing topics, and wait until all have leaders. Processes may race to do it.
+    """Create the missing topics, and wait until those have leaders. Processes may race to do it.
 
     An existing topic is never altered. How it differs is returned, and reported a line at a time.
     """
-    admin = check_kafka(config)
+    admin = check_kafka(config) if admin is None else admin
     states = {}
     try:
-        created = _create_missing(admin, config, partitions)
+        made = _create_missing(admin, config, partitions)
         for kind in get_args(Topic):
-            asked = partitions if kind in _PARTITIONED else None
-            states[kind] = state = _describe(admin, config, kind, asked, kind in created)
-            for difference in state.differences:
-                report(f"{state.name} {difference}")
+            if kind in made:
+                _wait_for_leaders(admin, config.topic(kind))
+            states[kind] = state = _describe(admin, config, kind, partitions, made.get(kind))
+            for line in state.differences + state.warnings:
+                report(f"{state.name} {line}")
     except KafkaException as error:
-        cause = error.args[0].str()
-        raise UnavailableError(f"cannot set up the topics {config.prefix}.*: {cause}") from None
+        raise UnavailableError(f"cannot set up the topics: {error.args[0].str()}") from None
     return states
 
 
-def _partitions(admin: AdminClient, name: str) -> tuple[int, bool]:
-    """How many partitions a topic has, and whether each has a leader."""
-    topic = admin.list_topics(name, timeout=KAFKA_TIMEOUT).topics[name]
+def _layout(admin: AdminClient, name: str) -> _Layout:
+    cluster = admin.list_topics(name, timeout=KAFKA_TIMEOUT)
+    topic = cluster.topics[name]
     if topic.error and topic.error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-        raise KafkaException(topic.error)
-    leaders = [partition.leader for partition in topic.partitions.values()]
-    return len(leaders), min(leaders, default=-1) >= 0
+        raise UnavailableError(f"Kafka's ACLs give this user no access to the topic {name}")
+    partitions = topic.partitions.values()
+    replicas = min((len(each.replicas) for each in partitions), default=0)
+    has_leaders = min((each.leader for each in partitions), default=-1) >= 0
+    return _Layout(len(partitions), replicas, has_leaders, len(cluster.brokers))
 
 
-def _create_missing(admin: AdminClient, config: Config, partitions: int | None) -> list[Topic]:
+def _create_missing(
+    admin: AdminClient, config: Config, partitions: int | None
+) -> dict[Topic, NewTopic | None]:
+    """How each missing topic was created; None where another process was quicker."""
     # Asking first lets a worker run with no right to create topics.
-    counts = {kind: _partitions(admin, config.topic(kind))[0] for kind in get_args(Topic)}
-    partitions = partitions or counts["requests"] or DEFAULT_PARTITIONS
-    missing = [kind for kind, count in counts.items() if not count]
-    asked = {kind: _ask_to_create(admin, config, kind, partitions) for kind in missing}
-    created = []
-    for kind, answer in asked.items():
-        error = answer.exception()
-        if error and error.args[0].code() == KafkaError.INVALID_CONFIG:
-            error = _ask_to_create(admin, config, kind, partitions, EXPANDED_LIMIT).exception()
-        if not error:
-            created.append(kind)
-        elif error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-            raise error
-    return created
+    counts = {kind: _layout(admin, config.topic(kind)).partitions for kind in get_args(Topic)}
+    count = partitions or counts["requests"] or DEFAULT_PARTITIONS
+
+    def create(kind: Topic) -> NewTopic | None:
+        outcome = create_topic(config, kind, count, partial(_ask_to_create, admin))
+        if isinstance(outcome, Refusal):
+            raise UnavailableError(f"cannot create the topic {config.topic(kind)}: {outcome.text}")
+        return outcome
+
+    missing = [kind for kind, found in counts.items() if not found]
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(missing, pool.map(create, missing), strict=True))
 
 
-def _ask_to_create(
-    admin: AdminClient, config: Config, kind: Topic, partitions: int, without: str = ""
-) -> Future[Any]:
-    settings = topic_settings(config, kind) | (_PROMPT_COMPACTION if kind == "checkpoints" else {})
-    settings.pop(without, None)
-    topic = NewTopic(config.topic(kind), _FIXED_PARTITIONS.get(kind, partitions), config=settings)
-    return admin.create_topics([topic], request_timeout=3 * KAFKA_TIMEOUT)[config.topic(kind)]
+def _ask_to_create(admin: AdminClient, topic: NewTopic) -> Refusal | None:
+    request = cimpl.NewTopic(topic.name, topic.partitions, topic.replicas, config=topic.settings)
+    error = admin.create_topics([request], request_timeout=3 * KAFKA_TIMEOUT)[
+        topic.name
+    ].exception()
+    return Refusal(error.args[0].code(), error.args[0].str()) if error else None
+
+
+def _wait_for_leaders(admin: AdminClient, name: str) -> None:
+    deadline = time.monotonic() + KAFKA_TIMEOUT
+    while not _layout(admin, name).has_leaders:
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"the topic {name} did not appear")
+        time.sleep(0.05)
 
 
 def _describe(
-    admin: AdminClient, config: Config, kind: Topic, asked: int | None, created: bool
+    admin: AdminClient, config: Config, kind: Topic, asked: int | None, made: NewTopic | None
 ) -> TopicState:
-    name, deadline = config.topic(kind), time.monotonic() + KAFKA_TIMEOUT
-    count, led = _partitions(admin, name)
-    while not led and time.monotonic() < deadline:
-        time.sleep(0.05)
-        count, led = _partitions(admin, name)
-    if not count:
-        raise UnavailableError(f"the topic {name} did not appear")
+    name = config.topic(kind)
+    layout = _layout(admin, name)
+    if made:
+        # The broker that answered may not have heard of a new topic yet.
+        layout = layout._replace(partitions=made.partitions, replicas=made.replicas)
+    elif not layout.partitions:
+        _wait_for_leaders(admin, name)
+        layout = _layout(admin, name)
+    actual = made.settings if made and RECORD_LIMIT in made.settings else _settings(admin, name)
+    ours = record_bytes(config, kind)
+    size = min(int(actual.get(RECORD_LIMIT, ours)), ours)
+    return TopicState(
+        name,
+        layout.partitions,
+        layout.replicas,
+        int(actual.get(MIN_IN_SYNC, 1)),
+        size,
+        RECORD_LIMIT in actual,
+        made is not None,
+        list(_differences(kind, layout, actual, asked)),
+        [*_replication_warnings(config, layout, actual), *_warnings(kind, actual, ours)],
+    )
 
-    wanted = topic_settings(config, kind)
-    actual = wanted if created else wanted | _settings(admin, name)
-    size = min(int(actual[RECORD_LIMIT]), int(wanted[RECORD_LIMIT]))
-    differences = [
-        f"has {setting}={value}, and needs {wanted[setting]}"
-        for setting, value in (actual | {RECORD_LIMIT: str(size)}).items()
-        if value != wanted.get(setting, value)
-    ]
-    if asked and asked != count:
-        differences.append(f"has {count} partitions, and {asked} were asked for")
-    return TopicState(name, count, size, created, differences)
+
+def _differences(
+    kind: Topic, layout: _Layout, actual: dict[str, str], asked: int | None
+) -> Iterator[str]:
+    policy = actual.get(CLEANUP)
+    if kind == "checkpoints" and policy not in (None, "compact"):
+        yield f"has {CLEANUP}={policy}, and needs compact, or retention deletes state"
+    if kind == "requests" and policy not in (None, "delete"):
+        yield f"has {CLEANUP}={policy}, and needs delete, or compaction deletes requests' parts"
+    if asked and kind in ("requests", "fused") and asked != layout.partitions:
+        yield f"has {layout.partitions} partitions, and {asked} were asked for"
+
+
+def _replication_warnings(config: Config, layout: _Layout, actual: dict[str, str]) -> Iterator[str]:
+    replicas = layout.replicas
+    if replicas < (wanted := config.replication_factor or min(DEFAULT_REPLICAS, layout.brokers)):
+        yield (
+            f"has a replication factor of {replicas}, and should have {wanted} to outlive the loss "
+            "of a broker; kafka-reassign-partitions adds replicas"
+        )
+    elif (found := actual.get(MIN_IN_SYNC)) and int(found) < (
+        least := min_in_sync(config, replicas)
+    ):
+        yield f"has {MIN_IN_SYNC}={found}, and needs {least} to lose no confirmed record"
+
+
+def _warnings(kind: Topic, actual: dict[str, str], most_bytes: int) -> Iterator[str]:
+    if kind != "requests":
+        return
+    if (found := actual.get(TIMESTAMPS)) not in (None, "LogAppendTime"):
+        yield f"has {TIMESTAMPS}={found}, so joins go by producers' clocks; LogAppendTime is safer"
+    if int(actual.get(EXPANDED_LIMIT, 0)) > most_bytes:
+        limit = f"{EXPANDED_LIMIT}={most_bytes}"
+        yield f"lets a compressed record fill a worker's memory; {limit} is safer"
 
 
 def _settings(admin: AdminClient, name: str) -> dict[str, str]:
     """A topic's settings; none if we may not read them, or this broker has yet to hear of it."""
     resource = ConfigResource("topic", name)
+    answer = admin.describe_configs([resource], request_timeout=KAFKA_TIMEOUT)[resource]
     try:
-        entries = admin.describe_configs([resource], request_timeout=KAFKA_TIMEOUT)[
-            resource
-        ].result()
+        entries = answer.result()
     except KafkaException as error:
-        log.warning("cannot check the settings of %s: %s", name, error.args[0].str())
+        log.info("the settings of %s are not checked: %s", name, error.args[0].str())
         return {}
-    return {setting: entry.value for setting, entry in entries.items()}
+    return {setting: entry.value for setting, entry in entries.items() if entry.value is not None}

@@ -14,10 +14,14 @@ from typing import Any
 from confluent_kafka import KafkaException, Producer, TopicPartition
 
 from ulara.kafka.clients import KAFKA_TIMEOUT
+from ulara.kafka.cluster import Cluster
 from ulara.kafka.group import Membership
 from ulara.kafka.writer import RecordWriter
-from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
+from ulara.schemas.servers import Topic
+
+# A transaction has to outlast the replacement of a dead leader, which takes 9 s or more.
+_TRANSACTION_MS = 20_000
 
 
 class Transactions(RecordWriter):
@@ -26,16 +30,16 @@ class Transactions(RecordWriter):
     Making one fences out whoever used the partition's transactional id before.
     """
 
-    def __init__(self, config: Config, partition: int, group: Membership, **options: Any) -> None:
+    def __init__(self, cluster: Cluster, partition: int, group: Membership, **options: Any) -> None:
         options["transactional_id"] = f"{group.name}.{partition}"
-        super().__init__(config, transaction_timeout_ms=int(1000 * KAFKA_TIMEOUT), **options)
+        super().__init__(cluster, transaction_timeout_ms=_TRANSACTION_MS, **options)
         self.partition = partition
-        self.connect(config.topic("fused"))
+        self.connect("fused")
         self.producer.init_transactions(KAFKA_TIMEOUT)
         # Offsets whose transaction the broker has lost track of would block their partitions for
         # good. Aborting other offsets under the same id clears them too.
         self.producer.begin_transaction()
-        unused = TopicPartition(config.topic("checkpoints"), 0, 0)
+        unused = TopicPartition(cluster.topics["checkpoints"].name, 0, 0)
         send_offsets(self.producer, [unused], group.no_credentials)
         self.producer.abort_transaction(KAFKA_TIMEOUT)
         self.producer.begin_transaction()
@@ -51,6 +55,10 @@ class Transactions(RecordWriter):
         with suppress(KafkaException, SystemError):
             self.producer.abort_transaction(1)
         super().discard()
+
+    def _after_refusal(self, kind: Topic) -> None:
+        """A refusal spoils the transaction. On the next try the record is known to be too large."""
+        raise UnavailableError(f"{self.cluster.topics[kind].name} refused a record as too large")
 
 
 def send_offsets(producer: Producer, places: Sequence[TopicPartition], credentials: Any) -> None:

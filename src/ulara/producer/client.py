@@ -4,21 +4,21 @@
 import encodings.idna  # noqa: F401
 import logging
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from kafka import KafkaAdminClient
-from kafka.errors import (
-    InvalidConfigurationError,
-    KafkaError,
-    TopicAlreadyExistsError,
-    UnknownTopicOrPartitionError,
-)
+from kafka.codec import has_zstd
+from kafka.errors import KafkaError, UnknownTopicOrPartitionError
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from ulara.producer.internals import PatchedProducer
 from ulara.schemas.config import Config
-from ulara.schemas.errors import UnavailableError
-from ulara.schemas.servers import DEFAULT_PARTITIONS, EXPANDED_LIMIT, record_bytes, topic_settings
+from ulara.schemas.errors import SettingsError, UnavailableError
+from ulara.schemas.servers import record_bytes
+from ulara.schemas.tokens import current_token
+from ulara.schemas.topics import DEFAULT_PARTITIONS, NewTopic, Refusal, create_topic
 
 THREAD_NAME = "ulara-producer"
 CODEC = "lz4"
@@ -36,6 +36,25 @@ for _name in ("kafka.net.connection", "kafka.protocol.parser", "kafka.admin.clie
     logging.getLogger(_name).addFilter(_is_safe_to_log)
 
 
+def check_codec(config: Config) -> None:
+    """Raise a `SettingsError` if the producer cannot compress as the settings ask."""
+    if config.compression == "zstd" and not has_zstd():
+        raise SettingsError("compression: for zstd, the producer needs `pip install zstandard`")
+
+
+class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    """The user's token provider, as kafka-python takes it."""
+
+    def __init__(self, provider: Callable[[], Any]) -> None:
+        self._provider = provider
+
+    def token(self) -> str:
+        return current_token(self._provider).value
+
+    def extensions(self) -> dict[str, str]:
+        return current_token(self._provider).extensions
+
+
 class Client(PatchedProducer):
     """A connected producer that knows the requests topic. Making one blocks."""
 
@@ -44,11 +63,16 @@ class Client(PatchedProducer):
         connect_ms = min(_CONNECT_MS, timeout_ms)
         self.is_unusable = False
         """An idempotent producer can deliver nothing more once a broker has refused a batch."""
+        if config.kafka_token_provider:
+            # kafka-python would report the provider's error only as a lost connection.
+            current_token(config.kafka_token_provider)
         try:
             super().__init__(
                 **_connection(config),
                 enable_idempotence=True,
-                compression_type=CODEC,
+                compression_type=None
+                if config.compression == "none"
+                else config.compression or CODEC,
                 batch_size=BATCH_BYTES,
                 max_request_size=record_bytes(config, "requests"),
                 delivery_timeout_ms=timeout_ms,
@@ -61,13 +85,13 @@ class Client(PatchedProducer):
         except (KafkaError, OSError) as error:
             cause = str(error)
             # The reply to a bad login is often lost, when the broker hangs up right behind it.
-            if config.kafka_username and "disconnected" in cause:
-                cause += "; check the username, password and mechanism"
+            if config.kafka_mechanism and "disconnected" in cause:
+                cause += "; check the token, or the username, password and mechanism"
             raise UnavailableError(f"cannot reach Kafka at {config.kafka}: {cause}") from None
         try:
             _create_if_missing(config, connect_ms)
             self.partitions_for(topic)
-        except KafkaError as error:
+        except (KafkaError, UnavailableError) as error:
             self.abort()
             raise UnavailableError(f"cannot find or create the topic {topic}: {error}") from None
 
@@ -77,25 +101,34 @@ class Client(PatchedProducer):
         super().abort()
 
 
+def admin_client(config: Config, timeout_ms: int) -> KafkaAdminClient:
+    """kafka-python's admin client. Only a thread with `THREAD_NAME` in its name logs no secret."""
+    times = {"bootstrap_timeout_ms": timeout_ms, "request_timeout_ms": timeout_ms}
+    return KafkaAdminClient(**_connection(config), **times)
+
+
 def _create_if_missing(config: Config, timeout_ms: int) -> None:
     """Make the requests topic as `ulara init` would. Workers make the others to match it."""
-    name, settings = config.topic("requests"), topic_settings(config, "requests")
-    topics = {name: {"num_partitions": DEFAULT_PARTITIONS, "configs": settings}}
-    times = {"bootstrap_timeout_ms": timeout_ms, "request_timeout_ms": timeout_ms}
-    with KafkaAdminClient(**_connection(config), **times) as admin:
+    name = config.topic("requests")
+    with admin_client(config, timeout_ms) as admin:
         # Asking first lets a producer run with no right to create topics.
         if admin.describe_topics([name])[0]["error_code"] != UnknownTopicOrPartitionError.errno:
             return
-        with suppress(TopicAlreadyExistsError):
-            try:
-                admin.create_topics(topics)
-            except InvalidConfigurationError:
-                del settings[EXPANDED_LIMIT]
-                admin.create_topics(topics)
+        outcome = create_topic(config, "requests", DEFAULT_PARTITIONS, partial(_ask, admin))
+    if isinstance(outcome, Refusal):
+        raise UnavailableError(outcome.text)
+
+
+def _ask(admin: KafkaAdminClient, topic: NewTopic) -> Refusal | None:
+    layout = {"num_partitions": topic.partitions, "replication_factor": topic.replicas}
+    request = {topic.name: layout | {"configs": topic.settings}}
+    [answer] = admin.create_topics(request, raise_errors=False)["topics"]
+    code = answer["error_code"]
+    return Refusal(code, answer.get("error_message") or f"error {code}") if code else None
 
 
 def _connection(config: Config) -> dict[str, Any]:
-    password = config.kafka_password
+    password, provider = config.kafka_password, config.kafka_token_provider
     return {
         "bootstrap_servers": config.kafka_servers.split(","),
         "client_id": THREAD_NAME,
@@ -105,7 +138,8 @@ def _connection(config: Config) -> dict[str, Any]:
         "ssl_keyfile": config.kafka_key_file,
         # Without this, OpenSSL would ask on the terminal for an encrypted key's passphrase.
         "ssl_password": "",
-        "sasl_mechanism": config.kafka_username and config.kafka_sasl_mechanism,
+        "sasl_mechanism": config.kafka_mechanism,
+        "sasl_oauth_token_provider": provider and _Tokens(provider),
         "sasl_plain_username": config.kafka_username,
         "sasl_plain_password": password and password.get_secret_value(),
     }

@@ -8,18 +8,23 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
+from ulara.producer.client import check_codec
 from ulara.producer.packing import Packer
 from ulara.producer.send_queue import Counts, PendingRecord, SendQueue, Undelivered
 from ulara.producer.sender import Sender
 from ulara.schemas.config import load_config
+from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import feedback_message
 from ulara.schemas.fields import Fields
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Message
 from ulara.schemas.settings import checked
+from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 
 _DAY = 86_400
+_MOST_HEADER_BYTES = 2**14
+_CONTENT_TYPE = [("content-type", MSGPACK_CONTENT_TYPE.encode())]
 
 
 class _Options(BaseModel):
@@ -66,6 +71,7 @@ class Producer:
         file = os.environ.get("ULARA_CONFIG")
         self._config = load_config(Path(file) if file else None, kafka=kafka, **settings)
         self._servers = self._config.kafka_servers
+        check_codec(self._config)
         self._options = checked(
             _Options,
             max_block=max_block,
@@ -91,6 +97,7 @@ class Producer:
         offset: int = 0,
         explain: bool = False,
         fields: Fields | None = None,
+        headers: Mapping[str, str | bytes] | None = None,
     ) -> bool:
         """Publish a request, or some of its lists. Returns as `send` does.
 
@@ -106,12 +113,13 @@ class Producer:
             offset: How many of the best items it should skip, for a later page.
             explain: Add each ranker's rank and contribution for each item.
             fields: The names of the items' fields, as in `Aggregator.fuse`.
+            headers: Kafka headers. Trace headers, such as `traceparent`, reach the fused message.
         """
         name: Any = request_id
         rankings = as_rankings(lists, fields or self._config.fields_of(stream))
         message = Message(name, rankings, stream, time, query, expected, top, explain)
         message.offset = offset or None
-        return self.send(message)
+        return self.send(message, headers)
 
     def feedback(
         self,
@@ -144,12 +152,11 @@ class Producer:
             )
         )
 
-    def send(self, message: Message) -> bool:
+    def send(self, message: Message, headers: Mapping[str, str | bytes] | None = None) -> bool:
         """Return True if the message is on its way, or False if the buffer is full or closed."""
         key, value = self._packer.pack(message)
-        return self._sender().put(
-            PendingRecord(key, value, message.stream), self._options.max_block
-        )
+        record = PendingRecord(key, value, message.stream, _record_headers(headers))
+        return self._sender().put(record, self._options.max_block)
 
     @property
     def counts(self) -> Counts:
@@ -195,6 +202,24 @@ class Producer:
             sender.retiring = not self._retire.alive
             self._senders.setdefault(pid, sender)
         return self._senders[pid]
+
+
+def _record_headers(own: Mapping[str, str | bytes] | None) -> list[tuple[str, bytes]]:
+    """The caller's headers, checked here because a failure in the sender would hold up others."""
+    if not own:
+        return _CONTENT_TYPE
+    pairs = []
+    try:
+        for name, value in own.items():
+            if not (isinstance(name, str) and name.encode() and isinstance(value, str | bytes)):
+                raise TypeError
+            if name.lower() != "content-type":
+                pairs.append((name, value.encode() if isinstance(value, str) else value))
+    except (AttributeError, TypeError, UnicodeError):
+        raise InvalidMessageError("`headers` must map names to text or bytes") from None
+    if sum(len(name) + len(value) for name, value in pairs) > _MOST_HEADER_BYTES:
+        raise InvalidMessageError(f"`headers` has more than {_MOST_HEADER_BYTES} bytes")
+    return pairs + _CONTENT_TYPE
 
 
 def _retire(senders: dict[int, Sender]) -> None:

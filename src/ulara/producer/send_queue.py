@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ class PendingRecord:
     key: bytes
     value: bytes
     stream: str
+    headers: Sequence[tuple[str, bytes]] = ()
     number: int = 0
     published: float = 0.0
     settled: bool = False
@@ -51,7 +52,10 @@ class PendingRecord:
     @property
     def size(self) -> int:
         """The bytes of the buffer that the record takes."""
-        return len(self.key) + len(self.value) + _OVERHEAD
+        size = len(self.key) + len(self.value) + _OVERHEAD
+        for _, value in self.headers:
+            size += len(value)
+        return size
 
 
 class SendQueue:

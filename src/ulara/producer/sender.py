@@ -84,7 +84,7 @@ class Sender:
             # It leaves the queue only once the client has it, since `send` may raise.
             record = send_queue.unsent[0]
             if not record.settled:
-                future = self._client.send(topic, record.value, record.key)
+                future = self._client.send(topic, record.value, record.key, record.headers)
                 future.add_callback(send_queue.confirm, record)
                 future.add_errback(self._failed, self._client, record)
             send_queue.unsent.popleft()

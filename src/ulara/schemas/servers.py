@@ -1,20 +1,25 @@
 """Where Kafka and Redis are, and how to talk to them."""
 
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, Field, FilePath, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    FilePath,
+    ImportString,
+    SecretStr,
+    model_validator,
+)
 
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.limits import Limits
 
 Topic = Literal["requests", "fused", "alerts", "dead", "checkpoints"]
 
-DEFAULT_PARTITIONS = 4
-RECORD_LIMIT = "max.message.bytes"
-EXPANDED_LIMIT = "max.decompressed.message.bytes"
-"""librdkafka expands a record before we can refuse it, so only a broker that knows this can."""
 
 _ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):(\d{1,5})", re.ASCII)
 # A broker closes the connection on a request past socket.request.max.bytes, 100 MiB by default.
@@ -32,6 +37,12 @@ def _addresses(text: str) -> str:
 def _prefix(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
         raise ValueError("expected up to 100 letters, digits, . _ or -, a letter or digit first")
+    return text
+
+
+def _topic_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", text) or text in (".", ".."):
+        raise ValueError("expected up to 249 letters, digits, . _ or -")
     return text
 
 
@@ -55,6 +66,7 @@ def _redis_url(secret: SecretStr) -> SecretStr:
 
 
 Addresses = Annotated[str, AfterValidator(_addresses)]
+_TopicName = Annotated[str, AfterValidator(_topic_name)]
 
 
 class ServerSettings(BaseModel):
@@ -73,8 +85,26 @@ class ServerSettings(BaseModel):
     kafka_key_file: FilePath | None = Field(None, description="Our certificate's key, as PEM.")
     kafka_username: str | None = Field(None, description="Turns SASL on.")
     kafka_password: SecretStr | None = Field(None, description="The SASL password.")
-    kafka_sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = Field(
+    kafka_sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN", "OAUTHBEARER"] = Field(
         "SCRAM-SHA-512", description="PLAIN sends the password itself, so use it with TLS."
+    )
+    kafka_token_provider: ImportString[Callable[[], Any]] | None = Field(
+        None, description="A function, or module:function, that returns (token, expiry) for OAuth."
+    )
+
+    requests_topic: _TopicName | None = Field(None, description="<prefix>.requests if unset.")
+    fused_topic: _TopicName | None = Field(None, description="<prefix>.fused if unset.")
+    alerts_topic: _TopicName | None = Field(None, description="<prefix>.alerts if unset.")
+    dead_topic: _TopicName | None = Field(None, description="<prefix>.dead if unset.")
+    checkpoints_topic: _TopicName | None = Field(None, description="<prefix>.checkpoints if unset.")
+    replication_factor: int | None = Field(
+        None, ge=1, lt=2**15, description="Of new topics; 3, or as many as there are brokers."
+    )
+    min_insync_replicas: int | None = Field(
+        None, ge=1, lt=2**15, description="Of new topics; 2 with three replicas or more, else 1."
+    )
+    compression: Literal["none", "gzip", "lz4", "zstd"] | None = Field(
+        None, description="Of all that is written; lz4 if unset, but none for fused messages."
     )
 
     redis: Annotated[SecretStr, AfterValidator(_redis_url)] | None = Field(
@@ -106,9 +136,28 @@ class ServerSettings(BaseModel):
                 raise ValueError("with redis_sentinels, the URL is redis://<master's name>")
         return self
 
+    @model_validator(mode="after")
+    def _kafka_settings_agree(self) -> Self:
+        if self.kafka_token_provider and self.kafka_username:
+            raise ValueError("give either kafka_token_provider or kafka_username, not both")
+        if self.kafka_sasl_mechanism == "OAUTHBEARER" and not self.kafka_token_provider:
+            raise ValueError("OAUTHBEARER needs kafka_token_provider")
+        if len(set(names := list(map(self.topic, get_args(Topic))))) < len(names):
+            raise ValueError(f"two topics are both named {max(names, key=names.count)}")
+        if self.replication_factor and (self.min_insync_replicas or 1) > self.replication_factor:
+            raise ValueError("min_insync_replicas cannot be more than replication_factor")
+        return self
+
     def topic(self, kind: Topic) -> str:
         """The full name of one of the deployment's topics."""
-        return f"{self.prefix}.{kind}"
+        return getattr(self, f"{kind}_topic") or f"{self.prefix}.{kind}"
+
+    @property
+    def kafka_mechanism(self) -> str | None:
+        """The SASL mechanism in use, if any is."""
+        if self.kafka_token_provider:
+            return "OAUTHBEARER"
+        return self.kafka_sasl_mechanism if self.kafka_username else None
 
     @property
     def kafka_servers(self) -> str:
@@ -128,7 +177,7 @@ class ServerSettings(BaseModel):
     def kafka_protocol(self) -> str:
         """Kafka's name for this mix of TLS and SASL."""
         tls = self.kafka_tls or self.kafka_ca_file or self.kafka_cert_file
-        return ("SASL_" if self.kafka_username else "") + ("SSL" if tls else "PLAINTEXT")
+        return ("SASL_" if self.kafka_mechanism else "") + ("SSL" if tls else "PLAINTEXT")
 
 
 def revealed(secret: SecretStr | None) -> str | None:
@@ -147,15 +196,3 @@ def record_bytes(limits: Limits, kind: Topic) -> int:
     return (
         request if kind == "requests" else max(request + 2**20, min(4 * size, _MOST_OUTPUT_BYTES))
     )
-
-
-def topic_settings(limits: Limits, kind: Topic) -> dict[str, str]:
-    """What a topic needs, whoever creates it."""
-    size = str(record_bytes(limits, kind))
-    return {
-        RECORD_LIMIT: size,
-        **({EXPANDED_LIMIT: size} if kind == "requests" else {}),
-        # Joins close by this clock, so a client must not be able to set it.
-        "message.timestamp.type": "LogAppendTime",
-        "cleanup.policy": "compact" if kind == "checkpoints" else "delete",
-    }

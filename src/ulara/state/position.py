@@ -23,7 +23,11 @@ class Position(Struct, frozen=True):
     clock: float = 0
     """When the last record was appended."""
     partitions: int = 0
-    """How many the topic had when this one was claimed. By it, a reader notices that some lack."""
+    """How many partitions the topic had, by which a reader notices that Redis lacks some."""
+    is_in_use: bool = False
+    """A worker has the partition open. Its successor sees by this that it did not stop cleanly."""
+    last_crash: int = -1
+    """The offset of the last record that would crash a worker, which must not be read again."""
 
     @property
     def progress(self) -> tuple[int, int, int]:

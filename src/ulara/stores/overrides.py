@@ -15,7 +15,7 @@ from ulara.state.format import deserialise, serialise
 from ulara.stores.checkpoints import key
 
 MOST_BYTES = 2 * 2**20
-"""The controls must fit one record of the checkpoints topic, whatever the limits."""
+"""Every process holds all the controls, and reads them all again at each change."""
 _HEAD = 32
 """The first bytes of stored state hold its checksum, so they tell one version from another."""
 _ATTEMPTS = 20
@@ -81,6 +81,11 @@ class ControlFollower:
             self._store.sync()
         finally:
             self._apply()
+
+    def take(self, override_map: OverrideMap) -> None:
+        """Bring into effect what another copy of the controls holds."""
+        self._store.take(override_map)
+        self._apply()
 
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
         """Replace a stream's control with what `change` makes of it, under the planner's lock."""

@@ -2,6 +2,8 @@
 
 # Connecting imports this codec, and a fork during an import on another thread hangs the child.
 import encodings.idna  # noqa: F401
+import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -12,6 +14,12 @@ if TYPE_CHECKING:
     from redis import Redis
 
 REDIS_TIMEOUT = 3.0
+LOWEST_REDIS = (6, 0)
+
+
+def key(prefix: str, *parts: object) -> str:
+    """A key of this deployment. The braces keep all of them in one slot of a Redis Cluster."""
+    return ":".join([f"{{{prefix}}}", *map(str, parts)])
 
 
 def redis_client(config: ServerSettings, timeout: float = REDIS_TIMEOUT) -> "Redis":
@@ -19,10 +27,12 @@ def redis_client(config: ServerSettings, timeout: float = REDIS_TIMEOUT) -> "Red
 
     After an error the command may or may not have run, and the next one reconnects.
     """
-    from redis import ConnectionPool, Redis, Sentinel
+    from redis import ConnectionPool, Sentinel
     from redis.backoff import NoBackoff
     from redis.connection import parse_url
     from redis.retry import Retry
+
+    from ulara.stores.redis_deployment import DeploymentRedis
 
     url = config.redis_url.get_secret_value()
     parts = urlsplit(url)
@@ -39,13 +49,13 @@ def redis_client(config: ServerSettings, timeout: float = REDIS_TIMEOUT) -> "Red
             "ssl_keyfile": config.redis_key_file,
         }
     try:
-        options: dict[str, Any] = shared | {"password": revealed(config.redis_password)}
-        options |= parse_url(url)  # type: ignore[no-untyped-call]
+        with_password = shared | {"password": revealed(config.redis_password)}
+        options: dict[str, Any] = with_password | parse_url(url)  # type: ignore[no-untyped-call]
         if not config.redis_sentinels:
             pool = ConnectionPool(**options)
             # Making a connection, without opening it, brings an unknown option to light now.
             pool.connection_class(**pool.connection_kwargs)
-            return Redis.from_pool(pool)
+            return DeploymentRedis(pool, key(config.prefix), with_password | {"url": url})
     except (TypeError, ValueError):
         raise SettingsError("redis: the URL has an option that redis-py does not take") from None
 
@@ -67,11 +77,11 @@ def redis_address(config: ServerSettings) -> str:
 
 
 def check_redis(config: ServerSettings) -> "Redis":
-    """A client that Redis has answered, or `UnavailableError` with the cause."""
+    """A client that Redis has answered, or an error that says why Redis cannot be used."""
     from redis import RedisError
     from redis.sentinel import MasterNotFoundError
 
-    client = redis_client(config)
+    client, address = redis_client(config), redis_address(config)
     try:
         client.ping()
     except (RedisError, OSError) as error:
@@ -80,5 +90,20 @@ def check_redis(config: ServerSettings) -> "Redis":
         if isinstance(error, MasterNotFoundError):
             # redis-py's own text holds a dump of each Sentinel's options.
             cause = f"no Sentinel at {config.redis_sentinels} lets us in and knows that master"
-        raise UnavailableError(f"cannot reach Redis at {redis_address(config)}: {cause}") from None
+        elif "unknown command" in cause and "HELLO" in cause:
+            # The client greets with this command, which came with Redis 6.0. The error repeats the
+            # command's arguments, and so the password.
+            raise _too_old(address, "does not know the command HELLO") from None
+        raise UnavailableError(f"cannot reach Redis at {address}: {cause}") from None
+    # An ACL or a proxy may forbid INFO, and then the greeting has to do.
+    with suppress(RedisError):
+        info: Any = client.info("server")
+        version = str(info.get("redis_version", ""))
+        if () < tuple(map(int, re.findall(r"\d+", version))) < LOWEST_REDIS:
+            raise _too_old(address, f"has version {version}")
     return client
+
+
+def _too_old(address: str, sign: str) -> SettingsError:
+    lowest = ".".join(map(str, LOWEST_REDIS))
+    return SettingsError(f"Redis at {address} {sign}, and ulara needs Redis {lowest} or later")

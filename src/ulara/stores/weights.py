@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +14,7 @@ from msgspec import Raw
 from redis import RedisError
 from xxhash import xxh3_64_intdigest
 
+from ulara.controls.override_map import OverrideMap
 from ulara.engine.planner import Plan, Planner
 from ulara.engine.stream import SUMMARY, StreamLearner
 from ulara.feedback.fitting import Fit
@@ -22,11 +23,13 @@ from ulara.learning.statistics import Statistics
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.state.format import deserialise
-from ulara.state.position import Position
+from ulara.state.position import Checkpoint, Position
 from ulara.stores.checkpoints import FIT, INDEX, POSITION, CheckpointStore, redis_cause
 from ulara.stores.overrides import ControlFollower, ControlStore
 from ulara.stores.redis_client import check_redis, redis_client
 
+_FOLLOWED = (SUMMARY, FIT)
+"""The fields of a checkpoint that the weights depend on begin with these."""
 _POLL_SECONDS = 0.1
 # Learners mend a rollback well within this. After it, the older state is taken to be meant.
 _ROLLBACK_SECONDS = 60
@@ -165,6 +168,27 @@ class WeightsReader:
             count = max((held.position.partitions for held in self._held.values()), default=0)
             return [partition for partition in range(count) if partition not in self._held]
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every partition has been read. An empty Redis does not say how many there are."""
+        return bool(self._held) and not self.lacking()
+
+    def seed(self, partition: int, checkpoint: Checkpoint) -> None:
+        """Start from a backup of a partition, unless Redis has given it meanwhile."""
+        summaries = {
+            name: _Summary(xxh3_64_intdigest(value), value)
+            for name, value in checkpoint.fields.items()
+            if name.startswith(_FOLLOWED)
+        }
+        with self.turn:
+            if partition not in self._held:
+                self._hold(partition, _Held(b"", checkpoint.position, summaries), summaries)
+
+    def seed_controls(self, override_map: OverrideMap) -> None:
+        """Start from a backup of the controls."""
+        with self.turn:
+            self.controls.take(override_map)
+
     def owners(self) -> dict[int, bytes]:
         """The token of the claim under which each partition was last written."""
         with self.lock:
@@ -209,9 +233,13 @@ class WeightsReader:
                 if value is not None:
                     deserialise(value, Raw, store.place(partition, name))
                     fetched[name] = _Summary(xxh3_64_intdigest(value), value)
+        changed = (held.summaries.keys() - kept.keys()) | fetched.keys()
+        self._hold(partition, _Held(version, position, kept | fetched), changed)
+
+    def _hold(self, partition: int, held: _Held, changed: Iterable[str]) -> None:
         with self.lock:
-            self._held[partition] = _Held(version, position, kept | fetched)
-            for name in (held.summaries.keys() - kept.keys()) | fetched.keys():
+            self._held[partition] = held
+            for name in changed:
                 stream = name.partition(":")[2]
                 if name.startswith(FIT):
                     self._choose_fit(stream)

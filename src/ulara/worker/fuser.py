@@ -1,68 +1,33 @@
 """The fuser: emits each request's ranking, with the latest weights."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from confluent_kafka import KafkaException
-from confluent_kafka import Message as Record
 
-from ulara.engine.output import fuse_encoded
-from ulara.ingest.intake import Admitted, Intake
+from ulara.engine.planner import check_methods
+from ulara.kafka.commits import read_commits
 from ulara.kafka.consumer import LARGEST_FETCH_BYTES
 from ulara.kafka.errors import raise_if_lasting
 from ulara.kafka.group import Membership
-from ulara.kafka.join_changelog import JoinChangelog, read_commits
+from ulara.kafka.join_changelog import JoinChangelogs
 from ulara.kafka.transactions import Transactions
+from ulara.kafka.weights_backup import BackedUpWeights
 from ulara.kafka.writer import RecordWriter
-from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
-from ulara.schemas.messages import Message
 from ulara.state.position import Position
-from ulara.stores.weights import WeightsReader
+from ulara.stores.redis_client import check_redis
+from ulara.worker.fuser_task import FuserTask
 from ulara.worker.role import Role
-from ulara.worker.task import Task
 
-_BATCH_BYTES = 10**6
-_FRAMING = 1024
+_IDS_AT_ONCE = 8
 
 log = logging.getLogger(__name__)
-
-
-class FuserTask(Task):
-    """Fuses one partition."""
-
-    def __init__(self, role: "FuserRole", joins: JoinChangelog) -> None:
-        intake = Intake(role.config, role.batch)
-        intake.restore(joins.fields)
-        super().__init__(joins.partition, joins.position, intake, role.decoder, role.dead_letters)
-        self.joins, self._role = joins, role
-
-    def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
-        """Fuse, and queue the fused messages."""
-        role = self._role
-        topic, room, producer = role.topics["fused"].name, role.room, role.output.producer
-        for group in admitted.groups:
-            values = fuse_encoded(group, role.weights.plan(group.stream))
-            for value, message, position in zip(values, *group[2:], strict=True):
-                if len(value) > room:
-                    self._too_large(message, len(value), records[position] if records else None)
-                    continue
-                try:
-                    producer.produce(topic, value, message.request_id)
-                except BufferError:
-                    role.output.send(topic, value, message.request_id)
-        producer.poll(0)
-
-    def _too_large(self, message: Message, size: int, last: Record | None) -> None:
-        """Reject a request. The letter holds it whole, since a joined one is in no one record."""
-        offset = last.offset() if last is not None else self.position.offset - 1
-        topic, key = self._role.topics["requests"].name, message.request_id.encode()
-        self.reject(
-            Record(topic, self.partition, offset, key, encode(message)),
-            f"its fused message has {size} bytes, and {self._role.topics['fused'].name} takes "
-            f"{self._role.room}: set `top`, or leave out `explain`",
-        )
 
 
 class FuserRole(Role[FuserTask]):
@@ -73,57 +38,80 @@ class FuserRole(Role[FuserTask]):
     fetching = {"fetch.wait.max.ms": 100, "fetch.max.bytes": LARGEST_FETCH_BYTES}  # noqa: RUF012
 
     def __init__(self, config: Config) -> None:
+        check_methods(config)
+        self.weights = BackedUpWeights(config)
+        self._read_first_weights(config)
         super().__init__(config, waits_for_redis=False)
-        self.weights = WeightsReader(config)
-        try:
-            self.weights.refresh()
-        except UnavailableError as error:
-            log.warning("starting without the latest weights: %s", error)
-        limit = self.topics["fused"].max_bytes
-        self.room = limit - limit // 128 - 4 * config.max_id_bytes - _FRAMING
-        self._options: dict[str, object] = {
+        self._joins = JoinChangelogs(self.changelog)
+        self._options: dict[str, Any] = {
             "delivery_report_only_error": True,
             # Scores hardly shrink, and trying takes a tenth of a fuser's time.
-            "compression_type": "none",
-            "batch_size": max(1, min(self.room, _BATCH_BYTES)),
+            "compression_type": config.compression or "none",
         }
-        self.output = RecordWriter(config, **self._options)
+        self.output = RecordWriter(self.cluster, **self._options)
         # Consumers see nothing until a transaction commits, so those are frequent. Without
         # transactions, a commit only limits how much output a crash repeats.
         self.commit_seconds = 0.1 if config.exactly_once else 3.0
 
+    def _read_first_weights(self, config: Config) -> None:
+        """Read the weights from Redis, and from Kafka whatever Redis lacks."""
+        try:
+            check_redis(config).close()
+        except UnavailableError as error:
+            # If no learner has ever made a backup, Redis's address is more likely to be wrong.
+            if not self.weights.read_backups():
+                raise
+            log.warning("starting from the weights in %s: %s", config.topic("checkpoints"), error)
+            return
+        try:
+            self.weights.refresh()
+        except UnavailableError as error:
+            log.warning("starting without the latest weights: %s", error)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Also keep the weights current."""
+        with super().following(), self.weights.following():
+            yield
+
     def open(self, partitions: Sequence[int], group: Membership) -> list[FuserTask]:
         """Go on from the group's offsets, with the joins that were open there."""
+        if not (partitions := self._joins.worth_trying(partitions)):
+            return []
         if self.config.exactly_once:
-            for partition in partitions:
-                taken = Transactions(self.config, partition, group, **self._options)
+            self._take_transactional_ids(partitions, group)
+        else:
+            self.output.connect("fused")
+        return [FuserTask(self, joins) for joins in self._joins.restore(partitions, group)]
+
+    def _take_transactional_ids(self, partitions: Sequence[int], group: Membership) -> None:
+        """End any transaction that these partitions' former owners left open."""
+        in_use = self.output.partition if isinstance(self.output, Transactions) else None
+        take = partial(Transactions, self.cluster, group=group, **self._options)
+        with ThreadPoolExecutor(_IDS_AT_ONCE) as pool:
+            for taken in pool.map(take, [each for each in partitions if each != in_use]):
                 if not isinstance(self.output, Transactions):
                     self.output = taken
-        else:
-            self.output.connect(self.topics["fused"].name)
-        commits = read_commits(partitions, group)
-        return [
-            FuserTask(self, JoinChangelog(self.changelog, each, commits[each]))
-            for each in partitions
-        ]
 
     def commit(self, tasks: Sequence[FuserTask], group: Membership, *, is_last: bool) -> None:
         """Store the joins, and commit offsets that point to them."""
-        if dirty := [task for task in tasks if task.is_dirty]:
+        self._joins.keep_only(group.owned)
+        # With nowhere to store the joins, fusing goes on, unless that needs a commit to be seen.
+        can_commit = self.config.exactly_once or self.cluster.online("checkpoints")
+        if can_commit and (dirty := [task for task in tasks if task.is_dirty]):
             self._commit(dirty, group)
         if is_last:
+            self.output.confirm()
             self.writer.confirm()
         if isinstance(self.output, Transactions) and self.output.partition not in group.owned:
             # The partition whose transactional id we use has moved to another fuser.
             self._discard_output()
             if kept := [task.partition for task in tasks if task.partition in group.owned]:
-                self.output = Transactions(self.config, min(kept), group, **self._options)
+                self._take_transactional_ids([min(kept)], group)
 
     def _commit(self, tasks: Sequence[FuserTask], group: Membership) -> None:
-        places = [
-            task.joins.record(group.topic, task.position, task.intake.changes()) for task in tasks
-        ]
         # Fusing pauses during a commit, so everything is queued before we wait for any of it.
+        places = [task.record_changes().as_offset(group.topic, task.partition) for task in tasks]
         self.output.confirm()
         self.writer.confirm()
         if isinstance(self.output, Transactions):
@@ -137,7 +125,7 @@ class FuserRole(Role[FuserTask]):
                 log.info("the commit is put off: %s", error.args[0].str())
                 return
         for task in tasks:
-            task.joins.forget_replaced()
+            task.joins.mark_committed()
             task.is_dirty = False
 
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
@@ -151,4 +139,4 @@ class FuserRole(Role[FuserTask]):
 
     def _discard_output(self) -> None:
         self.output.discard()
-        self.output = RecordWriter(self.config, **self._options)
+        self.output = RecordWriter(self.cluster, **self._options)

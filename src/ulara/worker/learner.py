@@ -1,7 +1,8 @@
 """The learner: updates each partition's sums, and checkpoints them to Redis."""
 
+import logging
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -10,20 +11,23 @@ from confluent_kafka import TopicPartition
 from msgspec.structs import replace
 
 from ulara.engine.partition import Partition, make_room
+from ulara.engine.planner import check_methods
 from ulara.engine.stream import SUMMARY
 from ulara.ingest.intake import Admitted
 from ulara.kafka.checkpoint_backups import Backups
-from ulara.kafka.consumer import TopicIdentity
+from ulara.kafka.cluster import TopicIdentity
 from ulara.kafka.group import Membership
+from ulara.kafka.size_limits import TooLargeError
 from ulara.monitor.findings import Finding
-from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
+from ulara.schemas.messages import Alert
 from ulara.state.format import Changes, serialise
 from ulara.state.position import Checkpoint, Position, applied
 from ulara.stores.checkpoints import CheckpointStore, FencedWriter
 from ulara.stores.incidents import COPY, Incidents, IncidentStore
 from ulara.stores.live import LiveState
+from ulara.stores.redis_client import check_redis
 from ulara.stores.weights import WeightsReader
 from ulara.telemetry import AlertSink
 from ulara.worker import refill
@@ -35,6 +39,8 @@ from ulara.worker.task import Task
 _BACKUP_BYTES_PER_SECOND = 100_000
 _BACKUP_SECONDS = (2, 60)
 _ROOM_SECONDS = 0.05
+
+log = logging.getLogger(__name__)
 
 
 class LearnerTask(Task):
@@ -56,10 +62,10 @@ class LearnerTask(Task):
         self.writer, self.checkpoint = writer, checkpoint
         self.backed_up_at = time.monotonic()
 
-    def process(self, records: list[Record], topic: TopicIdentity) -> None:
+    def process(self, records: list[Record], topic: TopicIdentity) -> Iterator[None]:
         """Take the next records. The topic may have gained partitions since the last."""
         self.state.learner.partitions = topic.partitions
-        super().process(records, topic)
+        return super().process(records, topic)
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Learn from the requests. The monitor's findings wait for the next commit."""
@@ -88,16 +94,19 @@ class LearnerRole(Role[LearnerTask]):
     commit_seconds = 0.2
 
     def __init__(self, config: Config) -> None:
+        check_methods(config)
+        check_redis(config).close()
         super().__init__(config, waits_for_redis=True)
         self._store = CheckpointStore(self.redis, config.prefix)
-        self._backups = Backups(self.changelog)
+        self._backups = Backups(config)
         self._latest: dict[int, Checkpoint] = {}
         self.live, self.incidents = LiveState(self._store, config), IncidentStore(self._store)
         self.weights = WeightsReader(config)
         """History and experiments need the weights that the fusers use."""
         self.fitter, self.sink = Fitter(config, self.live), AlertSink(config)
-        self._announced: set[bytes] = set()
-        """Alerts that we delivered, but which Redis may still list when a task is opened again."""
+        # Redis may still list these alerts when a task is opened again.
+        self._sent: set[bytes] = set()
+        self._posted: set[bytes] = set()
         self._committed_at = self._room_due = time.monotonic()
 
     @property
@@ -107,8 +116,14 @@ class LearnerRole(Role[LearnerTask]):
 
     def open(self, partitions: Sequence[int], group: Membership) -> list[LearnerTask]:
         """Take the partitions over, and restore Redis wherever a copy is further on than it is."""
+        if is_offline := bool(self.cluster.offline["checkpoints"]):
+            # Any checkpoint leads to the same result, so only a partition with none has to wait.
+            partitions = [p for p in partitions if p in self._latest or self._store.read(p)]
         writers = [self._store.take_over(partition) for partition in partitions]
-        self._backups.scan()
+        if is_offline:
+            self._backups.clear()
+        else:
+            self._backups.scan()
         tasks = []
         for writer in writers:
             remembered = self._latest.get(writer.partition)
@@ -120,8 +135,7 @@ class LearnerRole(Role[LearnerTask]):
         deadline = time.monotonic() + refill.SECONDS
         for task in tasks:
             if task.position.topic_id == self.topic.id:
-                end = task.position.offset
-                refill.refill(self.config, task.state, task.partition, end, deadline)
+                refill.refill(self.config, task.state, task.partition, task.position, deadline)
                 self.make_room(tasks)
         self.weights.owned |= {task.partition: task.state.learner.streams for task in tasks}
         self._refresh_weights()
@@ -136,7 +150,8 @@ class LearnerRole(Role[LearnerTask]):
         if not is_last:
             self.fitter.start(_fits_of(tasks), self.topic.partitions)
         self._report_offsets(changed, group)
-        self._back_up(tasks, is_last=is_last)
+        if not self.cluster.offline["checkpoints"]:
+            self._back_up(tasks, is_last=is_last)
 
     def _follow_weights(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
         """Read the controls and fits that are in force, and note in history what they changed."""
@@ -204,7 +219,7 @@ class LearnerRole(Role[LearnerTask]):
         for task in tasks:
             is_due = is_last or task.is_backup_due
             if is_due and not self._backups.has(task.partition, task.position):
-                self._backups.save(task.partition, task.checkpoint)
+                self._backups.save(self.changelog, task.partition, task.checkpoint)
                 task.backed_up_at = time.monotonic()
 
     def make_room(self, tasks: Collection[LearnerTask]) -> None:
@@ -225,18 +240,27 @@ class LearnerRole(Role[LearnerTask]):
         findings = [(finding, task) for task in tasks for finding in task.findings]
         for finding, task in sorted(findings, key=lambda each: each[0].time):
             unsent += task.incidents.apply(finding)
-        for alert in unsent:
-            if serialise(alert) not in self._announced:
-                self.writer.send(self.topics["alerts"].name, encode(alert), alert.stream)
-        self.writer.confirm()
-        fresh = [alert for alert in unposted + unsent if serialise(alert) not in self._announced]
-        self.sink(fresh)
-        self._announced = set(map(serialise, unposted + unsent))
+        # While their topic is offline the alerts stay in Redis, and the webhook gets them anyway.
+        if is_online := bool(self.cluster.online("alerts")):
+            self._write_alerts([alert for alert in unsent if serialise(alert) not in self._sent])
+            self._sent = set(map(serialise, unsent))
+        self.sink([alert for alert in unposted + unsent if serialise(alert) not in self._posted])
+        self._posted = set(map(serialise, unposted + unsent))
         if is_last:
             self.sink.flush()
         for task in tasks:
             task.findings.clear()
-            task.incidents.mark_sent(is_posted=self.sink.is_idle)
+            if is_online:
+                task.incidents.mark_sent(is_posted=self.sink.is_idle)
+
+    def _write_alerts(self, alerts: list[Alert]) -> None:
+        output = self.output_format
+        for alert in alerts:
+            try:
+                self.writer.send("alerts", output.encode(alert), alert.stream, output.headers)
+            except TooLargeError as error:
+                log.error("an alert about %r is left out of its topic: %s", alert.ranker, error)
+        self.writer.confirm()
 
     def finish(self, tasks: Sequence[LearnerTask]) -> None:
         """Fit all labels, so that the final weights include them."""

@@ -6,27 +6,32 @@ them again from their last commit. So no task ever goes on from a state that is 
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import groupby
 from typing import Any, Generic
 
-from confluent_kafka import IsolationLevel, KafkaError
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException
 from confluent_kafka import Message as Record
+from redis import RedisError
 
 from ulara.kafka.consumer import RequestConsumer
 from ulara.kafka.errors import raise_if_lasting, server_errors
 from ulara.kafka.group import Membership
+from ulara.kafka.reader import sharing_connections
 from ulara.kafka.topics import ensure_topics
-from ulara.schemas.errors import UnavailableError
+from ulara.schemas.errors import StateError, UnavailableError
 from ulara.stores.checkpoints import FencedError
+from ulara.worker.quarantine import Quarantine
 from ulara.worker.role import AnyTask, Role
 from ulara.worker.until_end import FinishLine
 
 _TICK_SECONDS = 0.025
 _RETRY_SECONDS = 1.0
 _IDLE_CHECK_SECONDS = 1.0
+_LONGEST_RUN_SECONDS = 1.0
+_DONE = object()
 _UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 
 log = logging.getLogger(__name__)
@@ -37,6 +42,18 @@ def _run_of(record: Record) -> object:
     return record.partition() if record.error() is None else object()
 
 
+@contextmanager
+def _suspecting_records(partition: int) -> Iterator[None]:
+    """Turn an unforeseen error into a return to the checkpoint, where `Quarantine` takes over."""
+    try:
+        yield
+    except (KafkaException, RedisError, UnavailableError, StateError):
+        raise
+    except Exception as error:
+        log.exception("a record of partition %d has caused an error", partition)
+        raise UnavailableError(f"{type(error).__name__} on partition {partition}") from None
+
+
 class Worker(Generic[AnyTask]):
     """Feeds a role's tasks with the records of the partitions that the group gives us."""
 
@@ -45,7 +62,7 @@ class Worker(Generic[AnyTask]):
         self.tasks: dict[int, AnyTask] = {}
         config, name = role.config, f"{role.config.prefix}.{role.name}"
         with server_errors():
-            self._consumer = RequestConsumer(config, name, role.fetching)
+            self._consumer = RequestConsumer(role.cluster, name, role.fetching)
             self._finish = FinishLine(self._consumer, config) if until_end else None
         self._group = Membership(config, name, self._give_up)
         self._tick_due = self._open_due = self._committed_at = 0.0
@@ -55,12 +72,12 @@ class Worker(Generic[AnyTask]):
 
     def run(self, is_stopping: Callable[[], bool]) -> None:
         """Work until told to stop or finished. Raises if the last commit cannot be made."""
-        with closing(self._consumer), closing(self._group), self.role.controls.following():
+        with closing(self._consumer), closing(self._group), self.role.following():
             try:
                 while not (self._is_finished or is_stopping()):
                     self._attempt(self._step)
                 with server_errors():
-                    self._commit(is_last=True)
+                    self._release(set(self.tasks))
             finally:
                 # Leaving the group would commit the tasks, which an error may have left half done.
                 self._drop_tasks()
@@ -70,9 +87,12 @@ class Worker(Generic[AnyTask]):
         """The partitions that the group has given us; None until we have joined it."""
         return set(self._group.owned) if self._group.has_joined else None
 
-    def ask_ends(self, partitions: Iterable[int]) -> dict[int, Future[Any]]:
-        """Ask where partitions end. Any thread may call it."""
-        return self._consumer.ask_ends(partitions)
+    def ask_ends(
+        self, partitions: Iterable[int], level: IsolationLevel = IsolationLevel.READ_COMMITTED
+    ) -> dict[int, Future[Any]]:
+        """Ask where partitions end, unless they are offline. Any thread may call it."""
+        online = set(partitions) - self.role.cluster.offline["requests"]
+        return self._consumer.ask_ends(online, level) if online else {}
 
     def _attempt(self, action: Callable[[], None]) -> None:
         try:
@@ -97,13 +117,16 @@ class Worker(Generic[AnyTask]):
         self._open_tasks()
         self._close_idle_joins()
         self.role.dead_letters.send()
+        self._commit_if_due()
+        if self._finish and self._group.has_joined and self.tasks.keys() == self._group.owned:
+            self._check_finish(self._finish)
+        self._tick_due = time.monotonic() + _TICK_SECONDS
+
+    def _commit_if_due(self) -> None:
         waited = time.monotonic() - self._committed_at
         is_dirty = any(task.is_dirty for task in self.tasks.values())
         if waited > max(self.role.commit_seconds, 0 if is_dirty else _IDLE_CHECK_SECONDS):
             self._commit(is_last=False)
-        if self._finish and self._group.has_joined and self.tasks.keys() == self._group.owned:
-            self._check_finish(self._finish)
-        self._tick_due = time.monotonic() + _TICK_SECONDS
 
     def _take(self, records: list[Record]) -> None:
         moved = set()
@@ -114,8 +137,7 @@ class Worker(Generic[AnyTask]):
             task = None if partition is None or partition in moved else self.tasks.get(partition)
             if error is None:
                 if task:
-                    task.process(run, self._consumer.identity)
-                    self.role.make_room(self.tasks.values())
+                    self._process(task, run)
             elif task is None:
                 raise_if_lasting(error)
             elif error.code() == KafkaError._PARTITION_EOF:
@@ -124,6 +146,17 @@ class Worker(Generic[AnyTask]):
                 moved.add(task.partition)
                 self._consumer.stop([task.partition])
                 self._consumer.start(task.partition, task.position)
+
+    def _process(self, task: AnyTask, records: list[Record]) -> None:
+        steps = task.process(records, self._consumer.identity)
+        while True:
+            with _suspecting_records(task.partition):
+                if next(steps, _DONE) is _DONE:
+                    return
+            self.role.make_room(self.tasks.values())
+            # Slow records must not outlast a transaction, or they would be tried for ever.
+            if time.monotonic() > self._tick_due + _LONGEST_RUN_SECONDS:
+                self._commit_if_due()
 
     def _step_past(self, task: AnyTask, error: KafkaError, event: Record) -> bool:
         """Move the task past what stops its partition from being read, if anything does."""
@@ -146,16 +179,31 @@ class Worker(Generic[AnyTask]):
         self._check_topic()
         if self._has_failed:
             # One of the other topics may have been deleted.
-            ensure_topics(self.role.config, report=log.debug)
+            ensure_topics(self.role.config, report=log.debug, admin=self.role.cluster.admin)
             self._has_failed = False
-        wanted = sorted(self._group.owned - self.tasks.keys())
-        self.role.writer.connect(self.role.changelog.topic)
-        for task in self.role.open(wanted, self._group):
-            self.role.totals.track(task.partition, task.intake.counts)
-            task.follow(self._consumer.identity)
-            self._consumer.start(task.partition, task.position)
-            self.tasks[task.partition] = task
-        log.info("working on partitions %s", sorted(self.tasks))
+        waiting = self.role.cluster.offline["requests"] | self.role.dead_letters.blocked
+        wanted = sorted(self._group.owned - self.tasks.keys() - waiting)
+        self.role.writer.connect("checkpoints")
+        with sharing_connections():
+            opened = self.role.open(wanted, self._group) if wanted else []
+        for task in opened:
+            self._start(task)
+        if opened:
+            # If one of the next records crashes this worker, its successor must be able to tell.
+            self._commit(is_last=False)
+            log.info("working on partitions %s", sorted(self.tasks))
+        if not self.tasks.keys() >= self._group.owned:
+            self._open_due = time.monotonic() + _RETRY_SECONDS
+
+    def _start(self, task: AnyTask) -> None:
+        self.role.totals.track(task.partition, task.intake.counts)
+        task.follow(self._consumer.identity)
+        if task.position.is_in_use:
+            seconds = 2 * self.role.commit_seconds + _LONGEST_RUN_SECONDS
+            task.quarantine = Quarantine(task, self._consumer.end(task.partition), seconds)
+        task.mark_in_use(True)
+        self._consumer.start(task.partition, task.position)
+        self.tasks[task.partition] = task
 
     def _close_idle_joins(self) -> None:
         """Close overdue joins on partitions that have no unread record.
@@ -167,10 +215,11 @@ class Worker(Generic[AnyTask]):
         for partition, answer in self._ends.items():
             task = self.tasks.get(partition)
             if task and not answer.exception() and answer.result().offset <= task.position.offset:
-                task.idle(self._asked_at)
+                with _suspecting_records(partition):
+                    task.idle(self._asked_at)
         waiting = [partition for partition, task in self.tasks.items() if task.intake.open_joins]
-        self._asked_at, level = time.monotonic(), IsolationLevel.READ_UNCOMMITTED
-        self._ends = self._consumer.ask_ends(waiting, level) if waiting else {}
+        self._asked_at = time.monotonic()
+        self._ends = self.ask_ends(waiting, IsolationLevel.READ_UNCOMMITTED)
 
     def _check_topic(self) -> None:
         if not self._consumer.is_same_topic():
@@ -185,12 +234,18 @@ class Worker(Generic[AnyTask]):
             self.role.dead_letters.send()
             self.role.commit(list(self.tasks.values()), self._group, is_last=is_last)
 
+    def _release(self, partitions: set[int]) -> None:
+        """Commit, noting that the work on these partitions has ended cleanly."""
+        for partition in partitions & self.tasks.keys():
+            self.tasks[partition].mark_in_use(False)
+        self._commit(is_last=True)
+
     def _give_up(self, partitions: set[int], is_lost: bool) -> None:
         if is_lost:
             log.warning("the group has put this worker out; it drops its work and joins again")
             self._drop_tasks()
             return
-        self._attempt(lambda: self._commit(is_last=True))
+        self._attempt(lambda: self._release(partitions))
         self._consumer.stop(partitions)
         for partition in partitions:
             self.tasks.pop(partition, None)

@@ -13,7 +13,8 @@ from ulara.schemas.errors import UnavailableError
 from ulara.stores.weights import WeightsReader
 from ulara.telemetry import Metrics, Reading, probes
 from ulara.worker.fitter import home_of
-from ulara.worker.fuser import FuserRole, FuserTask
+from ulara.worker.fuser import FuserRole
+from ulara.worker.fuser_task import FuserTask
 from ulara.worker.learner import LearnerRole, LearnerTask
 from ulara.worker.loop import Worker
 

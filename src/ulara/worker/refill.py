@@ -17,6 +17,7 @@ from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
+from ulara.state.position import Position
 from ulara.worker.clock import PartitionClock
 
 SECONDS = 10.0
@@ -31,13 +32,16 @@ _PASSING = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKER
 log = logging.getLogger(__name__)
 
 
-def refill(config: Config, state: Partition, partition: int, end: int, deadline: float) -> None:
-    """Refill a restored partition from the records before `end`, until a monotonic deadline."""
+def refill(
+    config: Config, state: Partition, partition: int, position: Position, deadline: float
+) -> None:
+    """Refill a restored partition from the records before its position, until a deadline."""
     if (since := state.refill_from) is None:
         return
     try:
         with closing(PartitionReader(config, "requests", partition)) as reader:
-            records = _affordable(reader, reader.offset_at(since), end, deadline)
+            first = max(reader.offset_at(since), position.last_crash + 1)
+            records = _affordable(reader, first, position.offset, deadline)
             state.refill(_batches(records, Decoder(config), deadline))
             cause = None if next(records, None) is None else "there was no time to read them all"
     except KafkaException as error:

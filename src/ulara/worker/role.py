@@ -2,22 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ulara.engine.planner import check_methods
 from ulara.engine.warmup import compile_learning
 from ulara.fusion.batch import Batch
 from ulara.ingest.preparation import quickest_decoder
 from ulara.kafka.changelog import Changelog
-from ulara.kafka.consumer import TopicIdentity
+from ulara.kafka.cluster import Cluster
 from ulara.kafka.control_backups import ControlBackups
 from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.group import Membership
-from ulara.kafka.topics import ensure_topics
+from ulara.kafka.records import OutputFormat
 from ulara.kafka.writer import RecordWriter
 from ulara.schemas.config import Config
 from ulara.state.position import Position
-from ulara.stores.redis_client import check_redis
+from ulara.stores.redis_client import redis_client
 from ulara.worker.task import Task
 from ulara.worker.totals import Totals
 
@@ -33,26 +33,27 @@ class Role(ABC, Generic[AnyTask]):
     commit_seconds: float
 
     def __init__(self, config: Config, *, waits_for_redis: bool) -> None:
+        """This creates the topics, so a subclass first checks its settings and Redis."""
         self.config = config
-        check_methods(config)  # Before any topic is created.
-        self.redis = check_redis(config)
-        self.topics = ensure_topics(config)
-        self.topic = TopicIdentity("", self.topics["requests"].partitions)
+        self.redis = redis_client(config)
+        self.cluster = Cluster(config)
+        self.topics = self.cluster.topics
+        self.topic = self.cluster.requests
         """The requests topic as the loop last saw it."""
         self.totals = Totals()
         self.batch, self.decoder = Batch(config), quickest_decoder(config)
-        self.writer = RecordWriter(config)
-        self.changelog = Changelog(config, self.topics["checkpoints"], self.writer)
-        self.dead_letters = DeadLetterSender(
-            config, self.topics["dead"], self.writer, waits_for_redis=waits_for_redis
-        )
-        self.controls = ControlBackups(config, self.redis, self.topics["checkpoints"])
+        self.output_format = OutputFormat(config)
+        self.writer = RecordWriter(self.cluster)
+        self.changelog = Changelog(self.writer)
+        self.dead_letters = DeadLetterSender(self.writer, waits_for_redis=waits_for_redis)
+        self.cluster.refresh()
+        self.controls = ControlBackups(self.cluster, self.redis)
         self.controls.try_sync()
         compile_learning()
 
     @abstractmethod
     def open(self, partitions: Sequence[int], group: Membership) -> list[AnyTask]:
-        """Tasks that go on from where these partitions were last committed."""
+        """Tasks that go on from the last commit, for those of the partitions that can go on now."""
 
     @abstractmethod
     def commit(self, tasks: Sequence[AnyTask], group: Membership, *, is_last: bool) -> None:
@@ -61,6 +62,10 @@ class Role(ABC, Generic[AnyTask]):
     @abstractmethod
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
         """How far these partitions have been committed, by any worker."""
+
+    def following(self) -> AbstractContextManager[None]:
+        """Run the role's background threads for as long as the block lasts."""
+        return self.controls.following()
 
     def make_room(self, tasks: Collection[AnyTask]) -> None:
         """Called after a task has taken records, and so may have grown."""

@@ -17,6 +17,7 @@ from ulara.feedback.fitting import Fit
 from ulara.fusion.batch import Batch
 from ulara.kafka.changelog import Changelog
 from ulara.kafka.checkpoint_backups import Backups
+from ulara.kafka.cluster import Cluster
 from ulara.kafka.errors import server_errors
 from ulara.kafka.topics import ensure_topics
 from ulara.kafka.writer import RecordWriter
@@ -155,8 +156,8 @@ def _edit(config: Config, dropped: Collection[str], added: Mapping[str, _Learned
     goes on from the edited checkpoint.
     """
     store = CheckpointStore(check_redis(config), config.prefix)
-    topics = ensure_topics(config)
-    backups = Backups(Changelog(config, topics["checkpoints"], RecordWriter(config)))
+    cluster, backups = Cluster(config), Backups(config)
+    topics, changelog = cluster.topics, Changelog(RecordWriter(cluster))
     batch, found = Batch(config), set()
     gone: Changes = dict.fromkeys(kind + name for kind in (FIT, COPY) for name in dropped)
 
@@ -174,7 +175,7 @@ def _edit(config: Config, dropped: Collection[str], added: Mapping[str, _Learned
         writer.replace(edited)
         # This is done for each partition, since another's learner may put a record back.
         IncidentStore(store).drop(dropped)
-        backups.save(partition, edited)
+        backups.save(changelog, partition, edited)
 
     with server_errors():
         backups.scan()

@@ -2,30 +2,43 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from confluent_kafka import Message as Record
 from confluent_kafka import murmur2
 from msgspec.structs import replace
 
 from ulara.ingest.intake import Admitted, Intake
-from ulara.kafka.consumer import TopicIdentity
+from ulara.kafka.cluster import TopicIdentity
 from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.records import decode_record
-from ulara.schemas.codec import Decoder
+from ulara.schemas.codec import Decoder, encode
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.state.position import BEGINNING, Position
 from ulara.worker.clock import PartitionClock
 
+if TYPE_CHECKING:
+    from ulara.worker.quarantine import Quarantine
+
 # The arrays of this much input stay in the processor's cache.
 _ADMIT_BYTES = 2**19
+# An explained request can take many times longer, so fewer of them come between two commits.
+_EXPLAIN_COST = 64
 
 log = logging.getLogger(__name__)
 
 
 class Task(ABC):
     """One partition's state. It always reflects exactly the records before `position`."""
+
+    always_explains = False
+    is_trial = False
+    """Set in a forked copy of the worker, which must send nothing."""
+    fork_lock: AbstractContextManager[object] = nullcontext()
+    """The lock that `handle` shares with other threads, if any."""
 
     def __init__(
         self,
@@ -39,48 +52,101 @@ class Task(ABC):
         self.is_dirty = False
         self._decoder, self._dead_letters = decoder, dead_letters
         self._clock = PartitionClock(position.clock)
+        self.quarantine: Quarantine | None = None
+        self._partitions = 1
 
     @abstractmethod
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Use what the intake admitted. Joins that closed while idle have a time but no record."""
 
-    def process(self, records: list[Record], topic: TopicIdentity) -> None:
-        """Take the partition's next records."""
+    def process(self, records: list[Record], topic: TopicIdentity) -> Iterator[None]:
+        """Take the partition's next records, pausing wherever the task may be committed."""
+        self._partitions = topic.partitions
         times = self._clock.read(list(map(Record.timestamp, records)))
+        if self.quarantine and self.quarantine.has_suspects:
+            return self.quarantine.take(records, times)
+        return self.take(records, times)
+
+    def take(self, records: list[Record], times: list[float]) -> Iterator[None]:
+        """Decode, admit and handle records that arrived at these times, some at a time."""
         messages: list[Message] = []
         usable: list[Record] = []
         arrivals: list[float] = []
-        size, decoder = 0, self._decoder
+        size, last = 0, records[-1]
         for record, arrival in zip(records, times, strict=True):
-            if (value := record.value()) is None:
-                continue
-            try:
-                message = decode_record(record, value, decoder)
-            except InvalidMessageError as error:
-                self.reject(record, str(error))
-                continue
-            if message.expected or message.is_feedback:
-                self._check_partition(message, topic.partitions)
-            messages.append(message)
-            usable.append(record)
-            arrivals.append(arrival)
-            if (size := size + len(value)) >= _ADMIT_BYTES:
-                self._admit(messages, usable, arrivals)
+            if message := self.decode(record):
+                messages.append(message)
+                usable.append(record)
+                arrivals.append(arrival)
+                explains = message.explain or self.always_explains
+                size += len(record) * _EXPLAIN_COST if explains else len(record)
+            if size >= _ADMIT_BYTES or record is last:
+                if messages:
+                    self.handle(self.admit(messages, usable, arrivals), usable, arrivals)
+                self.move_past(record, arrival)
+                yield
                 messages, usable, arrivals, size = [], [], [], 0
-        if messages:
-            self._admit(messages, usable, arrivals)
-        offset, epoch = records[-1].offset() or 0, records[-1].leader_epoch()
-        self._move(offset=offset + 1, leader_epoch=-1 if epoch is None else epoch, clock=times[-1])
+
+    def decode(self, record: Record) -> Message | None:
+        """A record's message. A tombstone has none, and an unusable record is rejected."""
+        if (value := record.value()) is None:
+            return None
+        try:
+            message = decode_record(record, value, self._decoder)
+        except InvalidMessageError as error:
+            self.reject(record, str(error))
+            return None
+        if message.expected or message.is_feedback:
+            self._check_partition(message, self._partitions)
+        return message
+
+    def admit(self, messages: list[Message], records: list[Record], times: list[float]) -> Admitted:
+        """Pass messages through the intake, and reject the records of those that it refuses."""
+        admitted = self.intake.admit(messages, times)
+        for position, cause in admitted.rejections:
+            self.reject(records[position], cause)
+        return admitted
+
+    def move_past(self, record: Record, arrival: float) -> None:
+        """Note that the state now reflects this record and all before it."""
+        offset, epoch = record.offset() or 0, record.leader_epoch()
+        self._move(offset=offset + 1, leader_epoch=-1 if epoch is None else epoch, clock=arrival)
 
     def reject(self, record: Record, cause: str) -> None:
         """Send a record to the dead-letter topic."""
         self.intake.counts["dead_letters"] += 1
-        self._dead_letters.add(record, cause, self.position.topic_id)
+        if not self.is_trial:
+            self._dead_letters.add(record, cause, self.position.topic_id)
+
+    def reject_request(self, request: Message, last: Record | None, cause: str) -> None:
+        """Reject a whole request, given the record that completed it or closed its join.
+
+        A joined request is in no one record, so its letter holds all its lists together.
+        """
+        if last is None or (request.expected and not request.is_feedback):
+            offset = self.position.offset - 1 if last is None else last.offset()
+            topic, key = self._dead_letters.source, request.request_id.encode()
+            last = Record(topic, self.partition, offset, key, encode(request))
+        self.reject(last, cause)
+
+    def note_crash(self, offset: int) -> None:
+        """Note that the record at this offset would crash a worker that read it again."""
+        self._move(last_crash=offset)
+
+    def mark_in_use(self, is_in_use: bool) -> None:
+        """Have the next commit say whether the work on the partition goes on after it."""
+        # Suspects that have not been tried yet are left to the next worker.
+        is_in_use = is_in_use or bool(self.quarantine and self.quarantine.has_suspects)
+        if is_in_use != self.position.is_in_use:
+            self._move(is_in_use=is_in_use)
 
     def idle(self, moment: float) -> None:
         """Close the joins that were due at this monotonic moment, when all had been read."""
         now, before = self._clock.when_idle(moment), self.intake.open_joins
-        self.handle(self.intake.expire(now), (), [now])
+        if self.quarantine:
+            self.quarantine.handle_expired(self.intake.expire(now), [now])
+        else:
+            self.handle(self.intake.expire(now), (), [now])
         self.is_dirty |= self.intake.open_joins != before
 
     def reach(self, end: int) -> None:
@@ -97,7 +163,7 @@ class Task(ABC):
                 "partition %d is of a new topic, and is read from its start", self.partition
             )
             era = self.position.era + 1
-            self._move(topic_id=topic.id, offset=BEGINNING, leader_epoch=-1, era=era)
+            self._move(topic_id=topic.id, offset=BEGINNING, leader_epoch=-1, era=era, last_crash=-1)
 
     def jump(self, offset: int) -> None:
         """Go on from another offset, because the broker does not have ours."""
@@ -121,12 +187,6 @@ class Task(ABC):
 
     def _move(self, **changes: object) -> None:
         self.position, self.is_dirty = replace(self.position, **changes), True
-
-    def _admit(self, messages: list[Message], records: list[Record], times: list[float]) -> None:
-        admitted = self.intake.admit(messages, times)
-        for position, cause in admitted.rejections:
-            self.reject(records[position], cause)
-        self.handle(admitted, records, times)
 
     def _check_partition(self, message: Message, partitions: int) -> None:
         if (proper := murmur2(message.request_id.encode(), partitions)) == self.partition:

@@ -27,6 +27,8 @@ def init(
     topics = ensure_topics(settings, partitions, report=note).values()
     for topic in topics:
         outcome = "created" if topic.created else "exists"
-        print(f"{topic.name}: {outcome}, partitions: {topic.partitions}")
+        limit = f", largest record: {topic.max_bytes} bytes" if topic.is_limit_known else ""
+        layout = f"partitions: {topic.partitions}, replicas: {topic.replicas}"
+        print(f"{topic.name}: {outcome}, {layout}{limit}")
     if any(topic.differences for topic in topics):
         raise Exit(1)

@@ -82,7 +82,7 @@ def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     role = FuserRole(settings)
     worker = Worker(role, until_end=until_end)
     _collect_garbage_less_often()
-    with role.weights.following(), fuser_probes(worker, role):
+    with fuser_probes(worker, role):
         worker.run(is_stopping)
 
 
