@@ -38,7 +38,10 @@ def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
         first_pages.add(request, (message,), plan.basis, plan)
     fuser = plan.fuser
     if (sides := plan.sides) and plan.interleaves and (visit := sides.visit(message.request_id)):
-        return _interleaved(request, message, plan, sides, visit)
+        # No click can name a request without an id, so explaining one is only a diagnosis.
+        is_diagnosis = message.explain and not message.request_id
+        if not is_diagnosis:
+            return _interleaved(request, message, plan, sides, visit)
     items, scores = fuser.decoded(request, top + offset if top and offset else top)
     fused = Fused(
         message.request_id,

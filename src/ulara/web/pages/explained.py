@@ -15,7 +15,7 @@ def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
     """Fuse pasted lists, and account for every ranker that took no part. Nothing is learned."""
     aggregator, request = service.aggregator, pasted_request(text, stream, service.opening_decoder)
     top = min(request.top or aggregator.settings.of(request.stream).top or _MOST_SHOWN, _MOST_SHOWN)
-    fused = aggregator.process(replace(request, top=top, explain=True), learn=False)
+    fused = aggregator.process(replace(request, request_id="", top=top, explain=True), learn=False)
     rankers = list(dict.fromkeys(name for parts in fused.explanations or () for name in parts))
     lists = {each.ranker: unpacked(each).items for each in request.rankings}
     shares = aggregator.weights(request.stream)
@@ -24,7 +24,6 @@ def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
         "offset": request.offset or 0,
         "rankers": rankers,
         "is_cut": len(fused.items) == _MOST_SHOWN,
-        "is_interleaved": " vs " in fused.method,
         "muted": [name for name, ids in lists.items() if ids and name not in rankers]
         if fused.items or not request.offset
         else [],
