@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, overload
 from msgspec.structs import replace
 
 from ulara.aggregator.backend import Backend, FusingBackend, Render
-from ulara.aggregator.checks import Count, Offset, argument, envelope, stream_name
+from ulara.aggregator.checks import Count, Offset, argument, checked_request, envelope, stream_name
 from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.experiments import Experiments
 from ulara.aggregator.gathering import Gatherer, Rankers
@@ -34,6 +34,7 @@ from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, ItemId, Message
 from ulara.schemas.settings import checked
 
 State = str | os.PathLike[str] | None
+Learn = bool | Literal["later"]
 OnAlert = Callable[[Alert], object] | None
 
 log = logging.getLogger(__name__)
@@ -153,7 +154,8 @@ class Aggregator(Reports, Experiments):
         if offset:
             message.offset = argument("offset", offset, Offset, InvalidMessageError)
         if learn:
-            return self._fusing.fuse_and_learn(envelope(message, self._decoder), fuse_one)
+            message = checked_request(message, self._decoder, self.settings)
+            return self._fusing.fuse_and_learn(message, fuse_one)
         return self._fusing.fuse(message, fuse_one)
 
     def learn(
@@ -264,13 +266,14 @@ class Aggregator(Reports, Experiments):
         return self._gatherer.fused(self.fuse, rankings, **options)
 
     @overload
-    def process(self, message: Message, *, learn: bool = False) -> Fused: ...
+    def process(self, message: Message, *, learn: Learn = False) -> Fused: ...
     @overload
-    def process(self, message: Message, *, learn: bool = ..., encoded: Literal[True]) -> bytes: ...
-    def process(self, message: Message, *, learn: bool = False, encoded: bool = False) -> Any:
+    def process(self, message: Message, *, learn: Learn = ..., encoded: Literal[True]) -> bytes: ...
+    def process(self, message: Message, *, learn: Learn = False, encoded: bool = False) -> Any:
         """Do as `fuse` for a request from a `Decoder`. With `encoded`, return MessagePack.
 
         The request came from outside, so one whose answer may pass `max_answer_bytes` is refused.
+        With `learn="later"`, batches are larger, and the weights follow within 50 ms.
         """
         render: Render[Any] = _as_bytes if encoded else _as_object
         if message.is_feedback:
@@ -281,6 +284,8 @@ class Aggregator(Reports, Experiments):
             if learn:
                 self._fusing.learn(message)
             return output
+        if learn == "later":
+            return self._fusing.fuse_and_learn_later(message, render)
         return (self._fusing.fuse_and_learn if learn else self._fusing.fuse)(message, render)
 
     def submit(self, message: Message) -> list[Alert]:

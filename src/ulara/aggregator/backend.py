@@ -38,6 +38,7 @@ class FusingBackend(ABC):
 
     def __init__(self, config: Config, planner: Planner, lock: threading.Lock) -> None:
         self.config, self.planner, self.lock = config, planner, lock
+        self._ready = planner.ready
         self.losses: Counter[str] = Counter()
         """What `fuse` has dropped from bad lists."""
         self.loader = Loader(config, self.losses)
@@ -53,21 +54,35 @@ class FusingBackend(ABC):
         with self.lock:
             return self.planner.plan(stream)
 
-    def fuse(self, message: Message, render: Render[Output]) -> Output:
-        """Fuse a message, and learn nothing. A stream's name is checked when it has no plan yet."""
-        plan = self.planner.ready(message.stream) or self.plan(stream_name(message.stream))
+    def fuse(
+        self,
+        message: Message,
+        render: Render[Output],
+        keep: Callable[[Message, Batch], None] | None = None,
+    ) -> Output:
+        """Fuse a message, and learn nothing. `keep` then gets it, with the batch that read it."""
+        # A stream's name is checked only when it has no plan yet.
+        ready = self.planner.ready if keep else self._ready
+        plan = ready(message.stream) or self.plan(stream_name(message.stream))
         try:
             batch = self._idle_batches.pop()
         except IndexError:
             batch = Batch(self.config)
         try:
-            return render(self.loader.one(batch, message), message, plan)
+            output = render(self.loader.one(batch, message), message, plan)
+            if keep:
+                keep(message, batch)
+            return output
         finally:
             self._idle_batches.append(batch)
 
     @abstractmethod
     def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
         """Fuse a whole request with the weights that came before it, and then learn from it."""
+
+    def fuse_and_learn_later(self, message: Message, render: Render[Output]) -> Output:
+        """Do the same for a server, whose weights may follow its requests a moment late."""
+        return self.fuse_and_learn(message, render)
 
     @abstractmethod
     def learn(self, message: Message) -> list[Alert]:

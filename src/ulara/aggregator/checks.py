@@ -1,5 +1,6 @@
 """Checks of what a Python caller passes, by the rules that hold on the wire."""
 
+import os
 import secrets
 from typing import Annotated, Any
 
@@ -8,10 +9,14 @@ from msgspec.structs import replace
 
 from ulara.schemas.codec import Decoder, encode
 from ulara.schemas.errors import InvalidMessageError, SettingsError
-from ulara.schemas.messages import Message, Name, Ranking
+from ulara.schemas.limits import Limits
+from ulara.schemas.messages import LONGEST_NAME, Message, Name, Ranking
 
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Offset = Annotated[int, Meta(ge=0, le=2**31)]
+_ID_BYTES, _IDS_AT_ONCE = 12, 128
+_LONGEST_CHARACTER = 4
+_unused_ids: list[str] = []
 _ANY_LISTS = [Ranking("any")]
 
 
@@ -29,11 +34,43 @@ def stream_name(stream: Any) -> str:
     return name
 
 
+def new_request_id() -> str:
+    """Return an id that cannot be guessed. Asking the system for each one would be slow."""
+    while True:
+        try:
+            return _unused_ids.pop()
+        except IndexError:
+            _unused_ids.extend(
+                secrets.token_bytes(_ID_BYTES * _IDS_AT_ONCE).hex(" ", _ID_BYTES).split()
+            )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unused_ids.clear)
+
+
+def checked_request(message: Message, decoder: Decoder, limits: Limits) -> Message:
+    """Do as `envelope` for a request of `fuse`. If its texts are short and plain, that is quick."""
+    name, stream, query = message.request_id or new_request_id(), message.stream, message.query
+    if (
+        message.rankings
+        and type(message.explain) is bool
+        and 0 < len(stream) <= LONGEST_NAME
+        and len(name) * _LONGEST_CHARACTER <= limits.max_id_bytes
+        and (query is None or type(query) is str)
+        and (texts := f"{name}{stream}{query}").isprintable()
+        and len(texts) * 2 * _LONGEST_CHARACTER <= limits.max_message_bytes
+    ):
+        message.request_id = name
+        return message
+    return envelope(message, decoder)
+
+
 def envelope(message: Message, decoder: Decoder) -> Message:
     """Return the message with all but its `rankings` checked, and with an id if it had none."""
     outline = replace(
         message,
-        request_id=secrets.token_hex(12) if message.request_id == "" else message.request_id,
+        request_id=new_request_id() if message.request_id == "" else message.request_id,
         stream=message.stream or stream_name(message.stream),  # On the wire, None is the default.
         rankings=_ANY_LISTS if message.rankings else (),
     )

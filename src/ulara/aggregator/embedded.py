@@ -9,12 +9,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ulara.aggregator.backend import Backend, Output, Render, start
+from ulara.aggregator.learning_queue import BATCH_BYTES, MOST_BYTES, CaughtUpLock, LearningQueue
 from ulara.engine.local import LocalEngine
+from ulara.engine.planner import Plan
 from ulara.engine.stream import StreamLearner
 from ulara.experiments.verdict import Tally
 from ulara.feedback.review import Suspect, suspects
@@ -59,7 +61,7 @@ class Embedded(Backend):
         # Fits need this, and a fork while their thread imported it would hang the child.
         import scipy.optimize  # noqa: F401
 
-        lock = threading.Lock()
+        lock = self._engine_lock = threading.Lock()
         self._saver: Saver | None = None
         if state is None:
             self._engine = LocalEngine(config)
@@ -67,7 +69,11 @@ class Embedded(Backend):
             from ulara.aggregator.saving import opened
 
             self._engine, self._saver = opened(config, state, lock)
-        super().__init__(config, self._engine.planner, lock)
+        caught_up: Any = CaughtUpLock(lock, self._drain)
+        super().__init__(config, self._engine.planner, caught_up)
+        self._queue, self._ready = LearningQueue(self._drain), self._latest_plan
+        self._room: dict[str, int] = {}
+        """By stream, how many more requests may wait before its plan is due to change."""
         self._engine.partition.learner.now = _now
         self._on_alert = on_alert or _log_alert
         self._times = [0.0]
@@ -79,16 +85,47 @@ class Embedded(Backend):
             start(self._keep_saved, "state", self._saver)
 
     def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
-        """A search must not wait for a fit, so one that falls due runs in the background."""
-        with self.lock:
-            admitted = self._admit(message)
-            plan, groups = self.planner.plan(message.stream), admitted.groups
-            own = [one for each in groups for one in each.singly() if one.messages[0] is message]
-            output = render(own[0].requests, message, plan) if own else None
-            alerts = self._learn(admitted)
-        self._follow_up(alerts)
-        _raise_if_rejected(admitted)
-        return self.fuse(message, render) if output is None else output
+        """Learning waits for as long as the plan would not have changed anyway.
+
+        So results are those of learning singly, whenever the queue happens to be emptied. A fit
+        that falls due runs in the background.
+        """
+        output = self.fuse_and_learn_later(message, render)
+        self._room[message.stream] = room = self._room.get(message.stream, 1) - 1
+        if room <= 0:
+            self._drain()
+        return output
+
+    def fuse_and_learn_later(self, message: Message, render: Render[Output]) -> Output:
+        """Learning waits for a large batch, or for the queue's timer."""
+        if self._saver:
+            self._saver.check_open()
+        queue = self._queue
+        output = self.fuse(message, render, queue.add)
+        if self.judge:
+            self.judge.offer([message], self.learn)
+        if queue.bytes >= BATCH_BYTES:
+            self._drain(may_wait=queue.bytes >= MOST_BYTES)
+        return output
+
+    def _drain(self, *, may_wait: bool = True) -> None:
+        """Learn from the waiting requests, unless the state is in use and we may not wait."""
+        if not self._engine_lock.acquire(may_wait):
+            return
+        try:
+            alerts, _ = self._learn_batch(batch := self._queue.take(), is_offered=True)
+        except StateError as error:
+            log.warning("requests that came while closing are not learned from: %s", error)
+            return
+        finally:
+            self._engine_lock.release()
+        if batch:
+            self._follow_up(alerts)
+
+    def _latest_plan(self, stream: str) -> Plan | None:
+        if self._queue.waiting:
+            self._drain(may_wait=False)
+        return self.planner.ready(stream)
 
     def learn_many(self, messages: Sequence[Message]) -> dict[int, str]:
         """Learn from all the messages as one batch."""
@@ -99,6 +136,7 @@ class Embedded(Backend):
 
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
         """Learn from the whole queue as one batch."""
+        self._drain(may_wait=may_wait)
         if not self.lock.acquire(may_wait):
             return False
         try:
@@ -108,11 +146,13 @@ class Embedded(Backend):
         self._follow_up(alerts)
         return True
 
-    def _learn_batch(self, messages: Sequence[Message]) -> tuple[list[Alert], dict[int, str]]:
+    def _learn_batch(
+        self, messages: Sequence[Message], *, is_offered: bool = False
+    ) -> tuple[list[Alert], dict[int, str]]:
         if not messages:
             return [], {}
         admitted = self._admit(*messages)
-        alerts = self._learn(admitted)
+        alerts = self._learn(admitted, is_offered=is_offered)
         # With its plan ready, the next request needs no lock.
         for stream in {message.stream for message in messages}:
             self.planner.plan(stream)
@@ -150,10 +190,16 @@ class Embedded(Backend):
         self._times = [max(self._times[0], time.time())] * len(messages)
         return self._engine.partition.intake.admit(messages, self._times)
 
-    def _learn(self, admitted: Admitted) -> list[Alert]:
+    def _learn(self, admitted: Admitted, *, is_offered: bool = False) -> list[Alert]:
+        """`is_offered` says that the judge saw these requests when they were fused."""
         alerts = self._engine.learn(admitted, self._times, fit_now=False)
         self._engine.alerts.extend(alerts)
-        if self.judge:
+        if len(self._room) >= 2 * self.config.max_streams:
+            self._room.clear()
+        came_meanwhile = len(self._queue.waiting)
+        for group in admitted.groups:
+            self._room[group.stream] = self._engine.steady_for(group.stream) - came_meanwhile
+        if self.judge and not is_offered:
             for group in admitted.groups:
                 self.judge.offer(group.messages, self.learn)
         return alerts
@@ -167,15 +213,15 @@ class Embedded(Backend):
 
     def _fit(self) -> None:
         with self._fitting:
-            with self.lock:
+            with self._engine_lock:
                 streams, self._engine.refits.due = sorted(self._engine.refits.due), set()
             for stream in streams:
-                with self.lock:
+                with self._engine_lock:
                     if not self._engine.unfitted(stream):
                         continue
                     fitting = self._engine.fitting(stream)
                 fit = fitting()
-                with self.lock:
+                with self._engine_lock:
                     self._engine.take_fit(stream, fit)
                     if self._saver:
                         self._saver.note_change()
@@ -188,14 +234,16 @@ class Embedded(Backend):
             if self._is_forked:
                 log.warning("the control holds in this process only. %s", SHARE_A_SERVER)
             return
+        # Catching up may call `on_alert`, which may set a control, so it must not hold the turn.
+        self._drain()
         with saver.turn:
-            with self.lock:
+            with self._engine_lock:
                 saver.check_open()
                 overrides = self.planner.amended(stream, change, time.time_ns())
                 # The plans at hand were made without the control, so they are not kept.
                 snapshot = replace(self._engine.snapshot(), overrides=overrides, plans={})
             saver.write(snapshot)
-            with self.lock:
+            with self._engine_lock:
                 self._engine.follow(overrides)
                 saver.note_change()
 
@@ -243,6 +291,7 @@ class Embedded(Backend):
         """Save for the last time, and let the file go."""
         atexit.unregister(self.close)
         try:
+            self._drain()
             if self._saver:
                 self._saver.close()
         finally:
@@ -251,6 +300,7 @@ class Embedded(Backend):
     def forked(self) -> None:
         """The child learns for itself, unless there is a state file, which stays the parent's."""
         self._fitting, self._is_forked = threading.Lock(), True
+        self._queue.forked()
         if self._saver:
             self._saver.forked()
 

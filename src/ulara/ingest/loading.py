@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec import Raw
+
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.preparation import preparer
 from ulara.schemas.errors import InvalidMessageError
@@ -65,7 +67,11 @@ class Loader:
         self, batch: Batch, messages: Sequence[Message], left_out: dict[int, str]
     ) -> dict[int, str]:
         prepare = self._prepare
-        requests = [prepare(m.stream, m.rankings) if prepare else m.rankings for m in messages]
+        # Lists that are still encoded have been prepared already, or need no preparing.
+        requests = [
+            prepare(m.stream, m.rankings) if prepare and type(m.rankings) is not Raw else m.rankings  # type: ignore[comparison-overlap]
+            for m in messages
+        ]
         for position in left_out:
             requests[position] = ()
         return batch.load(requests)

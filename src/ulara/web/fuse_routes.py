@@ -7,6 +7,7 @@ from msgspec import defstruct
 from msgspec.structs import replace
 from starlette.types import Receive
 
+from ulara.aggregator.aggregator import Learn
 from ulara.schemas.codec import Decoder, encode_json, message_type, unknown_fields
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import NO_LABELS, FeedbackResult
@@ -27,24 +28,22 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
 
     def answered(body: bytes, media: bytes, wanted: bytes, learn: bool) -> tuple[Message, bytes]:
         message = decode(body, json=media is JSON)
+        when: Learn = learn and not message.expected and "later"
         if wanted is JSON:
-            return message, encode_json(aggregator.process(message, learn=learn))
-        return message, aggregator.process(message, learn=learn, encoded=True)
+            return message, encode_json(aggregator.process(message, learn=when))
+        return message, aggregator.process(message, learn=when, encoded=True)
 
     async def fused(learn: bool, headers: Headers, receive: Receive) -> Reply:
         body, media = await read_body(headers, receive, limit)
         wanted = media_type(headers.get(b"accept", media)) or media
-        learning_queue = service.learning_queue if learn else None
-        work = body, media, wanted, learn and not learning_queue
         if heavy.is_heavy(body):
-            message, answer = await heavy.run(partial(answered, *work), len(body))
+            work = partial(answered, body, media, wanted, learn)
+            message, answer = await heavy.run(work, len(body))
         else:
-            message, answer = answered(*work)
-        if learning_queue and message.expected:
+            message, answer = answered(body, media, wanted, learn)
+        if learn and message.expected:
             # A join may yet refuse a part of a split request, and its sender must hear of that.
             await service.change(partial(aggregator.submit, message))
-        elif learning_queue:
-            learning_queue.add(message, len(body))
         return answer, wanted
 
     about = {"__doc__": "A request. One without `request_id` gets one, which the answer holds."}

@@ -75,7 +75,6 @@ def serve(
                 "to use the dashboard's controls, open %s", link, extra={"fields": {"link": link}}
             )
         server.run([listener])
-        service.catch_up()
     sink.flush()
 
 

@@ -14,7 +14,6 @@ from ulara.schemas.codec import Decoder
 from ulara.schemas.messages import LONGEST_NAME
 from ulara.telemetry.access import Access
 from ulara.web.exchange import Headers, RefusedError
-from ulara.web.learning_queue import LearningQueue
 from ulara.web.openapi import Document
 
 Stream = Annotated[str, Query(min_length=1, max_length=LONGEST_NAME)]
@@ -29,7 +28,6 @@ class Service:
 
     def __init__(self, aggregator: Aggregator, access: Access) -> None:
         self.aggregator, self.access, self.document = aggregator, access, Document()
-        self.learning_queue = None if aggregator.is_connected else LearningQueue(aggregator)
         new_id = map(f"{secrets.token_hex(8)}-{{}}".format, count(1)).__next__
         # Publishing needs each list by itself.
         decoder = Decoder if aggregator.is_connected else quickest_decoder
@@ -41,20 +39,11 @@ class Service:
 
     async def aside(self, read: Callable[[], _Result]) -> _Result:
         """Do a slow read on another thread, while this one goes on fusing."""
-        return await to_thread.run_sync(self._caught_up, read, limiter=self._readers)
+        return await to_thread.run_sync(read, limiter=self._readers)
 
     async def change(self, write: Callable[[], _Result]) -> _Result:
         """Make a change on another thread. Feedback and operators do not wait for slow reads."""
-        return await to_thread.run_sync(self._caught_up, write)
-
-    def catch_up(self) -> None:
-        """Learn from every request that has been answered."""
-        if self.learning_queue:
-            self.learning_queue.learn()
-
-    def _caught_up(self, work: Callable[[], _Result]) -> _Result:
-        self.catch_up()
-        return work()
+        return await to_thread.run_sync(write)
 
     def check_operator(self, headers: Headers) -> None:
         """Refuse an operator action that a browser could have been tricked into sending.

@@ -1,0 +1,83 @@
+"""Learning from fused requests in batches. Singly, it costs ten times as much as fusing."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from ulara.aggregator.backend import start
+from ulara.fusion.batch import Batch
+from ulara.schemas.messages import Message
+
+_WAIT_SECONDS = 0.05
+_IDLE_ROUNDS = 100
+BATCH_BYTES = 2**19
+"""This much is a batch, however few the requests are."""
+MOST_BYTES = 2**24
+"""Past this, fusing waits its turn to learn, so that memory stays bounded."""
+
+
+class LearningQueue:
+    """Requests that have been fused, and so checked, but not yet learned from.
+
+    Args:
+        catch_up: Learns from what `take` returns. A thread calls it while requests are waiting,
+            so that a quiet stream's alerts are not held back.
+    """
+
+    def __init__(self, catch_up: Callable[[], object]) -> None:
+        self.waiting: deque[Message] = deque()
+        self._catch_up = catch_up
+        self.bytes = 0
+        self._watching = threading.Lock()
+
+    def add(self, message: Message, batch: Batch) -> None:
+        """Keep the lists as the batch has just read them, since the caller may change its own."""
+        self.waiting.append(replace(message, rankings=Raw(batch.buffers.text[1 : batch.size])))
+        self.bytes += batch.size + len(message.query or "")
+        if not self._watching.locked() and self._watching.acquire(blocking=False):
+            start(self._watch, "learning", self._watching)
+
+    def take(self) -> list[Message]:
+        """Empty the queue. The caller holds the engine's lock, while other threads may add."""
+        self.bytes, next_one = 0, self.waiting.popleft
+        return [next_one() for _ in range(len(self.waiting))]
+
+    def forked(self) -> None:
+        """The waiting requests and the thread stay the parent's."""
+        self.take()
+        self._watching = threading.Lock()
+
+    def _watch(self, watching: threading.Lock) -> None:
+        """The thread ends after a few idle seconds, so that nothing keeps the engine alive."""
+        while True:
+            idle = 0
+            try:
+                while idle < _IDLE_ROUNDS:
+                    time.sleep(_WAIT_SECONDS)
+                    idle += 1
+                    if self.waiting:
+                        idle = 0
+                        self._catch_up()
+            finally:
+                watching.release()
+            # A request that came just now found the thread still running.
+            if not (self.waiting and watching.acquire(blocking=False)):
+                return
+
+
+class CaughtUpLock:
+    """A lock that is taken only after catching up, so that its holder sees all earlier requests."""
+
+    def __init__(self, lock: threading.Lock, catch_up: Callable[[], object]) -> None:
+        self.acquire, self.release, self._catch_up = lock.acquire, lock.release, catch_up
+
+    def __enter__(self) -> None:
+        self._catch_up()
+        self.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
