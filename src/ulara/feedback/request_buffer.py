@@ -1,9 +1,9 @@
 """The requests that a partition keeps, so that feedback can find their lists."""
 
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import itemgetter
 
 from msgspec import Raw
@@ -16,8 +16,8 @@ SAMPLED_MINUTES = 5
 _LONGEST_QUERY = 200
 _OVERHEAD = 400
 """Python spends about this many bytes on a request, beyond its lists."""
-_THINNING = 8
-"""One request in so many is dropped at a time, so that thinning is seldom needed."""
+_THINNING = 5
+"""About one request in so many is dropped at a time, so that thinning is seldom needed."""
 
 Name = tuple[str, str]
 """A stream and a request's id."""
@@ -25,6 +25,7 @@ Row = tuple[int, str, str, str | None, bytearray]
 """A position among the admitted messages, a stream, an id, a query, and the encoded lists."""
 
 position_of = itemgetter(0)
+_name_of = itemgetter(1, 2)
 _lists_of = itemgetter(4)
 
 
@@ -57,8 +58,8 @@ def _size_of(row: Row) -> int:
     return len(row[4])
 
 
-def _hash_of(stream: str, request_id: str) -> int:
-    return xxh3_64_intdigest(f"{stream}\0{request_id}".encode())
+def _hashes_of(names: Iterable[Name]) -> Iterator[int]:
+    return map(xxh3_64_intdigest, map(str.encode, map("\0".join, names)))
 
 
 @dataclass(slots=True)
@@ -83,19 +84,23 @@ class _Sample:
         self.count = self.bytes = 0
         self._now = 0.0
 
-    def add(self, row: Row, time: float) -> None:
-        self._now = now = time // 60
-        if (minute := self.minutes.get(now)) is None:
-            minute = self.minutes[now] = _Minute(time)
-        if (key := _hash_of(row[1], row[2])) >= minute.bound:
-            # Feedback must not find an earlier request that had the same id.
-            self.by_hash.pop(key, None)
-            return
-        minute.rows.append((key, row))
-        self.by_hash[key] = row
-        self.count, self.bytes = self.count + 1, self.bytes + _size_of(row)
-        while self.count > self._most_requests or self.bytes > self._most_bytes:
-            self.shrink()
+    def add(self, rows: list[Row], times: list[float]) -> None:
+        """Take requests in their order, each with its time."""
+        by_hash, start, end = self.by_hash, 0.0, 0.0
+        for key, row, time in zip(_hashes_of(map(_name_of, rows)), rows, times, strict=True):
+            if not start <= time < end:
+                self._now = now = time // 60
+                minute = self.minutes.get(now) or self.minutes.setdefault(now, _Minute(time))
+                start, end = 60 * now, 60 * now + 60
+            if key < minute.bound:
+                minute.rows.append((key, row))
+                by_hash[key] = row
+                self.count, self.bytes = self.count + 1, self.bytes + _size_of(row)
+                while self.count > self._most_requests or self.bytes > self._most_bytes:
+                    self.shrink()
+            elif key in by_hash:
+                # Feedback must not find an earlier request that had the same id.
+                del by_hash[key]
 
     def shrink(self) -> None:
         """Drop one request that has had its time, or else thin out the fullest minute."""
@@ -108,12 +113,13 @@ class _Sample:
                 del minutes[old]
             return
         fullest = max(minutes.values(), key=lambda minute: len(minute.rows))
-        rows = fullest.rows
-        fullest.bound = sorted(key for key, _ in rows)[-1 - len(rows) // _THINNING]
-        fullest.rows = deque(each for each in rows if each[0] < fullest.bound)
-        for key, row in rows:
-            if key >= fullest.bound:
-                self._forget(key, row)
+        rows, fullest.rows = fullest.rows, deque()
+        bound = fullest.bound = fullest.bound * (_THINNING - 1) // _THINNING
+        for each in rows:
+            if each[0] < bound:
+                fullest.rows.append(each)
+            else:
+                self._forget(*each)
 
     def _forget(self, key: int, row: Row) -> None:
         self.count, self.bytes = self.count - 1, self.bytes - _size_of(row)
@@ -163,19 +169,24 @@ class RequestBuffer:
         self._bytes += sum(map(len, map(_lists_of, rows)))
         self._unindexed += len(rows)
         self._pass_on(len(held) - self._most_requests)
+        count, excess = 0, self._bytes - self._most_bytes
         # The very latest request stays, however large it is.
-        while self._bytes > self._most_bytes and len(held) > 1:
-            self._pass_on(1)
+        for row in islice(held, len(held) - 1):
+            if excess <= 0:
+                break
+            count, excess = count + 1, excess - _size_of(row)
+        self._pass_on(count)
 
     def _pass_on(self, count: int) -> None:
         """Offer so many of the oldest rows to the sample."""
-        rows, times, index, offer = self._rows, self._times, self._index, self._sample.add
-        for _ in range(count):
-            row = rows.popleft()
-            self._bytes -= len(row[4])
-            if index and index.get(row[1:3]) is row:
-                del index[row[1:3]]
-            offer(row, times.popleft())
+        if count <= 0:
+            return
+        rows = list(map(deque.popleft, repeat(self._rows, count)))
+        self._bytes -= sum(map(len, map(_lists_of, rows)))
+        for row in rows if self._index else ():
+            if self._index.get(name := _name_of(row)) is row:
+                del self._index[name]
+        self._sample.add(rows, list(map(deque.popleft, repeat(self._times, count))))
 
     def shrink(self) -> int:
         """Let some requests go, from the larger half. Returns by how much `size` fell."""
@@ -191,7 +202,7 @@ class RequestBuffer:
         fresh = list(islice(reversed(self._rows), self._unindexed))
         self._index.update((row[1:3], row) for row in reversed(fresh))
         self._unindexed = 0
-        return self._index.get(name) or self._sample.by_hash.get(_hash_of(*name))
+        return self._index.get(name) or self._sample.by_hash.get(next(_hashes_of([name])))
 
     def rows(self) -> list[Row]:
         """All that `find` can give, oldest first."""
