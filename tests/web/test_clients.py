@@ -80,9 +80,9 @@ def test_every_report_is_the_servers_own(client, join):
     break_a_ranker(joined, "default")
     mislabel(joined, "default")
     assert joined.alerts()
-    assert joined.review()
+    eventually(joined.review)  # The server fits the labels in the background.
     for name in ("weights", "report", "streams", "health", "alerts", "review", "control"):
-        assert getattr(joined, name)() == getattr(client.aggregator, name)()
+        eventually(lambda n=name: getattr(joined, n)() == getattr(client.aggregator, n)())
     assert joined.counts() == {"delivered": 170, "undelivered": 0, "pending": 0}
 
 
@@ -201,6 +201,21 @@ def test_a_message_that_the_server_refuses_is_reported_and_loses_no_other(serve,
     client.learn({"bm25": ["a"]})
     eventually(lambda: client.counts() == {"delivered": 1, "undelivered": 1, "pending": 0})
     assert "not delivered" in caplog.text
+
+
+def test_a_message_on_which_the_server_fails_does_not_block_the_rest(client, join, monkeypatch):
+    monkeypatch.setattr(publisher, "_RETRY_SECONDS", 0)
+    submit_many, joined = client.aggregator.submit_many, join(client)
+
+    def failing(messages):
+        assert all(each.request_id != "bad" for each in messages)
+        return submit_many(messages)
+
+    client.aggregator.submit_many = failing
+    for name in ("before", "bad", "after"):
+        joined.learn(LISTS, request_id=name)
+    eventually(lambda: joined.counts() == {"delivered": 2, "undelivered": 1, "pending": 0})
+    assert client.aggregator.counts()["requests"] == 2
 
 
 def test_a_method_that_only_the_server_has_leaves_its_mutes_in_force(

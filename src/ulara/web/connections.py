@@ -172,10 +172,15 @@ class Connection(HttpToolsProtocol):
         """Close without waiting for the client, and say why if it is in mid-request."""
         is_unanswered = self.cycle is None or self.cycle.scope is not self.scope
         is_unanswered = is_unanswered or not self.cycle.response_started
-        if self.scope and is_unanswered and not self.transport.is_closing():
+        can_write = not (self.transport.is_closing() or self.transport.get_write_buffer_size())
+        if self.scope and is_unanswered and can_write:
             body, phrase = encode_json(Failure(cause)), HTTPStatus(status).phrase.encode()
             self.transport.write(_REFUSAL % (status, phrase, len(body), body))
-        self.transport.abort()
+            # Aborting now could discard the refusal, which some event loops write a moment later.
+            self.transport.close()
+            self.loop.call_later(_SWEEP_SECONDS, self.transport.abort)
+        else:
+            self.transport.abort()
 
     def _hold(self, size: int) -> None:
         self.is_holding = True

@@ -9,13 +9,19 @@ from ulara.schemas.errors import SettingsError, UnavailableError
 
 _TIMEOUT = urllib3.Timeout(connect=2, read=30)
 _KEPT_CONNECTIONS = 4
-_UNUSABLE = (413, 422)
 
 _Answer = TypeVar("_Answer")
 
 
+class ServerFailedError(UnavailableError):
+    """The server raised an error of its own, which may or may not come again for this body."""
+
+
 class _Failure(msgspec.Struct):
     error: str
+
+
+_ERRORS = {413: SettingsError, 422: SettingsError, 500: ServerFailedError}
 
 
 class Connection:
@@ -44,7 +50,7 @@ class Connection:
             cause = error.__cause__ or error
             raise UnavailableError(f"no answer from the server at {self.url}: {cause}") from None
         if response.status != 200:
-            refused = SettingsError if response.status in _UNUSABLE else UnavailableError
+            refused = _ERRORS.get(response.status, UnavailableError)
             raise refused(f"the server at {self.url} {_refusal(response.status, response.data)}")
         try:
             return msgspec.msgpack.decode(response.data, type=kind)

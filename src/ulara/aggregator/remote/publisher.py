@@ -6,7 +6,7 @@ import time
 import weakref
 
 from ulara.aggregator.backend import start
-from ulara.aggregator.remote.connection import Connection
+from ulara.aggregator.remote.connection import Connection, ServerFailedError
 from ulara.aggregator.remote.protocol import BATCH_BYTES, MESSAGES, Refusals
 from ulara.producer.exit_hooks import run_at_exit
 from ulara.producer.packing import Packer
@@ -16,6 +16,8 @@ from ulara.schemas.config import Config
 from ulara.schemas.errors import SettingsError, UnavailableError
 from ulara.schemas.messages import Message
 
+_TRIES = 3
+"""A message on which the server itself fails so many times is given up."""
 _BUFFER_BYTES = 64 * 2**20
 _LINGER_SECONDS, _WORTH_SENDING = 0.02, 50
 """With fewer messages than this, the sender waits a moment for more, since batches cost less."""
@@ -25,7 +27,7 @@ _publishers: "weakref.WeakSet[ServerPublisher]" = weakref.WeakSet()
 
 
 class ServerPublisher:
-    """A message waits until the server takes it. Only a full buffer or a shutdown loses one.
+    """A message waits until the server takes it. A full buffer or a shutdown can lose one.
 
     A batch whose answer was lost is sent again, and the server leaves out the repeats.
     """
@@ -86,16 +88,23 @@ class ServerPublisher:
         return batch
 
     def _deliver(self, batch: list[PendingRecord]) -> None:
+        """Try until the server answers. One message that it cannot take must not block the rest."""
+        failures = 0
         while batch := [record for record in batch if not record.settled]:
             body = encode([record.value for record in batch])
             try:
                 refusals = self._connection.ask(MESSAGES, body, Refusals)
-            except UnavailableError as error:
+            except (SettingsError, UnavailableError) as error:
                 self._last_error = str(error)
-                time.sleep(_RETRY_SECONDS)
-                continue
-            except SettingsError as error:
-                refusals = dict.fromkeys(range(len(batch)), str(error))
+                failures += isinstance(error, ServerFailedError)
+                if isinstance(error, UnavailableError) and failures < _TRIES:
+                    time.sleep(_RETRY_SECONDS)
+                    continue
+                if len(batch) > 1:
+                    for record in batch:
+                        self._deliver([record])
+                    return
+                refusals = {0: str(error)}
             for position, record in enumerate(batch):
                 if position in refusals:
                     self.queue.fail(record, refusals[position], refused=True)
