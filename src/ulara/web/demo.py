@@ -14,7 +14,7 @@ _JUDGED_EVERY = 50
 
 
 def notice(rate: float) -> str:
-    """What a visitor is looking at."""
+    """Tell a visitor what the demo shows."""
     return (
         f"Demo: the searches and labels are synthetic. “{POOR_RANKER}” is always poor, and "
         f"“{BREAKING_RANKER}” answers at random for about {duration(len(BROKEN) / rate)} in every "
@@ -45,7 +45,7 @@ def feeding(aggregator: Aggregator, rate: float) -> Iterator[None]:
 
 
 def _labels(judged: Judged) -> dict[str, int]:
-    """A grade for every item that was returned. The poor ranker's last one is marked wrongly."""
+    """Grade every item that was returned. The poor ranker's last one is marked wrongly."""
     message, relevant = judged
     lists = {ranking.ranker: as_list(ranking.items) for ranking in message.rankings}
     grades = {item: 0 for items in lists.values() for item in items} | relevant

@@ -45,7 +45,7 @@ class Failure(msgspec.Struct):
 
 
 def failure(error: UlaraError, scope: Scope) -> Response:
-    """The answer to an error that was raised on purpose. A browser's window gets a page."""
+    """Answer an error that was raised on purpose. A browser's window gets a page."""
     if isinstance(error, RefusedError):
         status, headers = error.status, error.headers
     else:
@@ -63,12 +63,12 @@ def failure(error: UlaraError, scope: Scope) -> Response:
 
 
 def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """A response from anything that msgspec can encode."""
+    """Make a response from anything that msgspec can encode."""
     return Response(encode_json(value), status, headers, JSON_CONTENT_TYPE)
 
 
 def media_type(header: bytes) -> bytes | None:
-    """`JSON` or `MSGPACK`, if a Content-Type or Accept header leads with either."""
+    """Return `JSON` or `MSGPACK`, if a Content-Type or Accept header leads with either."""
     return _MEDIA.get(header) or _MEDIA.get(header.split(b",")[0].split(b";")[0].strip().lower())
 
 

@@ -1,4 +1,4 @@
-"""`/v1/fuse` and `/v1/feedback`."""
+"""The routes that fuse a request and that take feedback."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ from ulara.web.service import Service
 
 
 def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
-    """Add the routes. Returns the usual ways to fuse, for which the router is too slow."""
+    """Add the routes. Return shortcuts for the usual calls, since the router is slow."""
     aggregator, route = service.aggregator, service.document.route
     settings, decode = aggregator.settings, service.decoder.decode
     limit, learns = settings.max_message_bytes, not aggregator.is_read_only

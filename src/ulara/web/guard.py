@@ -57,7 +57,7 @@ class Guard:
 
 
 def _is_from_plain_nginx(scope: Scope, headers: Headers) -> bool:
-    """By default nginx rewrites Host and adds no header, but few other clients speak like this."""
+    """By default nginx adds no header, but few other clients use HTTP/1.0 and then close."""
     return bool(scope["http_version"] == "1.0" and headers.get(b"connection") == b"close")
 
 
@@ -70,7 +70,7 @@ def _is_from_another_site(headers: Headers) -> bool:
 
 
 def _is_a_followed_link(scope: Scope, headers: Headers) -> bool:
-    """A runbook or a chat message may link to the dashboard. It cannot read what opens."""
+    """Another site may link to a page, since it cannot read what then opens."""
     is_opened = headers.get(b"sec-fetch-dest") == b"document"
     return is_opened and scope["method"] == "GET" and scope["path"] in _PAGES
 

@@ -81,7 +81,7 @@ def add_controls(router: APIRouter, service: Service) -> None:
 
     @router.get("/controls", **service.document.route(Control))
     async def controls(stream: Stream = DEFAULT_STREAM) -> Response:
-        """The overrides that are in force."""
+        """Give the overrides that are in force."""
         return as_json(aggregator.control(stream))
 
     def add(name: str, action: Callable[..., Control], takes: type[OnStream]) -> None:

@@ -1,4 +1,4 @@
-"""`/healthz`, `/readyz` and `/metrics`."""
+"""The routes that an orchestrator and Prometheus ask."""
 
 import time
 
@@ -31,17 +31,17 @@ def add_probes(router: APIRouter, service: Service, sink: AlertSink | None) -> N
 
     @router.get("/healthz", response_class=PlainTextResponse)
     async def healthz() -> str:
-        """200 while the process answers. It needs no token."""
+        """Answer 200 for as long as the process runs. It needs no token."""
         return "ok\n"
 
     @router.get("/readyz", response_class=PlainTextResponse)
     async def readyz() -> Response:
-        """503 until weights have been read once. Later outages leave it at 200: fusing goes on."""
+        """Answer 503 until the weights have been read once, and 200 even in later outages."""
         if aggregator.age < time.monotonic() - started:
             return PlainTextResponse("ready\n")
         return PlainTextResponse("the weights have not been read from Redis yet\n", 503)
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def prometheus_metrics() -> Response:
-        """Counts by outcome, the weights' age, alerts, and each ranker's figures."""
+        """Give counts by outcome, the weights' age, alerts, and each ranker's figures."""
         return Response(await service.aside(metrics.text), media_type=CONTENT_TYPE)

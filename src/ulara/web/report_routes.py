@@ -31,7 +31,7 @@ class OpenIncident(Struct):
 
 
 class RankerHealth(Struct):
-    """`status` is `healthy` or its gravest incident's kind. `history` follows `history_times`."""
+    """One ranker's status and figures, now and over time."""
 
     status: str
     since: float | None
@@ -74,13 +74,13 @@ def add_reading(router: APIRouter, service: Service) -> None:
 
     @router.get("/weights", **route(dict[str, StreamWeights]))
     async def weights(stream: AnyStream = None, method: str | None = None) -> Response:
-        """The weights in force, by stream; or those that another method would have."""
+        """Give the weights in force by stream, or those that another method would have."""
         report = await aside(lambda: aggregator.report(method))
         return as_json({name: own for name, own in report.items() if stream in (None, name)})
 
     @router.get("/health", **route(Health))
     async def ranker_health(stream: Stream = DEFAULT_STREAM) -> Response:
-        """Each ranker's status, figures and history, and which rankers are alike."""
+        """Give each ranker's status, figures and history, and which rankers are alike."""
 
         def answer() -> Response:
             report = aggregator.health(stream)
@@ -91,7 +91,7 @@ def add_reading(router: APIRouter, service: Service) -> None:
 
     @router.get("/alerts", **route(list[Alert]))
     async def alerts(stream: AnyStream = None, limit: Limit = 100) -> Response:
-        """The latest alerts, newest first."""
+        """List the latest alerts, newest first."""
         latest = await aside(lambda: aggregator.alerts(limit if stream is None else MOST_LISTED))
         return as_json([alert for alert in latest if stream in (None, alert.stream)][:limit])
 
@@ -101,7 +101,7 @@ def add_reading(router: APIRouter, service: Service) -> None:
         limit: Limit = 50,
         form: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
     ) -> Response:
-        """The judgments that are most likely to be wrong, with the evidence."""
+        """List the judgments that are most likely to be wrong, with the evidence."""
 
         def answer() -> Response:
             found = aggregator.review(stream, limit)

@@ -29,7 +29,7 @@ class Service:
     def __init__(self, aggregator: Aggregator, access: Access) -> None:
         self.aggregator, self.access, self.document = aggregator, access, Document()
         new_id = map(f"{secrets.token_hex(8)}-{{}}".format, count(1)).__next__
-        # Publishing needs each list by itself.
+        # A producer packs each list by itself, so a connected server has to open them.
         decoder = Decoder if aggregator.is_connected else quickest_decoder
         self.decoder = decoder(aggregator.settings, new_id)
         self.opening_decoder = Decoder(aggregator.settings, new_id)
