@@ -11,9 +11,9 @@ test quick: export PATH := $(BIN):$(PATH)
 demo: .venv/runtime-installed
 	@.venv/bin/ulara demo
 
+# The integrations are left out because their frameworks are slow to import.
 quick: kernels
-	.venv/bin/python scripts/install-test-tools --browser
-	.venv/bin/pytest --numprocesses 2 -m 'not server'
+	.venv/bin/pytest --numprocesses 2 -m 'not server and not slow' --ignore tests/integrations
 
 # Many tests only wait for a server, so there is one process more than CI has cores.
 test: lint kernels

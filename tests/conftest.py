@@ -27,10 +27,12 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests that need Kafka or Redis, so that `make quick` can leave them out."""
+    """Mark the tests that need Kafka, Redis or a browser, so that `make quick` can leave them out."""
     for item in items:
         if "services" in item.fixturenames or _starts_a_server(item):
             item.add_marker(pytest.mark.server)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 def _starts_a_server(item):

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_malformed_messages_crash_nothing_and_change_nothing(pytestconfig):
     result = subprocess.run(

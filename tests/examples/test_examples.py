@@ -14,6 +14,7 @@ from ulara.schemas.limits import Limits
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_metasearch_learns_weights_and_finds_the_function():
     done = python(ROOT / "examples/metasearch.py", 'recursively delete a "directory tree')
     assert done.returncode == 0, done.stderr

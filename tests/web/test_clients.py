@@ -247,6 +247,7 @@ def test_what_belongs_to_the_server_is_refused(options, cause):
     assert "hush" not in str(error.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--preload"]], ids=["plain", "preload"])
 def test_four_gunicorn_workers_lose_no_click_and_all_follow_a_mute(tmp_path, options):
     shared = share_one_server(tmp_path, 60, 1, *options)

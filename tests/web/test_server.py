@@ -10,6 +10,7 @@ from ulara.schemas.errors import SettingsError
 from ulara.web import server
 
 
+@pytest.mark.slow
 def test_what_was_learned_outlives_sigterm(tmp_path):
     with running("serve", folder=tmp_path) as client:
         assert client.get("/readyz").status_code == 200
@@ -19,6 +20,7 @@ def test_what_was_learned_outlives_sigterm(tmp_path):
         assert aggregator.report()["default"]["queries"] == 3
 
 
+@pytest.mark.slow
 def test_the_printed_link_allows_operator_actions(tmp_path):
     with running("serve", folder=tmp_path) as client:
         mute = {"url": "/v1/controls/mute", "json": {"ranker": "a"}}
@@ -29,6 +31,7 @@ def test_the_printed_link_allows_operator_actions(tmp_path):
         assert token not in client.get("/").text
 
 
+@pytest.mark.slow
 def test_the_demo_feeds_itself_and_says_that_it_is_synthetic(tmp_path):
     with running("demo", "--serve", "--rate", "500", folder=tmp_path) as client:
         wanted = {("dense", "degraded"), ("dense", "recovered")}
