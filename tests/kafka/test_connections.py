@@ -190,9 +190,8 @@ def grant_the_listed_acls(admin, config, workers, producers):
         done.result()
 
 
-@pytest.mark.parametrize("exactly_once", [False, True])
 def test_the_pipeline_runs_on_others_topics_with_tokens_and_only_the_listed_acls(
-    secured, deploy, prefix, exactly_once
+    secured, deploy, prefix
 ):
     names = {f"{kind}_topic": f"search.{kind}.{prefix}" for kind in get_args(Topic)}
     settings, issued = secured["OAuth"] | names, []
@@ -205,8 +204,8 @@ def test_the_pipeline_runs_on_others_topics_with_tokens_and_only_the_listed_acls
     ]
     for done in admin.create_topics(stock).values():
         done.result()
-    deployment = deploy(**settings)
-    as_worker = {"kafka_token_provider": tokens("worker", 6, issued), "exactly_once": exactly_once}
+    deployment = deploy(**secured["mutual TLS"] | names)
+    as_worker = settings | {"kafka_token_provider": tokens("worker", 6, issued)}
     learner, fuser = deployment.learner(**as_worker), deployment.fuser(**as_worker)
     assert not fuser.worker.role.topics["fused"].is_limit_known
 
@@ -224,13 +223,15 @@ def test_the_pipeline_runs_on_others_topics_with_tokens_and_only_the_listed_acls
     eventually(lambda: deployment.queries() == 4 and fuser.count("requests") == 4)
     learner.stop()
     fuser.stop()
-    assert [each.request_id for each in deployment.read("fused")] == ["r0", "r1", "r2"]
-    [letter] = deployment.read("dead")
-    assert (letter.key, letter.cut) == (b"large", False)
-
+    large.request_id = "large again"
+    deployment.publish([large, request(3)])
     deployment.wipe_keys()
-    deployment.learn(**as_worker)
-    assert deployment.queries() == 4
+    deployment.fuse(exactly_once=True, **as_worker)
+    fused = deployment.read("fused")
+    assert [each.request_id for each in fused] == ["r0", "r1", "r2", "r3"]
+    assert fused[-1].weights_version == 4
+    letters = [(letter.key, letter.cut) for letter in deployment.read("dead")]
+    assert letters == [(b"large", False), (b"large again", False)]
 
 
 def test_a_missing_acl_is_named(secured, prefix):

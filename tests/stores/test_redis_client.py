@@ -7,6 +7,7 @@ import redis
 
 from tests.kafka.test_connections import SECRET, WRONG, certificate, files, refusal
 from tests.services import Redis, free_port
+from tests.worker.deployment import eventually
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError
 from ulara.stores.redis_client import check_redis, redis_client
@@ -47,6 +48,22 @@ def test_redis_with_tls_and_a_password(certificate):
         check_redis(load_config(redis=f"rediss://{address}", redis_password=SECRET, **tls))
         assert "password" in refusal(check_redis, redis=f"rediss://:{WRONG}@{address}", **tls)
         assert "verify failed" in refusal(check_redis, redis=f"rediss://:{SECRET}@{address}")
+
+
+def test_a_cluster_with_tls_and_a_password(certificate):
+    options = f"cluster-enabled yes\ntls-cluster yes\ncluster-port {free_port()}\n"
+    options += f"cluster-announce-ip 127.0.0.1\nrequirepass {SECRET}"
+    with tls_redis(certificate, config=options) as server:
+        (cert, key), url = certificate, f"rediss://127.0.0.1:{server.port}"
+        tls = {"ssl_ca_certs": cert, "ssl_certfile": cert, "ssl_keyfile": key}
+        node = redis.Redis.from_url(url, password=SECRET, **tls)
+        node.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 2**14 - 1)
+        eventually(lambda: node.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
+        client = check_redis(
+            load_config(redis=url, redis_password=SECRET, **files("redis", certificate))
+        )
+        assert client.set("{ulara}:key", "value")
+        assert isinstance(client._cluster, redis.RedisCluster)
 
 
 def test_a_client_follows_sentinel_to_the_new_master(certificate):

@@ -15,6 +15,14 @@ from ulara.stores import redis_client as clients
 from ulara.stores import redis_deployment
 from ulara.stores.redis_client import check_redis, redis_client
 
+# A new command must be looked up in Redis's reference before it is added here.
+IN_REDIS_6_0 = {
+    *("client", "cluster", "hello", "info", "ping", "evalsha", "script", "del", "expire"),
+    *("get", "getrange", "set", "lpush", "lrange", "ltrim", "rpush"),
+    *("hdel", "hexists", "hget", "hgetall", "hkeys", "hmget", "hset"),
+    *("zadd", "zremrangebyrank", "zscore"),
+}
+
 
 def direct(server):
     return redis.Redis(port=server.port, host="127.0.0.1", decode_responses=True)
@@ -71,6 +79,13 @@ def test_the_pipeline_runs_on_a_cluster_and_outlives_its_master(cluster, deploy)
     eventually(lambda: fuser.count("requests") == 5 and deployment.read("dead"))
     assert direct(cluster[0]).dbsize() > 0
 
+    direct(cluster[2]).execute_command(
+        "ACL", "SETUSER", "few", "on", ">pw", "~*", "+@all", "-cluster"
+    )
+    limited = redis_client(load_config(redis=cluster[2].url.replace("//", "//few:pw@")))
+    with pytest.raises(redis.ConnectionError, match="must be allowed CLUSTER SLOTS"):
+        limited.hgetall(deployment.store.key(0))
+
     cluster[0].kill()
     deployment.publish(requests(5, 12))
     eventually(lambda: learned(deployment) == 12)
@@ -114,6 +129,8 @@ def test_a_bad_record_needs_no_command_that_redis_6_0_lacks(deploy):
         deployment.learn()
         deployment.fuse()
         assert (deployment.queries(), len(deployment.read("dead"))) == (3, 1)
+        used = {name.removeprefix("cmdstat_") for name in direct(server).info("commandstats")}
+        assert {name.partition("|")[0] for name in used} <= IN_REDIS_6_0
 
 
 def test_a_redis_that_is_too_old_is_refused_at_the_start(monkeypatch):

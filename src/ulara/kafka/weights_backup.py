@@ -1,7 +1,7 @@
 """Starting from the weights and controls in Kafka, when Redis is empty or away.
 
 Otherwise a new process would fuse with equal weights, and a broken or muted ranker would be back.
-librdkafka is imported only when it is needed, since a search service may use this too.
+librdkafka is imported only if Kafka is set, since a search service may use this with Redis alone.
 """
 
 import logging
@@ -27,6 +27,10 @@ class BackedUpWeights(WeightsReader):
         self._due = 0.0
         self._not_reading = threading.Event()
         self._not_reading.set()
+        if config.kafka:
+            # These load all that the backups need. A fork during an import on the thread that
+            # refreshes would hang the child.
+            from ulara.kafka import checkpoint_backups, control_backups  # noqa: F401
 
     def refresh(self) -> None:
         """Also read the backups, until either they or Redis have given every partition."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from redis import ConnectionError as RedisConnectionError
 from redis import ConnectionPool, ReadOnlyError, Redis, RedisCluster, RedisError, ResponseError
-from redis.exceptions import RedisClusterException
+from redis.exceptions import MovedError, RedisClusterException
 
 # After a failover, a proxy or a DNS name leads to the new master only on a new connection. A reader
 # gets no error from the old one, so connections are not kept for long.
@@ -43,6 +43,10 @@ class DeploymentRedis(Redis):
             with suppress(RedisClusterException, RedisError):
                 self._detect_cluster()
             raise RedisConnectionError(str(error)) from None
+        except MovedError:
+            self._detected_by = 0
+            cause = "this is a Redis Cluster, so the user must be allowed CLUSTER SLOTS and COMMAND"
+            raise RedisConnectionError(cause) from None
 
     def close(self) -> None:
         """Disconnect. The next command connects again."""
@@ -53,9 +57,7 @@ class DeploymentRedis(Redis):
     def _detect_cluster(self) -> None:
         try:
             self._execute_directly("CLUSTER SLOTS")
-        except ResponseError as error:
-            if "HELLO" in str(error):
-                raise
+        except ResponseError:
             self._cluster = None
         else:
             self._cluster = RedisCluster(require_full_coverage=False, **self._cluster_options)

@@ -9,6 +9,7 @@ from ulara.ingest.counts import Counts
 _FROM_ZERO = (
     *("requests", "feedback", "dead_letters", "joins_timed_out", "late_parts"),
     *("misplaced_parts", "records_lost", "unmatched_feedback"),
+    *("dropped_items", "dropped_scores", "dropped_lists"),
 )
 
 
