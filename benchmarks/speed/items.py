@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import msgpack
 
 from benchmarks.speed import peers, workloads
+from benchmarks.speed.core import Core
 from benchmarks.speed.timing import Row, cpu_seconds
 from benchmarks.speed.workloads import Shape
 from ulara import Aggregator
@@ -95,9 +96,13 @@ def as_items(stored: bytes, make: Callable[[str, float], object]) -> list[dict[s
     ]
 
 
+def _as_dict(item: str, score: float) -> dict:
+    return {"id": item, "score": score, "title": "Tea"}
+
+
 def _hit_row(shape: Shape, form: str, top: int | None, target: float) -> Row:
     make, loop = {
-        "dicts": (lambda item, score: {"id": item, "score": score, "title": "Tea"}, dicts_loop),
+        "dicts": (_as_dict, dicts_loop),
         "objects": (lambda item, score: Hit(item, score, "Tea"), objects_loop),
     }[form]
     stored, aggregator = scored_lists(shape, 12_000), Aggregator(top=top)
@@ -108,10 +113,32 @@ def _hit_row(shape: Shape, form: str, top: int | None, target: float) -> Row:
     return Row(f"Aggregator.fuse, {form}", str(shape), *costs, "µs", target)
 
 
+def _wire_row(shape: Shape, top: int | None) -> Row:
+    """The peer is the same loop between two calls of MessagePack's library."""
+    requests = as_items(scored_lists(shape, 12_000), _as_dict)
+    records = [
+        msgpack.packb(
+            {"request_id": n, "rankings": [{"ranker": r, "items": i} for r, i in lists.items()]}
+        )
+        for n, lists in enumerate(requests)
+    ]
+
+    def peer() -> None:
+        for request in map(msgpack.unpackb, records):
+            lists = {each["ranker"]: each["items"] for each in request["rankings"]}
+            hits, scores = zip(*dicts_loop(lists, top), strict=True)
+            msgpack.packb({"request_id": request["request_id"], "hits": hits, "scores": scores})
+
+    seconds = cpu_seconds(Core(records, learn=False, top=top), peer)
+    costs = (each * 1e6 / len(records) for each in seconds)
+    return Row("Core, fusing, maps", str(shape), *costs, "µs", None)
+
+
 def hit_rows(top: int | None) -> Iterator[Row]:
     for shape, target in ((Shape(3, 20), 1), (Shape(8, 100), 2)):
         for form in ("dicts", "objects"):
             yield _hit_row(shape, form, top, target)
+        yield _wire_row(shape, top)
 
 
 def url_rows(log: Path, top: int | None) -> Iterator[Row]:
@@ -136,14 +163,15 @@ def url_rows(log: Path, top: int | None) -> Iterator[Row]:
 
 def _learning_row(shape: Shape, queries: int | None, top: int | None, target: float) -> Row:
     lists = [{r.ranker: r.items for r in m.rankings} for m in workloads.requests(shape, 32_000)]
+    lists = [lists[n % (queries or len(lists))] for n in range(len(lists))]
     stored, aggregator, made = msgpack.packb(lists), Aggregator(top=top), [0]
 
     def fresh() -> list[tuple[dict, str]]:
-        requests = msgpack.unpackb(stored)
-        made[0] += len(requests)
-        if queries:
-            return [(requests[n % queries] | {}, f"q{n % queries}") for n in range(len(requests))]
-        return [(each, f"q{made[0] + n}") for n, each in enumerate(requests)]
+        made[0] += len(lists)
+        return [
+            (each, f"q{n % queries if queries else made[0] + n}")
+            for n, each in enumerate(msgpack.unpackb(stored))
+        ]
 
     def ours(request: tuple[dict, str]) -> None:
         aggregator.fuse(request[0], learn=True, query=request[1])

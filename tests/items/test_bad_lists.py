@@ -1,3 +1,4 @@
+import json
 from decimal import Decimal
 from math import inf, nan
 from pathlib import PurePosixPath
@@ -8,6 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import settings as with_settings
+from hypothesis import strategies as st
 
 from tests.engine.drive import Pipeline
 from ulara import Aggregator, InvalidMessageError, Ranking
@@ -85,6 +89,10 @@ def test_a_bad_score_leaves_the_list_to_its_order(send, bad):
     for ranking in (other(items=list("abc"), scores=[9, bad, 8]), other(items=maps)):
         assert send(ranking, settings=settings)["scores"] == by_order
         assert send.dropped == {"dropped_scores": 1}
+
+
+def test_an_integer_too_large_to_encode_is_a_score():
+    assert fused_with([("a", 4 * 10**30), ("b", 0)], method="combsum").scores == [1, 0]
 
 
 def test_a_decimal_is_a_number():
@@ -221,3 +229,33 @@ def test_a_list_whose_scores_are_all_zero_has_no_vote_with_the_default(send):
 def test_other_methods_and_other_flat_lists_keep_their_vote(method, change):
     fuse = Aggregator(method=method).fuse
     assert fuse([ZEROS | change, GOOD]) == fuse([ZEROS | {"scores": None}, GOOD])
+
+
+ANYTHING = st.recursive(
+    st.sampled_from([None, True, 0, -1, 2, 1.5, 1e300, "", "id", "a.b", "https://a.org/"]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["id", "score", "text", "distance", "a"]), inner)
+    ),
+    max_leaves=8,
+)
+FIELDS = ["scores", "ranks", "depth", "latency_ms", "failed", "lower_is_better", "fields"]
+
+
+@with_settings(max_examples=300)
+@given(
+    st.lists(ANYTHING, max_size=3) | ANYTHING,
+    st.dictionaries(st.sampled_from(FIELDS), ANYTHING, max_size=2),
+    st.sampled_from([{}, {"identity": "url", "kappa": 9}]),
+    st.sampled_from([None, ["good", "other"]]),
+)
+def test_nothing_that_a_list_holds_loses_the_search_and_both_encodings_agree(
+    items, fields, options, expected
+):
+    message = {"request_id": "r", "expected": expected}
+    message["rankings"] = [GOOD, other(items=items, **fields)]
+    [fused] = Pipeline(**options).send(message)
+    assert {"a", "b"} <= set(fused["items"])
+    pipeline = Pipeline(**options)
+    pipeline.decode = lambda record, decode=pipeline.decode: decode(record, json=True)
+    assert pipeline.send(json.dumps(message).encode()) == [fused]

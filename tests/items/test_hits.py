@@ -172,6 +172,7 @@ def test_fields_that_the_other_encoding_cannot_hold_become_text():
         ({"id": "kye"}, "have no 'kye'"),
         ({"identity": "key"}, "`fields` must name"),
         ({"A": {"id": 3}}, "`fields` must name"),
+        ({"id": "key.__class__"}, "`fields` must name"),
         ("key", "`fields` must name"),
     ],
 )

@@ -21,7 +21,7 @@ def test_a_packed_list_is_its_plain_encoding_in_a_bin():
     key, value = pack(Ranking("a", ["x", 7], [2.5, 1]), request_id=12)
     assert key == b"12"
     assert msgpack.unpackb(value)["rankings"] == [
-        {"ranker": "a", "items": msgpack.packb(["x", 7]), "scores": msgpack.packb([2.5, 1.0])}
+        {"ranker": "a", "items": msgpack.packb(["x", 7]), "scores": msgpack.packb([2.5, 1])}
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote_from_bytes, quote_plus, unquote_to_bytes
 
 import ada_url
+from msgspec import DecodeError
 from msgspec.structs import replace
 
 from ulara.schemas.codec import as_list
@@ -134,7 +135,7 @@ def unify_urls(rankings: Sequence[Ranking]) -> Sequence[Ranking]:
             for ranking in rankings
         ]
         spellings = set(chain.from_iterable(lists))
-    except (TypeError, ValueError, RecursionError, OverflowError):
+    except (DecodeError, TypeError, ValueError, RecursionError, OverflowError):
         return rankings  # The kernel refuses such lists, and they come back once repaired.
     pages = dict(zip(map(_key_of, spellings), spellings, strict=True))
     if len(pages) == len(spellings):

@@ -1,5 +1,6 @@
 """Finding the id, the score and the text in a caller's own items, which are dicts or objects."""
 
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -25,6 +26,8 @@ _USUAL_NAMES = {
 ROLES = tuple(_USUAL_NAMES)
 _SCALARS = (str, int, float, bytes, NoneType, Decimal, UUID)
 _MOST_NAMES_SHOWN = 12
+# A message chooses these names, so they are short, shallow, and never Python's own attributes.
+_is_name = re.compile(r"(?!__)[^.]{1,128}(?:\.(?!__)[^.]{1,128}){0,7}").fullmatch
 
 
 def is_object(item: Any) -> bool:
@@ -77,7 +80,7 @@ def names_for(ranker: str, fields: Fields) -> dict[str, str]:
                 names.pop("distance", None)
             names.update(own)
         for role, name in names.items():
-            if role not in _USUAL_NAMES or type(name) is not str or not name:
+            if role not in _USUAL_NAMES or not _is_name(name):
                 raise ValueError(role)
     except (AttributeError, TypeError, ValueError):
         raise InvalidMessageError(

@@ -9,9 +9,8 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
-from math import copysign, inf, isfinite
+from math import copysign, inf
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -26,6 +25,8 @@ from ulara.schemas.lists import as_id, split
 from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, PADDING_ID, PADDING_SCORE, Ranking
 
 _LONGEST_CHARACTER = 4
+_PYTHON_LISTS, _INTEGER = (list, tuple), frozenset({int})
+_FLOATS, _LARGEST_INTEGER = list[float], 2.0**63
 _LARGEST_FLOAT = sys.float_info.max
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ def repaired(
     if isinstance(rankings, Raw):
         try:
             rankings = _decoder(RawRanking, limits.max_rankers).decode(rankings)
-        except (ValueError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             is_long = str(error).endswith(f"length <= {limits.max_rankers}")
             raise InvalidMessageError(
                 _too_many(limits) if is_long else f"`rankings`: {error}"
@@ -76,7 +77,8 @@ def repaired(
     for ranking in rankings:
         if not isinstance(ranking, Ranking):
             raise InvalidMessageError("each of `rankings` must be a Ranking")
-        if not isinstance(ranking.ranker, str) or not _are_ids([ranking.ranker], sys.maxsize):
+        name = ranking.ranker
+        if not (isinstance(name, str) and (name.isascii() or _are_ids([name], sys.maxsize))):
             raise InvalidMessageError("a ranker's name must be text of 1 to 256 characters")
         latency = ranking.latency_ms
         latency = latency if latency is None else _within(latency, 0, LARGEST_MEASURE)
@@ -101,6 +103,8 @@ def _repaired(
     given: Ranking, limits: Limits, fields: Fields | None, hits: Hits, losses: list[Loss]
 ) -> Ranking:
     """One usable ranking, or an error that says why there is none."""
+    if _is_usual(given, limits):
+        return Ranking(given.ranker, given.items, given.scores, given.lower_is_better)
     ranking = _opened(given, limits.max_items)
     if ranking.failed:
         if ranking.items:
@@ -132,6 +136,35 @@ def _repaired(
             found.append(Loss(ranking.ranker, "dropped_scores", cause))
     losses += found
     return ranking
+
+
+def _is_usual(ranking: Ranking, limits: Limits) -> bool:
+    """Whether it is just valid ids and any scores. A producer asks this of every list."""
+    items, scores = ranking.items, ranking.scores
+    return (
+        isinstance(items, _PYTHON_LISTS)
+        and ranking.ranks is ranking.depth is ranking.fields is None
+        and ranking.failed is False
+        and type(ranking.lower_is_better) is bool
+        and len(items) <= limits.max_items
+        and _are_ids(items, limits.max_id_bytes)
+        and (
+            scores is None
+            or (
+                isinstance(scores, _PYTHON_LISTS)
+                and len(scores) == len(items)
+                and _are_finite(scores)
+            )
+        )
+    )
+
+
+def _are_finite(values: Sequence[Any]) -> bool:
+    """A quick test of a whole list. It may fail a good one, which is then read value by value."""
+    try:
+        return bool(abs(sum(msgspec.convert(values, _FLOATS))) < _LARGEST_INTEGER)
+    except msgspec.ValidationError:
+        return False
 
 
 def _opened(given: Ranking, most: int) -> Ranking:
@@ -166,7 +199,7 @@ def _as_list(name: str, values: Any, most: int) -> Any:
         is_long = "length" in str(error)
         cause = f"is longer than max_items, {most}" if is_long else "must be a list"
         raise ValueError(f"`{name}` {cause}") from None
-    except ValueError:
+    except (msgspec.DecodeError, ValueError):
         raise ValueError(f"`{name}` is cut short, or holds text that is not UTF-8") from None
     if values is None:
         return None
@@ -201,7 +234,7 @@ def _are_ids(items: Sequence[Any], most_bytes: int) -> bool:
     except UnicodeEncodeError:
         return False
     except TypeError:
-        are_integers = set(map(type, items)) == {int} and most_bytes > len(str(2**64))
+        are_integers = _INTEGER.issuperset(map(type, items)) and most_bytes > len(str(2**64))
         return are_integers and min(items) >= -(2**63) and max(items) < 2**64
     return size <= most_bytes or max(map(len, items)) * _LONGEST_CHARACTER <= most_bytes
 
@@ -230,11 +263,9 @@ def _drop_bad_items(ranking: Ranking, limits: Limits, hits: Hits) -> list[Loss]:
 
 
 def _finite(values: Any) -> tuple[list[float] | None, int]:
-    """The values as floats, or else None and the place of one that is not a finite number."""
-    with suppress(msgspec.ValidationError):
-        numbers = msgspec.convert(values, list[float])
-        if isfinite(sum(numbers)):
-            return numbers, 0
+    """The values as numbers, or else None and the place of one that is not a finite number."""
+    if _are_finite(values):
+        return values, 0
     each = [_within(value, -_LARGEST_FLOAT, _LARGEST_FLOAT) for value in values]
     return (None, each.index(None)) if None in each else (each, 0)  # type: ignore[return-value]
 
@@ -246,7 +277,7 @@ def _finite_if_padding(item: Any, score: Any) -> Any:
 
 def _checked_ranks(values: Any) -> list[float]:
     ranks, _ = _finite(values)
-    if not ranks or ranks != sorted(ranks) or ranks[0] < 1 or ranks[-1] > LARGEST_RANK:
+    if not ranks or list(ranks) != sorted(ranks) or ranks[0] < 1 or ranks[-1] > LARGEST_RANK:
         raise ValueError("ranks must be numbers from 1, and must never fall")
     return ranks
 
