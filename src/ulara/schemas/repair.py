@@ -143,7 +143,9 @@ def _is_usual(ranking: Ranking, limits: Limits) -> bool:
     items, scores = ranking.items, ranking.scores
     return (
         isinstance(items, _PYTHON_LISTS)
-        and ranking.ranks is ranking.depth is ranking.fields is None
+        and ranking.ranks is None
+        and ranking.depth is None
+        and ranking.fields is None
         and ranking.failed is False
         and type(ranking.lower_is_better) is bool
         and len(items) <= limits.max_items
