@@ -13,7 +13,7 @@ from tests.aggregator.lists import LISTS, teach
 from tests.services import Kafka, Redis
 from tests.worker.deployment import Deployment, eventually, request
 from ulara import Aggregator
-from ulara.aggregator import connected
+from ulara.aggregator import publishing
 from ulara.schemas.errors import SettingsError, UnavailableError
 
 
@@ -66,7 +66,7 @@ def test_redis_alone_reads_and_publishes_nothing_whatever_the_variables(
 
 
 def test_no_fuse_fails_while_both_servers_hang_die_and_stay_away(prefix, monkeypatch):
-    monkeypatch.setattr(connected, "_CLOSE_SECONDS", 0.1)
+    monkeypatch.setattr(publishing, "_CLOSE_SECONDS", 0.1)
     stop, answers = threading.Event(), []
 
     def search(aggregator):

@@ -4,36 +4,30 @@ kafka-python blocks while it connects and while it fetches metadata, and it buff
 So only this thread calls it, and the send queue sets the limit.
 """
 
-import os
 import threading
 import time
-import weakref
 
 from kafka import errors
 
 from ulara.producer.client import THREAD_NAME, Client
-from ulara.producer.exit_hooks import run_at_exit
+from ulara.producer.delivery import Delivery
 from ulara.producer.send_queue import PendingRecord, SendQueue
 from ulara.schemas.config import Config
 
-EXIT_TIMEOUT = 5.0
 _TICK = 0.25
 # After a failed batch or a lost log, the broker turns down a sound batch for its sequence number.
 _NOT_WRITTEN = (errors.OutOfOrderSequenceNumberError, errors.UnknownProducerIdError)
 
-_senders: "weakref.WeakSet[Sender]" = weakref.WeakSet()
 
-
-class Sender:
+class Sender(Delivery):
     """Delivers one process's send queue. It connects when there is first something to send."""
 
     def __init__(self, config: Config, send_queue: SendQueue, delivery_timeout: float) -> None:
-        self.send_queue, self.pid = send_queue, os.getpid()
+        super().__init__(send_queue, f"Kafka at {config.kafka}")
         self.retiring = False
         """Set to have the thread end once nothing is pending."""
         self._config, self._timeout = config, delivery_timeout
         self._client: Client | None = None
-        self._last_error = f"no answer from Kafka at {config.kafka}"
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
 
@@ -45,13 +39,7 @@ class Sender:
                     thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
                     thread.start()
                     self._thread = thread
-                    _senders.add(self)
         return self.send_queue.put(record, wait)
-
-    def finish(self, timeout: float | None) -> None:
-        """Wait up to `timeout` for the pending records, and report the rest as undelivered."""
-        for record in self.send_queue.flush(timeout):
-            self.send_queue.fail(record, f"still pending at shutdown: {self._last_error}")
 
     def _run(self) -> None:
         while not self.retiring or self.send_queue.oldest():
@@ -112,13 +100,3 @@ class Sender:
         unsent = self.send_queue.unsent
         while unsent and (unsent[0].settled or self._is_overdue(unsent[0])):
             self.send_queue.fail(unsent.popleft(), self._last_error)
-
-
-def _finish_all() -> None:
-    deadline = time.monotonic() + EXIT_TIMEOUT
-    for sender in list(_senders):
-        if sender.pid == os.getpid():
-            sender.finish(max(0, deadline - time.monotonic()))
-
-
-run_at_exit(_finish_all)

@@ -47,7 +47,7 @@ class Remote(Publishing):
         _, *given = inspect.signature(method).bind(None, *arguments, **keywords).arguments.items()
         # A time with no zone is in this host's zone, which the server does not know.
         plain = {key: v.timestamp() if isinstance(v, datetime) else v for key, v in given}
-        self._publisher.queue.flush(_FLUSH_SECONDS if self.age < _FLUSH_SECONDS else 0)
+        self._publisher.send_queue.flush(_FLUSH_SECONDS if self.age < _FLUSH_SECONDS else 0)
         outcome = self._follower.connection.ask(CALLS, encode(Call(name, plain)), Outcome)
         outcome.check()
         if name not in READING_CALLS:

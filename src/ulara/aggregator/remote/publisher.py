@@ -1,14 +1,12 @@
 """Sending requests and feedback to a server, in batches and in the background."""
 
-import os
 import threading
 import time
-import weakref
 
 from ulara.aggregator.backend import start
 from ulara.aggregator.remote.connection import Connection, ServerFailedError
 from ulara.aggregator.remote.protocol import BATCH_BYTES, MESSAGES, Refusals
-from ulara.producer.exit_hooks import run_at_exit
+from ulara.producer.delivery import Delivery
 from ulara.producer.packing import Packer
 from ulara.producer.send_queue import Counts, PendingRecord, SendQueue
 from ulara.schemas.codec import encode
@@ -21,29 +19,25 @@ _TRIES = 3
 _BUFFER_BYTES = 64 * 2**20
 _LINGER_SECONDS, _WORTH_SENDING = 0.02, 50
 """With fewer messages than this, the sender waits a moment for more, since batches cost less."""
-_RETRY_SECONDS, _IDLE_SECONDS, _EXIT_SECONDS = 0.5, 1.0, 5.0
-
-_publishers: "weakref.WeakSet[ServerPublisher]" = weakref.WeakSet()
+_RETRY_SECONDS, _IDLE_SECONDS = 0.5, 1.0
 
 
-class ServerPublisher:
+class ServerPublisher(Delivery):
     """A message waits until the server takes it. A full buffer or a shutdown can lose one.
 
     A batch whose answer was lost is sent again, and the server leaves out the repeats.
     """
 
     def __init__(self, config: Config, connection: Connection) -> None:
-        self.queue, self.pid = SendQueue(_BUFFER_BYTES, None), os.getpid()
+        super().__init__(SendQueue(_BUFFER_BYTES, None), f"the server at {connection.url}")
         self._packer, self._connection = Packer(config), connection
-        self._last_error = f"no answer from the server at {connection.url}"
         self._sending = threading.Lock()
         """Held for as long as a thread is sending. One is started only when there is work."""
-        _publishers.add(self)
 
     def send(self, message: Message) -> bool:
         """Check a message and queue it. Return whether there was room."""
         key, value = self._packer.pack(message)
-        has_room = self.queue.put(PendingRecord(key, value, message.stream), 0)
+        has_room = self.send_queue.put(PendingRecord(key, value, message.stream), 0)
         if self._sending.acquire(blocking=False):
             try:
                 start(self._send_all, "publisher")
@@ -54,34 +48,29 @@ class ServerPublisher:
     @property
     def counts(self) -> Counts:
         """How many of this process's messages are delivered, undelivered and pending."""
-        return self.queue.counts()
+        return self.send_queue.counts()
 
     def close(self, timeout: float) -> None:
         """Take no more messages, and deliver or report those that are pending."""
-        self.queue.close()
+        self.send_queue.close()
         self.finish(timeout)
-
-    def finish(self, timeout: float) -> None:
-        """Wait so long for the pending messages, and report the rest as undelivered."""
-        for record in self.queue.flush(timeout):
-            self.queue.fail(record, f"still pending at shutdown: {self._last_error}")
 
     def _send_all(self) -> None:
         while True:
             try:
-                while self.queue.unsent:
-                    if len(self.queue.unsent) < _WORTH_SENDING:
+                while self.send_queue.unsent:
+                    if len(self.send_queue.unsent) < _WORTH_SENDING:
                         time.sleep(_LINGER_SECONDS)
                     self._deliver(self._next_batch())
-                    self.queue.wait_for_unsent(_IDLE_SECONDS)
+                    self.send_queue.wait_for_unsent(_IDLE_SECONDS)
             finally:
                 self._sending.release()
             # A message that came just before the release started no thread of its own.
-            if not self.queue.unsent or not self._sending.acquire(blocking=False):
+            if not self.send_queue.unsent or not self._sending.acquire(blocking=False):
                 return
 
     def _next_batch(self) -> list[PendingRecord]:
-        batch, size, unsent = [], 0, self.queue.unsent
+        batch, size, unsent = [], 0, self.send_queue.unsent
         while unsent and size < BATCH_BYTES:
             batch.append(unsent.popleft())
             size += batch[-1].size
@@ -107,16 +96,6 @@ class ServerPublisher:
                 refusals = {0: str(error)}
             for position, record in enumerate(batch):
                 if position in refusals:
-                    self.queue.fail(record, refusals[position], refused=True)
+                    self.send_queue.fail(record, refusals[position], refused=True)
                 else:
-                    self.queue.confirm(record, None)
-
-
-def _finish_all() -> None:
-    deadline = time.monotonic() + _EXIT_SECONDS
-    for publisher in list(_publishers):
-        if publisher.pid == os.getpid():
-            publisher.finish(max(0, deadline - time.monotonic()))
-
-
-run_at_exit(_finish_all)
+                    self.send_queue.confirm(record, None)
