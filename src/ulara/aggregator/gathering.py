@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from ulara.aggregator.calling import Caller, HungError
 from ulara.aggregator.checks import argument
+from ulara.schemas.containers import is_plain_iterable
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.lists import is_plain_iterable
 from ulara.schemas.messages import Fused, Name, Ranking
 
 Rankers = Mapping[str, Callable[..., Any]]

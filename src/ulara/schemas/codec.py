@@ -1,4 +1,4 @@
-"""Messages to bytes and back.
+"""Encoding messages, and decoding them within the limits.
 
 The decoder checks a message's own fields, and leaves the inside of its lists to the parsing kernel.
 That way no Python object is made for an id that came in MessagePack.
@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import portable
+from ulara.schemas.ids import label_ids
 from ulara.schemas.limits import Limits
-from ulara.schemas.lists import label_ids
 from ulara.schemas.messages import (
     DEFAULT_STREAM,
     FORMAT_VERSION,
@@ -38,7 +38,7 @@ _SmallId = str | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 def _as_builtin(value: Any) -> Any:
-    """Vector stores answer with NumPy arrays and scalars."""
+    """Convert a NumPy array or scalar, which is what vector stores answer with."""
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{type(value).__name__} is not a type that a message can hold")
@@ -90,7 +90,7 @@ def encode_into(value: Any, buffer: bytearray) -> None:
 
 
 def packed(ranking: Ranking) -> Ranking:
-    """The ranking with each list wrapped in a byte string, which a decoder steps over at once."""
+    """Return the ranking with each list in a byte string, which a decoder steps over at once."""
     lists = {name: getattr(ranking, name) for name in _LISTS}
     return replace(
         ranking,
@@ -103,13 +103,13 @@ def packed(ranking: Ranking) -> Ranking:
 
 
 def unpacked(ranking: Ranking) -> Ranking:
-    """A ranking that has been checked, with Python lists and its ids as text."""
+    """Return a ranking that has been checked, with Python lists and its ids as text."""
     items, scores, ranks = (as_list(getattr(ranking, name)) for name in _LISTS)
     return replace(ranking, items=items and list(map(str, items)), scores=scores, ranks=ranks)
 
 
 def as_list(values: Any) -> Any:
-    """A plain, packed or Python list as a Python list; None stays None."""
+    """Return a plain, packed or Python list as a Python list; None stays None."""
     if isinstance(values, Raw):
         values = msgspec.msgpack.decode(values)
     if isinstance(values, bytes):
@@ -164,7 +164,7 @@ def message_type(
     unopened: bool = False,
     accepts: Literal["documented", "plain", "anything"] = "documented",
 ) -> type[Message]:
-    """`Message` with the limits built into its types, so that they hold while it is decoded.
+    """Return `Message` with the limits in its types, so that they hold while it is decoded.
 
     Unless the lists stay raw, `accepts` says what they may hold: what the manual describes, only
     what the kernel reads as it is, or anything.
@@ -220,7 +220,7 @@ def _cause(error: Exception) -> str:
 
 
 def unknown_fields(value: bytes, *, json: bool) -> list[str]:
-    """The names that a sound message holds beside its own fields, which decoding ignores."""
+    """Return the names that a valid message holds beside its own fields, which decoding ignores."""
     fields = (msgspec.json if json else msgspec.msgpack).decode(value, type=dict[str, Raw])
     return [name[:LONGEST_NAME] for name in fields if name not in Message.__struct_fields__]
 
@@ -256,7 +256,7 @@ class Decoder:
         self._settings = limits if isinstance(limits, Settings) else None
 
     def decode(self, value: bytes, *, json: bool = False) -> Message:
-        """One message, or `InvalidMessageError` with the cause and the field."""
+        """Return one message, or raise `InvalidMessageError` with the cause and the field."""
         if len(value) > self.max_bytes:
             raise InvalidMessageError(
                 f"the message has {len(value)} bytes, and max_message_bytes is {self.max_bytes}"

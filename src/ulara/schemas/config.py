@@ -35,7 +35,7 @@ class _Variables(BaseSettings, Config):
 
 
 def load_config(file: Path | None = None, **options: Any) -> Config:
-    """Options that are None were not given."""
+    """Return the settings in force. An option that is None counts as not given."""
     written, variables = _written(file) if file else {}, _variables()
     given = {name: value for name, value in options.items() if value is not None}
     try:

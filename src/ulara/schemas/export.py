@@ -10,7 +10,7 @@ from ulara.schemas.messages import Alert, DeadLetter, Fused
 
 
 def json_schema(limits: Limits) -> dict[str, Any]:
-    """A schema that a request must fit, with the other messages among its `$defs`."""
+    """Return a schema that a request must fit, with the other messages among its `$defs`."""
     kinds = (message_type(limits), Fused, Alert, DeadLetter)
     (request, *_), definitions = msgspec.json.schema_components(kinds)
     dialect = "https://json-schema.org/draft/2020-12/schema"

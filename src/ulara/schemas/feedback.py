@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields
+from ulara.schemas.ids import label_ids
 from ulara.schemas.limits import Limits
-from ulara.schemas.lists import Lists, as_rankings, label_ids
+from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import Message
 
 Base = Literal["unsupervised", "logistic", "perceptron", "ranksvm", "listnet"]
@@ -50,7 +51,7 @@ def feedback_message(
     shown: Sequence[Any] | None,
     clicks: Sequence[Any] | None,
 ) -> Message:
-    """The message for a call of `feedback`. A decoder checks its values later."""
+    """Return the message for a call of `feedback`. A decoder checks its values later."""
     message = Message(
         request_id,
         () if lists is None else as_rankings(lists, fields),

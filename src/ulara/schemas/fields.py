@@ -72,7 +72,10 @@ def usual_ids_and_scores(items: list[Any]) -> tuple[list[Any], list[Any] | None]
 
 
 def names_for(ranker: str, fields: Fields) -> dict[str, str]:
-    """The field names that apply to one ranker. Its own come before those for all rankers."""
+    """Return the field names that apply to one ranker.
+
+    Its own come before those for all rankers.
+    """
     try:
         names = {role: name for role, name in fields.items() if type(name) is str}
         if (own := fields.get(ranker)) is not None and not isinstance(own, str):
@@ -91,7 +94,7 @@ def names_for(ranker: str, fields: Fields) -> dict[str, str]:
 
 
 def ids_and_scores(items: Sequence[Any], names: FieldNames) -> tuple[list[Any], list[Any] | None]:
-    """Each item's id and score, with None for what an item lacks.
+    """Return each item's id and score, with None for what an item lacks.
 
     Raises `ValueError` if the items have no ids at all, since the field is then misnamed.
     """
@@ -113,7 +116,7 @@ def ids_and_scores(items: Sequence[Any], names: FieldNames) -> tuple[list[Any], 
 
 
 def texts(items: Sequence[Any], names: FieldNames) -> list[str | None]:
-    """Each item's text, or None where it has none."""
+    """Return each item's text, or None where it has none."""
     for name in (names["text"],) if "text" in names else _USUAL_NAMES["text"]:
         found = [text if isinstance(text, str) and text else None for text in _column(items, name)]
         if any(found):
@@ -136,7 +139,7 @@ def _has(item: Any, name: str) -> bool:
 
 
 def _column(items: Sequence[Any], name: str) -> list[Any]:
-    """One field of every item. It is read a list at a time, unless the items are unalike."""
+    """Return one field of every item. It is read a list at a time, unless the items are unalike."""
     try:
         if type(items[0]) is dict:
             return list(map(itemgetter(name), items))

@@ -28,7 +28,7 @@ class RankingsWithHits(list[Ranking]):
 
 
 def with_hits(rankings: list[Ranking], hits: Hits) -> list[Ranking]:
-    """The rankings, with these hits attached if there are any."""
+    """Return the rankings, with these hits attached if there are any."""
     if not hits:
         return rankings
     attached = RankingsWithHits(rankings)
@@ -37,19 +37,19 @@ def with_hits(rankings: list[Ranking], hits: Hits) -> list[Ranking]:
 
 
 def hits_of(rankings: Sequence[Ranking]) -> Hits:
-    """The hits that are attached to the rankings, if any."""
+    """Return the hits that are attached to the rankings, if any."""
     return rankings.hits if type(rankings) is RankingsWithHits else {}
 
 
 def with_failures(rankings: Sequence[Ranking], rankers: Iterable[str]) -> list[Ranking]:
-    """The rankings and their hits, with a failure for each of these rankers that has no list."""
+    """Return the rankings and their hits, with a failure for each ranker that has no list."""
     absent = set(rankers).difference(each.ranker for each in rankings)
     failures = [Ranking(ranker, failed=True) for ranker in sorted(absent)]
     return with_hits([*rankings, *failures], hits_of(rankings))
 
 
 def texts_of(rankings: Sequence[Ranking]) -> dict[str, str]:
-    """The text of each item that has one, by id, for a request that was fused or admitted.
+    """Return the text of each item that has one, by id, for a request that was fused or admitted.
 
     >>> from ulara.schemas.lists import as_rankings
     >>> texts_of(as_rankings({"bm25": [{"id": 7, "text": "Tea"}, {"id": 8}], "dense": ["9"]}))
@@ -67,13 +67,13 @@ def texts_of(rankings: Sequence[Ranking]) -> dict[str, str]:
 
 
 def without_hits(message: Message) -> Message:
-    """The message as a learner needs it, with ids and scores alone."""
+    """Return the message as a learner needs it, with ids and scores alone."""
     is_plain = not hits_of(message.rankings)
     return message if is_plain else replace(message, rankings=list(message.rankings))
 
 
 def as_published(ranking: Ranking, hits: Hits) -> Ranking:
-    """The ranking as a message holds it, with its hits as maps in place of its ids."""
+    """Return the ranking as a message holds it, with its hits as maps in place of its ids."""
     if ranking.ranker not in hits:
         return ranking
     items, names = hits[ranking.ranker]
@@ -96,7 +96,10 @@ def _as_map(item: Any) -> dict[str, Any]:
 
 
 def portable(value: Any, depth: int = 32) -> Any:
-    """The value in types that both JSON and MessagePack hold. Whatever has none becomes text."""
+    """Return the value in types that both JSON and MessagePack hold.
+
+    Whatever has none becomes text.
+    """
     if value is None or type(value) in (bool, float, bytes):
         return value
     if type(value) is int:

@@ -20,8 +20,9 @@ from ulara.schemas.codec import RawRanking
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields, is_object
 from ulara.schemas.hits import Hits, hits_of, with_hits
+from ulara.schemas.ids import as_id
 from ulara.schemas.limits import Limits
-from ulara.schemas.lists import as_id, split
+from ulara.schemas.lists import split
 from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, PADDING_ID, PADDING_SCORE, Ranking
 
 _LONGEST_CHARACTER = 4
@@ -58,7 +59,7 @@ def repaired(
     *,
     is_part: bool = False,
 ) -> tuple[list[Ranking], list[Loss]]:
-    """Rankings of valid ids with their hits attached, and what had to be left out.
+    """Return rankings of valid ids with their hits attached, and what had to be left out.
 
     Raises `InvalidMessageError` if no list is usable, unless they are part of a split request.
     """
@@ -102,7 +103,7 @@ def _too_many(limits: Limits) -> str:
 def _repaired(
     given: Ranking, limits: Limits, fields: Fields | None, hits: Hits, losses: list[Loss]
 ) -> Ranking:
-    """One usable ranking, or an error that says why there is none."""
+    """Return one usable ranking, or raise an error that says why there is none."""
     if _is_usual(given, limits):
         return Ranking(given.ranker, given.items, given.scores, given.lower_is_better)
     ranking = _opened(given, limits.max_items)
@@ -162,7 +163,7 @@ def _is_usual(ranking: Ranking, limits: Limits) -> bool:
 
 
 def _are_finite(values: Sequence[Any]) -> bool:
-    """A quick test of a whole list. It may fail a good one, which is then read value by value."""
+    """Test a whole list quickly. A good one may fail, and is then read value by value."""
     try:
         return bool(abs(sum(msgspec.convert(values, _FLOATS))) < _LARGEST_INTEGER)
     except msgspec.ValidationError:
@@ -170,7 +171,10 @@ def _are_finite(values: Sequence[Any]) -> bool:
 
 
 def _opened(given: Ranking, most: int) -> Ranking:
-    """A copy with Python lists. Go writes null for an empty list, and 0 for an unset number."""
+    """Return a copy with Python lists.
+
+    Go writes null for an empty list, and 0 for an unset number.
+    """
     items = _as_list("items", given.items, most)
     if items is None and given.items is not None:
         items = []
@@ -222,7 +226,10 @@ def _decoder(member: Any, most: int, other: Any = None) -> "msgspec.msgpack.Deco
 
 
 def _typical(items: Sequence[Any]) -> Any:
-    """The item that tells what kind of list this is. A stray one may stand among the others."""
+    """Return the item that tells what kind of list this is.
+
+    A stray one may stand among the others.
+    """
     if type(items[0]) is dict and type(items[-1]) is dict:
         return items[0]
     objects = list(filter(is_object, items))
@@ -230,7 +237,7 @@ def _typical(items: Sequence[Any]) -> Any:
 
 
 def _are_ids(items: Sequence[Any], most_bytes: int) -> bool:
-    """A quick test of a whole list. It may fail a good one, which is then read item by item."""
+    """Test a whole list quickly. A good one may fail, and is then read item by item."""
     try:
         size = len("".join(items).encode())
     except UnicodeEncodeError:
@@ -265,7 +272,7 @@ def _drop_bad_items(ranking: Ranking, limits: Limits, hits: Hits) -> list[Loss]:
 
 
 def _finite(values: Any) -> tuple[list[float] | None, int]:
-    """The values as numbers, or else None and the place of one that is not a finite number."""
+    """Return the values as numbers, or else None and the place of one that is not finite."""
     if _are_finite(values):
         return values, 0
     each = [_within(value, -_LARGEST_FLOAT, _LARGEST_FLOAT) for value in values]
@@ -285,7 +292,7 @@ def _checked_ranks(values: Any) -> list[float]:
 
 
 def _within(value: Any, least: float, most: float) -> float | None:
-    """The value as a float, if it is a number in this range."""
+    """Return the value as a float, if it is a number in this range."""
     if isinstance(value, bool | str | bytes):
         return None
     try:

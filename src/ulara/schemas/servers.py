@@ -149,7 +149,7 @@ class ServerSettings(BaseModel):
         return self
 
     def topic(self, kind: Topic) -> str:
-        """The full name of one of the deployment's topics."""
+        """Return the full name of one of the deployment's topics."""
         return getattr(self, f"{kind}_topic") or f"{self.prefix}.{kind}"
 
     @property
@@ -181,12 +181,12 @@ class ServerSettings(BaseModel):
 
 
 def revealed(secret: SecretStr | None) -> str | None:
-    """A secret's text, for a client that needs it."""
+    """Return a secret's text, for a client that needs it."""
     return secret.get_secret_value() if secret else None
 
 
 def record_bytes(limits: Limits, kind: Topic) -> int:
-    """The largest record batch that a topic and its producers allow.
+    """Return the largest record batch that a topic and its producers allow.
 
     Requests get room for a key, framing and compression that fails to shrink. The other topics
     get more, since a fused message adds a score to each id and a dead letter wraps a request.
