@@ -27,7 +27,7 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests that need Kafka, Redis or a browser, so that `make quick` can leave them out."""
+    """Mark the tests that need Kafka, Redis or a browser, for `make quick` to leave out."""
     for item in items:
         if "services" in item.fixturenames or _starts_a_server(item):
             item.add_marker(pytest.mark.server)
