@@ -4,8 +4,7 @@ import struct
 import pytest
 from redis import RedisError
 
-from tests.services import Redis, free_port
-from tests.worker.deployment import eventually
+from tests.services import Redis
 from tests.worker.relay import Relay
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import StateError
@@ -94,11 +93,9 @@ def test_a_full_redis_takes_none_of_a_write():
         assert store.read(0) == Checkpoint(at(1), {"a": ONE})
 
 
-def test_scripts_keep_to_one_cluster_slot_and_are_loaded_again():
-    with Redis("--cluster-enabled", "yes", "--cluster-port", free_port()) as redis:
+def test_scripts_are_loaded_again():
+    with Redis() as redis:
         store = store_at(redis.url)
-        store.redis.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
-        eventually(lambda: store.redis.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
         writer = store.take_over(0)
         writer.write(at(1), {"a": ONE})
         store.redis.script_flush()

@@ -17,7 +17,7 @@ from ulara.stores.redis_client import check_redis, redis_client
 
 # A new command must be looked up in Redis's reference before it is added here.
 IN_REDIS_6_0 = {
-    *("client", "cluster", "hello", "info", "ping", "evalsha", "script", "del", "expire"),
+    *("client", "cluster", "config", "hello", "info", "ping", "evalsha", "script", "del", "expire"),
     *("get", "getrange", "set", "lpush", "lrange", "ltrim", "rpush"),
     *("hdel", "hexists", "hget", "hgetall", "hkeys", "hmget", "hset"),
     *("zadd", "zremrangebyrank", "zscore"),
@@ -96,6 +96,11 @@ def test_the_pipeline_runs_on_a_cluster_and_outlives_its_master(cluster, deploy)
     assert (len(deployment.read("fused")), len(deployment.read("dead"))) == (12, 1)
 
 
+def test_a_cluster_that_is_not_yet_formed_is_named():
+    with cluster_node() as node, pytest.raises(UlaraError, match="no slots assigned"):
+        check_redis(load_config(redis=node.url))
+
+
 def test_a_learner_leaves_a_master_that_became_a_replica(deploy, monkeypatch):
     monkeypatch.setattr(redis_deployment, "CONNECTION_SECONDS", 3600)
     with Redis() as first, Redis() as second, Relay(first.port) as proxy:
@@ -134,11 +139,11 @@ def test_a_bad_record_needs_no_command_that_redis_6_0_lacks(deploy):
 
 
 def test_a_redis_that_is_too_old_is_refused_at_the_start(monkeypatch):
-    with Redis(config='rename-command HELLO ""\nrequirepass sesame') as server:
+    with Redis(config='rename-command HELLO ""') as server:
         url = f"redis://:sesame@127.0.0.1:{server.port}?protocol=3"
         with pytest.raises(SettingsError, match=r"needs Redis 6\.0 or later") as caught:
             check_redis(load_config(redis=url))
         assert "sesame" not in str(caught.value)
         monkeypatch.setattr(clients, "LOWEST_REDIS", (99, 0))
         with pytest.raises(SettingsError, match=r"has version \d.*needs Redis 99\.0"):
-            check_redis(load_config(redis=url.replace("protocol=3", "protocol=2")))
+            check_redis(load_config(redis=f"{server.url}?protocol=2"))

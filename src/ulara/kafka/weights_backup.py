@@ -48,12 +48,14 @@ class BackedUpWeights(WeightsReader):
     def read_backups(self) -> bool:
         """Take the controls, and the partitions that Redis has not given. True if there are any."""
         from ulara.kafka.clients import KAFKA_TIMEOUT, check_kafka
-        from ulara.kafka.errors import server_errors
+        from ulara.kafka.errors import raise_if_lasting, server_errors
         from ulara.kafka.reader import sharing_connections
 
         name = self._config.topic("checkpoints")
         with server_errors(), sharing_connections():
             topics = check_kafka(self._config).list_topics(name, KAFKA_TIMEOUT).topics
+            if error := topics[name].error:
+                raise_if_lasting(error)
             self._not_reading.clear()
             try:
                 found = bool(topics[name].partitions) and self._read_topic()

@@ -56,10 +56,12 @@ class DeploymentRedis(Redis):
 
     def _detect_cluster(self) -> None:
         try:
-            self._execute_directly("CLUSTER SLOTS")
+            slots = self._execute_directly("CLUSTER SLOTS")
         except ResponseError:
             self._cluster = None
         else:
+            if not slots:
+                raise RedisConnectionError("this is a Redis Cluster with no slots assigned")
             self._cluster = RedisCluster(require_full_coverage=False, **self._cluster_options)
         self._detected_by = os.getpid()
 
