@@ -100,7 +100,9 @@ def _value(name: str, text: str, line: int) -> Any:
     try:
         [cells] = csv.reader([text], skipinitialspace=True, strict=True)
     except csv.Error:
-        raise InvalidMessageError(f"Line {line}: a quotation mark is out of place.") from None
+        raise InvalidMessageError(
+            f"Line {line}: a quotation mark is out of place, or an id is huge."
+        ) from None
     return [cell.strip() for cell in cells if cell.strip()]
 
 
