@@ -44,7 +44,7 @@ def test_a_control_is_for_one_stream_and_may_come_before_its_requests(aggregator
 
 def test_freezing_keeps_all_that_bears_on_a_ranking():
     aggregator = Aggregator()
-    for seed in range(30):
+    for seed in range(100, 200):
         aggregator.learn(scored(seed))
     probe = scored(99) | {"newcomer": scored(98)["a"]}
     before = ranking(aggregator, probe)

@@ -4,7 +4,6 @@ import pytest
 
 from tests.monitor.traffic import Cluster, Search, warmed
 from ulara.engine.health import health_report, restored, weights_at
-from ulara.engine.planner import Planner
 from ulara.engine.stream import field_names
 from ulara.schemas.errors import StateError
 
@@ -15,13 +14,8 @@ def parts_of(cluster):
     return restored("default", cluster.checkpoint())
 
 
-def shares(cluster):
-    parts = [part.statistics for part in parts_of(cluster)]
-    return Planner(cluster.settings, lambda _: parts).plan("default").fuser.weights.shares()
-
-
 def report(cluster):
-    plain = health_report("default", parts_of(cluster), cluster.record, shares(cluster))
+    plain = health_report("default", parts_of(cluster), cluster.record, cluster.shares())
     return json.loads(json.dumps(plain, allow_nan=False))
 
 
@@ -83,9 +77,9 @@ def test_history_is_written_only_when_it_gains_a_point():
 def test_weights_can_be_rolled_back(partitions, tolerance):
     search, cluster = warmed(partitions=partitions, seconds_apart=0.125)
     cluster.send(search.requests(1000 - search.sent + partitions - 1))
-    before = shares(cluster)
+    before = cluster.shares()
     cluster.send(search.requests(500, c="random"))
-    assert shares(cluster)["c"] < before["c"] / 2
+    assert cluster.shares()["c"] < before["c"] / 2
     time, rolled_back = weights_at(parts_of(cluster), 126)
     assert 125 <= time < 126
     assert rolled_back == pytest.approx(before, abs=tolerance)

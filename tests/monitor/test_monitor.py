@@ -1,3 +1,5 @@
+"""What holds for the monitor as a whole. Each detector has a file of its own."""
+
 import json
 
 import pytest
@@ -6,153 +8,101 @@ from hypothesis import strategies as st
 from msgspec import to_builtins
 
 from tests.monitor.traffic import Cluster, Search, warmed
-from ulara import Aggregator
 from ulara.engine.local import LocalEngine
 from ulara.engine.stream import field_names
 from ulara.schemas.settings import Settings
 
 
-@pytest.mark.parametrize("fault", ["random", "off-topic", "shuffled"])
-@pytest.mark.parametrize("broken", "abc")
-def test_only_the_broken_one_of_three_is_blamed_though_two_are_twins(broken, fault):
-    search, cluster = warmed("abc", twins={"b": "a"})
-    promptly = 60 if fault == "shuffled" else 25
-    assert cluster.send(search.requests(promptly, **{broken: fault})) == [("degraded", broken)]
-    assert cluster.send(search.requests(200, **{broken: fault})) == []
-    assert cluster.send(search.requests(200)) == [("recovered", broken)]
-
-
-def test_evidence_is_plain_numbers():
-    search, cluster = warmed()
-    cluster.send(search.requests(20, c="off-topic") + search.requests(100))
+def test_an_alert_is_plain_data_with_examples():
+    search, cluster = warmed(topics=30)
+    healthy = {m.query: m.rankings for m in search.requests(1000)}
+    cluster.send(search.requests(30, c="off-topic") + search.requests(100))
     degraded, recovered = json.loads(json.dumps(to_builtins(cluster.alerts), allow_nan=False))
-    taken = int(degraded["request_id"]) - 200
-    assert degraded["time"] == pytest.approx(2 + taken / 100)
     evidence = degraded["evidence"]
-    assert evidence["since"] == pytest.approx(degraded["time"] - (evidence["requests"] - 1) / 100)
-    assert 5 <= taken <= evidence["out_of_step"] <= evidence["requests"]
-    assert evidence["usual_share"] < 0.15
+    assert degraded["time"] == pytest.approx(int(degraded["request_id"]) / 100)
+    assert 12 < evidence["since"] < degraded["time"]
+    assert 5 <= evidence["changed"] == evidence["requests"] <= 8
+    assert (evidence["usual_share"], evidence["together"]) == (0, [])
+    assert sum(each["before"] is not None for each in evidence["examples"]) >= 2
+    for example in evidence["examples"]:
+        tops = {r.ranker: list(map(str, r.items[:5])) for r in healthy[example["query"]]}
+        assert example["before"] in (None, own := tops.pop("c"))
+        assert example["returned"] == [f"c-{item}" for item in own]
+        assert example["peers"] == tops
     expected = {"from": "degraded", "answer_rate": 1, "list_length": 20, "latency_ms": 12}
     assert expected.items() <= recovered["evidence"].items()
 
 
-def test_half_the_pool_breaks_at_once():
-    search, cluster = warmed("abcdef")
-    alerts = cluster.send(search.requests(100, a="random", c="random", e="off-topic"))
-    assert sorted(alerts) == [("degraded", ranker) for ranker in "ace"]
+@pytest.mark.parametrize("topics", [0, 30])
+def test_a_long_fault_does_not_become_normal(topics):
+    search, cluster = warmed("abc", topics=topics)
+    assert cluster.send(search.requests(2500, b="random")) == [("degraded", "b")]
+    assert cluster.send(search.requests(80)) == [("recovered", "b")]
+    assert cluster.send(search.requests(40, b="random")) == [("degraded", "b")]
 
 
-def test_twins_that_go_wrong_together_cannot_vouch_for_each_other():
-    search, cluster = warmed("abcde", twins={"b": "a"})
-    alerts = cluster.send(search.requests(30, a="off-topic", b="a"))
-    assert sorted(r for kind, r in alerts if kind == "degraded") == ["a", "b"]
+@pytest.mark.parametrize("topics", [0, 30])
+@pytest.mark.parametrize(("first", "then"), [("stuck", "random"), ("empty", "off-topic")])
+def test_nothing_recovers_while_it_is_broken_in_another_way(first, then, topics):
+    search, cluster = warmed(topics=topics)
+    alerts = cluster.send(search.requests(100, c=first) + search.requests(400, c=then))
+    assert ("degraded", "c") in alerts
+    assert {kind for kind, _ in alerts} <= {"degraded", "silent"}
+    assert cluster.shares()["c"] == 0
+    assert cluster.send(search.requests(150)) == [("recovered", "c")] * len(alerts)
 
 
-def test_a_fault_on_some_requests_is_one_incident():
-    search, cluster = warmed()
-    assert cluster.send(search.requests(2000, share=0.3, b="random")) == [("degraded", "b")]
-    assert cluster.send(search.requests(200)) == [("recovered", "b")]
-
-
-def test_a_long_fault_does_not_become_normal():
-    search, cluster = warmed("abc")
-    assert cluster.send(search.requests(6000, b="random")) == [("degraded", "b")]
-    assert cluster.send(search.requests(60)) == [("recovered", "b")]
-    assert cluster.send(search.requests(25, b="random")) == [("degraded", "b")]
-
-
-@pytest.mark.parametrize("fault", ["random", "off-topic", "empty"])
-def test_hard_queries_are_no_fault(fault):
-    search, cluster = warmed()
-    everybody = dict.fromkeys("abcd", fault)
-    assert cluster.send(search.requests(200, **everybody)) == []
-    assert cluster.send(search.requests(500, share=0.5, **everybody)) == []
+@pytest.mark.parametrize("topics", [0, 30])
+@pytest.mark.parametrize("fault", [None, "off-topic", "empty"])
+def test_a_burst_of_one_query_is_no_fault_whatever_a_ranker_makes_of_it(fault, topics):
+    search, cluster = warmed(topics=topics)
+    before = cluster.shares()
+    assert cluster.send(search.requests(300, topic=999, c=fault)) == []
+    mixed = zip(search.requests(150, topic=999, c=fault), search.requests(150), strict=True)
+    assert cluster.send([each for pair in mixed for each in pair]) == []
+    assert cluster.shares() == pytest.approx(before, abs=0.01)
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind", "within"),
-    [
-        ("random", "degraded", 100),
-        ("shuffled", "degraded", 150),
-        ("off-topic", "no-overlap", 50),
-        ("failed", "silent", 32),
-        ("empty", "silent", 320),
-        ("a", "near-copy", 60),
-    ],
+    ("fault", "kind"), [("empty", "silent"), ("stuck", "degraded"), ("upgraded", "changed")]
 )
-def test_a_fault_from_the_first_request(fault, kind, within):
-    search, cluster = Search("abc"), Cluster()
-    assert cluster.send(search.requests(within, c=fault)) == [(kind, "c")]
-    assert cluster.send(search.requests(300, c=fault)) == []
-    assert cluster.send(search.requests(200)) == [("recovered", "c")]
-    assert cluster.alerts[-1].evidence["from"] == kind
-    assert cluster.send(search.requests(100) + search.requests(25, c="random")) == [
-        ("degraded", "c")
-    ]
+def test_a_fault_in_all_rankers_is_reported_and_leaves_the_weights_as_they_were(fault, kind):
+    search, cluster = warmed("abc", topics=60)
+    before = cluster.shares()
+    alerts = cluster.send(search.requests(100, **dict.fromkeys("abc", fault)))
+    assert sorted(alerts) == [(kind, ranker) for ranker in "abc"]
+    assert cluster.alerts[-1].evidence["together"] == sorted(set("abc") - {alerts[-1][1]})
+    assert cluster.shares() == pytest.approx(before, abs=0.01)
+    assert sorted(cluster.send(search.requests(200))) == [("recovered", r) for r in "abc"]
 
 
-@pytest.mark.parametrize("fault", ["failed", "empty", "absent"])
-def test_a_ranker_that_stops_answering(fault):
-    search, cluster = warmed()
-    assert cluster.send(search.requests(5, d=fault) + search.requests(100)) == []
-    assert cluster.send(search.requests(15, d=fault)) == [("silent", "d")]
-    assert cluster.send(search.requests(300, d=fault)) == []
-    assert cluster.send(search.requests(40)) == [("recovered", "d")]
-
-
-@pytest.mark.parametrize("fault", ["empty", "absent"])
-def test_a_ranker_that_answers_some_requests_is_silent_only_when_it_stops(fault):
-    search, cluster = Search(), Cluster()
-    assert cluster.send(search.requests(2000, share=0.7, d=fault)) == []
-    assert cluster.send(search.requests(200, d=fault)) == [("silent", "d")]
-
-
-@pytest.mark.parametrize("fault", ["random", "off-topic", "shuffled"])
-@pytest.mark.parametrize("broken", "ab")
-def test_of_two_rankers_the_pair_is_reported(broken, fault):
-    search, cluster = warmed("ab")
-    assert cluster.send(search.requests(300, **{broken: fault})) == [("drifted-apart", "a")]
-    assert cluster.send(search.requests(200)) == [("recovered", "a")]
-    assert [alert.evidence["other"] for alert in cluster.alerts] == ["b", "b"]
-
-
-@pytest.mark.parametrize(
-    ("fault", "kind"), [("random", "drifted-apart"), ("off-topic", "no-overlap")]
+@settings(max_examples=12, phases=[Phase.generate])
+@given(
+    st.sampled_from([1, 3]),
+    st.lists(st.sampled_from([None, "stuck", "random", "upgraded", "failed"]), max_size=4),
 )
-def test_a_pair_that_never_agreed(fault, kind):
-    search, cluster = Search("ab"), Cluster()
-    assert cluster.send(search.requests(600, b=fault)) == [(kind, "a")]
-    assert cluster.send(search.requests(400)) == [("recovered", "a")]
-    assert [alert.evidence["other"] for alert in cluster.alerts] == ["b", "b"]
-
-
-def test_the_last_two_of_three_are_a_pair():
-    search, cluster = warmed("abc")
-    assert cluster.send(search.requests(200, a="random")) == [("degraded", "a")]
-    assert cluster.send(search.requests(50, a="random", b="random")) == [("drifted-apart", "b")]
-    assert sorted(cluster.send(search.requests(200))) == [("recovered", "a"), ("recovered", "b")]
-
-
-def test_each_copy_is_reported_once_with_its_original():
-    search, cluster = warmed("abcde")
-    alerts = cluster.send(search.requests(200, d="b", e="b"))
-    assert alerts == [("near-copy", "d"), ("near-copy", "e")]
-    assert [alert.evidence["other"] for alert in cluster.alerts] == ["b", "b"]
-
-
-def test_rerankers_of_one_candidate_set_are_not_copies():
-    aggregator, items = Aggregator(), list("abcdefghijklmnopqrst")
-    lists = {"forth": items, "turned": items[4:] + items[:4]}
-    assert not [alert for _ in range(100) for alert in aggregator.learn(lists)]
+def test_a_ranker_has_no_weight_exactly_while_it_is_degraded_or_silent(partitions, faults):
+    search, cluster = warmed("abc", topics=30, partitions=partitions)
+    held = set()
+    for fault in faults:
+        for _ in range(6):
+            seen = len(cluster.alerts)
+            cluster.send(search.requests(20, b=fault))
+            for alert in cluster.alerts[seen:]:
+                assert alert.ranker == "b"
+                held = (held | {alert.kind}) - {alert.evidence.get("from")}
+            shares = cluster.shares()
+            assert min(shares["a"], shares["c"]) > 0.25
+            assert (shares["b"] == 0) == ("degraded" in held) or "silent" in held
 
 
 def story():
-    search = Search()
+    search = Search(topics=40)
     return (
-        search.requests(80, d="absent")
+        search.requests(120, d="absent")
         + search.requests(60, a="random")
-        + search.requests(80, c="failed", d="b")
-        + search.requests(80)
+        + search.requests(120, c="failed", d="b")
+        + search.requests(120)
     )
 
 
@@ -162,7 +112,7 @@ def outcome(cluster):
 
 
 @settings(max_examples=10, phases=[Phase.generate])
-@given(st.integers(2, 300), st.integers(1, 299))
+@given(st.integers(2, 300), st.integers(1, 419))
 def test_nothing_depends_on_batches_or_restarts(batch_size, restart):
     messages, steady, disturbed = story(), Cluster(seconds_apart=1), Cluster(seconds_apart=1)
     assert len(steady.send(messages, batch_size=1)) == 6

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ulara.engine.partition import Partition
+from ulara.engine.planner import Planner
 from ulara.fusion.batch import Batch
-from ulara.monitor.incidents import settle
+from ulara.monitor.incidents import Record, settle
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.settings import Settings
 
@@ -12,29 +13,70 @@ CANDIDATES, DEPTH = 300, 20
 
 
 class Search:
-    """Rankers are noisy views of one true order. A twin shares most of another's view."""
+    """Rankers are noisy views of one true order. A twin shares most of another's view.
 
-    def __init__(self, rankers="abcd", twins=None, seed=0):
-        self.rankers, self.twins = rankers, twins or {}
-        self.rng, self.sent = np.random.default_rng(seed), 0
+    With `topics`, requests carry a query that is drawn from so many by Zipf's law, and a ranker
+    gives the same list for it each time. Otherwise no request is like another.
+    """
 
-    def requests(self, count, share=1.0, **faults):
-        return [self._request(faults if self.rng.random() < share else {}) for _ in range(count)]
+    def __init__(self, rankers="abcd", twins=None, seed=0, topics=0):
+        self.rankers, self.twins, self.topics = rankers, twins or {}, topics
+        self.rng, self.sent, self._last = np.random.default_rng(seed), 0, 0
+        self._draws, self._known, self._truths = np.random.default_rng([seed, 1]), {}, {}
+        self._zipf = np.cumsum(1 / np.arange(1, topics + 1))
 
-    def _request(self, faults):
+    def requests(self, count, share=1.0, topic=None, **faults):
+        return [
+            self._request(faults if self.rng.random() < share else {}, topic) for _ in range(count)
+        ]
+
+    def _views(self, topic, model=0):
+        """By ranker, its scores and its items, best first."""
+        if (topic, model) not in self._known:
+            draws = self._draws.normal(size=(1 + len(self.rankers), CANDIDATES))
+            draws[0] = self._truths.setdefault(topic, draws[0])
+            views = {}
+            for ranker, draw in zip(self.rankers, draws[1:], strict=True):
+                twin = self.twins.get(ranker)
+                views[ranker] = views[twin] + 0.2 * draw if twin else draws[0] + 0.5 * draw
+            orders = {ranker: np.argsort(-view)[: 4 * DEPTH] for ranker, view in views.items()}
+            self._known[topic, model] = {r: (views[r][at], at.tolist()) for r, at in orders.items()}
+        return self._known[topic, model]
+
+    def _best(self, topic, ranker, model=0):
+        return self._views(topic, model)[ranker][1]
+
+    def _request(self, faults, topic):
         self.sent += 1
-        truth, views, rankings = self.rng.normal(size=CANDIDATES), {}, {}
+        if topic is None and self.topics:
+            topic = int(self._zipf.searchsorted(self.rng.random() * self._zipf[-1]))
+        topic = self.sent if topic is None else topic
+        views, rankings = self._views(topic), {}
         for ranker in self.rankers:
-            base, noise = (views[self.twins[ranker]], 0.2) if ranker in self.twins else (truth, 0.5)
-            views[ranker] = base + noise * self.rng.normal(size=CANDIDATES)
-            items = np.argsort(-views[ranker])[:DEPTH].tolist()
+            items, scores = views[ranker][1], None
             match faults.get(ranker):
                 case "random":
-                    items = self.rng.permutation(CANDIDATES)[:DEPTH].tolist()
+                    items = self.rng.permutation(CANDIDATES).tolist()
                 case "shuffled":
-                    items = self.rng.permutation(items).tolist()
+                    items = self.rng.permutation(items[:DEPTH]).tolist()
+                case "reversed":
+                    items = items[:DEPTH][::-1]
                 case "off-topic":
-                    items = [f"{ranker}-{item}" for item in items]
+                    items = [f"{ranker}-{item}" for item in items[:DEPTH]]
+                case "unrelated":
+                    items = self._best(topic + 10**6, ranker)
+                case "stuck":
+                    items = self._best(10**7, ranker)
+                case "lagging":
+                    items = self._best(self._last, ranker)
+                case "half-missing":
+                    items = [item for item in items if item % 2]
+                case "upgraded":
+                    items = self._best(topic, ranker, model=1)
+                case "short":
+                    items = items[: DEPTH // 2]
+                case float(level):
+                    scores = (level * (5 + views[ranker][0][:DEPTH])).tolist()
                 case "empty":
                     items = []
                 case "failed":
@@ -43,8 +85,10 @@ class Search:
                     continue
                 case str(original):
                     items = rankings[original].items
-            rankings[ranker] = Ranking(ranker, items, failed=items is None, latency_ms=12.0)
-        return Message(str(self.sent), list(rankings.values()))
+            items = items and items[:DEPTH]
+            rankings[ranker] = Ranking(ranker, items, scores, failed=items is None, latency_ms=12.0)
+        self._last, query = topic, f"query {topic}" if self.topics else None
+        return Message(str(self.sent), list(rankings.values()), query=query)
 
 
 class Cluster:
@@ -75,6 +119,14 @@ class Cluster:
             self.record, alerts = settle(self.record, number, finding)
             self.alerts += alerts
 
+    def shares(self):
+        """The weights in force, as a reader of all the partitions has them."""
+        held = (partition.learner.streams.get("default") for partition in self.partitions)
+        planner = Planner(self.settings, lambda _: [each.statistics for each in parts])
+        parts = [each for each in held if each]
+        planner.set_degraded("default", Record.from_bytes(self.record, "default").degraded)
+        return planner.report(["default"])["default"]["weights"]
+
     def checkpoint(self):
         for number, partition in enumerate(self.partitions):
             fields = self.fields[number] | partition.changes()
@@ -85,7 +137,7 @@ class Cluster:
         self.partitions = [Partition(self.settings, self.batch, each) for each in self.fields]
 
 
-def warmed(rankers="abcd", twins=None, partitions=1, **settings):
-    search, cluster = Search(rankers, twins), Cluster(partitions, **settings)
+def warmed(rankers="abcd", twins=None, partitions=1, topics=0, **settings):
+    search, cluster = Search(rankers, twins, topics=topics), Cluster(partitions, **settings)
     assert cluster.send(search.requests(200 * partitions)) == []
     return search, cluster

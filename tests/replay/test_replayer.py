@@ -172,6 +172,9 @@ def test_an_older_stream_changes_weights_by_strides_however_it_is_driven(monkeyp
     monkeypatch.setattr(local, "_YOUNG", 5)
     monkeypatch.setattr(local, "_STRIDE", 5)
     messages = [each.message for each in islice(hybrid_search(), 17)]
+    for message in messages:
+        # An alert about the poor ranker would change the weights within a stride.
+        message.rankings = [each for each in message.rankings if each.ranker != "popularity"]
     expected = replay(messages, method=method)
     versions = [fused.weights_version for fused in expected]
     assert versions == [0, 1, 2, 3, 4, *[5] * 5, *[10] * 5, 15, 15]

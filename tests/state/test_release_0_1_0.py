@@ -24,12 +24,14 @@ ENVELOPE = struct.Struct("<5sHQ")
 NOT_THE_DEFAULTS_WEIGHTS = ("frozen", "rolled-back", "other-method")
 
 
-def assert_default_weights(now, then):
-    """The one comparison of what the default method has learned, by ranker, in one stream.
-
-    A learner fits labels while it reads on, so its weights vary a little from run to run.
-    """
-    assert now == pytest.approx(then, abs=0.005)
+def assert_default_weights(now, then, stream):
+    """The default's formula has changed, so its weights are only near those of the release."""
+    if stream == "broken":
+        # Its open incident is stored too, and now takes the ranker's weight away.
+        assert now == pytest.approx(dict.fromkeys(now, 1 / 3) | {"dense": 0}, abs=0.04)
+    else:
+        assert now == pytest.approx(then, abs=0.05), stream
+    assert len(set(now.values())) > 2, stream
 
 
 def judgments_in(engine):
@@ -57,10 +59,8 @@ def assert_as_reported(aggregator, then):
     for stream, weights in then["weights"].items():
         if stream in NOT_THE_DEFAULTS_WEIGHTS:
             assert now["weights"][stream] == pytest.approx(weights, abs=1e-12), stream
-        elif stream == "judged":  # A new fit trusts so few queries less than 0.1.0 did.
-            assert now["weights"][stream] == pytest.approx(weights, abs=0.05)
         else:
-            assert_default_weights(now["weights"][stream], weights)
+            assert_default_weights(now["weights"][stream], weights, stream)
     if "counts" in then:
         assert aggregator.counts().items() >= then["counts"].items()
 
@@ -155,7 +155,12 @@ def upgraded(services, prefix):
 
 def test_redis_alone_is_read_as_it_is_and_learning_goes_on_from_its_offsets(upgraded):
     upgraded.restore_redis()
-    upgraded.assert_as_reported(REPORTED["servers"]["stored"])
+    stored = REPORTED["servers"]["stored"]
+    # Readers find the open incident once a new learner has taken the partitions over.
+    unaffected = {stream: each for stream, each in stored["weights"].items() if stream != "broken"}
+    upgraded.assert_as_reported(stored | {"weights": unaffected})
+    upgraded.learn()
+    upgraded.assert_as_reported(stored)
     upgraded.publish_the_later_traffic()
     upgraded.learn()
     upgraded.assert_as_reported(REPORTED["servers"]["later"])

@@ -65,7 +65,7 @@ def test_new_partitions_are_read_from_their_start(deployment):
     eventually(lambda: deployment.queries() == 8)
     deployment.publish(requests(8, 9), partition=0)
     eventually(lambda: deployment.queries() == 9)
-    assert [task.state.learner.partitions for task in learner.worker.tasks.values()] == [2, 2]
+    assert learner.worker.tasks.keys() == {0, 1}
 
 
 def test_until_end_passes_transaction_markers_and_empty_partitions(deploy):

@@ -47,7 +47,7 @@ class Connected(Publishing, Backend):
             from ulara.producer import Producer
 
             producer = Producer(**dict(config))
-        self._begin(self.reader, producer)  # type: ignore[arg-type]
+        self._begin(self.reader, producer)
         self.reader.wait_for_backups(_BACKUP_SECONDS)
 
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:

@@ -1,6 +1,7 @@
 """A stream's health as plain data, from its partitions' checkpoints and its incident record."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from math import inf
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from ulara.engine.stream import SUMMARY, StreamLearner
 from ulara.kernels.compiled import Matrix
 from ulara.learning.statistics import requests_behind
-from ulara.monitor import state, timeline
-from ulara.monitor.figures import FIGURES, figures, readable, terms, weighted_means
-from ulara.monitor.findings import KINDS, Condition
+from ulara.monitor import timeline
+from ulara.monitor.examples import as_evidence
+from ulara.monitor.figures import FIGURES, readable, terms, weighted_means
+from ulara.monitor.findings import Condition, gravity
 from ulara.monitor.history import COLUMNS
 from ulara.monitor.incidents import Record
 from ulara.state.format import Fields
@@ -43,8 +45,14 @@ def health_report(
     `parts` come from `restored` or from a live learner, and `weights` are the shares in force.
     """
     rankers = sorted({ranker for part in parts for ranker in part.slots})
+    judged = {
+        ranker
+        for part in parts
+        for ranker in compress(part.statistics.rankers, part.monitor.figures.is_judged)
+    }
+    latest = max(parts, key=lambda part: part.monitor.notes.time, default=None)
     incidents = Record.from_bytes(record, stream).open.values()
-    conditions = sorted((each.condition for each in incidents), key=lambda c: KINDS.index(c.kind))
+    conditions = sorted((each.condition for each in incidents), key=lambda c: gravity(c.kind))
     current, alike = _current(parts, rankers)
     past = timeline.timeline([part.history.tiers for part in parts], rankers)
     arrivals = [float(each) for part in parts for each in part.statistics.times[-1:]]
@@ -57,8 +65,10 @@ def health_report(
         "rankers": {
             ranker: {
                 **_status(ranker, conditions),
+                "is_judged": ranker in judged,
                 "weight": weights.get(ranker),
                 **dict(zip(FIGURES, map(readable, current[place]), strict=True)),
+                "examples": as_evidence(latest.monitor.examples, ranker) if latest else [],
                 "history": dict(zip(COLUMNS, _plain(past.values[:, place].T), strict=True)),
             }
             for place, ranker in enumerate(rankers)
@@ -98,11 +108,10 @@ def _current(parts: Sequence[StreamLearner], rankers: Sequence[str]) -> tuple[Ma
     behind = requests_behind([part.statistics for part in parts])
     for part, fresh in zip(parts, 0.5 ** (behind / _HALF_LIFE), strict=True):
         places = np.array([place_of[ranker] for ranker in part.statistics.rankers], np.int32)
-        values, pairs = figures(part.monitor.sums.own), part.monitor.sums.pairs
-        own[:, places] += fresh * terms(values)
-        alike[:, places[:, None], places] += fresh * np.stack(
-            (pairs[state.ALIKE], pairs[state.MET] > 0)
-        )
+        figures = part.monitor.figures
+        own[:, places] += fresh * terms(figures.current())
+        pairs = np.stack((figures.pairs["overlap"], figures.pairs["met"] > 0))
+        alike[:, places[:, None], places] += fresh * pairs
     alike[:, range(count), range(count)] = 1
     return weighted_means(own), weighted_means(alike)
 

@@ -17,7 +17,7 @@ from ulara.feedback.request_buffer import Row
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted
 from ulara.learning.statistics import Statistics
-from ulara.monitor.incidents import settle_alone
+from ulara.monitor.incidents import Record, settle_alone
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import Settings
@@ -64,6 +64,7 @@ class LocalEngine:
         """This is the time of the latest message that had one."""
         self.planner.follow(stored.overrides)
         self.incidents = stored.incidents
+        self._follow_incidents(self.incidents)
         self.alerts = deque(stored.alerts, _MOST_ALERTS)
         """The latest, for a driver that keeps them."""
         self.partition.labels.requests.add(stored.window, [0.0])
@@ -88,6 +89,8 @@ class LocalEngine:
         self._latest = times[-1] or self._latest if times else self._latest
         findings = self.partition.learn(admitted, times)
         alerts = settle_alone(self.incidents, findings, self.partition.learner.streams)
+        if findings:
+            self._follow_incidents({*self.planner.degraded, *(each.stream for each in findings)})
         for stream, (earlier, labels) in before.items():
             requests, unfitted = self._requests(stream), self.unfitted(stream)
             if has_turned := requests < _YOUNG or requests // _STRIDE != earlier // _STRIDE:
@@ -104,7 +107,14 @@ class LocalEngine:
     def follow(self, overrides: OverrideMap) -> None:
         """Bring an operator's overrides into force."""
         self.planner.follow(overrides)
+        self.partition.learner.retire_by_controls()
         self._note_jumps(overrides)
+
+    def _follow_incidents(self, streams: Iterable[str]) -> None:
+        """The incident record decides who is degraded, so weights and alerts always agree."""
+        for stream in streams:
+            record = Record.from_bytes(self.incidents.get(stream), stream)
+            self.planner.set_degraded(stream, record.degraded)
 
     def _note_jumps(self, streams: Iterable[str]) -> None:
         """A log has no clock, so there a change takes the time of the latest message."""
@@ -133,6 +143,8 @@ class LocalEngine:
     def drop(self, stream: str) -> None:
         """Forget all that was learned of a stream."""
         self.partition.drop(stream)
+        self.incidents.pop(stream, None)
+        self._follow_incidents([stream])
         self._forget_dropped_fits()
         self.planner.stale(stream)
 

@@ -264,7 +264,10 @@ class Planner:
             return weights
         if degraded.union(statistics.absent).issuperset(statistics.rankers):
             return weights
-        return weights._replace(by_ranker=weights.by_ranker | dict.fromkeys(degraded, 0.0))
+        others = {r: weight for r, weight in weights.by_ranker.items() if r not in degraded}
+        # Labels may have given all the weight to the ranker that has now broken.
+        others = others if any(others.values()) else dict.fromkeys(others, 1.0)
+        return weights._replace(by_ranker=weights.by_ranker | others | dict.fromkeys(degraded, 0.0))
 
     def report(self, streams: Iterable[str], method: str | None = None) -> dict[str, Any]:
         """`{stream: {"queries": count, "weights": {ranker: share}}}`, with the shares in force."""

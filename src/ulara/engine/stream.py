@@ -3,53 +3,76 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import mul, sub
+from typing import Any
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
 
 from ulara.fusion.batch import Requests
+from ulara.kernels.compiled import Flags
 from ulara.learning import agreement, distinct, presence
-from ulara.learning.eviction import Usage
+from ulara.learning.agreement import Agreement
+from ulara.learning.eviction import REGULAR, Usage
 from ulara.learning.learner import Step
 from ulara.learning.learners import LEARNERS
 from ulara.learning.statistics import REMEMBERED_TIMES, Statistics
-from ulara.learning.sums import Sums
-from ulara.monitor import state
-from ulara.monitor.figures import figures
+from ulara.monitor import checkpoint
 from ulara.monitor.findings import Finding
 from ulara.monitor.history import STEPS, History, Tier
-from ulara.monitor.monitor import Monitor, Notes
-from ulara.schemas.errors import StateError
+from ulara.monitor.monitor import Monitor, Notes, Watched
+from ulara.monitor.observations import Observations
+from ulara.schemas.controls import Control
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import StreamSettings
-from ulara.state.format import Changes, Fields, deserialise, serialise
+from ulara.state.format import Changes, Fields, deserialise, section, serialise
 
 SUMMARY = "summary:"
 """Begins the name of each field that readers of weights need. The stream's name follows."""
 _RANKERS = "rankers:"
 _HISTORY = tuple(f"history-{step}s:" for step in STEPS)
 _MOST_PAIRS_AT_ONCE = 2**15
+SWEEP_EVERY = 256
+"""After so many requests, a stream is searched for rankers that have gone."""
+_PROBATION = 128
+"""New detectors get so many requests to confirm a condition that was stored without them."""
 
 
 def field_names(stream: str) -> list[str]:
     """The fields of a checkpoint that hold this stream."""
-    return [prefix + stream for prefix in (SUMMARY, _RANKERS, *_HISTORY, *distinct.FIELDS)]
+    return [
+        prefix + stream
+        for prefix in (SUMMARY, _RANKERS, *_HISTORY, *checkpoint.FIELDS, *distinct.FIELDS)
+    ]
 
 
+def _without_the_first_monitor(old: Any) -> Any:
+    """The conditions of version 1's monitor are kept, and its running statistics are not."""
+    notes = old["notes"]
+    kept = {"conditions": {"open": notes["conditions"]}, "time": notes["time"]}
+    return {"usage": old["standing"], "notes": kept}
+
+
+@section("rankers", _without_the_first_monitor)
 class _Rankers(Struct):
-    usage: Usage = field(name="standing")
-    monitor: bytes
+    usage: Usage
     notes: Notes
+    retired: dict[str, float] = {}
+    learned_from: list[str] = []
 
 
 class StreamLearner:
-    """Keeps a stream's evidence and health, and the slots of its rankers."""
+    """Keeps a stream's statistics and health, and the slots of its rankers."""
 
     def __init__(self) -> None:
-        self.distinct = distinct.DistinctQueries()
         self.statistics, self.usage = Statistics(), Usage()
+        self.distinct = distinct.DistinctQueries()
         self.monitor, self.history = Monitor(), History()
         self.slots: dict[str, int] = {}
+        self.retired: dict[str, float] = {}
+        """The operator's retirements that have been acted on, as in `Control.retired`."""
+        self._learned_from: list[str] = []
+        """The rankers whose lists could be learned from at the last sweep."""
+        self._monitor_fields = checkpoint.MonitorFields()
 
     def learn(
         self,
@@ -57,31 +80,61 @@ class StreamLearner:
         times: Sequence[float],
         messages: Sequence[Message],
         settings: StreamSettings,
-        partitions: int,
     ) -> list[Finding]:
-        """Update every method's sums, and the monitor. Each ranker must have a slot."""
-        statistics, sums, findings = self.statistics, self.statistics.sums, []
+        """Update the monitor, and then every learner's sums. Each ranker must have a slot."""
+        statistics, monitor, findings = self.statistics, self.monitor, []
         recent = np.concatenate((statistics.times, times))
+        if not statistics.queries:
+            self._learned_from = sorted(requests[0].rankers)
         for part, pairs in _within_memory(requests):
-            slots = part.looked_up(self.slots, 0, np.int32)
-            agreed = agreement.measure(part, pairs)
             own = slice(part.first - requests.end, part.end - requests.end or None)
-            keys = distinct.query_keys(part, messages[own])
-            is_distinct = self.distinct.admit(keys, np.ones(len(part), bool))
-            is_trusted = np.ones(len(self.slots), bool)
-            step = Step(part, slots, agreed, is_distinct, is_trusted, settings, partitions)
-            for name, learner in LEARNERS.items():
-                learner.learn(step, sums[name])
-            presence.note(part, slots, recent[own], statistics.queries, statistics.last_seen)
-            statistics.queries += len(part)
-            findings += self.monitor.observe(
-                part, slots, agreed, recent[own], messages[own], statistics.rankers
+            slots, agreed = part.looked_up(self.slots, 0, np.int32), agreement.measure(part, pairs)
+            count, arrivals = statistics.queries, recent[own]
+            seen = monitor.observer.observe(part, messages[own], slots, agreed, arrivals, count)
+            is_distinct = self.distinct.admit(seen.requests["key"].copy(), seen.requests["counts"])
+            seen.requests["is_distinct"] = is_distinct
+            watched = Watched(part, messages[own], statistics.rankers, settings.store_queries)
+            whole, end = (
+                Step(part, slots, agreed, is_distinct, monitor.is_trusted, settings),
+                0,
             )
-        # In the order of last use, which does not depend on the batching.
+            while (first := end) < len(part):
+                is_trusted = monitor.is_trusted
+                end, finding = monitor.watch(seen, first, watched)
+                findings += [finding] if finding else []
+                step = (
+                    whole
+                    if end - first == len(part)
+                    else _part_of(whole, seen, first, end, is_trusted)
+                )
+                for name, learner in LEARNERS.items():
+                    learner.learn(step, statistics.sums[name])
+                    # What was learned of a ranker before it changed does not describe it now.
+                    for slot in () if learner.is_exact else monitor.settled:
+                        statistics.sums[name].clear(slot)
+            presence.note(part, slots, arrivals, count, statistics.last_seen)
+            statistics.queries += len(part)
+        # Names are used in the order of their last list, which does not depend on the batching.
         for ranker, uses in reversed(Counter(reversed(requests.rankers)).items()):
             self.usage.use(ranker, uses)
         statistics.times = recent[-REMEMBERED_TIMES:].copy()
         return findings
+
+    def sweep(self) -> frozenset[str]:
+        """Return the rankers that have gone. If one has joined or mended, count queries afresh."""
+        statistics, uses = self.statistics, self.usage.uses
+        trusted = zip(statistics.rankers, self.monitor.is_trusted.tolist(), strict=True)
+        learned_from = sorted(r for r, is_trusted in trusted if is_trusted and uses[r] == REGULAR)
+        if not set(learned_from).issubset(self._learned_from):
+            self.distinct.clear()
+        self._learned_from = learned_from
+        passing = {r for r in statistics.unseen_for(SWEEP_EVERY) if uses[r] < REGULAR}
+        return statistics.unseen_for(presence.RETIRED_AFTER) | passing
+
+    def newly_retired(self, control: Control) -> set[str]:
+        """The rankers that an operator has retired since the last call."""
+        before, self.retired = self.retired, control.retired
+        return {ranker for ranker, time in control.retired.items() if time != before.get(ranker)}
 
     def add_to_history(
         self, time: float, shares: dict[str, float], *, if_moved: bool = False
@@ -91,20 +144,21 @@ class StreamLearner:
         weights = [shares.get(ranker, 0.0) for ranker in rankers]
         if if_moved and not self.history.differs(rankers, weights):
             return False
-        values = np.column_stack((weights, figures(self.monitor.sums.own)))
+        values = np.column_stack((weights, self.monitor.figures.current()))
         self.history.add(time, self.statistics.queries, rankers, values)
         return True
 
     def add_rankers(self, rankers: Sequence[str]) -> None:
         """Give these rankers new slots."""
         self._take(self.statistics.extended(rankers))
-        self.monitor.sums = self.monitor.sums.resized(len(self.slots))
+        self.monitor.resize(len(self.slots))
 
     def replace_ranker(self, old: str, new: str) -> None:
         """Forget a ranker, and give its slot to another."""
         self.slots[new] = slot = self._vacate(old)
         self.statistics.rankers[slot] = new
-        for sums in (*self.statistics.sums.values(), self.monitor.sums):
+        self.monitor.clear(slot)
+        for sums in self.statistics.sums.values():
             sums.clear(slot)
 
     def drop_rankers(self, rankers: Sequence[str]) -> None:
@@ -112,12 +166,12 @@ class StreamLearner:
         for ranker in rankers:
             self._vacate(ranker)
         kept = self.statistics.slots_without(set(rankers))
-        self.monitor.sums = self.monitor.sums.only(kept)
+        self.monitor.keep_only(kept)
         self._take(self.statistics.only(kept))
 
     def _vacate(self, ranker: str) -> int:
         self.usage.evict(ranker)
-        self.monitor.forget(ranker, self.slots)
+        self.monitor.forget(ranker)
         return self.slots.pop(ranker)
 
     def _take(self, statistics: Statistics) -> None:
@@ -125,12 +179,13 @@ class StreamLearner:
         self.slots = {ranker: slot for slot, ranker in enumerate(statistics.rankers)}
 
     def changes(self, name: str) -> Changes:
-        """The stream's fields, less the tiers of history that have gained no point."""
-        rankers = _Rankers(self.usage, self.monitor.sums.to_bytes(), self.monitor.notes)
+        """The stream's fields, less those that have not changed since the last call."""
+        rankers = _Rankers(self.usage, self.monitor.notes, self.retired, self._learned_from)
         tiers, levels, self.history.changed = self.history.tiers, self.history.changed, set()
         return {
             SUMMARY + name: self.statistics.to_bytes(),
             _RANKERS + name: serialise(rankers),
+            **self._monitor_fields.changes(self.monitor, name),
             **self.distinct.changes(name),
             **{_HISTORY[level] + name: serialise(tiers[level]) for level in sorted(levels)},
         }
@@ -141,12 +196,30 @@ class StreamLearner:
         self._take(Statistics.from_bytes(fields.get(summary, b""), summary))
         self.distinct.restore(name, fields)
         rankers = deserialise(fields.get(place, b""), _Rankers, place)
-        try:
-            sums = Sums.from_bytes(state.SHAPE, len(self.slots), rankers.monitor)
-        except ValueError:
-            raise StateError(f"{place} is corrupt: it does not fit {summary}") from None
-        self.usage, self.monitor = rankers.usage, Monitor(sums, rankers.notes)
+        self.usage, self.retired = rankers.usage, rankers.retired
+        self._learned_from, self.monitor.notes = rankers.learned_from, rankers.notes
+        conditions = rankers.notes.conditions
+        for key in conditions.open:
+            conditions.opened_at.setdefault(key, self.statistics.queries + _PROBATION)
+        self.monitor.resize(len(self.slots))
+        self.monitor.trust(self.statistics.rankers)
+        checkpoint.restore(self.monitor, name, fields)
         self.history = History([deserialise(fields.get(tier, b""), Tier, tier) for tier in tiers])
+
+
+def _part_of(whole: Step, seen: Observations, first: int, end: int, is_trusted: Flags) -> Step:
+    """Some of a step's requests, over which the monitor's trust did not change."""
+    start, last = seen.requests[first], seen.requests[end - 1]
+    lists = slice(start["first_list"], last["first_list"] + last["lists"])
+    pairs = slice(start["first_pair"], last["first_pair"] + last["lists"] ** 2)
+    requests = whole.requests
+    return whole._replace(
+        requests=Requests(requests.batch, requests.first + first, requests.first + end),
+        slots=whole.slots[lists],
+        agreement=Agreement(whole.agreement.overlap[pairs], whole.agreement.order[pairs]),
+        is_distinct=whole.is_distinct[first:end],
+        is_trusted=is_trusted,
+    )
 
 
 def _within_memory(requests: Requests) -> Iterator[tuple[Requests, int]]:

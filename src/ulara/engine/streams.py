@@ -1,20 +1,25 @@
 """All that one partition has learned, kept within the limits."""
 
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Callable, Container, Iterable, Sequence
 from math import inf
 
 from ulara.engine.eviction import BoundedStreams
 from ulara.engine.planner import Planner
-from ulara.engine.stream import StreamLearner, field_names
+from ulara.engine.stream import SWEEP_EVERY, StreamLearner, field_names
 from ulara.ingest.counts import Counts
 from ulara.ingest.intake import RequestGroup
 from ulara.learning.eviction import REGULAR, Usage
 from ulara.learning.statistics import Statistics
 from ulara.monitor.findings import Finding
+from ulara.schemas.controls import Control
 from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _STREAMS = "streams"
+_NO_CONTROL = Control()
+
+log = logging.getLogger(__name__)
 
 
 class Streams(BoundedStreams):
@@ -22,8 +27,6 @@ class Streams(BoundedStreams):
 
     def __init__(self, settings: Settings, counts: Counts) -> None:
         super().__init__(settings, counts)
-        self.partitions = 1
-        """How many partitions the requests topic has."""
         self.planner = Planner(settings, lambda name: [self.streams[name].statistics])
         """A driver puts its own planner here, so that history shows the weights in force."""
         self.now: Callable[[], float] = lambda: inf
@@ -39,14 +42,44 @@ class Streams(BoundedStreams):
         stream = self.streams.get(name) or self._add_stream(name)
         now = self.now()
         past = times if max(times, default=0) <= now else [min(time, now) for time in times]
-        # A point of history is taken at its own request, however the requests were batched.
-        while (
-            past and (due := stream.history.first_due(past, stream.statistics.queries)) is not None
-        ):
-            findings += self._learn(stream, group.part(0, due + 1), times[: due + 1])
-            stream.add_to_history(past[due], self._shares(name))
-            group, times, past = group.part(due + 1, len(times)), times[due + 1 :], past[due + 1 :]
-        return findings + self._learn(stream, group, times) if times else findings
+        stream.monitor.exempt(self.planner.controls.get(name, _NO_CONTROL).exempt)
+        # Sweeps and points of history come at their own requests, however those were batched.
+        while past:
+            before = stream.statistics.queries
+            end = min(SWEEP_EVERY - before % SWEEP_EVERY, len(past))
+            due = stream.history.first_due(past[:end], before)
+            end = end if due is None else due + 1
+            part = group if end == len(past) else group.part(0, end)
+            findings += self._learn(stream, part, times[:end])
+            if due is not None:
+                stream.add_to_history(past[due], self._shares(name))
+            if before < stream.statistics.queries and not stream.statistics.queries % SWEEP_EVERY:
+                self._retire(name, stream.sweep())
+            if end == len(past):
+                break
+            group, times, past = group.part(end, len(past)), times[end:], past[end:]
+        return findings
+
+    def retire_by_controls(self) -> bool:
+        """Forget the rankers that an operator has retired. Returns whether there were any."""
+        is_changed = False
+        for name, control in self.planner.controls.items():
+            if (stream := self.streams.get(name)) and control.retired != stream.retired:
+                self._retire(name, stream.newly_retired(control))
+                self._changed.add(name)
+                self.planner.stale(name)
+                is_changed = True
+        return is_changed
+
+    def _retire(self, name: str, rankers: Container[str]) -> None:
+        for ranker in self.drop_rankers(name, rankers):
+            self._counts["rankers_retired"] += 1
+            log.info("ranker %r of stream %r is retired", ranker, name)
+
+    def _add_stream(self, name: str) -> StreamLearner:
+        stream = super()._add_stream(name)
+        stream.retired = self.planner.controls.get(name, _NO_CONTROL).retired
+        return stream
 
     def note_jumps(self, names: Iterable[str], time: float) -> bool:
         """Take a point of history where a control, a fit or an incident has moved the weights.
@@ -79,9 +112,7 @@ class Streams(BoundedStreams):
         self._use(name, len(times))
         if newcomers and not self._seat(name, newcomers, frozenset(group.requests.rankers)):
             return []
-        return stream.learn(
-            group.requests, times, group.messages, self.planner.settings_of(name), self.partitions
-        )
+        return stream.learn(group.requests, times, group.messages, self.planner.settings_of(name))
 
     def adopt(self, name: str, statistics: Statistics) -> None:
         """Take a stream's statistics from elsewhere, in place of any that we have."""

@@ -12,13 +12,28 @@ import numpy as np
 from ulara.fusion.batch import Requests
 from ulara.kernels import simd
 from ulara.kernels.buffers import HEAD, Buffers
-from ulara.kernels.compiled import Floats, Indexes, Kernel, inlined, signed, unsigned
+from ulara.kernels.compiled import Floats, Indexes, Kernel, Matrix, inlined, signed, unsigned
 from ulara.kernels.simd import LANES
 
 _LOG = np.log(np.arange(HEAD + 2.0).clip(1))
 _VOTES = [_LOG[length + 1] - _LOG[1 : length + 1] for length in range(1, HEAD + 1)]
 MASS = np.array([0.0, *(votes.sum() / np.linalg.norm(votes) for votes in _VOTES)])
 """By length: the sum of a list's votes, once scaled to a vector of length 1."""
+
+
+def _order_of_equals() -> Matrix:
+    votes, centred = np.zeros((2, HEAD + 1, HEAD))
+    for length, own in enumerate(_VOTES, 1):
+        votes[length, :length], centred[length, :length] = own, own - own.mean()
+    ratios = np.ones((HEAD + 1, HEAD + 1))
+    scales = np.linalg.norm(votes[2:], axis=1) / np.linalg.norm(centred[2:], axis=1)
+    ratios[2:, 1:] = scales[:, None] * (centred[2:] @ votes[1:].T) / (votes[2:] @ votes[1:].T)
+    # Rounding keeps the table, and so the kernels' cache, the same on every processor.
+    return ratios.round(6)
+
+
+ORDER_OF_EQUALS = _order_of_equals()
+"""By the lengths of two lists, order agreement over overlap if one begins with the other."""
 
 
 class Agreement(NamedTuple):

@@ -21,16 +21,16 @@ _SEGMENT = 512
 FIELDS = tuple(f"queries-{number}:" for number in range(REMEMBERED // _SEGMENT))
 
 
-def query_keys(requests: Requests, messages: Sequence[Message]) -> Keys:
-    """By request, a hash of its query's text, or of its lists if it has no text."""
+def query_keys(requests: Requests, messages: Sequence[Message]) -> tuple[Keys, Flags]:
+    """By request, a hash of its query's text or else of its lists, and whether it has a text."""
     digests = requests.buffers.requests["digest"][requests.first : requests.end]
     if not any(queries := [message.query for message in messages]):
-        return digests.astype(np.uint32)
+        return digests.astype(np.uint32), np.zeros(len(queries), bool)
     keys = [
         xxh32_intdigest(query.encode(errors="surrogatepass")) if query else digest & 0xFFFFFFFF
         for query, digest in zip(queries, digests.tolist(), strict=True)
     ]
-    return np.array(keys, np.uint32)
+    return np.array(keys, np.uint32), np.fromiter(map(bool, queries), bool, len(queries))
 
 
 @Kernel

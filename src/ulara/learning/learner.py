@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 from ulara.fusion.batch import Requests
@@ -24,7 +25,6 @@ class Step(NamedTuple):
     is_trusted: Flags
     """By slot. It is false while the monitor doubts the ranker's lists."""
     settings: StreamSettings
-    partitions: int
 
 
 class Learned(NamedTuple):
@@ -55,8 +55,8 @@ class Learner:
     learn: Callable[[Step, Sums], None]
     weightings: Mapping[str, Callable[[Learned], Weights]]
     """Ways to weigh rankers, by the name that a `Method` gives as its `weighting`."""
-    fading: float = 1.0
-    """What is left of an idle partition's sums after each request on another partition."""
+    idle_after: float = inf
+    """A partition's sums do not count once the others have had so many requests since its last."""
     is_exact: bool = False
     """Whether its weights are used as they are, with no regard to labels or to the monitor."""
     upgrades: Sequence[Upgrade] = ()

@@ -126,7 +126,7 @@ def merged(parts: Sequence[Statistics]) -> Statistics:
     """One stream's statistics from all partitions.
 
     A partition forgets only as it learns. So that an idle one holds nothing in place, its sums
-    fade here, and rankers that it has yet to retire are left out.
+    and the rankers that it has yet to retire are left out here.
     """
     if len(parts) == 1:
         return parts[0]
@@ -135,7 +135,8 @@ def merged(parts: Sequence[Statistics]) -> Statistics:
     slots = [np.array([slot_of[ranker] for ranker in part.rankers], np.int32) for part in parts]
     behind, sums = requests_behind(parts), {}
     for name, learner in LEARNERS.items():
-        own = zip([part.sums[name] for part in parts], slots, learner.fading**behind, strict=True)
+        counts = behind < learner.idle_after
+        own = zip([part.sums[name] for part in parts], slots, counts, strict=True)
         sums[name] = Sums.added(learner.shape, len(rankers), own)
     queries, last_seen = sum(part.queries for part in parts), np.zeros((len(rankers), 2, 2))
     for part, places in zip(parts, slots, strict=True):

@@ -4,17 +4,20 @@ from typing import Any
 
 from msgspec import Struct
 
+CHANGED = "changed"
 DEGRADED = "degraded"
 DRIFTED_APART = "drifted-apart"
 SILENT = "silent"
 NO_OVERLAP = "no-overlap"
 NEAR_COPY = "near-copy"
 RECOVERED = "recovered"
-KINDS = (SILENT, DEGRADED, NO_OVERLAP, DRIFTED_APART, NEAR_COPY)
-"""The faults, gravest first."""
+KINDS = (SILENT, DEGRADED, NO_OVERLAP, DRIFTED_APART, CHANGED, NEAR_COPY)
+"""The kinds of incident, gravest first."""
+SUPERSEDED_BY = {CHANGED: (DEGRADED,), DRIFTED_APART: (DEGRADED, CHANGED)}
+"""By kind, the kinds that say more of the same fault."""
 
 CHECKUP = 1024
-"""A partition speaks at least once in about this many requests, even if nothing has changed."""
+"""A partition reports at least once in about this many requests, even if nothing has changed."""
 
 
 class Condition(Struct):
@@ -39,7 +42,7 @@ class Condition(Struct):
         return [self.ranker, *([self.evidence["other"]] if "other" in self.evidence else [])]
 
     def concerns(self, ranker: str) -> bool:
-        """Whether it is this ranker's trouble. The original of a copy has none."""
+        """Whether it counts against this ranker. It does not against the original of a copy."""
         return ranker == self.ranker if self.kind == NEAR_COPY else ranker in self.rankers
 
 
@@ -56,4 +59,11 @@ class Finding(Struct):
     rankers: list[str]
     holding: list[Condition]
     ended: list[Condition]
-    """With the evidence of the recovery."""
+    """The conditions that are over, each with the evidence of the recovery."""
+    withdrawn: list[str] = []
+    """The keys of conditions that are over though nothing recovered, as when a ranker retires."""
+
+
+def gravity(kind: str) -> int:
+    """A key that sorts the gravest kind first, and the kinds of added detectors last."""
+    return KINDS.index(kind) if kind in KINDS else len(KINDS)

@@ -9,7 +9,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from ulara.monitor.findings import CHECKUP, RECOVERED, Condition, Finding
+from ulara.monitor.findings import (
+    CHANGED,
+    CHECKUP,
+    DEGRADED,
+    RECOVERED,
+    SUPERSEDED_BY,
+    Condition,
+    Finding,
+)
 from ulara.schemas.messages import Alert
 from ulara.state.format import deserialise, serialise
 
@@ -29,7 +37,7 @@ class Incident(Struct):
 
 
 class Closing(Struct, array_like=True):
-    """When an incident ended, and on whose word."""
+    """When an incident ended, and which partition said so."""
 
     time: float
     partition: int
@@ -48,6 +56,12 @@ class Record(Struct):
         """What `settle` returned; None is a stream with no incidents yet."""
         place = f"the incident record of stream {stream!r}"
         return cls() if stored is None else deserialise(stored, cls, place)
+
+    @property
+    def degraded(self) -> frozenset[str]:
+        """The rankers that have an open incident of that kind."""
+        conditions = (incident.condition for incident in self.open.values())
+        return frozenset(each.ranker for each in conditions if each.kind == DEGRADED)
 
 
 def settle(
@@ -76,7 +90,7 @@ def _close(record: Record, partition: int, finding: Finding) -> list[Alert]:
         condition = incident.condition
         if finding.time < incident.opened:
             continue
-        if key not in ended:
+        if key not in ended and key not in finding.withdrawn:
             if key in holding:
                 incident.confirmed, incident.doubts = max(incident.confirmed, finding.time), {}
             if key in holding or finding.time < incident.confirmed:
@@ -87,8 +101,9 @@ def _close(record: Record, partition: int, finding: Finding) -> list[Alert]:
                 continue
         del record.open[key]
         record.closed[key] = Closing(finding.time, partition)
-        # A ranker that the stream has forgotten has not recovered.
-        if condition.ranker in finding.rankers:
+        # A ranker that the stream has forgotten has not recovered, nor has a change that lapsed.
+        has_lapsed = key not in finding.withdrawn and condition.kind != CHANGED
+        if condition.ranker in finding.rankers and (key in ended or has_lapsed):
             evidence = ended.get(key, {"requests_without_it": _UNCONFIRMED})
             other = {"other": condition.rankers[1]} if condition.rankers[1:] else {}
             evidence = {"from": condition.kind, "since": condition.since, **other, **evidence}
@@ -99,14 +114,23 @@ def _close(record: Record, partition: int, finding: Finding) -> list[Alert]:
 def _open(record: Record, partition: int, finding: Finding) -> list[Alert]:
     alerts = []
     for condition in finding.holding:
-        closing = record.closed.get(condition.key)
-        is_old_news = closing and closing.partition != partition and condition.as_of <= closing.time
-        if condition.key not in record.open and not is_old_news:
+        if _is_news(record, partition, condition):
             record.closed.pop(condition.key, None)
             record.open[condition.key] = Incident(condition, finding.time, finding.time)
             evidence = {"since": condition.since, **condition.evidence}
             alerts.append(_alert(finding, condition, condition.kind, evidence))
     return alerts
+
+
+def _is_news(record: Record, partition: int, condition: Condition) -> bool:
+    """Whether no partition has reported this fault, or a more exact diagnosis of it, already."""
+    kinds = SUPERSEDED_BY.get(condition.kind, ())
+    for key in condition.key, *(f"{kind}:{r}" for kind in kinds for r in condition.rankers):
+        closing = record.closed.get(key)
+        is_over = closing and closing.partition != partition and condition.as_of <= closing.time
+        if key in record.open or is_over:
+            return False
+    return True
 
 
 def _alert(finding: Finding, condition: Condition, kind: str, evidence: dict[str, Any]) -> Alert:

@@ -2,102 +2,215 @@
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ulara.fusion.batch import Requests
-from ulara.kernels.compiled import Floats, Indexes
-from ulara.learning.agreement import Agreement
-from ulara.learning.sums import Sums
-from ulara.monitor import kernel
-from ulara.monitor import state as at
-from ulara.monitor.findings import CHECKUP, Condition, Finding
-from ulara.monitor.review import WATCH_OF, Review, release
+from ulara.kernels.buffers import Buffers
+from ulara.kernels.compiled import Flags, Indexes
+from ulara.monitor import conditions
+from ulara.monitor.conditions import Conditions
+from ulara.monitor.detector import Review
+from ulara.monitor.detectors import DETECTORS
+from ulara.monitor.examples import MOST_EXAMPLES, Example, example_of
+from ulara.monitor.figures import Figures
+from ulara.monitor.findings import CHANGED, CHECKUP, DEGRADED, Finding
+from ulara.monitor.observations import Observations, Observer
+from ulara.monitor.tables import Records, Tables
 from ulara.schemas.messages import Message
 
-_FIRST_REVIEWS = 16
+_FIRST_REVIEW, _SOON, _SELDOM = 8, 3, 128
+"""These are numbers of requests."""
 
 
 class Notes(Struct):
-    """What a monitor keeps beside its sums."""
+    """What a monitor keeps beside its detectors' tables."""
 
-    conditions: dict[str, Condition] = {}
+    conditions: Conditions = field(default_factory=Conditions)
+    withdrawn: list[str] = []
+    """The keys of conditions that went with their rankers, until a finding has said so."""
+    exempt: list[str] = []
+    review_at: int = _FIRST_REVIEW
+    """The count of requests at which a review is due, even if no detector asks for one."""
     time: float = 0.0
-    """Of the latest review. It never goes back, though the requests' times may."""
+    """The time of the latest review. It never goes back, though the requests' times may."""
     checkup_time: float = 0.0
     checkup_count: int = 0
 
 
+class Watched(NamedTuple):
+    """What `Monitor.watch` needs of the requests besides the observations."""
+
+    requests: Requests
+    messages: Sequence[Message]
+    rankers: Sequence[str]
+    """By slot."""
+    keeps_queries: bool
+
+
 class Monitor:
-    """Watches rankers by slot. Whoever gives out the slots keeps `sums` in step with them."""
+    """Runs the detectors, and reviews their signs whenever one of them asks."""
 
-    def __init__(self, sums: Sums | None = None, notes: Notes | None = None) -> None:
-        self.sums, self.notes = sums or Sums.zeros(at.SHAPE), notes or Notes()
-        self._scratch = np.zeros((0, kernel.SCRATCH_SIZE))
+    def __init__(self) -> None:
+        self.observer, self.figures, self.notes = Observer(), Figures(), Notes()
+        in_order = sorted(DETECTORS.values(), key=lambda each: (each.compares_rankers, each.name))
+        self.detectors = [detector() for detector in in_order]
+        self.examples: list[Example] = []
+        self.is_trusted: Flags = np.ones(0, bool)
+        """By slot, whether the ranker is neither `changed` nor `degraded`."""
+        self.settled: list[int] = []
+        """The slots of rankers whose change became normal in the last call of `watch`."""
 
-    def observe(
-        self,
-        requests: Requests,
-        slots: Indexes,
-        agreement: Agreement,
-        times: Floats,
-        messages: Sequence[Message],
-        rankers: Sequence[str],
-    ) -> list[Finding]:
-        """Take in requests. `slots` is by list, and `rankers` by slot."""
-        if len(self._scratch) < len(rankers):
-            self._scratch = np.zeros((len(rankers), kernel.SCRATCH_SIZE))
-        sums, findings, done = self.sums, [], 0
-        while done < len(times):
-            done = kernel.observe.run(
-                requests.buffers, requests.first, done, slots, times, agreement, sums, self._scratch
-            )
-            if sums.totals[at.DUE] == sums.totals[at.COUNT]:
-                findings += self._review(messages[done - 1], float(times[done - 1]), rankers)
-        return findings
+    @property
+    def parts(self) -> list[Tables]:
+        """Everything that has tables by slot."""
+        return [self.observer, self.figures, *self.detectors]
 
-    def forget(self, ranker: str, slots: dict[str, int]) -> None:
-        """Drop the conditions of a ranker that is about to lose its slot."""
-        for key, condition in list(self.notes.conditions.items()):
-            if ranker in condition.rankers:
-                del self.notes.conditions[key]
-                release(self.sums, condition.kind, [slots[each] for each in condition.rankers])
+    def resize(self, rankers: int) -> None:
+        """Add empty slots, up to this number."""
+        for part in self.parts:
+            part.resize(rankers)
+        self.is_trusted = np.append(self.is_trusted, np.ones(rankers - len(self.is_trusted), bool))
 
-    def _review(self, message: Message, arrival: float, rankers: Sequence[str]) -> list[Finding]:
-        totals, own, notes = self.sums.totals, self.sums.own, self.notes
-        count, notes.time = int(totals[at.COUNT]), max(notes.time, arrival)
-        # Reviews come thick while a ranker is new, and thin out to the checkups.
-        pause = max((count - totals[at.NEWEST]) // 2, _FIRST_REVIEWS)
-        review = Review(self.sums, rankers, notes.conditions, notes.time)
+    def keep_only(self, slots: Indexes) -> None:
+        """Drop all the other slots. Call `forget` for their rankers first."""
+        for part in self.parts:
+            part.keep_only(slots)
+        self.is_trusted = self.is_trusted[slots]
+
+    def clear(self, slot: int) -> None:
+        """Make a slot ready for another ranker. Call `forget` for its last one first."""
+        for part in self.parts:
+            part.clear(slot)
+        self.is_trusted[slot] = True
+
+    def forget(self, ranker: str) -> None:
+        """Withdraw the conditions of a ranker that is about to lose its slot."""
+        for key in self.notes.conditions.drop(ranker):
+            self.notes.withdrawn.append(key)
+            self.notes.review_at = 0
+
+    def exempt(self, rankers: frozenset[str]) -> None:
+        """From now on, judge these rankers, and only these, by their own past alone."""
+        if (rankers or self.notes.exempt) and sorted(rankers) != self.notes.exempt:
+            self.notes.exempt, self.notes.review_at = sorted(rankers), 0
+
+    def trust(self, rankers: Sequence[str]) -> bool:
+        """Bring `is_trusted` into line with the conditions. Returns whether it changed."""
+        held = self.notes.conditions.open.values()
+        doubted = {each.ranker for each in held if each.kind in (CHANGED, DEGRADED)}
+        before, self.is_trusted = (
+            self.is_trusted,
+            np.array([r not in doubted for r in rankers], bool),
+        )
+        return bool((before != self.is_trusted).any())
+
+    def watch(self, seen: Observations, first: int, watched: Watched) -> tuple[int, Finding | None]:
+        """Take in the requests from `first` up to the next review, or to the end.
+
+        Returns where it stopped, and what the review found if that is news.
+        """
+        self.settled = []
+        until_review = max(self.notes.review_at - int(seen.requests["count"][first]) + 1, 1)
+        part = seen.part(first, first + until_review, self.is_trusted)
+        part, is_asked = self._detect(part, watched.requests.buffers)
+        self.figures.observe(part)
+        end = first + len(part.requests)
+        if is_asked or end - first == until_review:
+            return end, self._review(seen.requests[end - 1], end - 1, watched)
+        return end, None
+
+    def _detect(self, seen: Observations, buffers: Buffers) -> tuple[Observations, bool]:
+        """Run each detector up to the first request at which any asks for a review.
+
+        Detectors take many requests at once. One that ran past that request is rolled back.
+        """
+        is_single, is_asked, ran = len(seen.requests) == 1, False, []
+        for detector in self.detectors:
+            snapshot = [] if is_single else detector.snapshot()
+            if taken := detector.observe(seen, buffers):
+                seen, is_asked = seen.part(0, taken, self.is_trusted), True
+            ran.append((detector, snapshot, len(seen.requests)))
+        for detector, snapshot, taken in ran if is_asked else ():
+            if taken > len(seen.requests):
+                detector.roll_back(snapshot)
+                detector.observe(seen, buffers)
+        return seen, is_asked
+
+    def _review(self, request: Records, position: int, watched: Watched) -> Finding | None:
+        notes, rankers, count = self.notes, watched.rankers, int(request["count"])
+        notes.time, message = max(notes.time, float(request["time"])), watched.messages[position]
+        self._take_example(request, position, watched)
+        review = self._signs(int(request["number"]), rankers)
+        outcome = conditions.reconcile(notes.conditions, review, count, self.examples)
+        self.settled = outcome.settled
+        for detector in self.detectors:
+            for slot in outcome.settled:
+                detector.accept(slot)
+        if self.trust(rankers):
+            for detector in self.detectors:
+                detector.trust_changed(self.is_trusted)
         if is_checkup := count >= notes.checkup_count + CHECKUP:
-            self._renew(rankers)
+            conditions.renew(notes.conditions, notes.checkup_time, review)
             notes.checkup_count, notes.checkup_time = count, notes.time
-        totals[at.DUE] = min(count + pause, notes.checkup_count + CHECKUP)
-        if not (is_checkup or review.opened or review.ended):
-            return []
-        return [
-            Finding(
-                stream=message.stream,
-                request_id=message.request_id,
-                event_time=arrival if message.time is None else message.time,
-                time=notes.time,
-                requests=count,
-                rankers=list(compress(rankers, own[:, at.FIRST_COUNT])),
-                holding=list(notes.conditions.values()),
-                ended=review.ended,
-            )
-        ]
+        notes.review_at = min(count + self._pause(review, count), notes.checkup_count + CHECKUP)
+        withdrawn, notes.withdrawn = notes.withdrawn + [each.key for each in outcome.withdrawn], []
+        if not (is_checkup or withdrawn or outcome.opened or outcome.ended):
+            return None
+        return Finding(
+            stream=message.stream,
+            request_id=message.request_id,
+            event_time=float(request["time"]) if message.time is None else message.time,
+            time=notes.time,
+            requests=count,
+            rankers=list(compress(rankers, self.figures.rankers["listed"])),
+            holding=list(notes.conditions.open.values()),
+            ended=[
+                replace(each, evidence=self.figures.of(rankers.index(each.ranker)))
+                for each in outcome.ended
+            ],
+            withdrawn=withdrawn,
+        )
 
-    def _renew(self, rankers: Sequence[str]) -> None:
-        """A condition that has lasted from one checkup to the next, and is not mending, is news."""
-        notes = self.notes
-        for key, condition in notes.conditions.items():
-            watch, row = (
-                WATCH_OF.get(condition.kind),
-                self.sums.own[rankers.index(condition.ranker)],
-            )
-            if watch is None or row[watch + at.MENDING] < 1:
-                as_of = max(condition.as_of, notes.checkup_time)
-                notes.conditions[key] = replace(condition, as_of=as_of)
+    def _take_example(self, request: Records, position: int, watched: Watched) -> None:
+        key, rankers = int(request["key"]), watched.rankers
+        before: dict[str, list[str]] = {}
+        for detector in self.detectors:
+            before |= {rankers[slot]: ids for slot, ids in detector.remembered(key).items()}
+        query = watched.messages[position].query if watched.keeps_queries else None
+        new = example_of(watched.requests[position], int(request["next"]), key, query, before)
+        self.examples = [*(each for each in self.examples if each.key != key), new][-MOST_EXAMPLES:]
+
+    def _signs(self, number: int, rankers: Sequence[str]) -> Review:
+        suspicion = np.zeros(len(rankers))
+        for detector in self.detectors:
+            suspicion = np.maximum(suspicion, detector.suspicion())
+        slots = {
+            (each.kind, rankers.index(each.ranker)): list(map(rankers.index, each.rankers))
+            for each in self.notes.conditions.open.values()
+        }
+        review = Review(
+            number=number,
+            rankers=rankers,
+            conditions=slots,
+            is_present=self.figures.is_present,
+            is_trusted=self.is_trusted,
+            is_exempt=np.array([ranker in self.notes.exempt for ranker in rankers], bool),
+            overlap=self.figures.pairs["overlap"],
+            suspicion=suspicion,
+            steady_since=np.full(len(rankers), np.nan),
+        )
+        for detector in self.detectors:
+            review.signs += list(detector.signs(review))
+        return review
+
+    def _pause(self, review: Review, count: int) -> int:
+        """Reviews thin out as a stream and its conditions grow older."""
+        if review.is_undecided:
+            return _SOON
+        if opened := self.notes.conditions.opened_at.values():
+            return min(max((count - max(opened)) // 8, _SOON), _SELDOM)
+        return max(count // 2, _FIRST_REVIEW)

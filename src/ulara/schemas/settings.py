@@ -28,6 +28,9 @@ class StreamSettings(BaseModel):
     fixed_weights: dict[str, _Weight] = Field(
         {}, description="Weights by ranker, for methods that take them; others get 1."
     )
+    store_queries: bool = Field(
+        True, description="Whether alerts and stored state may hold the text of queries."
+    )
     identity: Literal["exact", "url"] = Field("exact", description="When two ids are one item.")
     fields: dict[str, str | dict[str, str]] = Field(
         {}, description="Names of items' id, score, distance and text fields; by ranker if nested."

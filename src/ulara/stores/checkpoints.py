@@ -21,7 +21,9 @@ INDEX = "@index"
 """This field lists a digest of each field that readers follow, so they fetch only changes."""
 FIT = "fit:"
 """Followed by a stream's name, the field that holds the fit of all its labels."""
-_INDEXED = (SUMMARY, FIT, REVISION)
+COPY = "incidents:"
+"""Followed by a stream's name, the field that holds a copy of its incident record."""
+_INDEXED = (SUMMARY, FIT, REVISION, COPY)
 _VERSION = "@version"
 
 _TAKE_OVER = """

@@ -15,10 +15,8 @@ from ulara.monitor.findings import Finding
 from ulara.monitor.incidents import settle
 from ulara.schemas.messages import Alert
 from ulara.state.format import Changes, Fields, deserialise, serialise
-from ulara.stores.checkpoints import CheckpointStore, FencedError, FencedWriter, key
+from ulara.stores.checkpoints import COPY, CheckpointStore, FencedError, FencedWriter, key
 
-COPY = "incidents:"
-"""Followed by a stream's name, the checkpoint field that holds a copy of its incident record."""
 MOST_RECENT = 1000
 
 _FENCED = -1
@@ -53,7 +51,9 @@ end
 """
 
 
-class _Numbered(Struct, array_like=True):
+class NumberedRecord(Struct, array_like=True):
+    """A stream's incident record. Of two copies, the one with more writes is the later."""
+
     writes: int = 0
     record: bytes | None = None
 
@@ -69,11 +69,11 @@ class IncidentStore:
             self.redis.register_script, (_SWAP, _SENT, _FORGET)
         )
 
-    def read(self, stream: str) -> tuple[bytes, _Numbered]:
+    def read(self, stream: str) -> tuple[bytes, NumberedRecord]:
         """A stream's entry as it is stored, which is empty if there is none, and what it holds."""
         stored = self.redis.hget(self.records_key, stream) or b""
         place = f"field {stream} of Redis key {self.records_key}"
-        return stored, deserialise(stored, _Numbered, place) if stored else _Numbered()
+        return stored, deserialise(stored, NumberedRecord, place) if stored else NumberedRecord()
 
     def record(self, stream: str) -> bytes | None:
         """What `settle` last returned for the stream."""
@@ -118,7 +118,7 @@ class Incidents:
 
     def _mend(self, stream: str, copy: bytes) -> None:
         place = self._store.checkpoints.place(self._writer.partition, COPY + stream)
-        writes = deserialise(copy, _Numbered, place).writes
+        writes = deserialise(copy, NumberedRecord, place).writes
         while True:
             stored, entry = self._store.read(stream)
             if entry.writes >= writes or self._run(self._store.swap, stream, stored, copy):
@@ -132,7 +132,7 @@ class Incidents:
             record, alerts = settle(entry.record, self._writer.partition, finding)
             if record == entry.record:
                 break
-            new = serialise(_Numbered(entry.writes + 1, record))
+            new = serialise(NumberedRecord(entry.writes + 1, record))
             if self._run(self._store.swap, stream, stored, new, *map(serialise, alerts)):
                 stored = new
                 self.unsent += alerts

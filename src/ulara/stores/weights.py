@@ -1,6 +1,5 @@
 """The latest weights, read from Redis. Whoever fuses with them never waits for it."""
 
-import logging
 import math
 import threading
 import time
@@ -20,43 +19,43 @@ from ulara.engine.stream import SUMMARY, StreamLearner
 from ulara.feedback.fitting import Fit
 from ulara.learning.eviction import narrowed
 from ulara.learning.statistics import Statistics
+from ulara.monitor.incidents import Record
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.state.format import deserialise
 from ulara.state.position import Checkpoint, Position
-from ulara.stores.checkpoints import FIT, INDEX, POSITION, CheckpointStore, redis_cause
+from ulara.stores.checkpoints import COPY, FIT, INDEX, POSITION, CheckpointStore, redis_cause
+from ulara.stores.following import Follower
+from ulara.stores.incidents import NumberedRecord
 from ulara.stores.overrides import ControlFollower, ControlStore
 from ulara.stores.redis_client import check_redis, redis_client
 
-_FOLLOWED = (SUMMARY, FIT)
+_FOLLOWED = (SUMMARY, FIT, COPY)
 """The fields of a checkpoint that the weights depend on begin with these."""
 _POLL_SECONDS = 0.1
 # Learners mend a rollback well within this. After it, the older state is taken to be meant.
 _ROLLBACK_SECONDS = 60
-_REPORT_SECONDS = 10
 # Long enough for a dead learner's partitions to be taken over.
 _RESTORE_SECONDS = 15
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
 class _Summary:
-    """Sums or a fit. It is decoded only if it is used, since that makes it several times larger."""
+    """A followed field. It is decoded only if it is used, since that makes it much larger."""
 
     digest: int
-    value: bytes | Statistics | Fit
+    value: Any
 
-    def read(self, name: str) -> Statistics | Fit:
-        if isinstance(serialised := self.value, bytes):
-            is_fit = name.startswith(FIT)
-            self.value = (
-                deserialise(serialised, Fit, name)
-                if is_fit
-                else Statistics.from_bytes(serialised, name)
-            )
-            return self.value
-        return serialised
+    def read(self, name: str) -> Any:
+        """The statistics, the fit or the incident record that the field holds."""
+        if isinstance(stored := self.value, bytes):
+            if name.startswith(SUMMARY):
+                self.value = Statistics.from_bytes(stored, name)
+            else:
+                self.value = deserialise(
+                    stored, Fit if name.startswith(FIT) else NumberedRecord, name
+                )
+        return self.value
 
 
 @dataclass
@@ -69,13 +68,14 @@ class _Held:
     behind_since: float = math.inf
 
 
-class WeightsReader:
+class WeightsReader(Follower):
     """A `Planner` that follows the learners' checkpoints and the controls. Any thread may use it.
 
-    A partition that Redis has lost keeps its last good evidence, and `age` grows.
+    A partition that Redis has lost keeps its last good statistics, and `age` grows.
     """
 
     def __init__(self, config: Config) -> None:
+        super().__init__(_POLL_SECONDS)
         self._store = CheckpointStore(redis_client(config), config.prefix)
         self._held: dict[int, _Held] = {}
         self._most_rankers = config.max_rankers
@@ -83,17 +83,11 @@ class WeightsReader:
         """A learner puts its partitions' streams here, since they are newer than Redis's."""
         self.planner = Planner(config, self._parts_of)
         self.lock = threading.Lock()
-        """Guards the book. It is never held while waiting for Redis."""
+        """Guards the planner. It is never held while waiting for Redis."""
         self.turn = threading.Lock()
         """Held by the one thread that refreshes, or uses `controls`."""
         store = ControlStore(self._store.redis, config.prefix)
         self.controls = ControlFollower(store, self.planner, self.lock)
-        self._confirmed = time.monotonic()
-
-    @property
-    def age(self) -> float:
-        """Seconds since the weights were last known to be the latest."""
-        return time.monotonic() - self._confirmed
 
     def plan(self, stream: str) -> Plan:
         """The stream's method with its latest weights, which are equal if nothing is learned."""
@@ -142,21 +136,6 @@ class WeightsReader:
             yield
         finally:
             stop.set()
-
-    def follow(self, is_stopped_within: Callable[[float], bool]) -> None:
-        """Refresh again and again, logging any lasting failure."""
-        reported = -math.inf
-        while not is_stopped_within(_POLL_SECONDS):
-            try:
-                self.refresh()
-            except (StateError, UnavailableError) as error:
-                if self.age > 1 and time.monotonic() > reported + _REPORT_SECONDS:
-                    log.warning("going on with weights that are %.0f s old: %s", self.age, error)
-                    reported = time.monotonic()
-            else:
-                if reported > -math.inf:
-                    log.info("the weights are current again")
-                reported = -math.inf
 
     def streams(self) -> set[str]:
         """Those of which something is learned. Call it under the lock."""
@@ -221,7 +200,7 @@ class WeightsReader:
         kept = {
             name: old for name, old in held.summaries.items() if old.digest == digests.get(name)
         }
-        kinds = (FIT,) if partition in self.owned else (SUMMARY, FIT)
+        kinds = (FIT, COPY) if partition in self.owned else _FOLLOWED
         wanted = [name for name in digests if name not in kept and name.startswith(kinds)]
         fetched = {}
         if wanted:
@@ -243,7 +222,15 @@ class WeightsReader:
                 stream = name.partition(":")[2]
                 if name.startswith(FIT):
                     self._choose_fit(stream)
+                elif name.startswith(COPY):
+                    self._follow_incidents(stream)
                 self.planner.stale(stream)
+
+    def _follow_incidents(self, stream: str) -> None:
+        """The incident record decides who is degraded, so weights and alerts always agree."""
+        latest = max(self._all(COPY + stream), key=lambda each: each.writes, default=None)
+        record = Record.from_bytes(latest and latest.record, stream)
+        self.planner.set_degraded(stream, record.degraded)
 
     def _choose_fit(self, stream: str) -> None:
         """Two partitions hold one only for a moment, after partitions were added."""

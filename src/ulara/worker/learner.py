@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -15,7 +15,6 @@ from ulara.engine.planner import check_methods
 from ulara.engine.stream import SUMMARY
 from ulara.ingest.intake import Admitted
 from ulara.kafka.checkpoint_backups import Backups
-from ulara.kafka.cluster import TopicIdentity
 from ulara.kafka.group import Membership
 from ulara.kafka.size_limits import TooLargeError
 from ulara.monitor.findings import Finding
@@ -24,8 +23,8 @@ from ulara.schemas.errors import StateError, UnavailableError
 from ulara.schemas.messages import Alert
 from ulara.state.format import Changes, serialise
 from ulara.state.position import Checkpoint, Position, applied
-from ulara.stores.checkpoints import CheckpointStore, FencedWriter
-from ulara.stores.incidents import COPY, Incidents, IncidentStore
+from ulara.stores.checkpoints import COPY, CheckpointStore, FencedWriter
+from ulara.stores.incidents import Incidents, IncidentStore
 from ulara.stores.live import LiveState
 from ulara.stores.redis_client import check_redis
 from ulara.stores.weights import WeightsReader
@@ -48,7 +47,6 @@ class LearnerTask(Task):
 
     def __init__(self, role: "LearnerRole", writer: FencedWriter, checkpoint: Checkpoint) -> None:
         self.state = Partition(role.config, role.batch, checkpoint.fields)
-        self.state.learner.partitions = role.topics["requests"].partitions
         self.state.learner.planner, self.state.learner.now = role.weights.planner, time.time
         self.latest: float | None = None
         """This is the time of the last record, if any has come since the last commit."""
@@ -61,11 +59,6 @@ class LearnerTask(Task):
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
         self.writer, self.checkpoint = writer, checkpoint
         self.backed_up_at = time.monotonic()
-
-    def process(self, records: list[Record], topic: TopicIdentity) -> Iterator[None]:
-        """Take the next records. The topic may have gained partitions since the last."""
-        self.state.learner.partitions = topic.partitions
-        return super().process(records, topic)
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Learn from the requests. The monitor's findings wait for the next commit."""
@@ -165,7 +158,8 @@ class LearnerRole(Role[LearnerTask]):
         for task in tasks:
             # A task that works through a backlog keeps to its records' times.
             now, task.latest = task.latest or time.time(), None
-            if task.state.learner.note_jumps(streams, now):
+            has_retired = task.state.learner.retire_by_controls()
+            if task.state.learner.note_jumps(streams, now) or has_retired:
                 task.is_dirty = True
                 if is_last:
                     self._write_checkpoint(task)

@@ -26,8 +26,8 @@ from ulara.schemas.config import Config
 from ulara.schemas.errors import InputError, UnavailableError
 from ulara.state.format import Changes, serialise
 from ulara.state.position import Checkpoint, applied
-from ulara.stores.checkpoints import FIT, CheckpointStore, FencedError
-from ulara.stores.incidents import COPY, IncidentStore
+from ulara.stores.checkpoints import COPY, FIT, CheckpointStore, FencedError
+from ulara.stores.incidents import IncidentStore
 from ulara.stores.live import LiveState
 from ulara.stores.redis_client import check_redis
 from ulara.stores.weights import WeightsReader, latest_weights

@@ -1,4 +1,9 @@
-"""The default method's sums: how the rankers have agreed lately."""
+"""The default method's learner: how the rankers have agreed over thousands of distinct queries.
+
+Each sum is kept twice. The running sums take in every distinct query. Weights come from the sums
+in force, which are a copy of them that is renewed only when the weights have really moved. Since
+that copy is stored, a repeated query gets the same page from every reader and after a restart.
+"""
 
 from typing import Any
 
@@ -8,187 +13,163 @@ from ulara.fusion.method import DEFAULT_LEARNER
 from ulara.fusion.robust_worth import log_spread
 from ulara.fusion.weights import Weights
 from ulara.kernels.buffers import HEAD, Buffers
-from ulara.kernels.compiled import Indexes, Kernel, Matrices, Matrix, inlined, unsigned
-from ulara.learning.agreement import MASS, Agreement
-from ulara.learning.learner import Learned, Learner, Step, register
+from ulara.kernels.compiled import Flags, Indexes, Kernel, Matrices, Matrix, inlined, unsigned
+from ulara.learning.agreement import ORDER_OF_EQUALS, Agreement
+from ulara.learning.learner import Learned, Learner, Step, Upgrade, register
+from ulara.learning.peers import COLUMNS, FORGOTTEN, MET, ORDER, OVERLAP, WEIGHT, is_known, weigh
 from ulara.learning.sums import Shape, Sums
 
-SHAPE = Shape(own=3, pairs=5)
-ENTRIES, SPREAD, SPREAD_COUNT = range(3)
-"""By ranker: the entries that were evidence of order, and the log spreads of its scores."""
-MET, OVERLAP, ORDER, ORDER_COUNT, BEYOND_CHANCE = range(5)
-"""By pair, over the requests that both answered. `MET` counts them, and a ranker's own answers."""
-DECAY = 0.5 ** (1 / 30)
-"""What is left of old evidence after one more request of the stream."""
-FORGOTTEN = 1e-3
-"""With fewer answers than this left, about 460 requests after its last, a ranker is new again."""
-_SHORT_LIST = 10
+_SPREAD, _SPREAD_COUNT, _OWN = range(3)
+"""The sums by ranker: the log spreads of its scores, and how many there were."""
+_PAIRS = 3
+_RUNNING, _IN_FORCE = range(2)
+SHAPE = Shape(totals=1, own=2 * _OWN, pairs=2 * _PAIRS)
+"""The total counts distinct queries. The running sums come first, and then those in force."""
+
+HALF_LIFE = 2000
+"""Evidence halves in this many of a partition's distinct queries."""
+_STRIDE = 16
+"""The running sums fade, and are compared with those in force, once in this many queries."""
+_DECAY = 0.5 ** (_STRIDE / HALF_LIFE)
+_FEW_ANSWERS = 32
+"""Until a ranker has given so many, the sums are compared after each of its answers."""
+_WEIGHT_TOLERANCE, _SPREAD_TOLERANCE = 0.05, 0.15
+_IDLE_AFTER = 100_000
+_GRAIN = 2.0**-40
 
 
 @inlined
-def _fade(values: Any, decay: float) -> None:
-    for index in range(len(values)):
-        # Left to fade for ever, a sum would become subnormal, which is slow.
-        value = values[index]
-        values[index] = value * decay if abs(value) > 1e-30 else 0.0
+def _add_query(buffers: Buffers, request: Any, base: int, cell: int, lists: Any, sums: Any) -> bool:
+    """Add one request to the running sums, and say whether a ranker in it has few answers."""
+    slots, (overlap, order), is_trusted = lists
+    has_newcomer, first = False, request.first_list
+    for i in range(request.first_list, request.end_list):
+        row, mine = buffers.lists[unsigned(i)], unsigned(slots[unsigned(i - base)])
+        length = unsigned(min(row.end - row.start, HEAD))
+        if length and is_trusted[mine]:
+            has_newcomer |= sums.pairs[MET, mine, mine] < _FEW_ANSWERS
+            spread = log_spread(buffers, row)
+            if spread > -np.inf:
+                sums.own[mine, _SPREAD] += spread
+                sums.own[mine, _SPREAD_COUNT] += 1
+            for j in range(request.first_list, request.end_list):
+                other, theirs = buffers.lists[unsigned(j)], unsigned(slots[unsigned(j - base)])
+                if other.end > other.start and is_trusted[theirs]:
+                    at = unsigned(cell + (i - first) * (request.end_list - first) + j - first)
+                    best = ORDER_OF_EQUALS[length, unsigned(min(other.end - other.start, HEAD))]
+                    sums.pairs[MET, mine, theirs] += 1
+                    sums.pairs[OVERLAP, mine, theirs] += overlap[at]
+                    # A list that gives no order, only ties or one item, is taken to be in order.
+                    in_order = order[at] / best if order[at] > -2 else overlap[at]
+                    sums.pairs[ORDER, mine, theirs] += in_order
+    return has_newcomer
+
+
+@inlined
+def _faded(value: float) -> float:
+    # Left to fade for ever, a sum would become subnormal, which is slow.
+    return value * _DECAY if abs(value) > 1e-30 else 0.0
+
+
+@inlined
+def _fade(sums: Any) -> None:
+    for i in range(len(sums.own)):
+        for column in range(_OWN):
+            sums.own[i, column] = _faded(sums.own[i, column])
+        for layer in range(_PAIRS):
+            for j in range(len(sums.own)):
+                sums.pairs[layer, i, j] = _faded(sums.pairs[layer, i, j])
+
+
+@inlined
+def _has_spread_moved(own: Matrix, slot: int) -> bool:
+    count, count_in_force = own[slot, _SPREAD_COUNT], own[slot, _OWN + _SPREAD_COUNT]
+    if min(count, count_in_force) <= FORGOTTEN:
+        return bool(max(count, count_in_force) > FORGOTTEN)
+    change = own[slot, _SPREAD] / count - own[slot, _OWN + _SPREAD] / count_in_force
+    return bool(abs(change) > _SPREAD_TOLERANCE)
+
+
+@inlined
+def _has_moved(sums: Any, is_trusted: Flags, tables: Matrices) -> bool:
+    """Whether the running sums would give other weights or usual spreads than those in force."""
+    for half in range(2):
+        weigh(sums.pairs[half * _PAIRS : (half + 1) * _PAIRS], is_trusted, tables[half])
+    running, in_force = tables[_RUNNING], tables[_IN_FORCE]
+    for slot in range(len(running)):
+        change = abs(running[slot, WEIGHT] - in_force[slot, WEIGHT])
+        if (
+            change > _WEIGHT_TOLERANCE * max(in_force[slot, WEIGHT], 1.0)
+            or is_known(running, slot) != is_known(in_force, slot)
+            or _has_spread_moved(sums.own, slot)
+        ):
+            return True
+    return False
+
+
+@inlined
+def _bring_into_force(sums: Any) -> None:
+    for i in range(len(sums.own)):
+        for column in range(_OWN):
+            sums.own[i, _OWN + column] = sums.own[i, column]
+        for layer in range(_PAIRS):
+            for j in range(len(sums.own)):
+                sums.pairs[_PAIRS + layer, i, j] = sums.pairs[layer, i, j]
 
 
 @Kernel
-def _add(
+def _learn(
     buffers: Buffers,
     first: int,
     end: int,
     slots: Indexes,
     agreement: Agreement,
-    decay: float,
+    is_distinct: Flags,
+    is_trusted: Flags,
     sums: Sums,
+    tables: Matrices,
 ) -> None:
-    overlap, order = agreement
-    own, pairs, base, cell = sums.own, sums.pairs, buffers.requests[first].first_list, 0
-    for request_index in range(first, end):
-        _fade(own.flat, decay)
-        _fade(pairs.flat, decay)
-        request = buffers.requests[request_index]
-        for i in range(request.first_list, request.end_list):
-            row, mine = buffers.lists[unsigned(i)], unsigned(slots[i - base])
-            length = min(row.end - row.start, HEAD)
-            if length and buffers.rank[row.start + length - 1] > buffers.rank[row.start]:
-                own[mine, ENTRIES] += length - 1
-            spread = log_spread(buffers, row)
-            if spread > -np.inf:
-                own[mine, SPREAD] += spread
-                own[mine, SPREAD_COUNT] += 1
-            shortness = 1 / (1 + (length / _SHORT_LIST) ** 4)
-            chance = MASS[unsigned(length)] / (request.end_item - request.first_item)
-            for j in range(request.first_list, request.end_list):
-                other, theirs = buffers.lists[unsigned(j)], unsigned(slots[unsigned(j - base)])
-                if length and other.end > other.start:
-                    by_chance = chance * MASS[min(other.end - other.start, HEAD)]
-                    pairs[MET, mine, theirs] += 1
-                    pairs[OVERLAP, mine, theirs] += overlap[cell]
-                    if order[cell] > -2:
-                        pairs[ORDER, mine, theirs] += order[cell]
-                        pairs[ORDER_COUNT, mine, theirs] += 1
-                    pairs[BEYOND_CHANCE, mine, theirs] += shortness * (overlap[cell] - by_chance)
-                cell += 1
+    base, cell, lists = buffers.requests[first].first_list, 0, (slots, agreement, is_trusted)
+    for index in range(first, end):
+        request = buffers.requests[index]
+        if is_distinct[index - first]:
+            has_newcomer = _add_query(buffers, request, base, cell, lists, sums)
+            sums.totals[0] += 1
+            is_stride = int(sums.totals[0]) % _STRIDE == 0
+            if is_stride:
+                _fade(sums)
+            if (is_stride or has_newcomer) and _has_moved(sums, is_trusted, tables):
+                _bring_into_force(sums)
+        cell += (request.end_list - request.first_list) ** 2
 
 
 def learn(step: Step, sums: Sums) -> None:
-    """Fade the old evidence and add the new."""
-    requests, decay = step.requests, DECAY**step.partitions
-    _add.run(
-        requests.buffers, requests.first, requests.end, step.slots, step.agreement, decay, sums
+    """Add the trusted lists of distinct queries, and renew the sums in force if they have moved."""
+    requests, tables = step.requests, np.empty((2, len(sums.own), COLUMNS))
+    _learn.run(
+        requests.buffers,
+        requests.first,
+        requests.end,
+        step.slots,
+        step.agreement,
+        step.is_distinct,
+        step.is_trusted,
+        sums,
+        tables,
     )
 
 
-def order_agreement(sums: Sums) -> Matrix:
-    """Recent means by pair, NaN without evidence. Feedback tells by them who has changed."""
-    counts = sums.pairs[ORDER_COUNT]
-    means: Matrix = sums.pairs[ORDER] / np.where(counts > FORGOTTEN, counts, np.nan)
-    return means
-
-
-COPY_POWER = 4
-SOUND_ABOVE = 0.65
-_RANDOM_BELOW = 0.1
-_FEWEST_TO_JUDGE = 3
-_STRAY_SUPPORT = 0.25
-"""A floor under the ratio, which fading alone would not lower for a ranker gone off-topic."""
-_LEAST_SOUNDNESS = 0.01
-_LEAST_DIFFERENCE = 0.05
-_LEAST_VOICE = 0.02
-_HALF_STANDING_ITEMS = 20
-_ROUNDS = 2
-_TINY = 1e-100
-_GRAIN = 2.0**-40
-
-_WEIGHT, _SHARE, _STANDING, _VOICE, _SUPPORT, _SENSE, _COLUMNS = range(7)
-"""What is worked out by slot. A forgotten ranker has no share, and so no voice."""
-
-
-@inlined
-def _share_votes(own: Matrix, pairs: Matrices, power: int, table: Matrix) -> int:
-    """Returns how many rankers are known."""
-    known = 0
-    for i in range(len(table)):
-        answers, copies = pairs[MET, i, i], 0.0
-        if answers > FORGOTTEN:
-            for j in range(len(table)):
-                met = pairs[MET, i, j]
-                # A copy takes part of the vote only as often as it answers too.
-                if j != i and pairs[MET, j, j] > FORGOTTEN:
-                    copies += (pairs[OVERLAP, i, j] / (met + _TINY)) ** power * met
-            table[i, _SHARE] = share = answers / (answers + copies)
-            # A list of a few items can confirm few of another's, however good those are.
-            length = 1 + own[i, ENTRIES] / answers
-            table[i, _STANDING] = share * length / (length + _HALF_STANDING_ITEMS)
-            table[i, _VOICE] = table[i, _STANDING]
-            known += 1
-    return known
-
-
-@inlined
-def _hear_witnesses(pairs: Matrices, table: Matrix) -> None:
-    """A ranker is judged by those that differ from it, and that agree with others in their turn."""
-    highest = 0.0
-    for i in range(len(table)):
-        total = order = overlap = beyond_chance = 0.0
-        for j in range(len(table)):
-            if j != i and table[i, _SHARE]:
-                alike = pairs[OVERLAP, i, j] / (pairs[MET, i, j] + _TINY)
-                say = (1 + _LEAST_DIFFERENCE - alike * alike) * table[j, _VOICE]
-                total += say * pairs[MET, i, j]
-                order += say * pairs[ORDER, i, j]
-                overlap += say * pairs[OVERLAP, i, j]
-                beyond_chance += say * pairs[BEYOND_CHANCE, i, j]
-        total += _TINY
-        table[i, _SUPPORT] = overlap / total
-        # Order agreement is about half the overlap for a real ranker, however odd, and 0 for a
-        # random one. A list of a few items shows little order, so what it picks can clear it too.
-        table[i, _SENSE] = (order + max(beyond_chance, 0.0)) / total
-        highest = max(highest, table[i, _SENSE])
-    for i in range(len(table)):
-        credit = max(table[i, _SENSE], 0.0) / (highest + _TINY)
-        table[i, _VOICE] = table[i, _STANDING] * (_LEAST_VOICE + credit)
-
-
 @Kernel
-def _weigh(
-    own: Matrix, pairs: Matrices, copy_power: int, sound_above: float, table: Matrix
-) -> float:
-    """Each ranker's share × support × soundness, up to 1. Returns a newcomer's weight."""
-    known = _share_votes(own, pairs, copy_power, table)
-    for _ in range(_ROUNDS + 1):
-        _hear_witnesses(pairs, table)
-    highest = mean = 0.0
-    for i in range(len(table)):
-        highest, mean = max(highest, table[i, _SUPPORT]), mean + table[i, _SUPPORT] / known
-        table[i, _WEIGHT] = 1.0
-    if known < _FEWEST_TO_JUDGE or highest == 0:
-        return 1.0
-    # Among few rankers, low support is as likely to mean another kind of ranker as a poor one.
-    power = 1 - 2 / known
-    total = sound = largest = 0.0
-    for i in range(len(table)):
-        if table[i, _SHARE]:
-            support = table[i, _SUPPORT]
-            ratio = table[i, _SENSE] / max(support, _STRAY_SUPPORT * highest)
-            # Its first few answers may be bad luck, so a ranker starts as an ordinary one.
-            doubt = 2 / (2 + pairs[MET, i, i] ** 2)
-            support += doubt * (mean - support)
-            ratio += doubt * (sound_above - ratio)
-            soundness = (ratio - _RANDOM_BELOW) / (sound_above - _RANDOM_BELOW)
-            shows_order = own[i, ENTRIES] > FORGOTTEN
-            soundness = max(soundness, _LEAST_SOUNDNESS) if soundness < 1 and shows_order else 1.0
-            table[i, _WEIGHT] = weight = table[i, _SHARE] * support**power * soundness
-            total, sound = total + weight * soundness, sound + soundness
-            largest = max(largest, weight)
-    fair = total / sound
-    # Rounded, so that rankers with the same record get the same weight, whatever their slots.
-    for i in range(len(table)):
-        weight = table[i, _WEIGHT] if table[i, _SHARE] else fair
-        table[i, _WEIGHT] = int(weight / largest / _GRAIN + 0.5) * _GRAIN
-    return int(fair / largest / _GRAIN + 0.5) * _GRAIN
+def _weigh_in_force(pairs: Matrices, is_included: Flags, table: Matrix) -> float:
+    """Fill the table with weights of which the largest is 1, and return a newcomer's weight."""
+    weigh(pairs[_PAIRS:], is_included, table)
+    largest = 1.0
+    for slot in range(len(table)):
+        largest = max(largest, table[slot, WEIGHT])
+    # Rounding gives rankers with the same record the same weight, whatever their slots.
+    for slot in range(len(table)):
+        table[slot, WEIGHT] = int(table[slot, WEIGHT] / largest / _GRAIN + 0.5) * _GRAIN
+    return int(1 / largest / _GRAIN + 0.5) * _GRAIN
 
 
 def weights(learned: Learned) -> Weights:
@@ -196,12 +177,37 @@ def weights(learned: Learned) -> Weights:
     rankers, sums = learned.rankers, learned.sums
     spreads = {
         ranker: spread / count
-        for ranker, (_, spread, count) in zip(rankers, sums.own.tolist(), strict=True)
+        for ranker, (_, _, spread, count) in zip(rankers, sums.own.tolist(), strict=True)
         if count > FORGOTTEN
     }
-    table = np.zeros((len(rankers), _COLUMNS))
-    fair = _weigh.run(sums.own, sums.pairs, COPY_POWER, SOUND_ABOVE, table)
-    return Weights(dict(zip(rankers, table[:, _WEIGHT].tolist(), strict=True)), fair, spreads)
+    is_included = np.array([ranker not in learned.left_out for ranker in rankers], bool)
+    table = np.empty((len(rankers), COLUMNS))
+    newcomer = _weigh_in_force.run(sums.pairs, is_included, table)
+    return Weights(dict(zip(rankers, table[:, WEIGHT].tolist(), strict=True)), newcomer, spreads)
 
 
-register(Learner(DEFAULT_LEARNER, SHAPE, learn, {DEFAULT_LEARNER: weights}, fading=DECAY))
+def order_agreement(sums: Sums) -> Matrix:
+    """The means by pair, NaN without evidence. Feedback tells by them who has changed."""
+    met = np.where(sums.pairs[MET] > FORGOTTEN, sums.pairs[MET], np.nan)
+    means: Matrix = ORDER_OF_EQUALS[20, 20] * sums.pairs[ORDER] / met
+    return means
+
+
+def _from_version_1(old: Sums) -> Sums:
+    """Version 1 had one copy, of about its last 40 requests, and did not scale order agreement."""
+    met, overlap, order, order_count, _ = old.pairs
+    unordered = overlap * (1 - order_count / np.where(met > 0, met, 1))
+    pairs = np.stack((met, overlap, order / ORDER_OF_EQUALS[20, 20] + unordered))
+    return Sums(np.zeros(1), np.tile(old.own[:, 1:], 2), np.tile(pairs, (2, 1, 1)))
+
+
+register(
+    Learner(
+        DEFAULT_LEARNER,
+        SHAPE,
+        learn,
+        {DEFAULT_LEARNER: weights},
+        idle_after=_IDLE_AFTER,
+        upgrades=[Upgrade(Shape(own=3, pairs=5), _from_version_1)],
+    )
+)

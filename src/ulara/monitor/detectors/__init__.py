@@ -1,0 +1,11 @@
+"""The detectors. Each module here registers its own."""
+
+import pkgutil
+from importlib import import_module
+
+from ulara.monitor.detector import DETECTORS
+
+__all__ = ["DETECTORS"]
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
