@@ -8,10 +8,13 @@ The exit status is 1 if a bar is missed.
 import argparse
 import sys
 import time
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from benchmarks.traffic.collection import collections_in
 from benchmarks.traffic.drivers.embedded import Embedded
+from benchmarks.traffic.drivers.partitions import Partitions
 from benchmarks.traffic.parts import (
     bursts,
     deep_pools,
@@ -24,6 +27,7 @@ from benchmarks.traffic.parts import (
 )
 from benchmarks.traffic.run import Run
 
+_PARTITIONS = 4
 PARTS = {
     "small-pools": small_pools.measure,
     "repeats": repeats.measure,
@@ -43,6 +47,18 @@ def numbers(text):
     return [number for span in spans for number in range(span[0], span[-1] + 1)]
 
 
+def drivers(options):
+    """A context that gives a function from settings to a new driver."""
+    partitions = options.partitions or _PARTITIONS
+    if options.kafka:
+        from benchmarks.traffic.drivers.kafka import kafka_drivers
+
+        return kafka_drivers(partitions, options.keyed)
+    if options.partitions or options.keyed:
+        return nullcontext(partial(Partitions, partitions=partitions, is_keyed=options.keyed))
+    return nullcontext(Embedded)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
@@ -53,25 +69,22 @@ def main():
     add("--cases", type=numbers, help="run only these, such as 3,10-19, and show their alerts")
     add("--verbose", "-v", action="store_true", help="describe every case")
     add("--healthy", type=int, default=Run.healthy_requests, help="requests in that part")
+    add("--partitions", type=int, help="spread each stream over so many, in this process")
+    add("--kafka", action="store_true", help="use real learners; run under scripts/with-services")
+    add("--keyed", action="store_true", help="send each stream to just one of the partitions")
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
     if not (names := options.collections or collections_in(options.folder)):
         parser.error(f"{options.folder} has no folder with a qrels.txt")
-    run = Run(
-        options.folder,
-        names,
-        Embedded,
-        options.seed,
-        options.cases,
-        options.verbose,
-        options.healthy,
-    )
-    for part in options.parts or PARTS:
-        print(f"\n{part}", flush=True)
-        start = time.process_time()
-        PARTS[part](run)
-        print(f"({time.process_time() - start:.0f} s of CPU)")
+    with drivers(options) as new_driver:
+        choices = options.seed, options.cases, options.verbose, options.healthy
+        run = Run(options.folder, names, new_driver, *choices)
+        for part in options.parts or PARTS:
+            print(f"\n{part}", flush=True)
+            start = time.process_time()
+            PARTS[part](run)
+            print(f"({time.process_time() - start:.0f} s of CPU)")
     sys.exit(1 if run.missed else 0)
 
 

@@ -1,20 +1,24 @@
 """What the parts of the benchmark ask of a deployment, and the baseline that they hold it to."""
 
 from abc import ABC, abstractmethod
+from functools import cache
 
 from msgspec.structs import replace
 
 from ulara.engine.local import LocalEngine
 from ulara.fusion.batch import Batch, Requests
-from ulara.ingest.preparation import preparer
 from ulara.monitor.findings import NEAR_COPY, RECOVERED
 from ulara.schemas.messages import DEFAULT_STREAM
+from ulara.schemas.settings import Settings
 
 _ENTRIES_AT_ONCE = 2**15
 
 
 class Driver(ABC):
     """One stream, from its first request. Requests are numbered from 0, as their ids."""
+
+    block = 1
+    """So many requests are sent before their effect on the weights is seen."""
 
     def __init__(self, settings):
         self.settings = settings
@@ -26,16 +30,20 @@ class Driver(ABC):
         """The plan with which the next request would be fused."""
 
     @abstractmethod
-    def _send(self, messages, fuses):
-        """Learn from the messages, and add to `alerts`. Returns their pages if `fuses` is set."""
+    def _learn(self, messages):
+        """Learn from numbered messages, and add to `alerts`."""
 
     def send(self, messages):
         """Each request's page, fused before the request is learned from."""
-        return self._send(self._numbered(messages), True)
+        fused = []
+        for first in range(0, len(messages), self.block):
+            fused += self.fuse(block := messages[first : first + self.block])
+            self.learn(block)
+        return fused
 
     def learn(self, messages):
         """Send requests whose pages nobody reads."""
-        self._send(self._numbered(messages), False)
+        self._learn(self._numbered(messages))
 
     def fuse(self, messages):
         """Each request's page under the present weights, with nothing learned."""
@@ -58,14 +66,19 @@ class Driver(ABC):
         return [replace(each, request_id=str(at)) for at, each in enumerate(messages, first)]
 
 
+@cache
+def _batch():
+    return Batch(Settings())
+
+
 def pages(messages, plan, settings):
     """The messages' fused items under one plan."""
-    batch, prepare, fused = Batch(settings), preparer(settings), []
+    batch, fused = _batch(), []
     entries = sum(len(ranking.items) for ranking in messages[0].rankings)
     step = 1 + _ENTRIES_AT_ONCE // (1 + entries)
     for first in range(0, len(messages), step):
         lists = [message.rankings for message in messages[first : first + step]]
-        if causes := batch.load([prepare(DEFAULT_STREAM, x) for x in lists] if prepare else lists):
+        if causes := batch.load(lists):
             raise ValueError(causes)
         fused += plan.fuser.items(Requests(batch, 0, len(lists)), settings.top)
     return fused

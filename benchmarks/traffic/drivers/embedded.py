@@ -14,9 +14,14 @@ class Embedded(Driver):
     def plan(self):
         return self._replayer.engine.planner.plan(DEFAULT_STREAM)
 
-    def _send(self, messages, fuses):
-        pages = []
-        for group in self._replayer.requests(as_entries(messages, "the benchmark")):
-            if fuses:
-                pages += self.plan().fuser.items(group.requests, self.settings.top)
-        return pages
+    def send(self, messages):
+        groups = self._replay(self._numbered(messages))
+        top = self.settings.top
+        return [page for group in groups for page in self.plan().fuser.items(group.requests, top)]
+
+    def _learn(self, messages):
+        for _ in self._replay(messages):
+            pass
+
+    def _replay(self, messages):
+        return self._replayer.requests(as_entries(messages, "the benchmark"))

@@ -53,21 +53,25 @@ def _incident(run, number, queries, fault, count, pool):
     before = driver.weights()
 
     faulty = broken(traffic.healthy(_GRACE + _SCORED), fault, members, rng)
-    driver.learn(faulty[:_GRACE].messages())
     scored = faulty[_GRACE:]
-    ours = scored.ndcg(driver.send(scored.messages()))
+    ours = scored.ndcg(driver.send(faulty.messages())[_GRACE:])
     healthy = scored.messages(without=() if fault == HALF_MISSING else members)
     gain = ours / scored.ndcg(rrf(healthy, driver.settings)) - 1
     alerts = [each for each in driver.alerts if int(each.request_id) >= _WARM_UP]
     early = sum(each.kind == RECOVERED and _ends_a_fault(each, culprits) for each in alerts)
-    delays = [_first(driver.faults(_WARM_UP), culprit) - _WARM_UP + 1 for culprit in culprits]
+    # A real run that is junk has been named, and has lost its weight, before the incident.
+    delays = [
+        _first(driver.faults(_WARM_UP), culprit) - _WARM_UP + 1 if before[culprit] else 0
+        for culprit in culprits
+    ]
 
     back_after, mended = inf, traffic.healthy(_MENDED).messages()
-    for sent in range(0, _MENDED, _STEP):
+    step = max(_STEP, driver.block)
+    for sent in range(0, _MENDED, step):
         now = driver.weights()
         is_back = all(now[ranker] >= _WEIGHT_IS_BACK * before[ranker] for ranker in culprits)
         back_after = min(back_after, sent) if is_back else inf
-        driver.learn(mended[sent : sent + _STEP])
+        driver.learn(mended[sent : sent + step])
     blamed = sum(each.ranker not in culprits for each in driver.faults())
     outcome = Outcome(fault, max(delays), blamed, early, gain, back_after)
     run.detail(number, queries, pool, f"broken {culprits}", outcome, alerts=driver.alerts)
