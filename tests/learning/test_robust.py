@@ -146,6 +146,17 @@ def test_a_ranker_that_answers_seldom_is_not_punished():
     assert learned(history).ratio("D", "A") == pytest.approx(1, abs=0.1)
 
 
+def test_a_keyword_ranker_is_not_marked_down_for_queries_that_matched_nothing():
+    def half_unmatched(at, lists):
+        filler = Ranking("D", [f"filler-{place}" for place in range(20)], [0.0] * 20)
+        rankings = as_rankings(lists)
+        return [*rankings[:3], filler] if at % 2 else rankings
+
+    history = [half_unmatched(*each) for each in enumerate(searches(100))]
+    without = [lists[:3] if at % 2 else lists for at, lists in enumerate(history)]
+    assert learned(history).weights() == learned(without).weights()
+
+
 def test_a_ranker_that_is_left_out_has_no_bearing_on_the_others():
     learning = learned(searches(100, "ABCD", D="A"))
     assert learning.ratio("A", "B") < 0.7

@@ -39,13 +39,19 @@ _GRAIN = 2.0**-40
 
 
 @inlined
+def _length(row: Any) -> int:
+    """How many entries are evidence. A ranker that says that nothing matched has given none."""
+    return unsigned(0 if row.matched_nothing else min(row.end - row.start, HEAD))
+
+
+@inlined
 def _add_query(buffers: Buffers, request: Any, base: int, cell: int, lists: Any, sums: Any) -> bool:
     """Add one request to the running sums, and say whether a ranker in it has few answers."""
     slots, (overlap, order), is_trusted = lists
     has_newcomer, first = False, request.first_list
     for i in range(request.first_list, request.end_list):
         row, mine = buffers.lists[unsigned(i)], unsigned(slots[unsigned(i - base)])
-        length = unsigned(min(row.end - row.start, HEAD))
+        length = _length(row)
         if length and is_trusted[mine]:
             has_newcomer |= sums.pairs[MET, mine, mine] < _FEW_ANSWERS
             spread = log_spread(buffers, row)
@@ -54,9 +60,9 @@ def _add_query(buffers: Buffers, request: Any, base: int, cell: int, lists: Any,
                 sums.own[mine, _SPREAD_COUNT] += 1
             for j in range(request.first_list, request.end_list):
                 other, theirs = buffers.lists[unsigned(j)], unsigned(slots[unsigned(j - base)])
-                if other.end > other.start and is_trusted[theirs]:
+                if _length(other) and is_trusted[theirs]:
                     at = unsigned(cell + (i - first) * (request.end_list - first) + j - first)
-                    best = ORDER_OF_EQUALS[length, unsigned(min(other.end - other.start, HEAD))]
+                    best = ORDER_OF_EQUALS[length, _length(other)]
                     sums.pairs[MET, mine, theirs] += 1
                     sums.pairs[OVERLAP, mine, theirs] += overlap[at]
                     # A list that gives no order, only ties or one item, is taken to be in order.
