@@ -17,8 +17,6 @@ from ulara.kernels.simd import LANES
 
 _LOG = np.log(np.arange(HEAD + 2.0).clip(1))
 _VOTES = [_LOG[length + 1] - _LOG[1 : length + 1] for length in range(1, HEAD + 1)]
-MASS = np.array([0.0, *(votes.sum() / np.linalg.norm(votes) for votes in _VOTES)])
-"""By length: the sum of a list's votes, once scaled to a vector of length 1."""
 
 
 def _order_of_equals() -> Matrix:
