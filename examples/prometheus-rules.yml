@@ -4,7 +4,7 @@ groups:
   - name: ulara-rankers
     rules:
       - alert: UlaraRankerUnwell
-        expr: max by (stream, ranker, kind) (ulara_ranker_incidents{kind!="near-copy"}) > 0
+        expr: max by (stream, ranker, kind) (ulara_ranker_incidents{kind!~"near-copy|changed"}) > 0
         for: 1m
         labels: { severity: critical }
         annotations:

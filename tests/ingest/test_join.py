@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -57,6 +58,14 @@ def test_streams_do_not_share_joins():
 def test_any_part_may_carry_the_requests_options():
     [fused] = Pipeline().send(part(A="ab"), part(B="ab", C="ab") | {"top": 1, "explain": True})
     assert (fused["items"], len(fused["explanations"])) == (["a"], 1)
+
+
+@pytest.mark.parametrize("store_queries", [True, False])
+def test_an_open_join_is_stored_with_its_query_only_if_that_is_allowed(store_queries):
+    pipeline = Pipeline(store_queries=store_queries)
+    pipeline.send(part(A="ab") | {"query": "a private matter"})
+    stored = b"".join(filter(None, pipeline.engine.partition.changes().values()))
+    assert (b"a private matter" in stored) == store_queries
 
 
 def test_a_bad_part_costs_only_itself():

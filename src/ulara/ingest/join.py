@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import cache
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
@@ -52,6 +53,10 @@ def _ranker_mark(ranker: str) -> bytes:
 
 def _part_mark(digest: int) -> bytes:
     return digest.to_bytes(8, "little", signed=True)
+
+
+def _without_query(join: _Pending) -> _Pending:
+    return replace(join, head=encode(msgpack.decode(join.head) | {"query": None}))
 
 
 class Joiner:
@@ -178,7 +183,12 @@ class Joiner:
         changed, self._changed = self._changed, False
         if not changed and not self.pending:
             return {}
-        return {_FIELD: serialise(_Stored(self._messages, list(self.pending.items())))}
+        stores_queries = cache(lambda stream: self._settings.of(stream).store_queries)
+        pending = [
+            (key, join if stores_queries(key[0]) else _without_query(join))
+            for key, join in self.pending.items()
+        ]
+        return {_FIELD: serialise(_Stored(self._messages, pending))}
 
     def restore(self, fields: Fields) -> None:
         """Continue from a checkpoint."""
