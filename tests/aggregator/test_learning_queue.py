@@ -41,6 +41,23 @@ def test_results_are_those_of_learning_singly_whenever_the_queue_is_emptied(opti
     assert batched.weights("a") == pytest.approx(singly.weights("a"))
 
 
+def test_the_default_s_stride_grows_with_a_young_stream(monkeypatch, no_timer):
+    monkeypatch.setattr(local, "_YOUNG", 1024)
+    for method, later in (
+        ("ulara-robust", [*range(128, 256, 4), 256, 264]),
+        ("ulara-add", range(128, 270)),
+    ):
+        fuse = Aggregator(method=method).fuse
+        versions = {fuse(scored(seed), learn=True).weights_version for seed in range(270)}
+        assert sorted(versions) == [*range(128), *later]
+
+
+def test_feedback_that_waits_for_its_request_does_not_end_the_batching(no_timer):
+    aggregator = Aggregator()
+    assert aggregator.feedback("unknown", judgments={"a": 1}).outcome == "no_request"
+    busy(aggregator)
+
+
 def test_reads_feedback_and_the_state_file_see_every_earlier_request(tmp_path, no_timer):
     with Aggregator(state=tmp_path / "state") as aggregator:
         busy(aggregator)

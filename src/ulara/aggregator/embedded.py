@@ -198,7 +198,7 @@ class Embedded(Backend):
             self._room.clear()
         came_meanwhile = len(self._queue.waiting)
         for group in admitted.groups:
-            self._room[group.stream] = self._engine.steady_for(group.stream) - came_meanwhile
+            self._room[group.stream] = self._engine.left_in_stride(group.stream) - came_meanwhile
         if self.judge and not is_offered:
             for group in admitted.groups:
                 self.judge.offer(group.messages, self.learn)

@@ -20,13 +20,15 @@ from ulara.learning.statistics import Statistics
 from ulara.monitor.incidents import Record, settle_alone
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
-from ulara.schemas.settings import Settings
+from ulara.schemas.settings import DEFAULT_METHOD, Settings
 from ulara.state.format import Fields, deserialise, section, serialise
 
 _MOST_ALERTS = 1000
 _YOUNG, _STRIDE = 1024, 32
 """Weights cost more to work out than a small request does to fuse. So they follow every request
 while a stream is young, and after that every stride of requests, and every fit."""
+_SETTLED = 128
+"""The default's weights move slowly by then, so its stride grows from there with the stream."""
 
 
 def _with_override_map(old: Any) -> Any:
@@ -93,7 +95,8 @@ class LocalEngine:
             self._follow_incidents({*self.planner.degraded, *(each.stream for each in findings)})
         for stream, (earlier, labels) in before.items():
             requests, unfitted = self._requests(stream), self.unfitted(stream)
-            if has_turned := requests < _YOUNG or requests // _STRIDE != earlier // _STRIDE:
+            stride = self._stride(stream, requests)
+            if has_turned := stride == 1 or requests // stride != earlier // stride:
                 self.planner.stale(stream)
             # Only now is a fit considered, so that nothing depends on the batching.
             if unfitted and (has_turned or unfitted != labels):
@@ -123,11 +126,21 @@ class LocalEngine:
 
     def steady_for(self, stream: str) -> int:
         """How many of the stream's next requests are sure to be fused with the same plan."""
-        requests = self._requests(stream)
         # Feedback that waits for its request may take effect after any of them.
-        if requests < _YOUNG or self.partition.labels.pending.waiting:
+        return 1 if self.partition.labels.pending.waiting else self.left_in_stride(stream)
+
+    def left_in_stride(self, stream: str) -> int:
+        """How many more of the stream's requests will bring its weights up to date."""
+        stride = self._stride(stream, requests := self._requests(stream))
+        return stride - requests % stride
+
+    def _stride(self, stream: str, requests: int) -> int:
+        if requests >= _YOUNG:
+            return _STRIDE
+        if requests < _SETTLED or self.planner.method(stream).name != DEFAULT_METHOD:
             return 1
-        return _STRIDE - requests % _STRIDE
+        # This is a power of two, so each longer stride begins where a shorter one ends.
+        return 1 << (requests * _STRIDE // _YOUNG).bit_length() - 1
 
     def _requests(self, stream: str) -> int:
         learner = self.partition.learner.streams.get(stream)
@@ -205,5 +218,9 @@ class LocalEngine:
             self.planner.fits.copy(),
             self.refits.fitted_at.copy(),
             list(self.alerts),
-            {name: plan for name, plan in kept.items() if self._requests(name) >= _YOUNG},
+            {
+                name: plan
+                for name, plan in kept.items()
+                if self._stride(name, self._requests(name)) > 1
+            },
         )
