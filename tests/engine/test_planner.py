@@ -19,7 +19,7 @@ def taught():
 def test_labels_raise_the_odd_ranker_out_step_by_step():
     world, shares = World(), []
     world.ask(50)
-    for count in (0, 3, 6, 30):
+    for count in (0, 3, 6, 50):
         world.judge(count)
         shares.append(world.weights()["odd"])
     assert shares == sorted(shares)

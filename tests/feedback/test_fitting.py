@@ -51,7 +51,7 @@ def test_a_remedy_stops_chasing_an_outlier(remedy):
 def test_a_fit_does_not_depend_on_the_partitions_and_survives_storage(examples):
     whole = fit([examples], EQUAL, Settings())
     split = fit([examples[1::2], [], examples[::2]], EQUAL, Settings())
-    assert (split.weights, split.reference) == (whole.weights, whole.reference)
+    assert (split.weights, split.trust) == (whole.weights, whole.trust)
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(whole), type=Fit) == whole
 
 
@@ -84,7 +84,7 @@ def example(grades):
     """Its one ranker's worths are the grades."""
     worths, count = np.nan_to_num(grades).astype("<f2").tobytes(), len(grades)
     labels = np.array(grades, "<f4").tobytes(), bytes(4 * count)
-    return Example("r", None, 0, False, ("A",), [""] * count, worths, b"", *labels)
+    return Example("r", None, 0, "judgments", ("A",), [""] * count, worths, *labels)
 
 
 def test_gaps_count_as_irrelevant_in_pooled_judgments_only():

@@ -177,6 +177,15 @@ def test_replay_learns_from_the_judge_and_gives_up_on_a_dead_one(service, ulara,
     assert "status 500" in err
 
 
+def test_compare_gains_from_the_judge(service, ulara):
+    def ndcg(options):
+        command = f"compare log.jsonl --qrels qrels -m ulara-robust --json {options}"
+        methods = json.loads(ulara(command).out)["streams"]["default"]["methods"]
+        return methods["ulara-robust"]["quality"]["means"]["map"]
+
+    assert ndcg(f"--judge {service.url}") > ndcg("")
+
+
 def test_the_worker_judges_whole_and_split_requests_once(services, prefix, service):
     with Deployment(*services, prefix, 2) as deployment:
         with Producer(services.kafka, prefix=prefix, max_block=None) as producer:

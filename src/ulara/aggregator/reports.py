@@ -6,6 +6,7 @@ from typing import Any
 from ulara.aggregator.backend import Backend
 from ulara.aggregator.checks import Count, argument, stream_name
 from ulara.engine.health import health_report
+from ulara.feedback.example import SOURCES
 from ulara.feedback.review import Suspect
 from ulara.schemas.messages import DEFAULT_STREAM, Alert, Name
 
@@ -56,9 +57,12 @@ class Reports:
     def health(self, stream: str = DEFAULT_STREAM) -> dict[str, Any]:
         """Return the status, figures and history of each ranker of `stream`, as plain data."""
         weights = self.weights(stream)
-        return self._backend.inspect(
+        with self._backend.lock:
+            fit = self._backend.planner.fits.get(stream)
+        report = self._backend.inspect(
             stream, lambda parts, record: health_report(stream, parts, record, weights, time.time())
         )
+        return report | {"labels": dict.fromkeys(SOURCES, 0) | (fit.labelled if fit else {})}
 
     def alerts(self, limit: int = 100) -> list[Alert]:
         """Return up to `limit` of the latest alerts of all streams, newest first."""

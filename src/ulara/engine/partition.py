@@ -26,7 +26,11 @@ class Partition:
     def __init__(self, settings: Settings, batch: Batch, fields: Fields | None = None) -> None:
         self.intake = Intake(settings, batch)
         self.learner = Streams(settings, self.intake.counts)
-        self.labels = FeedbackJoiner(settings, self.intake.counts)
+        self.labels = FeedbackJoiner(
+            settings,
+            self.intake.counts,
+            lambda stream: self.learner.planner.degraded.get(stream, ()),
+        )
         self.visits = VisitCounter(settings.max_streams)
         self._settings, self._batch = settings, batch
         self._stored_span: tuple[float, float] | None = None

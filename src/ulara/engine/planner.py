@@ -13,6 +13,7 @@ from ulara.engine.pages import FirstPages
 from ulara.experiments.interleaving import DraftedPairs, Sides
 from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
+from ulara.feedback.influence import present_time
 from ulara.feedback.joiner import identity_of
 from ulara.fusion import methods
 from ulara.fusion.fuser import Fuser
@@ -20,7 +21,7 @@ from ulara.fusion.method import FIXED, Method
 from ulara.fusion.weights import Weights
 from ulara.kernels.ranking import MUTED
 from ulara.learning.learner import Learned
-from ulara.learning.learners import learner_of, robust
+from ulara.learning.learners import learner_of
 from ulara.learning.presence import ABSENT_AFTER
 from ulara.learning.statistics import Statistics, merged
 from ulara.schemas.controls import Control
@@ -248,7 +249,7 @@ class Planner:
         weights = learner.weightings[method.weighting](learned)
         if learner.is_exact or not any(fit.weights):
             return weights
-        return blended(weights, fit, robust.order_agreement(statistics.sums["robust"]))
+        return blended(weights, fit, present_time(statistics.times), left_out)
 
     def _degraded(self, stream: str) -> frozenset[str]:
         if degraded := self.degraded.get(stream, frozenset()):

@@ -1,13 +1,12 @@
 """The weights in force: the unsupervised ones, moved toward what the labels say."""
 
+from collections.abc import Container
+
 import numpy as np
 
-from ulara.feedback.drift import drift
 from ulara.feedback.fitting import Fit
+from ulara.feedback.influence import fading
 from ulara.fusion.weights import Weights
-from ulara.kernels.compiled import Matrix
-
-_FEWEST_TO_BLAME = 3
 
 
 def confidence(fit: Fit) -> float:
@@ -18,28 +17,21 @@ def confidence(fit: Fit) -> float:
     return 1 - max(fit.trust, default=0)
 
 
-def blended(unsupervised: Weights, fit: Fit, agreement: Matrix) -> Weights:
-    """`agreement` is the rankers' recent order agreement, in the order of `unsupervised`.
+def blended(unsupervised: Weights, fit: Fit, now: float, left_out: Container[str]) -> Weights:
+    """Let the labelled rankers divide their unsupervised share among them. Others keep theirs.
 
-    The labelled rankers divide their unsupervised share among them, so the others keep theirs.
-    The fit must have some weight above 0.
+    The rankers that are `left_out`, being degraded or absent, take no part.
     """
-    known = len(unsupervised.by_ranker)
-    by_ranker = unsupervised.by_ranker | {
-        name: unsupervised.newcomer for name in fit.rankers if name not in unsupervised.by_ranker
-    }
-    slot_of = {name: slot for slot, name in enumerate(by_ranker)}
-    slots = np.array([slot_of[name] for name in fit.rankers])
-    weights = np.array(list(by_ranker.values()))
-
-    broken, mended = np.zeros((2, len(slots)))
-    if len(watched := np.flatnonzero(slots < known)) >= _FEWEST_TO_BLAME:
-        now = agreement[slots[watched, None], slots[watched]]
-        broken[watched], mended[watched] = drift(fit.reference, watched, now)
-
-    own = weights[slots]
-    fitted = np.array(fit.weights) * own.sum() / sum(fit.weights)
-    moved = own + np.array(fit.trust) * (fitted - own)
-    weights[slots] = (moved + mended * (own - moved).clip(0)) * (1 - broken)
-    relative = Weights.relative(list(by_ranker), weights, unsupervised.newcomer)
+    kept = [place for place, ranker in enumerate(fit.rankers) if ranker not in left_out]
+    names, fitted = [fit.rankers[place] for place in kept], np.array(fit.weights)[kept]
+    if not fitted.any():
+        return unsupervised
+    by_ranker = unsupervised.by_ranker.copy()
+    own = np.array([by_ranker.setdefault(name, unsupervised.newcomer) for name in names])
+    # Without the rankers that a fit leaned on, it says little about the others.
+    left = fading(fit.time, now) * fitted.sum() / sum(fit.weights)
+    moved = own + left * np.array(fit.trust)[kept] * (fitted * own.sum() / fitted.sum() - own)
+    by_ranker.update(zip(names, moved.tolist(), strict=True))
+    values = np.array(list(by_ranker.values()))
+    relative = Weights.relative(list(by_ranker), values, unsupervised.newcomer)
     return unsupervised._replace(by_ranker=relative.by_ranker, newcomer=relative.newcomer)

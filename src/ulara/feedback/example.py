@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from math import isnan, nan
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -13,8 +13,8 @@ from xxhash import xxh3_64_intdigest
 from ulara.fusion import robust_worth
 from ulara.fusion.batch import Requests
 from ulara.kernels.compiled import Floats, Matrix
-from ulara.learning import agreement
 from ulara.schemas.messages import Message
+from ulara.state.format import section
 
 MOST_ITEMS = 1000
 """A request keeps at most this many labelled items: those that its rankers value most."""
@@ -38,6 +38,12 @@ class Label(NamedTuple):
     place: int = 0
 
 
+def _name_the_source(old: list[Any]) -> list[Any]:
+    """Version 1 had a flag for clicks, and the agreement of the lists, which nothing reads now."""
+    return [*old[:3], "clicks" if old[3] else "judgments", *old[4:7], *old[8:12]]
+
+
+@section("example", _name_the_source)
 class Example(Struct, frozen=True, array_like=True, gc=False):
     """One request's labels from one source. It never changes, so threads may share it."""
 
@@ -45,27 +51,21 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
     query: str | None
     digest: int
     """The lists are hashed, since one id may have named several requests."""
-    is_clicks: bool
+    source: Source
     rankers: tuple[str, ...]
     items: list[str]
     worths: bytes
     """The worths are stored in half precision, by item and ranker."""
-    agreement: bytes
-    """Half-precision: the order agreement of each pair of lists, NaN where there is none."""
     grades: bytes = b""
     """There is a grade for each item, which is NaN if the item has no label."""
     places: bytes = b""
     time: float = 0.0
     serial: int = 0
     """This counts the changes of the stream's labels on this partition, up to this one."""
-    is_scores: bool = False
     query_hash: int = 0
     """The hash tells queries apart even where their text is not stored. It is 0 for no query."""
-
-    @property
-    def source(self) -> Source:
-        """Where the labels came from."""
-        return "clicks" if self.is_clicks else "scores" if self.is_scores else "judgments"
+    degraded: tuple[str, ...] = ()
+    """These rankers were degraded when the labels came, so a fit learns nothing about them."""
 
     @property
     def query_key(self) -> int:
@@ -81,7 +81,7 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
     def size(self) -> int:
         """Roughly how many bytes of memory it takes."""
         texts = [self.request_id, self.query or "", *self.rankers, *self.items]
-        arrays = self.worths, self.agreement, self.grades, self.places
+        arrays = self.worths, self.grades, self.places
         return sum(map(len, texts)) + sum(map(len, arrays)) + _OBJECT_BYTES * (len(texts) + 8)
 
     def worth_matrix(self) -> Matrix:
@@ -100,6 +100,22 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
             for item, grade, place in zip(self.items, grades, places, strict=True)
             if not isnan(grade)
         }
+
+    def without_degraded(self) -> "Example":
+        """A copy without the degraded rankers, and without the items that only they returned."""
+        if not self.degraded:
+            return self
+        columns = [place for place, name in enumerate(self.rankers) if name not in self.degraded]
+        rows = np.flatnonzero(self.worth_matrix()[:, columns].any(1))
+        return replace(
+            self,
+            rankers=tuple(self.rankers[column] for column in columns),
+            items=[self.items[row] for row in rows.tolist()],
+            worths=self.worth_matrix()[rows][:, columns].tobytes(),
+            grades=self.grade_array()[rows].tobytes(),
+            places=np.frombuffer(self.places, "<u4")[rows].tobytes(),
+            degraded=(),
+        )
 
     def labelled(self, labels: Mapping[str, Label], identity: ItemKey) -> "Example":
         """A copy with these labels in place of its own."""
@@ -157,17 +173,14 @@ def example_of(
     row_of[kept] = np.arange(len(kept))
     matrix[row_of[rows], request.spread(np.arange(count))] = worths
     answered = np.flatnonzero(~request.lists["failed"])
-    order = agreement.measure(request, count**2).order.reshape(count, count)
     return Example(
         feedback.request_id,
         None,
         digest_of(request),
-        source_of(feedback) == "clicks",
+        source_of(feedback),
         tuple(request.rankers[index] for index in answered),
         [ids[index] for index in kept.tolist()],
         matrix[:-1, answered].tobytes(),
-        order[answered[:, None], answered].astype("<f2").tobytes(),
-        is_scores=source_of(feedback) == "scores",
     ).labelled(labels, identity)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import Struct
 
 from ulara.feedback import linear
-from ulara.feedback.drift import Reference, reference_of
 from ulara.feedback.example import SOURCES, Example
 from ulara.feedback.influence import influence_of, trust_in
 from ulara.feedback.pairs import pairs_of
@@ -20,7 +19,7 @@ Samples = Sequence[Sequence[Example]]
 
 _MOST_EXAMPLES = {"judgments": 1000, "scores": 500, "clicks": 2000}
 _MOST_CELLS = 2**22
-HALF_TRUST_LOGITS = 0.2
+HALF_TRUST_LOGITS = 0.35
 
 
 class Fit(Struct, frozen=True):
@@ -34,21 +33,23 @@ class Fit(Struct, frozen=True):
     """Multiplied by the worths, the weights give scores in logits."""
     trust: list[float] = []
     """The trust, from 0 to 1, is how far to go from the unsupervised weight to the fitted one."""
-    reference: Reference = Reference()
     time: float = 0.0
     """The trust fades from this time on. It is 0 if the stream's requests have no times."""
+    labelled: dict[str, int] = {}
+    """This counts the stream's labelled requests by source, with those that gave no pair."""
 
 
 def fit(samples: Samples, unsupervised: Weights, settings: Settings, now: float = 0.0) -> Fit:
     """Fit the newest labels, in bounded time and memory. Their age is counted up to `now`."""
     revision = sum(max((example.serial for example in sample), default=0) for sample in samples)
+    labelled = dict(Counter[str](example.source for example in chain.from_iterable(samples)))
     examples, rankers = _newest(samples, settings.max_rankers)
     if not examples:
-        return Fit(revision)
+        return Fit(revision, labelled=labelled)
     column_of = {ranker: column for column, ranker in enumerate(rankers)}
     pairs = pairs_of(examples, column_of)
     if not len(pairs.weight):
-        return Fit(revision)
+        return Fit(revision, labelled=labelled)
     owner = pairs.request[pairs.better]
     pulls = np.bincount(owner, pairs.weight, len(examples)).astype(float)
     influence = influence_of(examples, pulls, now)
@@ -65,10 +66,8 @@ def fit(samples: Samples, unsupervised: Weights, settings: Settings, now: float 
     # Labels that no weights explain give small ones, whose ratios are noise.
     explained = 1 - 1 / (1 + (weights.sum() / HALF_TRUST_LOGITS) ** 2)
     trust = trust_in(np.array(list(queries.values()))) * explained
-    examples = [examples[index] for index in np.flatnonzero(pulls)]
-    reference = reference_of(examples, column_of)
     by_worth = (weights / pairs.unit).tolist()
-    return Fit(revision, len(examples), rankers, by_worth, trust.tolist(), reference, now)
+    return Fit(revision, int((pulls > 0).sum()), rankers, by_worth, trust.tolist(), now, labelled)
 
 
 def _newest(samples: Samples, most_rankers: int) -> tuple[list[Example], list[str]]:
@@ -79,7 +78,8 @@ def _newest(samples: Samples, most_rankers: int) -> tuple[list[Example], list[st
     )
     examples: list[Example] = []
     for source in SOURCES:
-        examples += [each for each in newest if each.source == source][: _MOST_EXAMPLES[source]]
+        own = [each for each in newest if each.source == source][: _MOST_EXAMPLES[source]]
+        examples += [each for each in map(Example.without_degraded, own) if each.items]
     answers = Counter(chain.from_iterable(example.rankers for example in examples))
     rankers = sorted(name for name, _ in answers.most_common(most_rankers))
     cells = accumulate(len(example.items) * len(rankers) for example in examples)

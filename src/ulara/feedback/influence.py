@@ -35,6 +35,11 @@ def trust_in(queries: Floats) -> Floats:
     return queries**2 / (queries**2 + HALF_TRUST_QUERIES**2)
 
 
+def present_time(arrivals: Floats) -> float:
+    """A stream's present, from its latest requests' times. One wrong time does not move it."""
+    return float(np.sort(arrivals)[len(arrivals) // 2]) if len(arrivals) else 0.0
+
+
 def fading(since: float, now: float) -> float:
     """What is left of a label from that time. A time of 0 is unknown, and fades nothing."""
     days = max(0, now - since) // _DAY if since else 0

@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -51,8 +51,11 @@ def identity_of(settings: Settings, stream: str) -> ItemKey:
 class FeedbackJoiner:
     """A partition's recent requests, its waiting feedback, and the training set that they make."""
 
-    def __init__(self, settings: Settings, counts: Counts) -> None:
-        self._settings, self._counts = settings, counts
+    def __init__(
+        self, settings: Settings, counts: Counts, degraded: Callable[[str], Collection[str]]
+    ) -> None:
+        """`degraded` gives a stream's rankers that are degraded just now."""
+        self._settings, self._counts, self._degraded = settings, counts, degraded
         self.requests = RequestBuffer(settings.max_feedback_bytes)
         self.pending = PendingFeedback(settings.max_feedback_bytes // 8)
         self.training_set = TrainingSet(settings)
@@ -124,7 +127,11 @@ class FeedbackJoiner:
         example = found.example
         if query_hash and not (example.query or example.query_hash):
             example = replace(example, query=query, query_hash=query_hash)
-        outcome = self._keep(stream, replace(example, time=time), found.corrects)
+        degraded = tuple(sorted({*self._degraded(stream)}.intersection(example.rankers)))
+        if found.corrects and found.corrects.digest == example.digest:
+            degraded = found.corrects.degraded
+        example = replace(example, time=time, degraded=degraded)
+        outcome = self._keep(stream, example, found.corrects)
         matched = len(labels.keys() & map(identity, example.items))
         return FeedbackResult(request_id, stream, outcome, matched, len(labels) - matched)
 

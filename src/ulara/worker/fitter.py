@@ -20,6 +20,7 @@ from xxhash import xxh3_64_intdigest
 from ulara.engine.planner import Planner
 from ulara.feedback.example import SOURCES, Example
 from ulara.feedback.fitting import Fit, fit
+from ulara.feedback.influence import present_time
 from ulara.feedback.refit import LONGEST_WAIT_SECONDS, RefitPolicy
 from ulara.feedback.training_set import MOST_EXAMPLES
 from ulara.schemas.config import Config
@@ -129,18 +130,18 @@ class Fitter:
         )
 
     def _fit(self, stream: str, revision: int, home: Fits, partitions: int) -> None:
-        examples, queries = self._newest(stream), self._planner.statistics(stream).queries
-        prior = self._planner.unsupervised(stream)
+        examples, statistics = self._newest(stream), self._planner.statistics(stream)
+        prior, now = self._planner.unsupervised(stream), present_time(statistics.times)
         if self._live.revisions(partitions) is None:
             return  # Redis was wiped meanwhile, so these may be only some of the labels.
         self._sizes[stream], has_failed = len(examples), False
         try:
-            home.put(stream, replace(fit([examples], prior, self._config), revision=revision))
+            home.put(stream, replace(fit([examples], prior, self._config, now), revision=revision))
             self.counts["fitted"] += 1
         except Exception as error:
             self._note_failure(f"the labels of stream {stream!r} cannot be fitted", error)
             has_failed = True
-        self._refits.note_fit(stream, queries, time.monotonic(), has_failed=has_failed)
+        self._refits.note_fit(stream, statistics.queries, time.monotonic(), has_failed=has_failed)
 
     def _newest(self, stream: str) -> list[Example]:
         """All that a fit can use, in memory that does not grow with the partitions."""

@@ -28,7 +28,7 @@ _Measure = partial(Option, rich_help_panel="Measuring")
 
 
 @app.command()
-@options.with_settings(*options.FUSING, "kafka", "prefix")
+@options.with_settings(*options.FUSING, *options.JUDGE, "kafka", "prefix")
 def compare(
     settings: "Config",
     inputs: sources.Inputs = None,
@@ -71,6 +71,7 @@ def compare(
     config: Path | None = None,
 ) -> None:
     """Set methods and single rankers side by side, and say whether to switch from RRF."""
+    from ulara.judge.judge import judge_of
     from ulara.replay import compare as comparing
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
@@ -93,12 +94,17 @@ def compare(
             seed,
             comparing.Measuring(relevance_level, drop_query_id, trec_eval),
             read_query_texts(queries) if queries else {},
+            judge_of(settings),
         )
         write = stack.enter_context(atomic_file(output)) if output else None
         with progress_bar("Comparing") as on_progress:
             entries = given.entries(settings, on_progress, qrels, tables)
             report = comparing.compare(entries, settings, question, bad_lines)
         _note_doubts(report, settings, qrels)
+        if question.judge and fault:
+            note("the judge was not asked, since the items of an injected fault have no texts")
+        elif question.judge:
+            note(question.judge.summary())
         bad_lines.note_total()
         files = {"judgments": qrels, "queries": queries, "settings": config}
         report.inputs = {"rankings": given.names(settings)}

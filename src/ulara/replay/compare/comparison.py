@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from ulara.engine.local import LocalEngine
 from ulara.feedback.joiner import identity_of
+from ulara.judge.judge import Judge
 from ulara.replay import faults
 from ulara.replay.compare.decision import decide
 from ulara.replay.compare.observation import Observation, shared
@@ -55,6 +56,8 @@ class Question:
     measuring: Measuring = field(default_factory=Measuring)
     query_texts: Mapping[str, str] = field(default_factory=dict)
     """By request id, for the queries that the report lists."""
+    judge: Judge | None = None
+    """Its scores teach the methods that learn. It is not used with a fault."""
 
 
 def compare(
@@ -78,7 +81,7 @@ def compare(
             if not all(message.is_feedback for message in own)
         }
     else:
-        run.observe(entries, on_bad_line)
+        run.observe(entries, on_bad_line, question.judge)
         streams = {stream: run.report(stream) for stream in sorted(run.seen)}
     if not streams:
         raise InputError("there is no usable request in the input")
@@ -168,8 +171,10 @@ class _Pass:
         self.heads: dict[str, dict[str, list[str]]] = defaultdict(dict)
         """The first k items by method and request, kept only if a fault is to be injected."""
 
-    def observe(self, entries: Entries, on_bad_line: OnBadLine = refuse) -> "_Pass":
-        replayer = Replayer(self._settings, self.engine, on_bad_line=on_bad_line)
+    def observe(
+        self, entries: Entries, on_bad_line: OnBadLine = refuse, judge: Judge | None = None
+    ) -> "_Pass":
+        replayer = Replayer(self._settings, self.engine, judge=judge, on_bad_line=on_bad_line)
         for group in replayer.requests(entries, learn_first=self._question.learn_first):
             heads = self._observation(group.stream).add(group, self.engine.planner)
             if self._question.fault:
