@@ -48,6 +48,7 @@ def test_weights_from_labels_last_while_nothing_changes(taught):
 
 
 def test_a_ranker_that_breaks_loses_what_labels_gave_it_until_it_is_mended(taught):
+    taught.ask(200)
     before, healthy = taught.weights()["odd"], taught.rankers["odd"]
     taught.ask(100)
     taught.rankers["odd"] = RANDOM

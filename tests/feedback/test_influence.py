@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tests.feedback.world import World
 from ulara import Aggregator, InvalidMessageError
+from ulara.engine.local import LocalEngine
 from ulara.feedback.fitting import fit
 from ulara.fusion.weights import Weights
 from ulara.schemas.messages import Message
@@ -98,3 +99,26 @@ def test_the_result_says_what_became_of_feedback():
 def test_bad_scores_are_refused(labels, cause):
     with pytest.raises(InvalidMessageError, match=cause):
         Aggregator().feedback("r", **labels)
+
+
+def test_labels_neither_bring_back_a_degraded_ranker_nor_reward_it_later():
+    world = World(PEERS | {"d": (1, 0)})
+    world.ask(200)
+    world.rankers["d"] = (1000, 0)
+    world.ask(200)
+    before = world.weights()
+    assert before["d"] == 0
+    assert favour(world, "d", 30)["d"] == 0
+    world.rankers["d"] = (1, 0)
+    world.ask(300)
+    assert world.weights()["d"] == pytest.approx(0.25, abs=0.05)
+
+
+def test_without_stored_queries_no_text_is_saved_and_queries_are_still_told_apart():
+    world = World(PEERS)
+    favour(world, "a", 1, query="a private matter")
+    settings = Settings(store_queries=False)
+    world.engine = LocalEngine(settings, world.engine.save())
+    world.send(Message("unknown", judgments={"1": 1}, query="a private matter"))
+    assert favour(world, "a", 30, query="a private matter")["a"] < 0.37
+    assert b"private" not in world.engine.save()

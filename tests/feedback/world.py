@@ -1,5 +1,7 @@
 """Simulated rankers whose quality is known."""
 
+import itertools
+
 import numpy as np
 
 from ulara.engine.local import LocalEngine
@@ -16,6 +18,7 @@ class World:
         self.rankers, self.settings = dict(rankers), Settings(**settings)
         self.engine = LocalEngine(self.settings)
         self.random, self.count = np.random.default_rng(0), 0
+        self._clock = itertools.count(1.0)
 
     def request(self):
         """A request, and the true grade of each item."""
@@ -30,7 +33,7 @@ class World:
         return Message(str(self.count), rankings), grades
 
     def send(self, *messages):
-        times = [0.0] * len(messages)
+        times = [next(self._clock) for _ in messages]
         self.engine.learn(self.engine.partition.intake.admit(messages, times), times)
 
     def ask(self, count):

@@ -12,6 +12,7 @@ from ulara.controls.override_map import OverrideMap, from_controls
 from ulara.engine.partition import Partition
 from ulara.engine.planner import KeptPlan, Planner
 from ulara.feedback.fitting import Fit, fit
+from ulara.feedback.influence import present_time
 from ulara.feedback.refit import RefitPolicy
 from ulara.feedback.request_buffer import Row
 from ulara.fusion.batch import Batch
@@ -180,7 +181,8 @@ class LocalEngine:
         """The work of fitting the stream's present labels, which another thread may do."""
         labelled, prior = self.partition.labels.training_set, self.planner.unsupervised(stream)
         examples, revision = labelled.examples(stream), labelled.revisions[stream]
-        return lambda: replace(fit([examples], prior, self._settings), revision=revision)
+        now = present_time(self.planner.statistics(stream).times)
+        return lambda: replace(fit([examples], prior, self._settings, now), revision=revision)
 
     def take_fit(self, stream: str, fitted: Fit) -> None:
         """Bring the result of `fitting` into effect."""
@@ -214,7 +216,7 @@ class LocalEngine:
             self._fields,
             self.planner.overrides,
             self.incidents.copy(),
-            self.partition.labels.requests.rows(),
+            self.partition.labels.rows_to_store(),
             self.planner.fits.copy(),
             self.refits.fitted_at.copy(),
             list(self.alerts),

@@ -10,7 +10,7 @@ from ulara.feedback.joiner import FeedbackJoiner
 from ulara.feedback.request_buffer import rows_in_order
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, Intake
-from ulara.monitor.findings import Finding
+from ulara.monitor.findings import DEGRADED, Finding
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
@@ -75,7 +75,11 @@ class Partition:
         findings = []
         for group in admitted.groups:
             findings += self.learner.learn(group, [times[position] for position in group.positions])
-        self.labels.take(admitted, times)
+        for stream, example in self.labels.take(admitted, times):
+            self.learner.measure(stream, example)
+        for finding in findings:
+            for each in (each for each in finding.holding if each.kind == DEGRADED):
+                self.labels.training_set.mark_degraded(finding.stream, each.ranker, each.since)
         for group in admitted.feedback:
             if group.messages[0].clicks:
                 self._count_visit(group.messages[0], times[group.positions[0]])

@@ -7,6 +7,8 @@ from math import inf
 from ulara.engine.eviction import BoundedStreams
 from ulara.engine.planner import Planner
 from ulara.engine.stream import SWEEP_EVERY, StreamLearner, field_names
+from ulara.feedback.example import Example
+from ulara.feedback.quality import qualities
 from ulara.ingest.counts import Counts
 from ulara.ingest.intake import RequestGroup
 from ulara.learning.eviction import REGULAR, Usage
@@ -59,6 +61,14 @@ class Streams(BoundedStreams):
                 break
             group, times, past = group.part(end, len(past)), times[end:], past[end:]
         return findings
+
+    def measure(self, name: str, example: Example) -> None:
+        """Show the monitor how each ranker did on a request that has just been labelled."""
+        if (stream := self.streams.get(name)) and (by_ranker := qualities(example)):
+            slots = stream.slots
+            by_slot = {slots[ranker]: own for ranker, own in by_ranker.items() if ranker in slots}
+            stream.monitor.measure(example.source, example.query_key, by_slot, example.time)
+            self._changed.add(name)
 
     def retire_by_controls(self) -> bool:
         """Forget the rankers that an operator has retired. Returns whether there were any."""

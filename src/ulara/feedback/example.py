@@ -101,22 +101,6 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
             if not isnan(grade)
         }
 
-    def without_degraded(self) -> "Example":
-        """A copy without the degraded rankers, and without the items that only they returned."""
-        if not self.degraded:
-            return self
-        columns = [place for place, name in enumerate(self.rankers) if name not in self.degraded]
-        rows = np.flatnonzero(self.worth_matrix()[:, columns].any(1))
-        return replace(
-            self,
-            rankers=tuple(self.rankers[column] for column in columns),
-            items=[self.items[row] for row in rows.tolist()],
-            worths=self.worth_matrix()[rows][:, columns].tobytes(),
-            grades=self.grade_array()[rows].tobytes(),
-            places=np.frombuffer(self.places, "<u4")[rows].tobytes(),
-            degraded=(),
-        )
-
     def labelled(self, labels: Mapping[str, Label], identity: ItemKey) -> "Example":
         """A copy with these labels in place of its own."""
         grades, places = np.array([labels.get(identity(x), _UNLABELLED) for x in self.items]).T

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ulara.feedback import linear
 from ulara.feedback.example import SOURCES, Example
-from ulara.feedback.influence import influence_of, trust_in
+from ulara.feedback.influence import influence_of, trust_in, without_degraded
 from ulara.feedback.pairs import pairs_of
 from ulara.fusion.weights import Weights
 from ulara.schemas.settings import Settings
@@ -79,7 +79,7 @@ def _newest(samples: Samples, most_rankers: int) -> tuple[list[Example], list[st
     examples: list[Example] = []
     for source in SOURCES:
         own = [each for each in newest if each.source == source][: _MOST_EXAMPLES[source]]
-        examples += [each for each in map(Example.without_degraded, own) if each.items]
+        examples += filter(None, map(without_degraded, own))
     answers = Counter(chain.from_iterable(example.rankers for example in examples))
     rankers = sorted(name for name, _ in answers.most_common(most_rankers))
     cells = accumulate(len(example.items) * len(rankers) for example in examples)

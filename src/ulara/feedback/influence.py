@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ulara.feedback.example import SOURCES, Example
+from ulara.feedback.pairs import gains_of
 from ulara.kernels.compiled import Floats
 
 MOST_PULL = 16.0
@@ -32,7 +34,7 @@ class Influence(NamedTuple):
 
 def trust_in(queries: Floats) -> Floats:
     """From 0 to 1. It starts slowly, so that a handful of queries can do little."""
-    return queries**2 / (queries**2 + HALF_TRUST_QUERIES**2)
+    return queries**3 / (queries**3 + HALF_TRUST_QUERIES**3)
 
 
 def present_time(arrivals: Floats) -> float:
@@ -44,6 +46,32 @@ def fading(since: float, now: float) -> float:
     """What is left of a label from that time. A time of 0 is unknown, and fades nothing."""
     days = max(0, now - since) // _DAY if since else 0
     return float(0.5 ** (days / _HALF_LIFE_DAYS))
+
+
+def without_degraded(example: Example) -> Example | None:
+    """The example without its degraded rankers, and without the items that only they returned.
+
+    Labels that a degraded ranker explains better than any other are not believed at all.
+    """
+    if not example.degraded:
+        return example
+    worths, gains = example.worth_matrix(), gains_of(example)
+    is_labelled = ~np.isnan(gains)
+    columns = [place for place, name in enumerate(example.rankers) if name not in example.degraded]
+    rows = np.flatnonzero(worths[:, columns].any(1))
+    if not is_labelled[rows].any():
+        return None
+    support = (gains[is_labelled] - gains[is_labelled].mean()) @ worths[is_labelled]
+    if support.argmax() not in columns:
+        return None
+    return replace(
+        example,
+        rankers=tuple(example.rankers[column] for column in columns),
+        items=[example.items[row] for row in rows.tolist()],
+        worths=worths[rows][:, columns].tobytes(),
+        grades=example.grade_array()[rows].tobytes(),
+        places=np.frombuffer(example.places, "<u4")[rows].tobytes(),
+    )
 
 
 def influence_of(examples: Sequence[Example], pulls: Floats, now: float) -> Influence:

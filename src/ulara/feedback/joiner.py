@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from msgspec.structs import replace
 
@@ -61,14 +61,19 @@ class FeedbackJoiner:
         self.training_set = TrainingSet(settings)
         self.last_result: FeedbackResult | None = None
         """This says what became of the last feedback that `take` was given."""
+        self._new: list[tuple[str, Example]] = []
 
     @cached_property
     def _batch(self) -> Batch:
         """A batch of its own, since the intake's is still in use while feedback is joined."""
         return Batch(self._settings)
 
-    def take(self, admitted: Admitted, times: Sequence[float]) -> None:
-        """Take requests and feedback in the order they came."""
+    def take(self, admitted: Admitted, times: Sequence[float]) -> list[tuple[str, Example]]:
+        """Take requests and feedback in the order they came.
+
+        Returns the examples whose lists were labelled for the first time, each with its stream.
+        """
+        self._new = []
         rows, done = rows_in_order(admitted.groups), 0
         for group in sorted(admitted.feedback, key=lambda group: group.positions[0]):
             before = bisect_right(rows, group.positions[0], key=position_of)
@@ -76,6 +81,13 @@ class FeedbackJoiner:
             self.last_result = self._add_feedback(group, times[group.positions[0]])
             done = before
         self._add_requests(rows[done:], times)
+        return self._new
+
+    def rows_to_store(self) -> list[Row]:
+        """The recent requests, without their queries where `store_queries` is off."""
+        stores_queries = cache(lambda stream: self._settings.of(stream).store_queries)
+        rows = self.requests.rows()
+        return [row if stores_queries(row[1]) else (*row[:3], None, row[4]) for row in rows]
 
     def give_up(self) -> None:
         """Count all the waiting feedback as unmatched, as at the end of a log."""
@@ -99,7 +111,7 @@ class FeedbackJoiner:
             for earlier in self.pending.claim(name) if feedback.rankings else ():
                 self._label(earlier, row, time)
             return self._label(feedback, row, time)
-        if self.pending.add(feedback):
+        if self.pending.add(replace(feedback, query=None)):
             self._expire()
         else:
             self._counts["repeated_feedback"] += 1
@@ -152,6 +164,8 @@ class FeedbackJoiner:
         if held and (held.digest, held.labels(str)) == (example.digest, example.labels(str)):
             self._counts["repeated_feedback"] += 1
             return "repeated"
+        if not (held and held.digest == example.digest and example.source == "judgments"):
+            self._new.append((stream, example))
         if corrects:
             self.training_set.remove(stream, corrects)
         serial = self.training_set.revisions.get(stream, 0) + 1

@@ -69,7 +69,7 @@ def _score_gains(scores: Floats) -> Floats:
     return np.where(np.isnan(scores), np.nan, np.log(ranks / (len(ordered) + 1 - ranks)))
 
 
-def _gains(example: Example) -> Floats:
+def gains_of(example: Example) -> Floats:
     """Each item's gain, or NaN if it is left out of the fit.
 
     In pooled judgments an unjudged item counts as irrelevant, as no assessed system ranked it
@@ -98,7 +98,7 @@ def pairs_of(examples: Sequence[Example], column_of: Mapping[str, int]) -> Pairs
     """All the pairs. A request's n pairs weigh √n, as they share their items and their errors."""
     lengths = [len(example.items) for example in examples]
     request = np.repeat(np.arange(len(examples)), lengths)
-    gain = np.concatenate([_gains(example) for example in examples], dtype=float)
+    gain = np.concatenate([gains_of(example) for example in examples], dtype=float)
     places = np.frombuffer(b"".join(example.places for example in examples), "<u4").astype(np.int32)
     gain[places > 0] = clicks.gains(gain[places > 0], places[places > 0])
     order = np.lexsort((gain, request))

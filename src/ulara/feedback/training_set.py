@@ -83,7 +83,7 @@ class TrainingSet:
         """Keep an example, in place of any earlier one of its request."""
         while stream not in self.revisions and len(self.revisions) >= self._settings.max_streams:
             self.drop(self._usage.weakest(frozenset()) or "")
-        group = stream, example.source
+        group, example = (stream, example.source), self._to_store(stream, example)
         if earlier := self.replaced_by(stream, example):
             self._remove(group, earlier)
         self._insert(stream, example)
@@ -96,6 +96,17 @@ class TrainingSet:
             _, largest = max(zip(self._sizes.values(), self._sizes, strict=True))
             self._remove(largest, next(iter(self._groups[largest].values())))
 
+    def mark_degraded(self, stream: str, ranker: str, since: float) -> None:
+        """Note in the examples from this time on that a ranker was already broken.
+
+        In a log without times, `since` is 0 and says nothing.
+        """
+        for example in self.examples(stream) if since else ():
+            is_unmarked = ranker in example.rankers and ranker not in example.degraded
+            if is_unmarked and example.time >= since:
+                degraded, serial = (*example.degraded, ranker), self.revisions[stream] + 1
+                self.put(stream, replace(example, degraded=degraded, serial=serial))
+
     def remove(self, stream: str, example: Example) -> None:
         """Forget one example that it holds."""
         self._remove((stream, example.source), example)
@@ -107,6 +118,11 @@ class TrainingSet:
                 self.remove(stream, example)
             self._usage.evict(stream)
             self._delete(REVISION + stream)
+
+    def _to_store(self, stream: str, example: Example) -> Example:
+        if example.query and not self._settings.of(stream).store_queries:
+            return replace(example, query=None, query_hash=example.query_key)
+        return example
 
     def _own(self, stream: str) -> list[_Group]:
         return [(stream, source) for source in SOURCES if (stream, source) in self._groups]
@@ -155,5 +171,7 @@ class TrainingSet:
             self.revisions[stream] = deserialise(fields.get(name, b""), int, name)
         for stream, examples in stored_examples(fields).items():
             for example in examples:
-                self._insert(stream, example)
+                self._insert(stream, kept := self._to_store(stream, example))
+                if kept is not example:
+                    self._changed[_field(stream, kept)] = kept
         self._stored = {name for name in fields if name.startswith((EXAMPLE, REVISION))}

@@ -9,8 +9,8 @@ from ulara.kernels.compiled import Flags, Kernel, Matrices, Matrix, inlined, uns
 from ulara.monitor.observations import Observations
 from ulara.monitor.tables import Records, Tables, by_pair, by_ranker
 
-FIGURES = ("agreement", "answer_rate", "list_length", "latency_ms")
-_COUNTS = ("compared", "age", "answers", "timed")
+FIGURES = ("agreement", "answer_rate", "list_length", "latency_ms", "quality")
+_COUNTS = ("compared", "age", "answers", "timed", "labelled")
 """For each figure, the field that counts the requests behind it."""
 _MEMORY = 32
 _ENOUGH_TO_JUDGE = 32

@@ -7,11 +7,12 @@ from msgspec import Struct
 CHANGED = "changed"
 DEGRADED = "degraded"
 DRIFTED_APART = "drifted-apart"
+QUALITY_FELL = "quality-fell"
 SILENT = "silent"
 NO_OVERLAP = "no-overlap"
 NEAR_COPY = "near-copy"
 RECOVERED = "recovered"
-KINDS = (SILENT, DEGRADED, NO_OVERLAP, DRIFTED_APART, CHANGED, NEAR_COPY)
+KINDS = (SILENT, DEGRADED, QUALITY_FELL, NO_OVERLAP, DRIFTED_APART, CHANGED, NEAR_COPY)
 """The kinds of incident, gravest first."""
 SUPERSEDED_BY = {CHANGED: (DEGRADED,), DRIFTED_APART: (DEGRADED, CHANGED)}
 """By kind, the kinds that say more of the same fault."""

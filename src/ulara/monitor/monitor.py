@@ -1,6 +1,6 @@
 """The health of one stream's rankers, as one partition sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ulara.monitor import conditions
 from ulara.monitor.conditions import Conditions
 from ulara.monitor.detector import Review
 from ulara.monitor.detectors import DETECTORS
+from ulara.monitor.detectors.quality import Quality
 from ulara.monitor.examples import MOST_EXAMPLES, Example, example_of
 from ulara.monitor.figures import Figures
 from ulara.monitor.findings import CHANGED, CHECKUP, DEGRADED, Finding
@@ -107,6 +108,16 @@ class Monitor:
             np.array([r not in doubted for r in rankers], bool),
         )
         return bool((before != self.is_trusted).any())
+
+    def measure(
+        self, source: str, query_key: int, by_slot: Mapping[int, float], time: float
+    ) -> None:
+        """Take in the rankers' qualities on a labelled query. The next request brings any news."""
+        (quality,) = (each for each in self.detectors if isinstance(each, Quality))
+        number = int(self.observer.stream["number"][0])
+        if quality.measure(source, query_key, by_slot, time, number):
+            self.notes.review_at = 0
+        self.figures.rankers["quality"], self.figures.rankers["labelled"] = quality.current()
 
     def watch(self, seen: Observations, first: int, watched: Watched) -> tuple[int, Finding | None]:
         """Take in the requests from `first` up to the next review, or to the end.

@@ -18,6 +18,7 @@ MOST_RANKERS = 2000
 _FIGURES = {
     "weight": "The ranker's share of the stream's weight.",
     "agreement": "How well the ranker has lately agreed with the others.",
+    "quality": "The mean label of the ranker's top ten, on recent labelled queries.",
     "answer_rate": "The share of recent requests that the ranker answered.",
 }
 

@@ -12,6 +12,7 @@ _HEADLINES = {
     RECOVERED: "has recovered",
     "silent": "has stopped answering",
     "degraded": "is returning poor results",
+    "quality-fell": "does worse on labelled queries than it used to",
     "changed": "is returning different results than it used to",
     "drifted-apart": "disagrees with the only other ranker",
     "no-overlap": "shares no results with the others",
@@ -20,6 +21,7 @@ _HEADLINES = {
 _ADVICE = {
     "silent": "Check that its service is up, and answers within the deadline.",
     "degraded": "Check its latest deployment, index and model. You can mute it until it is mended.",
+    "quality-fell": "Check its latest deployment or, if all fell, their data and the judge.",
     "changed": "If nobody meant to change it, check its latest deployment, index and model.",
     "drifted-apart": "Try a few queries on both, and mute the one that is wrong.",
     "no-overlap": 'Make its ids match theirs; for web addresses, set identity = "url".',
