@@ -10,11 +10,11 @@ from ulara.fusion.weights import Weights
 
 
 def confidence(fit: Fit) -> float:
-    """The power of a list's confidence, which falls to 0 as labels are trusted.
+    """The power of a list's confidence, which falls to a half as labels are trusted.
 
     Labels put the weight on few rankers, whose swings from request to request no longer cancel.
     """
-    return 1 - max(fit.trust, default=0)
+    return 1 - max(fit.trust, default=0) / 2
 
 
 def blended(unsupervised: Weights, fit: Fit, now: float, left_out: Container[str]) -> Weights:

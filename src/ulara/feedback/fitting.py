@@ -19,7 +19,7 @@ Samples = Sequence[Sequence[Example]]
 
 _MOST_EXAMPLES = {"judgments": 1000, "scores": 500, "clicks": 2000}
 _MOST_CELLS = 2**22
-HALF_TRUST_LOGITS = 0.35
+HALF_TRUST_LOGITS = 0.5
 
 
 class Fit(Struct, frozen=True):

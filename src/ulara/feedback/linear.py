@@ -13,9 +13,9 @@ from ulara.feedback.pairs import Pairs
 from ulara.kernels.compiled import Floats
 from ulara.schemas.feedback import Base, Remedy
 
-PULL = 40.0
+PULL = 20.0
 """This is the L2 penalty on how far the weights turn from the unsupervised ones."""
-PULL_PER_RANKER = 3.0
+PULL_PER_RANKER = 4.0
 """A small pool has a lower penalty, as each weight is larger and has more labels to itself."""
 SIGMA = 2.0
 CUT_OFF = -1.0
