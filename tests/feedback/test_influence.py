@@ -1,7 +1,11 @@
 """A reranker's scores teach, and no few messages can take a stream over."""
 
+import json
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.feedback.world import World
@@ -117,8 +121,34 @@ def test_labels_neither_bring_back_a_degraded_ranker_nor_reward_it_later():
 def test_without_stored_queries_no_text_is_saved_and_queries_are_still_told_apart():
     world = World(PEERS)
     favour(world, "a", 1, query="a private matter")
-    settings = Settings(store_queries=False)
-    world.engine = LocalEngine(settings, world.engine.save())
+    private = Settings(store_queries=False)
+    world.engine = LocalEngine(private, world.engine.save())
     world.send(Message("unknown", judgments={"1": 1}, query="a private matter"))
     assert favour(world, "a", 30, query="a private matter")["a"] < 0.37
     assert b"private" not in world.engine.save()
+
+
+ITEMS = st.lists(st.sampled_from("abcdef"), max_size=5, unique=True)
+NUMBERS = st.floats(allow_nan=False, allow_infinity=False)
+LABELS = st.one_of(
+    st.fixed_dictionaries({"scores": st.dictionaries(st.sampled_from("abcx"), NUMBERS)}),
+    st.fixed_dictionaries(
+        {"judgments": st.dictionaries(st.sampled_from("abcx"), st.integers(-1, 5))}
+    ),
+    ITEMS.map(lambda shown: {"shown": shown, "clicks": shown[1:3]}),
+)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from("rs"), st.none() | st.tuples(ITEMS, ITEMS), LABELS)))
+def test_any_labels_leave_sound_weights_and_reports(steps):
+    aggregator = Aggregator()
+    aggregator.learn({"A": ["a"], "B": ["b"]})
+    for request_id, lists, labels in steps:
+        if lists:
+            aggregator.learn(dict(zip("AB", lists, strict=True)), request_id=request_id)
+        aggregator.feedback(request_id, **labels)
+        assert sum(aggregator.weights().values()) == pytest.approx(1)
+    assert all(each.decision_score < 0 for each in aggregator.review())
+    json.dumps(aggregator.health(), allow_nan=False)

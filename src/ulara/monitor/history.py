@@ -67,7 +67,7 @@ class Tier(Struct):
     ) -> None:
         """Append a point to those that are kept. Rankers that have left lose their past too."""
         past = self.values(rankers)[kept]
-        self.packed = past.tobytes() + np.minimum(values, _LARGEST).astype(_STORED).tobytes()
+        self.packed = past.tobytes() + values.clip(-_LARGEST, _LARGEST).astype(_STORED).tobytes()
         self.rankers, self.columns = list(rankers), list(STORED_COLUMNS)
         self.times, self.requests = [*self.times[kept], time], [*self.requests[kept], requests]
 
