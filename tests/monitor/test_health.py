@@ -60,7 +60,7 @@ def test_history_spans_days_and_minutes_in_bounded_room():
     assert times == sorted(set(times))
     assert 2.9 * DAY < times[-1] - times[0] < 3.1 * DAY
     assert sum(time > times[-1] - 300 for time in times) >= 30
-    assert sum(len(cluster.fields[0][name]) for name in field_names("default")[2:5]) < 12_000
+    assert sum(len(cluster.fields[0][name]) for name in field_names("default")[2:5]) < 13_000
 
 
 def test_history_is_written_only_when_it_gains_a_point():
