@@ -75,12 +75,12 @@ def test_fitting_learns_from_judgments_while_transforming_may_not_learn():
     fusion = UlaraFusion(*TRANSFORMERS, names=NAMES, learn=False)
     fusion(TOPICS)
     assert fusion.aggregator.counts() == {}
-    liked = Search("junk")(TOPICS).query("score > 5").assign(label=1)
-    disliked = Search("bm25")(TOPICS).assign(label=0)
-    fusion.fit(TOPICS, pd.concat([liked, disliked]), None, None)
-    assert fusion.aggregator.counts()["feedback"] == 60
+    qrels = Search("dense")(healthy := TOPICS[:30]).eval("label = (score > 7) * 1")
+    fusion.fit(healthy, qrels, None, None)
+    assert fusion.aggregator.counts()["feedback"] == 30
     weights = fusion.aggregator.weights()
-    assert max(weights, key=weights.get) == "junk"
+    assert max(weights, key=weights.get) == "dense"
+    assert weights["dense"] > 0.5
 
 
 @pytest.mark.parametrize("topics", [TOPICS[:0], TOPICS[:1].assign(query="not bm25")])

@@ -1,4 +1,4 @@
-"""Two retrievers that agree and one that returns junk, and the manual's examples."""
+"""Three retrievers, of which one turns to junk halfway, and the manual's examples."""
 
 import random
 import re
@@ -11,10 +11,10 @@ QUERIES = [f"query {number}" for number in range(60)]
 def search(name, query):
     """Ids with falling scores."""
     rng = random.Random(f"{name} {query}")
-    if name == "junk":
+    if name == "junk" and query not in QUERIES[:30]:
         ids = [f"junk-{number}" for number in rng.sample(range(10**6), 10)]
     else:
-        ids = [f"{query}-{n}" for n in sorted(range(12), key=lambda n: n + 3 * rng.random())[:10]]
+        ids = [f"{query}-{n}" for n in sorted(range(12), key=lambda n: n + 8 * rng.random())[:10]]
     return [(item, 10.0 - place) for place, item in enumerate(ids)]
 
 

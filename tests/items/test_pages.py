@@ -11,10 +11,13 @@ LISTS = {name: [f"{name}-{place}" for place in range(9)] for name in "ABC"}
 
 
 def teaching(seed):
-    """A and B agree, and C does not."""
+    """All three are healthy, but B copies A. An incident would take effect even between pages."""
     rng = random.Random(seed)
-    shared, junk = ([str(rng.random()) for _ in range(9)] for _ in range(2))
-    return {"A": shared, "B": [*shared[1::-1], *rng.sample(shared[2:7], 5)], "C": junk}
+    one, other = (
+        [f"{seed}-{n}" for n in sorted(range(20), key=lambda n: n + 12 * rng.random())[:9]]
+        for _ in range(2)
+    )
+    return {"A": one, "B": one, "C": other}
 
 
 @pytest.mark.parametrize("learn", [False, True])
