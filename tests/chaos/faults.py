@@ -97,6 +97,8 @@ class System(ExitStack):
                 offsets = sum(position.offset for position in positions.values())
                 return offsets if len(positions) == PARTITIONS else None
             topic = deployment.config.topic("fused")
+            # Otherwise the client would go on asking a former leader, for minutes.
+            deployment.admin.list_topics(topic, timeout=1)
             asked = {TopicPartition(topic, each): OffsetSpec.latest() for each in range(PARTITIONS)}
             level = IsolationLevel.READ_COMMITTED
             ends = deployment.admin.list_offsets(asked, isolation_level=level, request_timeout=1)
@@ -124,7 +126,7 @@ class System(ExitStack):
         worker.join()
 
     def _pause(self, role: str, worker, number: int = signal.SIGSTOP) -> None:
-        self._paused_until[worker] = time.monotonic() + 3 * SESSION_SECONDS
+        self._paused_until[worker] = time.monotonic() + 2.5 * SESSION_SECONDS
         send(worker, number)
 
     def _stall(self, role: str, worker) -> None:

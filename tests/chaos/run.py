@@ -11,11 +11,13 @@ import argparse
 import heapq
 import random
 import shutil
+import signal
 import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import count
 
 from tests.chaos.faults import WORKER_FAULTS, System
@@ -114,10 +116,12 @@ def disturb(system: System, workload: Workload, options: argparse.Namespace) -> 
                 return
             struck.append((fault, was_working))
             elapsed = time.monotonic() - started
-            print(f"{len(struck)}/{options.faults} {elapsed:.0f} s {fault}", file=sys.stderr)
+            note = "" if was_working else ", with no work since the last"
+            print(f"{len(struck)}/{options.faults} {elapsed:.0f} s {fault}{note}", file=sys.stderr)
             system.strike(fault, rng)
 
-    with ThreadPoolExecutor(len(plan)) as pool:
+    with ThreadPoolExecutor(len(plan)) as pool, ExitStack() as stack:
+        stack.callback(abandoned.set)
         lanes = [pool.submit(strike_all, target) for target in plan]
         while not all(lane.done() for lane in lanes):
             if any(lane.done() and lane.exception() for lane in lanes):
@@ -169,6 +173,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=every, help="inject only these faults")
     parser.add_argument("--without-fence", action="store_true", help="the check should then fail")
     options, started = parser.parse_args(), time.monotonic()
+    # Ending by an exception stops the workers too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
     with System(options) as system:
         print(f"the logs are in {system.logs}, and stay if it fails", file=sys.stderr)
         workload = Workload(system.deployment, random.Random(options.seed))

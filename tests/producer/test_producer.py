@@ -167,7 +167,8 @@ def test_producers_that_come_first_create_the_topic_that_workers_need(services, 
         one.publish("a", LISTS)
         other.publish("b", LISTS)
     assert sorted(keys(config)) == ["a", "b"]
-    assert ensure_topics(config, 4)["requests"][3:] == (False, [])
+    topic = ensure_topics(config, 4)["requests"]
+    assert (topic.created, topic.differences, topic.warnings) == (False, [], [])
 
 
 def test_a_message_that_the_broker_refuses_takes_no_other_with_it(services, prefix):
