@@ -56,7 +56,7 @@ class Review:
     steady_since: Floats
     """Where queries repeat, the number of the latest request that the ranker answered as before.
 
-    It is 0 if the latest comparison showed a change, and NaN if there has been none lately.
+    It is 0 if the latest comparisons showed a change, and NaN if there has been none lately.
     """
     signs: list[Sign] = field(default_factory=list)
     """Those of the detectors that came earlier."""

@@ -37,7 +37,7 @@ _RANKERS = by_ranker(
     cosine_sum="f4",
     order_count="f4",
     last_number="i8",  # of the latest request that was compared
-    was_same="?",
+    last_same="i8",  # and of the latest that was answered as before
     differed="i8",  # a bit for each query whose list differed the last time
 )
 _STREAM = for_stream(
@@ -114,7 +114,8 @@ def _compare(ranker: Any, answer: Any, old: Any, request: Any) -> bool:
     if test.severe < 8 and not test.is_open:
         ranker.compared = min(ranker.compared + 1, 256)
         ranker.usual_cosine += (cosine - ranker.usual_cosine) / ranker.compared
-    ranker.last_number, ranker.was_same = request.number, not differs
+    ranker.last_number = request.number
+    ranker.last_same = ranker.last_same if differs else request.number
     return cusum.update(test, differs, _RULE, request)
 
 
@@ -142,7 +143,7 @@ def _observe(
             is_stale = old.head.length == 0
             if answer.length and old.head.length and may_compare:
                 is_due |= _compare(ranker, answer, old, request)
-                is_compared, differs = True, not ranker.was_same
+                is_compared, differs = True, ranker.last_same != ranker.last_number
                 # The first odd list may be the start of a fault, so it does not replace the old.
                 is_stale = ranker.differed & bit != 0 if differs else old.period != period
                 ranker.differed = ranker.differed | bit if differs else ranker.differed & ~bit
@@ -187,7 +188,9 @@ class Repeats(Detector):
         is_telling = (rankers["usual_cosine"] > 0.5) & (
             rankers["last_number"] > review.number - _LATELY
         )
-        latest = rankers["last_number"] * rankers["was_same"]
+        # Healthy lists wobble, so an odd one or two do not undo the earlier comparisons.
+        is_steady = (rankers["last_same"] == rankers["last_number"]) | (self.suspicion() < 0.5)
+        latest = rankers["last_same"] * is_steady
         review.steady_since = np.where(is_telling, latest, np.nan)
         for slot in slots_where(tests["is_open"]):
             reason = "It returns other results than before for the same queries."
