@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.web.processes import share_one_server
-from tests.web.traffic import TOKEN, break_a_ranker, lists, mislabel
+from tests.web.traffic import SCRIPT, TOKEN, break_a_ranker, lists, mislabel
 from tests.worker.deployment import eventually
 from ulara import Aggregator
 from ulara.aggregator.remote import publisher
@@ -130,6 +130,18 @@ def test_every_control_and_an_experiment_work_through_a_client(client, join):
     assert " vs isr" in page.method
     assert joined.stop_experiment() == joined.experiment() == own.experiment()
     assert " vs " not in joined.fuse(lists(0), request_id="visit").method
+
+
+def test_a_ranker_that_the_server_finds_degraded_loses_its_weight_in_a_client(client, join):
+    joined = join(client)
+    break_a_ranker(joined, "default")
+    assert joined.health()["rankers"][SCRIPT]["status"] == "degraded"
+
+    def its_part():
+        (parts,) = joined.fuse(lists(0), top=1, explain=True).explanations
+        return parts[SCRIPT].contribution if SCRIPT in parts else 0
+
+    eventually(lambda: its_part() == 0)
 
 
 def test_a_later_page_keeps_its_weights_until_a_control_comes(client, join):
