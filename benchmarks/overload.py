@@ -83,7 +83,7 @@ _LOADS: dict[str, _Load] = {
     "60 uploads that stop just short of 16 MiB": _stalling(
         60, lambda: _posted(b" " * (2**24 - 1), 2**24)
     ),
-    "60 answers of 11 MB that nobody reads": _stalling(60, _unread),
+    "60 unread answers to 8 × 4,000 ids, `explain`": _stalling(60, _unread),
     "2,000 idle connections": _stalling(2000, bytes),
 }
 
