@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from tests.monitor.traffic import Cluster, Search, warmed
@@ -39,6 +41,16 @@ def test_a_change_that_is_undone_recovers():
 def test_a_ranker_that_never_repeats_itself_is_held_to_its_own_standard():
     search, cluster = Search("abc", topics=20), Cluster()
     assert cluster.send(search.requests(1500, share=0.5, b="upgraded")) == []
+
+
+@pytest.mark.parametrize("kept", [0, 0.05, 0.2, 0.3, 0.5])
+def test_a_query_whose_results_are_mostly_new_each_time_is_no_fault(kept):
+    search, cluster, rng = Search("abc", topics=20), Cluster(), random.Random(0)
+    for message in (messages := search.requests(3000)):
+        names = [f"{i}" if rng.random() < kept**0.5 else f"{rng.random()}" for i in range(300)]
+        for ranking in message.rankings:
+            ranking.items = [names[item] for item in ranking.items]
+    assert cluster.send(messages) == []
 
 
 def test_one_query_whose_results_keep_changing_is_no_fault():

@@ -20,6 +20,8 @@ from ulara.monitor.tables import Records, Table, by_ranker, for_stream, record
 _RULE = Rule(least_usual=0.02, threshold=18.0)
 _CHANGED_BELOW = 0.8
 """A list has changed if it keeps less than this part of its ranker's usual cosine."""
+_LEAST_USUAL = 0.25
+"""A ranker whose usual cosine is under this has no past lists to be held against."""
 _UNRELATED, _UNORDERED = 0.05, 0.25
 """Lists are at chance if their cosine is under the first, or their order under this part of it."""
 _MOST_QUERIES, _MOST_LISTS = 64, 1024
@@ -103,7 +105,8 @@ def _remember(old: Any, answer: Any, buffers: Buffers, row: Any, period: int) ->
 def _compare(ranker: Any, answer: Any, old: Any, request: Any) -> bool:
     cosine, order = heads.compare(answer.head, old.head)
     test = ranker.differs
-    differs = cosine < _CHANGED_BELOW * ranker.usual_cosine
+    is_tested = ranker.usual_cosine >= _LEAST_USUAL or test.is_open
+    differs = is_tested and cosine < _CHANGED_BELOW * ranker.usual_cosine
     if not (test.severe or test.is_open):
         ranker.order_sum = ranker.cosine_sum = ranker.order_count = 0
     # An open test follows the latest lists, since a ranker may change again before it mends.
@@ -111,12 +114,14 @@ def _compare(ranker: Any, answer: Any, old: Any, request: Any) -> bool:
         ranker.order_sum = ranker.order_sum * 15 / 16 + order
         ranker.cosine_sum = ranker.cosine_sum * 15 / 16 + cosine
         ranker.order_count = ranker.order_count * 15 / 16 + 1
+    if not is_tested:
+        cusum.end_run(test)
     if test.severe < 8 and not test.is_open:
         ranker.compared = min(ranker.compared + 1, 256)
         ranker.usual_cosine += (cosine - ranker.usual_cosine) / ranker.compared
     ranker.last_number = request.number
     ranker.last_same = ranker.last_same if differs else request.number
-    return cusum.update(test, differs, _RULE, request)
+    return is_tested and cusum.update(test, differs, _RULE, request)
 
 
 @Kernel
