@@ -68,6 +68,13 @@ def test_bodies_of_only_the_required_fields_are_accepted(client, document):
                 assert answer.status_code == 200, (path, body, answer.text)
 
 
+def test_the_document_lists_every_field_of_health(client, document):
+    client.post("/v1/fuse", json=REQUEST)
+    health, schemas = client.get("/v1/health").json(), document["components"]["schemas"]
+    assert health.keys() == schemas["Health"]["properties"].keys()
+    assert health["rankers"]["bm25"].keys() == schemas["RankerHealth"]["properties"].keys()
+
+
 def test_every_field_and_parameter_has_a_meaning(document):
     schemas, paths = document["components"]["schemas"], document["paths"]
     fields = {

@@ -36,11 +36,14 @@ class RankerHealth(Struct):
     status: str
     since: float | None
     incidents: list[OpenIncident]
+    is_judged: bool
     weight: float | None
     agreement: float | None
     answer_rate: float | None
     list_length: float | None
     latency_ms: float | None
+    quality: float | None
+    examples: list[dict[str, Any]]
     history: dict[str, list[float | None]]
 
 
@@ -61,6 +64,7 @@ class Health(Struct):
     history_times: list[float]
     history_gaps: list[list[float]]
     alike: Alike
+    labels: dict[str, int]
 
 
 _DoubtfulLabel: Any = defstruct(

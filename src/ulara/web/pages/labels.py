@@ -14,7 +14,7 @@ def labels(aggregator: Aggregator, stream: str, number: int) -> dict[str, Any]:
     """The template's values for the page of this number, or for the last if there are fewer."""
     try:
         found = aggregator.review(stream, MOST_LISTED)
-        judged = aggregator.health(stream).get("labels", {}).get("judgments")
+        judged = aggregator.health(stream)["labels"]["judgments"]
     except UlaraError as error:
         return {"error": str(error), "suspects": []}
     last = max(ceil(len(found) / _ROWS), 1)

@@ -7,7 +7,7 @@ from typing import Any
 from ulara import charts
 from ulara.aggregator import Aggregator
 from ulara.experiments.verdict import Result
-from ulara.monitor.findings import KINDS
+from ulara.monitor.findings import gravity
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.messages import Alert
 from ulara.web import wording
@@ -30,9 +30,9 @@ def overview(aggregator: Aggregator, stream: str, span: str | None, now: float) 
     incidents = [
         i for name, own in rankers.items() for i in own["incidents"] if i["ranker"] == name
     ]
-    incidents.sort(key=lambda each: KINDS.index(each["kind"]))
+    incidents.sort(key=lambda each: gravity(each["kind"]))
     span = view.span(span, incidents)
-    has_quality = any(own.get("quality") is not None for own in rankers.values())
+    has_quality = any(own["quality"] is not None for own in rankers.values())
     figures = ["weight", "agreement", *["quality"] * has_quality]
     drawn = {figure: view.chart(figure, span, list(view.rankers)) for figure in figures}
     return view.values(span) | {
@@ -44,7 +44,7 @@ def overview(aggregator: Aggregator, stream: str, span: str | None, now: float) 
         "alerts": view.alerts[:_ALERTS_SHOWN],
         "experiment": experiment,
         "judge": aggregator.judge_status(),
-        "labels": view.report.get("labels"),
+        "labels": view.report["labels"],
         "example": _example(list(view.rankers)),
         "charts": {figure: chart for figure, (chart, _) in drawn.items()},
         "sparks": {figure: sparks for figure, (_, sparks) in drawn.items()},
@@ -52,8 +52,8 @@ def overview(aggregator: Aggregator, stream: str, span: str | None, now: float) 
     }
 
 
-def _gravity(ranker: Report) -> int:
-    return KINDS.index(ranker["status"]) if ranker["status"] in KINDS else len(KINDS)
+def _gravity(ranker: Report) -> tuple[bool, int]:
+    return not ranker["incidents"], gravity(ranker["status"])
 
 
 def _verdict(view: StreamView, *, is_unsaved: bool) -> tuple[str, str]:

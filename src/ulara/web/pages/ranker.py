@@ -17,7 +17,7 @@ def ranker(
     own = view.rankers.get(name)
     span = view.span(span, own["incidents"] if own else ())
     alerts = [each for each in view.alerts if name in (each.ranker, each.evidence.get("other"))]
-    measured = [figure for figure in _FIGURES if own and _is_measured(own["history"].get(figure))]
+    measured = [figure for figure in _FIGURES if own and _is_measured(own["history"][figure])]
     return view.values(span) | {
         "name": name,
         "ranker": own,
@@ -27,5 +27,5 @@ def ranker(
     }
 
 
-def _is_measured(values: list[float | None] | None) -> bool:
-    return any(value is not None for value in values or ())
+def _is_measured(values: list[float | None]) -> bool:
+    return any(value is not None for value in values)

@@ -22,6 +22,7 @@ _NOTHING: dict[str, Any] = {
     "rankers": {},
     "history_times": [],
     "history_gaps": [],
+    "labels": {},
     "alike": {"rankers": [], "overlap": []},
 }
 _CHARTS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -49,9 +50,7 @@ class StreamView:
         except UlaraError as error:
             self.error = str(error)
         self.rankers: Mapping[str, Report] = {
-            name: own
-            if own["incidents"] or own.get("is_judged", True)
-            else own | {"status": "unknown"}
+            name: own if own["incidents"] or own["is_judged"] else own | {"status": "unknown"}
             for name, own in self.report["rankers"].items()
         }
         self.alerts = [alert for alert in self.all_alerts if alert.stream == stream]
@@ -88,7 +87,7 @@ class StreamView:
         first = bisect_left(times, times[-1] - SPANS[span]) if times else 0
         return charts.timeline(
             times[first:],
-            {name: self.rankers[name]["history"].get(figure, [])[first:] for name in names},
+            {name: self.rankers[name]["history"][figure][first:] for name in names},
             label=label,
             y_text=form,
             marked=with_tone(self.rankers, "bad"),
