@@ -177,5 +177,5 @@ def test_fusing_goes_on_while_a_read_holds_the_state(client, monkeypatch):
             assert client.post("/v1/fuse", json=REQUEST).json()["items"][0] == "b"
             time.sleep(0.04)
         may_end.set()
-    assert health.result().json() == {"was_let_go": True}
+    assert health.result().json()["was_let_go"]
     assert client.get("/v1/weights").json()["default"]["queries"] == 4

@@ -152,8 +152,6 @@ class LearnerRole(Role[LearnerTask]):
         planner = self.weights.planner
         before = {*planner.controls, *planner.fits, *planner.degraded}
         self._refresh_weights()
-        for stream in planner.controls:
-            planner.stale(stream)
         streams = before.union(planner.controls, planner.fits, planner.degraded)
         for task in tasks:
             # A task that works through a backlog keeps to its records' times.
