@@ -17,7 +17,7 @@ from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
 
 
 class Controls:
-    """Each action returns the stream's control as it then is. Learning goes on underneath.
+    """Each action applies to one `stream`, and returns its control. Learning goes on underneath.
 
     A ranker has one override at a time: a pin, a floor, a cap or a mute replaces the one before.
     """
@@ -30,7 +30,19 @@ class Controls:
         return self._backend.planner.controls.get(stream_name(stream), Control())
 
     def pin(self, ranker: str, share: float, *, stream: str = DEFAULT_STREAM) -> Control:
-        """Give a ranker exactly this share of the weight. The others divide the rest."""
+        """Give a ranker exactly this share of the weight. The others divide the rest.
+
+        Args:
+            ranker: The ranker's name.
+            share: From 0 to 1. A share of 0 mutes it.
+            stream: The stream's name.
+
+        >>> from ulara import Aggregator
+        >>> aggregator = Aggregator()
+        >>> _ = aggregator.learn({"bm25": ["a", "b"], "dense": ["b", "d"]})
+        >>> aggregator.pin("bm25", 0.75).pinned, aggregator.weights()
+        ({'bm25': 0.75}, {'bm25': 0.75, 'dense': 0.25})
+        """
         return self._override(stream, ranker, pin=argument("share", share, Share))
 
     def floor(self, ranker: str, share: float, *, stream: str = DEFAULT_STREAM) -> Control:
@@ -77,7 +89,12 @@ class Controls:
         return self._amend(stream, lambda control: replace(control, frozen=None))
 
     def roll_back(self, stream: str, to_time: float | datetime) -> Control:
-        """Freeze the weights that were in force at this time, as far as their history tells."""
+        """Freeze the weights that were in force at this time, as far as their history tells.
+
+        Args:
+            stream: The stream's name.
+            to_time: Unix seconds, or a `datetime`, which is local time unless it has a zone.
+        """
         seconds = to_time.timestamp() if isinstance(to_time, datetime) else to_time
         seconds = argument("to_time, in Unix seconds", seconds, Time)
         point = self._backend.inspect(
