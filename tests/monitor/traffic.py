@@ -26,6 +26,7 @@ class Search:
         self._zipf = np.cumsum(1 / np.arange(1, topics + 1))
 
     def requests(self, count, share=1.0, topic=None, **faults):
+        """`faults` maps a ranker to a case in `_request`, or to the name of a ranker to copy."""
         return [
             self._request(faults if self.rng.random() < share else {}, topic) for _ in range(count)
         ]
@@ -128,16 +129,19 @@ class Cluster:
         return planner.report(["default"])["default"]["weights"]
 
     def checkpoint(self):
+        """Store what has changed, and return each partition's fields."""
         for number, partition in enumerate(self.partitions):
             fields = self.fields[number] | partition.changes()
             self.fields[number] = {name: v for name, v in fields.items() if v is not None}
         return self.fields
 
     def crash(self):
+        """Start again from the last checkpoint."""
         self.partitions = [Partition(self.settings, self.batch, each) for each in self.fields]
 
 
 def warmed(rankers="abcd", twins=None, partitions=1, topics=0, **settings):
+    """A search and a cluster that has seen enough healthy requests to have a past."""
     search, cluster = Search(rankers, twins, topics=topics), Cluster(partitions, **settings)
     assert cluster.send(search.requests(200 * partitions)) == []
     return search, cluster

@@ -11,7 +11,7 @@ from ulara.schemas.codec import encode_own
 from ulara.schemas.hits import RankingsWithHits
 from ulara.schemas.messages import Fused, Message
 
-_OWN_FORM = -1
+_NEEDS_FUSE_ONE = -1
 _encode = msgpack.Encoder().encode
 _AFTER_OPENING = b"".join(map(_encode, (None, "items", None, "scores", None)))
 _NOTHING_FOUND = b"".join(map(_encode, ("items", [], "scores", [])))
@@ -94,10 +94,10 @@ def fuse_encoded(group: RequestGroup, plan: Plan) -> list[bytes]:
     """
     stream, requests, messages, _ = group
     tops = {
-        _OWN_FORM if m.explain or m.offset or type(m.rankings) is RankingsWithHits else m.top
+        _NEEDS_FUSE_ONE if m.explain or m.offset or type(m.rankings) is RankingsWithHits else m.top
         for m in messages
     }
-    if plan.explain or len(tops) > 1 or _OWN_FORM in tops:
+    if plan.explain or len(tops) > 1 or _NEEDS_FUSE_ONE in tops:
         return [encode_own(fuse_one(requests[i], m, plan)) for i, m in enumerate(messages)]
     ranked = plan.fuser.encoded(requests, top := tops.pop() or plan.top)
     if top and plan.first_pages:

@@ -16,7 +16,7 @@ from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _WINDOW = "window"
-# Each partition's de-duplicator takes up to this much, which the request buffers make up for.
+# Each partition's de-duplicator takes up to this much, so the request buffers get that much less.
 _PARTITION_BYTES = 2**21
 
 
@@ -71,7 +71,7 @@ class Partition:
         self.visits.drop(stream)
 
     def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Finding]:
-        """Learn from what the intake admitted. `times` is by position."""
+        """Learn from what the intake admitted. `times` are those that the intake was given."""
         findings = []
         for group in admitted.groups:
             findings += self.learner.learn(group, [times[position] for position in group.positions])

@@ -55,7 +55,7 @@ class Plan(NamedTuple):
 
 
 class KeptPlan(NamedTuple):
-    """What a plan does not take from the settings."""
+    """The part of a plan that is stored. The rest comes from the settings."""
 
     method: str
     weights: Weights

@@ -34,7 +34,7 @@ _MOST_PAIRS_AT_ONCE = 2**15
 SWEEP_EVERY = 256
 """After so many requests, a stream is searched for rankers that have gone."""
 _PROBATION = 128
-"""New detectors get so many requests to confirm a condition that was stored without them."""
+"""A condition that 0.1.0 stored stays open for so many requests, while the detectors warm up."""
 
 
 def field_names(stream: str) -> list[str]:

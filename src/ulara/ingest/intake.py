@@ -154,7 +154,7 @@ class Intake:
             runs.append((first, end))
             names += names_of(streams[first], [each.request_id for each in messages[first:end]])
         marks = _marks(messages, batch.buffers.requests["digest"][: len(messages)].tolist())
-        stops = self._sift(messages, names, marks, errors)
+        excluded = self._sift(messages, names, marks, errors)
 
         def group(first: int, end: int) -> RequestGroup:
             requests = Requests(batch, first, end)
@@ -163,7 +163,7 @@ class Intake:
         for start, end in runs:
             first = start
             while first < end:
-                stop = stops.pop() if stops and stops[-1] < end else end
+                stop = excluded.pop() if excluded and excluded[-1] < end else end
                 if first < stop:
                     admitted.groups.append(group(first, stop))
                     self.counts["requests"] += stop - first
@@ -184,17 +184,19 @@ class Intake:
         Those are repeats, feedback and unusable messages. They come in descending order, so that
         the caller can pop them as it goes.
         """
-        stops = set(errors)
+        excluded = set(errors)
         whole: Sequence[int] = range(len(messages))
-        odd = [
+        parts_or_feedback = [
             m
             for m in messages
             if m.expected or m.judgments is not None or m.scores is not None or m.shown is not None
         ]
-        if errors or odd:
-            stops.update(index for index in whole if messages[index].is_feedback)
+        if errors or parts_or_feedback:
+            excluded.update(index for index in whole if messages[index].is_feedback)
             # A joined request is skipped here, because the joiner has recorded its parts.
-            whole = [index for index in whole if not (index in stops or messages[index].expected)]
+            whole = [
+                index for index in whole if not (index in excluded or messages[index].expected)
+            ]
             messages = [messages[index] for index in whole]
             names, marks = [names[index] for index in whole], [marks[index] for index in whole]
         joining = self._joiner.pending
@@ -203,13 +205,13 @@ class Intake:
             for index, message, name, mark in zip(whole, messages, names, marks, strict=True):
                 if mark in (earlier := self._deduplicator.marks(name)):
                     self.counts["repeated_requests"] += 1
-                    stops.add(index)
+                    excluded.add(index)
                     continue
                 if (earlier and not message.offset) or _key_of(message) in joining:
                     lists = Requests(self._batch, index, index + 1).rankers
                     self.counts.name_reused(message, looks_split=len(lists) == 1)
                 self._deduplicator.add(name, mark)
-        return sorted(stops, reverse=True)
+        return sorted(excluded, reverse=True)
 
     def changes(self) -> Changes:
         """Return the fields that changed since the last call, for a checkpoint to write."""

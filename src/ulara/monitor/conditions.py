@@ -20,8 +20,11 @@ from ulara.monitor.findings import (
 
 SETTLED_AFTER = 512
 """A change that is not bad is the ranker's normal state after so many requests."""
-_NEARLY, _LONGEST_WAIT = 0.5, 8
-_TOGETHER_WITHIN, _LONGEST_DOUBT = 32, 64
+_NEARLY = 0.5
+"""From this suspicion on, a detector may be about to report a ranker."""
+_LONGEST_WAIT, _LONGEST_DOUBT = 8, 64
+"""Such a suspicion delays an alert, or a recovery, by at most so many requests that count."""
+_TOGETHER_WITHIN = 32
 
 
 class Conditions(Struct):

@@ -16,7 +16,7 @@ NO_REVIEW = 0
 
 
 class Sign(NamedTuple):
-    """One detector's view that something is wrong with a ranker. It lasts until it is left out."""
+    """One detector's view that something is wrong with a ranker. It holds while it is given."""
 
     kind: str
     """The kind of the alert, such as `changed`."""
@@ -24,8 +24,9 @@ class Sign(NamedTuple):
     reason: str
     """One sentence for a person, with the ranker as its subject."""
     since: float
+    """The `time` of the request at which the fault began."""
     first: int
-    """The time and the number of the request at which it began."""
+    """That request's `next`. Signs that began close together are reported as `together`."""
     evidence: dict[str, Any]
     others: Sequence[int] = ()
     """For a sign about a pair or a group, the other slots."""
@@ -82,7 +83,7 @@ class Detector(Tables):
     """Watches one stream on one partition, and keeps its state in the tables that it declares."""
 
     compares_rankers: ClassVar[bool] = False
-    """Such a detector is asked last, when it is known who differs from their own past."""
+    """Whether it holds rankers against each other. If so, it sees the other detectors' signs."""
 
     def observe(self, seen: Observations, buffers: Buffers) -> int:
         """Take in requests, and stop after the first at which the signs may have changed.

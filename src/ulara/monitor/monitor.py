@@ -24,7 +24,7 @@ from ulara.monitor.tables import Records, Tables
 from ulara.schemas.messages import Message
 
 _FIRST_REVIEW, _SOON, _SELDOM = 8, 3, 128
-"""These are numbers of requests."""
+"""The requests before the first review, and the least and most between two during a fault."""
 
 
 class Notes(Struct):

@@ -20,7 +20,7 @@ from ulara.monitor.tables import Records, Table, Tables, for_stream, record
 from ulara.schemas.messages import Message
 
 LIKE_A_COPY = 0.75
-"""Two rankers whose lists overlap or agree this much are hardly separate witnesses."""
+"""Two rankers whose lists overlap or agree this much count as one when another is judged."""
 _RECENT = 8
 _FAILED = -1
 """In place of a remembered head's `bits`, it marks a ranker that failed."""
@@ -29,9 +29,9 @@ _NOBODY = np.zeros(0, bool)
 REQUEST = Table(
     record(
         time="f8",
-        count="i8",  # the stream's requests so far, with this one
-        number="i8",  # the same for those that counted
-        next="i8",  # its own number if it counts, and otherwise that of the next one to count
+        count="i8",  # how many requests the stream has had, with this one
+        number="i8",  # how many of those counted as evidence
+        next="i8",  # `number` if it counts, or else one more; a sign's `first` is one of these
         position="i8",  # its place in the batch
         first_list="i8",
         lists="i8",
@@ -39,7 +39,7 @@ REQUEST = Table(
         answers="i8",  # the lists that have items
         key="u4",  # a hash of its query, or of its lists if it has none
         has_query="?",
-        counts="?",
+        counts="?",  # it is new evidence, and not a repeat of one of the last few requests
         is_echo="?",  # all its lists are those of a recent request with another query
         is_distinct="?",  # it counts, and its query is not among the last few thousand
     ),

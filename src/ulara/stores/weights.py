@@ -40,7 +40,7 @@ _RESTORE_SECONDS = 15
 
 
 @dataclass(slots=True)
-class _Summary:
+class _Field:
     """A followed field. It is decoded only if it is used, since that makes it much larger."""
 
     digest: int
@@ -64,7 +64,7 @@ class _Held:
 
     version: bytes = b""
     position: Position = field(default_factory=Position)
-    summaries: dict[str, _Summary] = field(default_factory=dict)
+    fields: dict[str, _Field] = field(default_factory=dict)
     behind_since: float = math.inf
 
 
@@ -139,7 +139,7 @@ class WeightsReader(Follower):
 
     def streams(self) -> set[str]:
         """Those of which something is learned. Call it under the lock."""
-        return {name.partition(":")[2] for held in self._held.values() for name in held.summaries}
+        return {name.partition(":")[2] for held in self._held.values() for name in held.fields}
 
     def lacking(self) -> list[int]:
         """The topic's partitions that have not been read, as just after a wipe."""
@@ -154,14 +154,14 @@ class WeightsReader(Follower):
 
     def seed(self, partition: int, checkpoint: Checkpoint) -> None:
         """Start from a backup of a partition, unless Redis has given it meanwhile."""
-        summaries = {
-            name: _Summary(xxh3_64_intdigest(value), value)
+        fields = {
+            name: _Field(xxh3_64_intdigest(value), value)
             for name, value in checkpoint.fields.items()
             if name.startswith(_FOLLOWED)
         }
         with self.turn:
             if partition not in self._held:
-                self._hold(partition, _Held(b"", checkpoint.position, summaries), summaries)
+                self._hold(partition, _Held(b"", checkpoint.position, fields), fields)
 
     def seed_controls(self, override_map: OverrideMap) -> None:
         """Start from a backup of the controls."""
@@ -179,7 +179,7 @@ class WeightsReader(Follower):
 
     def _all(self, name: str) -> list[Any]:
         read = self._held.keys() - self.owned.keys() if name.startswith(SUMMARY) else self._held
-        found = (self._held[each].summaries.get(name) for each in sorted(read))
+        found = (self._held[each].fields.get(name) for each in sorted(read))
         return [summary.read(name) for summary in found if summary]
 
     def _refresh(self, partition: int, version: bytes | None) -> None:
@@ -197,9 +197,7 @@ class WeightsReader(Follower):
             if time.monotonic() < held.behind_since + _ROLLBACK_SECONDS:
                 raise UnavailableError(f"Redis has an older partition {partition} than it had")
 
-        kept = {
-            name: old for name, old in held.summaries.items() if old.digest == digests.get(name)
-        }
+        kept = {name: old for name, old in held.fields.items() if old.digest == digests.get(name)}
         kinds = (FIT, COPY) if partition in self.owned else _FOLLOWED
         wanted = [name for name in digests if name not in kept and name.startswith(kinds)]
         fetched = {}
@@ -211,8 +209,8 @@ class WeightsReader(Follower):
             for name, value in zip(wanted, values, strict=True):
                 if value is not None:
                     deserialise(value, Raw, store.place(partition, name))
-                    fetched[name] = _Summary(xxh3_64_intdigest(value), value)
-        changed = (held.summaries.keys() - kept.keys()) | fetched.keys()
+                    fetched[name] = _Field(xxh3_64_intdigest(value), value)
+        changed = (held.fields.keys() - kept.keys()) | fetched.keys()
         self._hold(partition, _Held(version, position, kept | fetched), changed)
 
     def _hold(self, partition: int, held: _Held, changed: Iterable[str]) -> None:

@@ -29,7 +29,7 @@ _Stream = Annotated[Records, _STREAM.for_kernels]
 
 @inlined
 def _add_echo(stream: Any, request: Any) -> bool:
-    """Count a query that got another's lists. Returns whether there are enough, or nearly so."""
+    """Count a query that got another's lists. Returns whether an alert is due or near."""
     if stream.echoes == _ALL_STUCK_AFTER:
         return False
     for place in range(stream.echoes):
