@@ -80,7 +80,9 @@ def test_fitting_learns_from_judgments_while_transforming_may_not_learn():
     assert fusion.aggregator.counts()["feedback"] == 30
     weights = fusion.aggregator.weights()
     assert max(weights, key=weights.get) == "dense"
-    assert weights["dense"] > 0.5
+    unlabelled = UlaraFusion(*TRANSFORMERS, names=NAMES)
+    unlabelled(healthy)
+    assert weights["dense"] > unlabelled.aggregator.weights()["dense"]
 
 
 @pytest.mark.parametrize("topics", [TOPICS[:0], TOPICS[:1].assign(query="not bm25")])
