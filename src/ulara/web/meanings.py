@@ -84,7 +84,7 @@ _HEALTH = {
     "incidents": "Its faults that have not ended.",
     "weight": "Its share of the weight in force.",
     "agreement": "How far its order is that of the healthy rankers. A shuffled list gets 0.",
-    "quality": "How well its own list does on the labelled requests.",
+    "quality": "The mean label of its top ten on recent labelled queries, on the labels' scale.",
     "answer_rate": "The share of recent requests that it answered.",
     "list_length": "The mean length of its recent lists.",
     "latency_ms": "Its recent mean latency in milliseconds, if its lists state one.",
