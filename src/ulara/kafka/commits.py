@@ -11,7 +11,6 @@ from confluent_kafka import KafkaException, TopicPartition
 from msgspec import Struct, field
 
 from ulara.kafka.changelog import Changelog, StatePointer, latest_records
-from ulara.kafka.clients import KAFKA_TIMEOUT
 from ulara.kafka.group import Membership
 from ulara.kafka.records import place_of
 from ulara.state.format import deserialise, serialise
@@ -37,7 +36,7 @@ def read_commits(partitions: Iterable[int], group: Membership) -> dict[int, Comm
     """The last commit of each partition that has one. It waits for any open transaction."""
     asked = [TopicPartition(group.topic, partition) for partition in partitions]
     commits = {}
-    for place in group.consumer.committed(asked, KAFKA_TIMEOUT):
+    for place in group.committed(asked):
         if place.error:
             raise KafkaException(place.error)
         if place.metadata:

@@ -1,17 +1,21 @@
 """A worker's membership of its consumer group."""
 
 import logging
+import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from ulara.kafka.clients import kafka_options
+from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_options
 from ulara.kafka.consumer import METADATA_REFRESH_MS
 from ulara.kafka.errors import raise_if_lasting
 from ulara.kafka.stale_members import remove_member
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
+
+_MOST_TIME_OUTS = 2
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +31,15 @@ class Membership:
         self, config: Config, name: str, on_leaving: Callable[[set[int], bool], None]
     ) -> None:
         self.name, self.topic, self._on_leaving = name, config.topic("requests"), on_leaving
+        self._config, self._member_id, self._lost_id = config, "", ""
+        self._join()
+
+    def _join(self) -> None:
+        config, self._time_outs = self._config, 0
         self.owned: set[int] = set()
         self.has_joined = False
-        self._config, self._member_id, self._lost_id = config, "", ""
         options = {
-            "group.id": name,
+            "group.id": self.name,
             # librdkafka logs every failed connection. The loop reports an outage once a try.
             "log_level": 0,
             "enable.auto.commit": False,
@@ -46,12 +54,14 @@ class Membership:
         self.consumer.subscribe(
             [self.topic],
             on_assign=self._assigned,
-            on_revoke=lambda _, places: self._leave(places, is_lost=False),
-            on_lost=lambda _, places: self._leave(places, is_lost=True),
+            on_revoke=partial(self._leave, is_lost=False),
+            on_lost=partial(self._leave, is_lost=True),
         )
 
     def poll(self) -> None:
         """Take part in any rebalance."""
+        if self._time_outs >= _MOST_TIME_OUTS:
+            self._replace_consumer()
         while (event := self.consumer.poll(0)) is not None:
             if error := event.error():
                 raise_if_lasting(error)
@@ -60,6 +70,22 @@ class Membership:
         if self._lost_id and self.consumer.memberid() not in (None, "", self._lost_id):
             remove_member(self._config, self.name, self._lost_id)
             self._lost_id = ""
+
+    def committed(self, places: list[TopicPartition]) -> list[TopicPartition]:
+        """The group's offsets for these partitions. It waits for any open transaction."""
+        self._time_outs += 1
+        found = self.consumer.committed(places, KAFKA_TIMEOUT)
+        self._time_outs = 0
+        return found
+
+    def _replace_consumer(self) -> None:
+        """Join anew. After a broker's outage, a client may never reach the coordinator again."""
+        log.warning("the group's coordinator does not answer; joining with a new client")
+        old, self._lost_id = self.consumer, self.consumer.memberid() or ""
+        self._on_leaving(self.owned, True)
+        self._join()
+        # Closing may wait for the coordinator too.
+        threading.Thread(target=old.close, name="close", daemon=True).start()
 
     def commit(self, places: list[TopicPartition]) -> None:
         """Store offsets.
@@ -84,10 +110,15 @@ class Membership:
 
     def _assigned(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         consumer.incremental_assign([])
+        if consumer is not self.consumer:
+            return
         self.owned |= {place.partition for place in places}
         self.has_joined, self._member_id = True, consumer.memberid() or ""
 
-    def _leave(self, places: list[TopicPartition], *, is_lost: bool) -> None:
+    def _leave(self, consumer: Consumer, places: list[TopicPartition], *, is_lost: bool) -> None:
+        if consumer is not self.consumer:
+            consumer.incremental_unassign([])
+            return
         partitions = {place.partition for place in places}
         self.owned -= partitions
         if is_lost:

@@ -15,6 +15,7 @@ from ulara.feedback.training_set import REVISION
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.state.position import Checkpoint, Position, applied
+from ulara.stores.redis_client import key
 
 POSITION = "@position"
 INDEX = "@index"
@@ -55,11 +56,6 @@ class FencedError(UnavailableError):
     def of(cls, name: str) -> Self:
         """The error for the partition that has this Redis key."""
         return cls(f"{name} has another owner, or Redis has lost our last write")
-
-
-def key(prefix: str, *parts: object) -> str:
-    """A key of this deployment. The braces keep all of them in one slot of a Redis Cluster."""
-    return ":".join([f"{{{prefix}}}", *map(str, parts)])
 
 
 def redis_cause(error: RedisError) -> str:

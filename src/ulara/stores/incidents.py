@@ -15,7 +15,8 @@ from ulara.monitor.findings import Finding
 from ulara.monitor.incidents import settle
 from ulara.schemas.messages import Alert
 from ulara.state.format import Changes, Fields, deserialise, serialise
-from ulara.stores.checkpoints import COPY, CheckpointStore, FencedError, FencedWriter, key
+from ulara.stores.checkpoints import COPY, CheckpointStore, FencedError, FencedWriter
+from ulara.stores.redis_client import key
 
 MOST_RECENT = 1000
 

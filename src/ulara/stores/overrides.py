@@ -12,7 +12,7 @@ from ulara.engine.planner import Planner
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError, StateError, UnavailableError
 from ulara.state.format import deserialise, serialise
-from ulara.stores.checkpoints import key
+from ulara.stores.redis_client import key
 
 MOST_BYTES = 2 * 2**20
 """Every process holds all the controls, and reads them all again at each change."""
