@@ -185,6 +185,15 @@ def test_a_refresh_keeps_the_selection_the_focus_and_typed_values(client, page):
     expect(page.locator("[name=minutes]")).to_have_value("7")
 
 
+def test_an_added_detectors_kind_is_shown_like_any_other(client, monkeypatch):
+    health = teach(client.aggregator, 40).health()
+    incident = {"kind": "slow", "since": health["last_request"], "ranker": "dense", "evidence": {}}
+    health["rankers"]["dense"] |= {"status": "slow", "incidents": [incident]}
+    monkeypatch.setattr(client.aggregator, "health", lambda _: health)
+    assert "1 of 4 rankers is unwell" in client.get("/").text
+    assert '<span class="tag">slow</span>' in client.get("/ranker?name=dense").text
+
+
 def test_every_unwell_stream_is_named(client, page):
     for number in range(7):
         break_a_ranker(client.aggregator, f"s{number}")
