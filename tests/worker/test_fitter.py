@@ -32,6 +32,15 @@ def odd_weight(deployment):
     return deployment.weights(None)["default"]["weights"]["odd"]
 
 
+def with_a_wrong_label(request, grades):
+    """The item that the rankers like least is called relevant, so review lists every request."""
+    votes = Counter()
+    for ranking in request.rankings:
+        votes.update({item: len(ranking.items) - place for place, item in enumerate(ranking.items)})
+    missed_by_the_best = sorted(votes.keys() - request.rankings[0].items)
+    return request, grades | {str(min(missed_by_the_best, key=votes.get)): 1}
+
+
 def judgments(asked):
     return [Message(request.request_id, judgments=grades) for request, grades in asked]
 
@@ -42,7 +51,7 @@ def test_feedback_changes_the_weights_across_a_killed_learner_and_a_wipe(deploy)
     servers = {"kafka": config.kafka, "prefix": config.prefix}
     port = free_port()
     doomed = deployment.spawn("learn", settings={"metrics_port": port}, stderr=subprocess.PIPE)
-    asked = [world.request() for _ in range(40)]
+    asked = [with_a_wrong_label(*world.request()) for _ in range(40)]
     deployment.publish(request for request, _ in asked)
     producer = deployment.enter_context(Producer(**servers))
 
@@ -118,7 +127,7 @@ def test_export_review_reset_and_import_reach_every_label_and_the_fit(deploy, mo
     def labels():
         return [Counter(each.request_id for each in own) for own in live.samples("default")]
 
-    asked = [world.request() for _ in range(16)]
+    asked = [with_a_wrong_label(*world.request()) for _ in range(16)]
     deployment.publish([request for request, _ in asked] + judgments(asked))
     deployment.learn()
     held, weight, saved = labels(), odd_weight(deployment), export_streams(config)
