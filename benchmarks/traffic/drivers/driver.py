@@ -36,7 +36,7 @@ class Driver(ABC):
     def send(self, messages):
         """Each request's page, fused before the request is learned from."""
         fused = []
-        for first in range(0, len(messages), self.block):
+        while (first := len(fused)) < len(messages):
             fused += self.fuse(block := messages[first : first + self.block])
             self.learn(block)
         return fused

@@ -21,7 +21,7 @@ class Partitions(Driver):
         self._planner, batch = Planner(settings, self._statistics), Batch(settings)
         self._partitions = [Partition(settings, batch) for _ in range(partitions)]
         for partition in self._partitions:
-            partition.learner.partitions, partition.learner.planner = partitions, self._planner
+            partition.learner.planner = self._planner
 
     @property
     def block(self):
