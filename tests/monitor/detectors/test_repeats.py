@@ -3,6 +3,7 @@ import random
 import pytest
 
 from tests.monitor.traffic import Cluster, Search, warmed
+from ulara.monitor.detectors.repeats import _is_at_chance
 
 
 @pytest.mark.parametrize("fault", ["unrelated", "stuck", "lagging", "reversed", "shuffled"])
@@ -10,7 +11,9 @@ from tests.monitor.traffic import Cluster, Search, warmed
 def test_those_that_broke_are_named_and_contained_whatever_their_number(rankers, broken, fault):
     search, cluster = warmed(rankers, twins={"b": "a"} if broken == "ab" else None, topics=20)
     before, faults = cluster.shares(), dict.fromkeys(broken, fault)
-    assert {ranker for _, ranker in cluster.send(search.requests(30, **faults))} == set(broken)
+    # A shuffle takes longer, since it must be told from a new model's order.
+    within = 60 if fault == "shuffled" else 30
+    assert {ranker for _, ranker in cluster.send(search.requests(within, **faults))} == set(broken)
     first = cluster.alerts[0]
     assert {first.ranker, *first.evidence["together"]} == set(broken)
     cluster.send(search.requests(200, **faults))
@@ -30,6 +33,12 @@ def test_a_change_that_keeps_its_agreement_keeps_its_weight_and_becomes_normal(c
     assert cluster.shares() == pytest.approx(before, abs=0.06)
     assert cluster.partitions[0].learner.streams["default"].monitor.notes.conditions.open == {}
     assert cluster.send(search.requests(30, b="unrelated")) == [("degraded", "b")]
+
+
+def test_a_few_lists_with_little_in_common_do_not_prove_a_shuffle():
+    assert _is_at_chance(order=-0.3, cosine=1.2, count=5, is_degraded=False) is None
+    assert _is_at_chance(order=0, cosine=8, count=24, is_degraded=False) is True
+    assert _is_at_chance(order=4, cosine=8, count=24, is_degraded=False) is False
 
 
 def test_a_change_that_is_undone_recovers():

@@ -24,6 +24,9 @@ _LEAST_USUAL = 0.25
 """A ranker whose usual cosine is under this has no past lists to be held against."""
 _UNRELATED, _UNORDERED = 0.05, 0.25
 """Lists are at chance if their cosine is under the first, or their order under this part of it."""
+_ORDER_NOISE = 0.7
+"""About three standard deviations of one comparison's order."""
+_FADING = 31 / 32
 _MOST_QUERIES, _MOST_LISTS = 64, 1024
 _OTHERS_BETWEEN = 4
 """A query is compared again only after so many others, so that it cannot raise an alert alone."""
@@ -111,9 +114,9 @@ def _compare(ranker: Any, answer: Any, old: Any, request: Any) -> bool:
         ranker.order_sum = ranker.cosine_sum = ranker.order_count = 0
     # An open test follows the latest lists, since a ranker may change again before it mends.
     if differs:
-        ranker.order_sum = ranker.order_sum * 15 / 16 + order
-        ranker.cosine_sum = ranker.cosine_sum * 15 / 16 + cosine
-        ranker.order_count = ranker.order_count * 15 / 16 + 1
+        ranker.order_sum = ranker.order_sum * _FADING + order
+        ranker.cosine_sum = ranker.cosine_sum * _FADING + cosine
+        ranker.order_count = ranker.order_count * _FADING + 1
     if not is_tested:
         cusum.end_run(test)
     if test.severe < 8 and not test.is_open:
@@ -200,12 +203,8 @@ class Repeats(Detector):
         for slot in slots_where(tests["is_open"]):
             reason = "It returns other results than before for the same queries."
             sign = cusum.sign(CHANGED, slot, reason, tests[slot], "changed")
-            order, cosine, count = rankers[["order_sum", "cosine_sum", "order_count"]][slot].item()
-            slack = 2 if review.is_open(DEGRADED, slot) else 1
-            is_at_chance = (
-                cosine <= slack * _UNRELATED * count or order < slack * _UNORDERED * cosine
-            )
-            yield sign._replace(is_at_chance=is_at_chance)
+            sums = rankers[["order_sum", "cosine_sum", "order_count"]][slot].item()
+            yield sign._replace(is_at_chance=_is_at_chance(*sums, review.is_open(DEGRADED, slot)))
 
     def suspicion(self) -> Floats:
         return cusum.suspicion(self.rankers["differs"], _RULE)
@@ -215,6 +214,17 @@ class Repeats(Detector):
         entries = slots_where((stream["keys"] == key) & (stream["credit"] > 0))
         lists = self.memory[:, entries[0]] if entries else self.memory[:0, :0].ravel()
         return {slot: _ids(lists["preview"][slot]) for slot in slots_where(lists["head"]["length"])}
+
+
+def _is_at_chance(order: float, cosine: float, count: float, is_degraded: bool) -> bool | None:
+    """Whether changed lists are unrelated to the old ones or out of order, or None if unsure."""
+    slack = 2 if is_degraded else 1
+    if cosine <= slack * _UNRELATED * count:
+        return True
+    if order >= slack * _UNORDERED * cosine:
+        return False
+    # A new model keeps about half of the order, but over a few lists it can look like a shuffle.
+    return True if order + _ORDER_NOISE * count**0.5 < cosine / 2 else None
 
 
 def _ids(preview: Records) -> list[str]:
