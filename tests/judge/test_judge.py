@@ -199,3 +199,10 @@ def test_the_worker_judges_whole_and_split_requests_once(services, prefix, servi
         deployment.learn()
         assert deployment.weights(None)["default"]["weights"]["good"] > 0.65
         assert deployment.queries() == 20
+
+
+def test_a_servers_client_judges_by_itself_and_sends_the_scores(serve):  # noqa: F811
+    client = serve(token=None)
+    with Aggregator(server=client.url, judge=by_text) as aggregator:
+        assert ask(aggregator, range(20))["labelled"] == 20
+        eventually(lambda: aggregator.weights()["good"] > 0.65)

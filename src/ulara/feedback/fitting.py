@@ -14,7 +14,7 @@ from ulara.feedback.pairs import pairs_of
 from ulara.fusion.weights import Weights
 from ulara.schemas.settings import Settings
 
-Samples = Sequence[Sequence[Example]]
+ExamplesByPartition = Sequence[Sequence[Example]]
 """These are one stream's examples, from each partition."""
 
 _MOST_EXAMPLES = {"judgments": 1000, "scores": 500, "clicks": 2000}
@@ -39,11 +39,13 @@ class Fit(Struct, frozen=True):
     """This counts the stream's labelled requests by source, with those that gave no pair."""
 
 
-def fit(samples: Samples, unsupervised: Weights, settings: Settings, now: float = 0.0) -> Fit:
+def fit(
+    partitions: ExamplesByPartition, unsupervised: Weights, settings: Settings, now: float = 0.0
+) -> Fit:
     """Fit the newest labels, in bounded time and memory. Their age is counted up to `now`."""
-    revision = sum(max((example.serial for example in sample), default=0) for sample in samples)
-    labelled = dict(Counter[str](example.source for example in chain.from_iterable(samples)))
-    examples, rankers = _newest(samples, settings.max_rankers)
+    revision = sum(max((example.serial for example in own), default=0) for own in partitions)
+    labelled = dict(Counter[str](example.source for example in chain.from_iterable(partitions)))
+    examples, rankers = _newest(partitions, settings.max_rankers)
     if not examples:
         return Fit(revision, labelled=labelled)
     column_of = {ranker: column for column, ranker in enumerate(rankers)}
@@ -70,10 +72,10 @@ def fit(samples: Samples, unsupervised: Weights, settings: Settings, now: float 
     return Fit(revision, int((pulls > 0).sum()), rankers, by_worth, trust.tolist(), now, labelled)
 
 
-def _newest(samples: Samples, most_rankers: int) -> tuple[list[Example], list[str]]:
+def _newest(partitions: ExamplesByPartition, most_rankers: int) -> tuple[list[Example], list[str]]:
     """The examples to fit, and their commonest rankers. Clicks never crowd out judgments."""
     newest = sorted(
-        chain.from_iterable(samples),
+        chain.from_iterable(partitions),
         key=lambda each: (-each.time, -each.serial, each.request_id, each.digest),
     )
     examples: list[Example] = []
