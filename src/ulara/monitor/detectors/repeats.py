@@ -203,8 +203,9 @@ class Repeats(Detector):
         for slot in slots_where(tests["is_open"]):
             reason = "It returns other results than before for the same queries."
             sign = cusum.sign(CHANGED, slot, reason, tests[slot], "changed")
-            sums = rankers[["order_sum", "cosine_sum", "order_count"]][slot].item()
-            yield sign._replace(is_at_chance=_is_at_chance(*sums, review.is_open(DEGRADED, slot)))
+            order, cosine, count = rankers[["order_sum", "cosine_sum", "order_count"]][slot].item()
+            is_degraded = review.is_open(DEGRADED, slot)
+            yield sign._replace(is_at_chance=_is_at_chance(order, cosine, count, is_degraded))
 
     def suspicion(self) -> Floats:
         return cusum.suspicion(self.rankers["differs"], _RULE)
