@@ -40,6 +40,15 @@ def test_slack_gets_sentences_in_which_a_query_stays_text():
     )
 
 
+def test_an_alert_about_a_pair_names_both_rankers():
+    evidence = {"reason": "It has stopped agreeing with another ranker.", "other": "bm25"}
+    assert body("slack", Alert("web", "dense", "drifted-apart", "", None, evidence))["text"] == (
+        "Ranker “dense” of stream “web” disagrees with another ranker.\n"
+        "It has stopped agreeing with another ranker. The other ranker is “bm25”. "
+        "Try a few queries on both, and mute the one that is wrong."
+    )
+
+
 def test_a_recovery_resolves_its_own_pagerduty_incident():
     opened, ended, another = (body("pagerduty", each) for each in (OPENED, ENDED, ANOTHER))
     assert (opened["event_action"], opened["routing_key"]) == ("trigger", "key")

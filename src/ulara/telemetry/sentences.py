@@ -14,7 +14,7 @@ _HEADLINES = {
     "degraded": "is returning poor results",
     "quality-fell": "does worse on labelled queries than it used to",
     "changed": "is returning different results than it used to",
-    "drifted-apart": "disagrees with the only other ranker",
+    "drifted-apart": "disagrees with another ranker",
     "no-overlap": "shares no results with the others",
     "near-copy": "is nearly a copy of another",
 }
@@ -48,9 +48,11 @@ def description(alert: Alert) -> str:
 
 def symptom(kind: str, evidence: Mapping[str, Any]) -> str:
     """Say what the monitor saw, or nothing if the evidence is of an unknown form."""
-    if "reason" in evidence:
-        return str(evidence["reason"])
     requests, other = evidence.get("requests"), evidence.get("other")
+    if "reason" in evidence:
+        named = f" The other ranker is {_quoted([other])}." if other else ""
+        return f"{evidence['reason']}{named}"
+    # A recovery has no reason, and nor has an alert or an incident that 0.1.0 stored.
     usually = f" (usually {evidence['usual_share']:.0%})" if "usual_share" in evidence else ""
     if kind == RECOVERED:
         return f"No longer {evidence['from']}."
