@@ -43,7 +43,7 @@ class FusingBackend(ABC):
         """What `fuse` has dropped from bad lists."""
         self.loader = Loader(config, self.losses)
         self._idle_batches = [Batch(config)]
-        """Each call takes one out, so fusing needs no lock."""
+        """Each call of `fuse` takes a batch out of this list, so fusing needs no lock."""
         self._stops: SimpleQueue[None] = SimpleQueue()
         self.judge = None if config.judge is None else BackgroundJudge(config)
 
@@ -81,7 +81,7 @@ class FusingBackend(ABC):
         """Fuse a whole request with the weights that came before it, and then learn from it."""
 
     def fuse_and_learn_later(self, message: Message, render: Render[Output]) -> Output:
-        """Do the same for a server, whose weights may follow its requests a moment late."""
+        """Do as `fuse_and_learn`, but the weights may follow the request a moment late."""
         return self.fuse_and_learn(message, render)
 
     @abstractmethod
@@ -142,7 +142,7 @@ class FusingBackend(ABC):
 
 
 class Backend(FusingBackend):
-    """One that can also read what was learned, and change controls. A server's client cannot."""
+    """A backend that can also read what was learned and change controls, as a client cannot."""
 
     @abstractmethod
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:

@@ -35,7 +35,7 @@ def _reaching_redis() -> Iterator[None]:
 
 
 class Connected(Publishing, Backend):
-    """Reports and controls go to Redis, and raise `UnavailableError` while it is down."""
+    """The backend on Redis. Reports and controls raise `UnavailableError` while that is down."""
 
     def __init__(self, config: Config) -> None:
         self.reader = BackedUpWeights(config)
@@ -51,7 +51,7 @@ class Connected(Publishing, Backend):
         self.reader.wait_for_backups(_BACKUP_SECONDS)
 
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
-        """The change is in effect here on return, and elsewhere at the next refresh."""
+        """Change a control, with effect here on return, and elsewhere at the next refresh."""
         self._try_refresh()
         with _reaching_redis(), self.reader.turn:
             self.reader.controls.amend(stream, change)

@@ -42,13 +42,13 @@ def _log_alert(alert: Alert) -> None:
 
 
 def _raise_if_rejected(admitted: Admitted) -> None:
-    """Call this after announcing alerts, which other requests' joins may have set off."""
+    """Raise for a rejected message. Announce alerts first, or those of other requests are lost."""
     if admitted.rejections:
         raise InvalidMessageError(admitted.rejections[0].cause)
 
 
 class Embedded(Backend):
-    """Fitting labels, encoding the state and writing it all happen outside the lock."""
+    """The backend that learns in process. It fits labels and saves outside the lock."""
 
     age = 0.0
 
@@ -58,7 +58,7 @@ class Embedded(Backend):
         state: str | os.PathLike[str] | None,
         on_alert: Callable[[Alert], object] | None,
     ) -> None:
-        # Fits need this, and a fork while their thread imported it would hang the child.
+        # Fits need SciPy, and a fork while their thread imported it would hang the child.
         import scipy.optimize  # noqa: F401
 
         lock = self._engine_lock = threading.Lock()
@@ -85,7 +85,7 @@ class Embedded(Backend):
             start(self._keep_saved, "state", self._saver)
 
     def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
-        """Learning waits for as long as the plan would not have changed anyway.
+        """Fuse, and put off learning for as long as it would not change the plan.
 
         So results are those of learning singly, whenever the queue happens to be emptied. A fit
         that falls due runs in the background.
@@ -97,7 +97,7 @@ class Embedded(Backend):
         return output
 
     def fuse_and_learn_later(self, message: Message, render: Render[Output]) -> Output:
-        """Learning waits for a large batch, or for the queue's timer."""
+        """Fuse, and put off learning until the batch is large or the queue's timer fires."""
         if self._saver:
             self._saver.check_open()
         queue = self._queue
@@ -168,7 +168,7 @@ class Embedded(Backend):
         return self._learn_now(message)[0]
 
     def feedback(self, message: Message) -> FeedbackResult:
-        """The outcome is known at once."""
+        """Learn from feedback, and return its outcome."""
         _, result = self._learn_now(message)
         assert result is not None
         return result
@@ -234,7 +234,7 @@ class Embedded(Backend):
             if self._is_forked:
                 log.warning("the control holds in this process only. %s", SHARE_A_SERVER)
             return
-        # Catching up may call `on_alert`, which may set a control, so it must not hold the turn.
+        # Catching up may call `on_alert`, which may set a control, so it precedes `Saver.turn`.
         self._drain()
         with saver.turn:
             with self._engine_lock:
@@ -254,7 +254,7 @@ class Embedded(Backend):
     def inspect(
         self, stream: str, look: Callable[[Sequence[StreamLearner], bytes | None], Output]
     ) -> Output:
-        """This process is the only partition."""
+        """Call `look` with this process's learner of the stream, which is the only one."""
         with self.lock:
             learner = self._engine.partition.learner.streams.get(stream)
             return look([learner] if learner else [], self._engine.incidents.get(stream))

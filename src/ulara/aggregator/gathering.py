@@ -35,7 +35,7 @@ class Gatherer:
         self._warned: dict[str, float] = {}
 
     def ask(self, rankers: Rankers, arguments: tuple[Any, ...], deadline: float) -> list[Ranking]:
-        """Call each on a thread."""
+        """Call each ranker on a thread."""
         deadline, started = _checked(rankers, deadline), time.monotonic()
         calls = {
             name: self._caller.submit(name, partial(self._call, name, ranker, arguments, started))
@@ -139,7 +139,7 @@ def _drained(ranker: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
 
 
 def _read_out(results: Any) -> Any:
-    """A generator or a cursor does its work as it is read, which belongs on the ranker's thread."""
+    """Read a generator or a cursor to its end, so that its work is on the ranker's thread."""
     return list(results) if is_plain_iterable(results) else results
 
 

@@ -15,9 +15,9 @@ from ulara.schemas.messages import Message
 _WAIT_SECONDS = 0.05
 _IDLE_ROUNDS = 100
 BATCH_BYTES = 2**19
-"""This much is a batch, however few the requests are."""
+"""Requests with this many bytes make a batch, however few they are."""
 MOST_BYTES = 2**24
-"""Past this, fusing waits its turn to learn, so that memory stays bounded."""
+"""Once this many bytes are queued, `fuse` waits for learning, so that memory stays bounded."""
 
 
 class LearningQueue:

@@ -29,7 +29,7 @@ class Publisher(Protocol):
 
 
 class Publishing(FusingBackend):
-    """Neither fusing nor publishing ever waits for a server."""
+    """A backend that learns elsewhere. Neither fusing nor publishing waits for a server."""
 
     _follower: Follower
     _publisher: Publisher | None

@@ -28,7 +28,7 @@ OverrideMap = dict[str, dict[str, Decision]]
 
 
 def merged(first: OverrideMap, *others: OverrideMap) -> OverrideMap:
-    """The latest decision on each subject. Of two with one stamp, the first map wins."""
+    """The latest decision on each subject. On equal time stamps, the first map wins."""
     latest: dict[tuple[str, str], Decision] = {}
     for override_map in (first, *others):
         for stream, decisions in override_map.items():

@@ -93,9 +93,9 @@ class BoundedStreams:
         return after <= self._limits.max_rankers and pairs <= self._limits.max_ranker_pairs
 
     def _seat(self, name: str, newcomers: list[str], present: frozenset[str]) -> bool:
-        """Give slots to one request's new rankers, unless that would cost a name that is in use.
+        """Give slots to one request's new rankers, unless that would evict a name that is in use.
 
-        A refused name is remembered, and may displace any other once it has become a regular.
+        A refused name is remembered, and may displace any other once it has `REGULAR` uses.
         """
         stream = self.streams[name]
         usage, most = stream.usage, self._limits.max_rankers
@@ -150,7 +150,7 @@ class BoundedStreams:
 
 
 def _strays(stream: StreamLearner) -> set[str]:
-    """The rankers that are no regulars, and were in under half of the stream's requests."""
+    """The rankers with under `REGULAR` uses that were in under half of the stream's requests."""
     least = min(REGULAR, stream.statistics.queries / 2)
     return {ranker for ranker, uses in stream.usage.uses.items() if uses < least}
 
@@ -159,7 +159,7 @@ def share_limits(partitions: Collection[BoundedStreams], limits: Limits) -> set[
     """Evict until the partitions together fit the limits. Returns those that lost anything.
 
     Each partition keeps to the limits by itself, but a flood gives each one names of its own. Only
-    names that are not regulars are evicted here.
+    names with under `REGULAR` uses are evicted here.
     """
     holders: defaultdict[str, list[BoundedStreams]] = defaultdict(list)
     for partition in partitions:
@@ -193,7 +193,7 @@ def share_limits(partitions: Collection[BoundedStreams], limits: Limits) -> set[
 
 
 def _narrow(name: str, holders: Sequence[BoundedStreams], room: int) -> set[BoundedStreams]:
-    """Leave a stream no more than so many rankers that are not regulars."""
+    """Evict until a stream has at most `room` rankers with under `REGULAR` uses."""
     uses, latest = Counter[str](), dict[str, float]()
     for partition in holders:
         own = partition.streams[name].usage.uses

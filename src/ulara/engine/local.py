@@ -23,13 +23,14 @@ from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
 from ulara.state.format import Fields, deserialise, section, serialise
+from ulara.state.position import applied
 
 _MOST_ALERTS = 1000
 _YOUNG, _STRIDE = 1024, 32
 """Weights cost more to work out than a small request does to fuse. So they follow every request
 while a stream is young, and after that every stride of requests, and every fit."""
 _SETTLED = 128
-"""The default's weights move slowly by then, so its stride grows from there with the stream."""
+"""From this many requests on, the default method's weights move slowly, so its stride grows."""
 
 
 def _with_override_map(old: Any) -> Any:
@@ -69,7 +70,7 @@ class LocalEngine:
         self.incidents = stored.incidents
         self._follow_incidents(self.incidents)
         self.alerts = deque(stored.alerts, _MOST_ALERTS)
-        """The latest, for a driver that keeps them."""
+        """The caller may add the latest alerts here, and they are then saved with the state."""
         self.partition.labels.requests.add(stored.window, [0.0])
         self.planner.fits, self.refits = stored.fits, RefitPolicy(stored.fitted_at)
         self._settings = settings
@@ -121,7 +122,7 @@ class LocalEngine:
             self.planner.set_degraded(stream, record.degraded)
 
     def _note_jumps(self, streams: Iterable[str]) -> None:
-        """A log has no clock, so there a change takes the time of the latest message."""
+        """Add changed weights to the history. A replay dates them by its latest message."""
         now = self.partition.learner.now()
         self.partition.learner.note_jumps(streams, self._latest if now == inf else now)
 
@@ -209,8 +210,7 @@ class LocalEngine:
 
     def snapshot(self) -> Struct:
         """What `save` serialises. Later learning leaves it as it is."""
-        fields = self._fields | self.partition.changes()
-        self._fields = {name: value for name, value in fields.items() if value is not None}
+        self._fields = applied(self._fields, self.partition.changes())
         kept = self.planner.kept()
         return _Saved(
             self._fields,

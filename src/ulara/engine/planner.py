@@ -46,7 +46,10 @@ class Plan(NamedTuple):
     """These are the two methods of the stream's experiment, even if it has been stopped."""
     first_pages: "FirstPages[Plan] | None" = None
     basis: int = 0
-    """Plans of one basis differ only by what was learned, so a later page may use an older one."""
+    """A hash of the method, the controls and the incidents that the plan was made with.
+
+    Plans with equal hashes differ only by what was learned, so a later page may use an older one.
+    """
 
     @property
     def interleaves(self) -> bool:

@@ -27,7 +27,7 @@ from ulara.schemas.settings import StreamSettings
 from ulara.state.format import Changes, Fields, deserialise, section, serialise
 
 SUMMARY = "summary:"
-"""Begins the name of each field that readers of weights need. The stream's name follows."""
+"""A stream's field for readers of weights has this prefix, followed by the stream's name."""
 _RANKERS = "rankers:"
 _HISTORY = tuple(f"history-{step}s:" for step in STEPS)
 _MOST_PAIRS_AT_ONCE = 2**15

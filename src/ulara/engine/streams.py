@@ -30,9 +30,9 @@ class Streams(BoundedStreams):
     def __init__(self, settings: Settings, counts: Counts) -> None:
         super().__init__(settings, counts)
         self.planner = Planner(settings, lambda name: [self.streams[name].statistics])
-        """A driver puts its own planner here, so that history shows the weights in force."""
+        """The caller sets its own planner here, so that history shows the weights in force."""
         self.now: Callable[[], float] = lambda: inf
-        """A live driver puts its clock here. Arrival times never fall, so after a clock has jumped
+        """A live caller sets its clock here. Arrival times never fall, so after a clock has jumped
         ahead they stay in the future, and history must not follow them there."""
 
     def learn(self, group: RequestGroup, times: Sequence[float]) -> list[Finding]:

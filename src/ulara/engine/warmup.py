@@ -45,7 +45,7 @@ def compile_learning() -> None:
 
 
 class _SecondCompiler(event.Listener):
-    """Once the cache turns out to be empty, another process fills it from the other end."""
+    """At the first cache miss, starts a process that compiles the kernels in reverse order."""
 
     _process: subprocess.Popen[bytes] | None = None
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ulara.aggregator import Aggregator
+from ulara.ingest.counts import Counts
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.hits import Hits, with_hits
@@ -71,7 +72,7 @@ class Fusion:
         self.settings, self.stream, self.learn = dict(settings or {}), stream, learn
         self.is_shared = aggregator is not None
         self._request_ids: OrderedDict[int, str] = OrderedDict()
-        self._failures: Counter[str] = Counter()
+        self._failures = Counts()
         if aggregator:
             self.aggregator = aggregator
 
@@ -124,8 +125,8 @@ class Fusion:
         another_answered = not all(isinstance(each, BaseException) for each in all_results)
         if not (another_answered and isinstance(error, Exception)):
             raise error
-        self._failures[name] += 1
-        if str(count := self._failures[name]).rstrip("0") == "1":
+        if self._failures.is_worth_logging(name):
+            count = self._failures[name]
             # An error's text may quote a URL with a key in it, so only its type is logged.
             log.warning("fusing without %r: %s (%d so far)", name, type(error).__name__, count)
 

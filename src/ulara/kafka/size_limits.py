@@ -18,7 +18,7 @@ class TooLargeError(UlaraError):
 
 
 class SizeLimits:
-    """Sizes are those of a record's key, value and headers. They only ever fall."""
+    """Each topic's limit on a record's key, value and headers together. It only ever falls."""
 
     def __init__(self, topics: dict[Topic, TopicState]) -> None:
         # Compression can add a little to what it cannot shrink.

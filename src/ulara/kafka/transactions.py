@@ -51,7 +51,7 @@ class Transactions(RecordWriter):
         self.producer.begin_transaction()
 
     def discard(self) -> None:
-        """Also abort. If that fails, the id's next user or the broker's time-out aborts instead."""
+        """Abort the transaction too. If that fails, the id's next user or a time-out aborts it."""
         with suppress(KafkaException, SystemError):
             self.producer.abort_transaction(1)
         super().discard()

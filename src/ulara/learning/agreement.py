@@ -31,7 +31,7 @@ def _order_of_equals() -> Matrix:
 
 
 ORDER_OF_EQUALS = _order_of_equals()
-"""By the lengths of two lists, order agreement over overlap if one begins with the other."""
+"""The ratio of order agreement to overlap for two lists in the same order, by their lengths."""
 
 
 class Agreement(NamedTuple):
@@ -70,7 +70,7 @@ def _cast_votes(buffers: Buffers, request: Any, starts: Indexes) -> None:
 
 @inlined
 def _spread(buffers: Buffers, starts: Indexes, first: int, end: int, factor: float) -> None:
-    """Give each of these lists a lane, and put its votes there, times the factor."""
+    """Put each list's votes, times the factor, in its own element of the items' vectors."""
     for j in range(first, end):
         for link in range(starts[unsigned(j)], starts[unsigned(j + 1)]):
             lane = unsigned(buffers.indexes[unsigned(link)] + j - first)
@@ -83,7 +83,7 @@ def _multiply(
 ) -> None:
     """By pair, over the items of both: the sum of the votes' products, and of the column's.
 
-    The last columns go first, so that spare lanes spill only on cells that are yet to be written.
+    The last columns go first, so a vector's unused elements land only on cells not yet written.
     """
     for first in range((count - 1) // LANES * LANES, -1, -LANES):
         end = min(first + LANES, count)

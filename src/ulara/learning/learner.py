@@ -23,7 +23,7 @@ class Step(NamedTuple):
     is_distinct: Flags
     """By request, whether its query has not been counted lately."""
     is_trusted: Flags
-    """By slot. It is false while the monitor doubts the ranker's lists."""
+    """By slot, whether the monitor has no doubts about the ranker's lists."""
     settings: StreamSettings
 
 
@@ -31,7 +31,7 @@ class Learned(NamedTuple):
     """What weights are worked out from: the sums of all partitions, added up."""
 
     rankers: Sequence[str]
-    """By slot."""
+    """The rankers' names, by slot."""
     sums: Sums
     settings: StreamSettings
     left_out: frozenset[str] = frozenset()
@@ -77,7 +77,7 @@ class Learner:
 
 
 LEARNERS: dict[str, Learner] = {}
-"""By name. Import it from `learners`, which fills it."""
+"""The weight learners by name. Import it from `learners`, which fills it."""
 
 
 def register(learner: Learner) -> None:

@@ -13,7 +13,7 @@ _COPY_POWER = 5
 _GENTLE_POWER, _LARGEST_GENTLE_POOL = 0.1, 8
 _ORDERLINESS_POWER, _LEAST_ORDERLINESS = 3, 2 / 3
 _TRIFLING_OVERLAP = 0.01
-"""It is added to both sides of a ratio, so that a few items in common decide nothing."""
+"""This overlap is added to both sides of a ratio, so that a few items in common decide nothing."""
 _LEAST_DIFFERENCE = 0.05
 _FEWEST_TO_JUDGE = 3
 _TINY = 1e-100

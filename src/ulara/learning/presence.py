@@ -10,7 +10,7 @@ COUNT, TIME = range(2)
 """`last_seen[slot, LISTED, COUNT]` is the stream's count of requests when it was last listed."""
 ABSENT_AFTER = 64
 RETIRED_AFTER = 1024
-"""Both are numbers of the stream's requests in a row."""
+"""A ranker is absent, and later retired, after missing this many requests in a row."""
 
 
 @Kernel

@@ -44,11 +44,11 @@ class Statistics:
     times: Floats = field(default_factory=lambda: np.empty(0))
     """When the latest requests arrived, which tells how far an idle partition has fallen behind."""
     last_seen: Matrices = field(default_factory=lambda: np.zeros((0, 2, 2)))
-    """By slot; `presence` names the other two axes."""
+    """When each slot's ranker was last seen. `presence` names the other two axes."""
     sums: dict[str, Sums] = field(
         default_factory=lambda: {name: Sums.zeros(each.shape) for name, each in LEARNERS.items()}
     )
-    """By learner."""
+    """Each weight learner's sums, by its name."""
 
     def to_bytes(self) -> bytes:
         """The statistics as a checkpoint stores them."""

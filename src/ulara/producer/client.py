@@ -16,7 +16,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 from ulara.producer.internals import PatchedProducer
 from ulara.schemas.config import Config
 from ulara.schemas.errors import SettingsError, UnavailableError
-from ulara.schemas.servers import record_bytes
+from ulara.schemas.servers import record_bytes, revealed
 from ulara.schemas.tokens import current_token
 from ulara.schemas.topics import DEFAULT_PARTITIONS, NewTopic, Refusal, create_topic
 
@@ -128,7 +128,7 @@ def _ask(admin: KafkaAdminClient, topic: NewTopic) -> Refusal | None:
 
 
 def _connection(config: Config) -> dict[str, Any]:
-    password, provider = config.kafka_password, config.kafka_token_provider
+    provider = config.kafka_token_provider
     return {
         "bootstrap_servers": config.kafka_servers.split(","),
         "client_id": THREAD_NAME,
@@ -141,5 +141,5 @@ def _connection(config: Config) -> dict[str, Any]:
         "sasl_mechanism": config.kafka_mechanism,
         "sasl_oauth_token_provider": provider and _Tokens(provider),
         "sasl_plain_username": config.kafka_username,
-        "sasl_plain_password": password and password.get_secret_value(),
+        "sasl_plain_password": revealed(config.kafka_password),
     }

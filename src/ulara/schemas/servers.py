@@ -161,14 +161,14 @@ class ServerSettings(BaseModel):
 
     @property
     def kafka_servers(self) -> str:
-        """`kafka`, for what cannot do without it."""
+        """The setting `kafka`, or a `SettingsError` if it is unset."""
         if self.kafka is None:
             raise SettingsError("no Kafka is set: give --kafka HOST:PORT, or set ULARA_KAFKA")
         return self.kafka
 
     @property
     def redis_url(self) -> SecretStr:
-        """`redis`, for what cannot do without it."""
+        """The setting `redis`, or a `SettingsError` if it is unset."""
         if self.redis is None:
             raise SettingsError("no Redis is set: give --redis URL, or set ULARA_REDIS")
         return self.redis

@@ -85,8 +85,8 @@ def read(path: Path, content: bytes | None = None) -> bytes:
         is_passing = getattr(error, "sqlite_errorname", "").startswith(
             ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")
         )
-        trouble = "cannot be read" if is_passing else "is corrupt"
-        raise StateError(f"{path} {trouble}: {error}") from None
+        problem = "cannot be read" if is_passing else "is corrupt"
+        raise StateError(f"{path} {problem}: {error}") from None
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -20,7 +20,7 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-# Long enough for a predecessor that is on its way out to save for the last time.
+# This wait for the lock lets a process that is exiting save for the last time.
 _PATIENCE = 2.0
 _DRAFT = ".draft"
 """The draft has a fixed name, so the next holder can remove one that a kill left behind."""
@@ -36,7 +36,7 @@ def saved_state(path: Path, file: IO[bytes]) -> bytes:
 
 
 class StateFile:
-    """The lock is on a file beside it, since the first save replaces the file itself."""
+    """A locked state file. The lock is a separate file, as the first save replaces this one."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()

@@ -33,9 +33,9 @@ from ulara.stores.redis_client import check_redis, redis_client
 _FOLLOWED = (SUMMARY, FIT, COPY)
 """The fields of a checkpoint that the weights depend on begin with these."""
 _POLL_SECONDS = 0.1
-# Learners mend a rollback well within this. After it, the older state is taken to be meant.
+# Learners mend a rollback of Redis well within this time. After it, readers accept the old state.
 _ROLLBACK_SECONDS = 60
-# Long enough for a dead learner's partitions to be taken over.
+# This wait is long enough for a dead learner's partitions to be taken over.
 _RESTORE_SECONDS = 15
 
 
@@ -138,7 +138,7 @@ class WeightsReader(Follower):
             stop.set()
 
     def streams(self) -> set[str]:
-        """Those of which something is learned. Call it under the lock."""
+        """The streams of which something is learned. Call it under the lock."""
         return {name.partition(":")[2] for held in self._held.values() for name in held.fields}
 
     def lacking(self) -> list[int]:
@@ -169,7 +169,7 @@ class WeightsReader(Follower):
             self.controls.take(override_map)
 
     def owners(self) -> dict[int, bytes]:
-        """The token of the claim under which each partition was last written."""
+        """The fencing token with which each partition was last written."""
         with self.lock:
             return {each: held.version.partition(b":")[0] for each, held in self._held.items()}
 
@@ -231,7 +231,7 @@ class WeightsReader(Follower):
         self.planner.set_degraded(stream, record.degraded)
 
     def _choose_fit(self, stream: str) -> None:
-        """Two partitions hold one only for a moment, after partitions were added."""
+        """Use the stream's latest fit. After partitions are added, two may briefly hold one."""
         if fits := self._all(FIT + stream):
             self.planner.fits[stream] = max(fits, key=lambda each: each.revision)
         else:

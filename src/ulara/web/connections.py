@@ -7,7 +7,6 @@ protocol's undocumented attributes, and `pyproject.toml` bounds its version for 
 import asyncio
 import logging
 import sys
-from collections import Counter
 from contextlib import suppress
 from enum import Enum
 from http import HTTPStatus
@@ -15,6 +14,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from ulara.ingest.counts import Counts
 from ulara.schemas.codec import encode_json
 from ulara.web.exchange import Failure
 
@@ -52,7 +52,7 @@ class Connections:
         """Bytes by connection, with the one that made progress least recently first."""
         self._total = 0
         self._sweep: asyncio.TimerHandle | None = None
-        self.dropped: Counter[str] = Counter()
+        self.dropped = Counts()
 
     def protocol(self) -> type[asyncio.Protocol]:
         """Return the class for Uvicorn to make each connection from."""
@@ -95,8 +95,7 @@ class Connections:
         """Close a connection at once. The first, the tenth and so on of each cause are logged."""
         connection.refuse(status, cause)
         self.remove(connection)
-        self.dropped[cause] += 1
-        if str(self.dropped[cause]).rstrip("0") == "1":
+        if self.dropped.is_worth_logging(cause):
             log.warning("closed a connection (%d so far): %s", self.dropped[cause], cause)
 
     def _time_out(self) -> None:

@@ -70,7 +70,7 @@ class FuserRole(Role[FuserTask]):
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Also keep the weights current."""
+        """Run the role's background threads, and one that keeps the weights current."""
         with super().following(), self.weights.following():
             yield
 

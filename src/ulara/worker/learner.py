@@ -163,7 +163,7 @@ class LearnerRole(Role[LearnerTask]):
                     self._write_checkpoint(task)
 
     def _refresh_weights(self) -> None:
-        """The last weights will do for a while. A lasting fault of Redis stops the next commit."""
+        """Refresh the weights, ignoring errors. A lasting fault of Redis stops the next commit."""
         with suppress(StateError, UnavailableError):
             self.weights.refresh()
 

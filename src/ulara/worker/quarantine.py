@@ -17,7 +17,7 @@ from ulara.worker.trial import failure_of
 if TYPE_CHECKING:
     from ulara.worker.task import Task
 
-# Several records that are slow are only split up, but a single one is rejected.
+# A group of records that overruns its trial is only split, but a single record is rejected.
 _SECONDS_FOR_SEVERAL = 4
 _SECONDS_FOR_ONE = 120
 

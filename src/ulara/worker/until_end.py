@@ -38,7 +38,7 @@ class FinishLine:
     def is_reached_by(self, tasks: Collection[Task]) -> bool:
         """Whether these tasks are done, their last joins included.
 
-        After a yes it says no for a moment, since each yes makes the loop commit and ask how far
+        It is true at most once in `_RECHECK_SECONDS`, since the loop then commits and asks how far
         the other workers are.
         """
         now = time.monotonic()

@@ -25,7 +25,7 @@ _ERRORS = {413: SettingsError, 422: SettingsError, 500: ServerFailedError}
 
 
 class Connection:
-    """Any thread may use it. A forked child needs a new one."""
+    """A connection that any thread may use. A forked child needs a new one."""
 
     def __init__(self, url: str, token: str | None) -> None:
         self.url = url.rstrip("/")

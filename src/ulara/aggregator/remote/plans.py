@@ -55,7 +55,7 @@ class ShippedPlanner(Planner):
         return plan._replace(**own.model_dump(include=_OWN_CHOICES & own.model_fields_set))
 
     def _with_pages(self, stream: str, plan: Plan) -> Plan:
-        """Only the server knows the controls, so its basis says when an earlier plan is void."""
+        """Attach the memory of first pages. The server's `Plan.basis` says which still apply."""
         return plan._replace(first_pages=self._first_pages) if plan.basis else plan
 
     def _warn(self, text: str) -> None:

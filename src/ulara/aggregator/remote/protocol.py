@@ -43,6 +43,6 @@ def _methods_of(*kinds: type) -> dict[str, Callable[..., Any]]:
 
 
 SERVER_CALLS = _methods_of(Reports, Experiments)
-"""These need the learned state, so a client has its server make them."""
+"""These calls need the learned state, so a client has its server make them."""
 READING_CALLS = {*_methods_of(Reports), "control", "experiment"}
-"""All the other calls are an operator's."""
+"""These calls only read. The rest of `SERVER_CALLS` are operator actions."""

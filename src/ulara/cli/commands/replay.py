@@ -103,7 +103,7 @@ def replay(
         if save_state:
             write_state(engine.save())
         if weights:
-            # Only after saving: a resumed log must refit where an unbroken one would.
+            # This refit follows the save, so a resumed log refits where an unbroken one would.
             engine.refit()
             write_weights(encode_json(engine.weights()) + b"\n")
 
@@ -132,7 +132,7 @@ def replay(
 
 
 class _Faults:
-    """Sums up the alerts that no file takes, so that mismatched ids do not go unsaid."""
+    """Summarises the alerts when no file is given for them, so that the user still hears."""
 
     def __init__(self) -> None:
         self._rankers: dict[str, dict[str, None]] = {}

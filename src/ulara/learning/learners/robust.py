@@ -32,7 +32,7 @@ _STRIDE = 16
 """The running sums fade, and are compared with those in force, once in this many queries."""
 _DECAY = 0.5 ** (_STRIDE / HALF_LIFE)
 _FEW_ANSWERS = 32
-"""Until a ranker has given so many, the sums are compared after each of its answers."""
+"""Until a ranker has given this many answers, the sums are compared after each one."""
 _WEIGHT_TOLERANCE, _SPREAD_TOLERANCE = 0.05, 0.15
 _IDLE_AFTER = 100_000
 _GRAIN = 2.0**-40
@@ -190,13 +190,6 @@ def weights(learned: Learned) -> Weights:
     table = np.empty((len(rankers), COLUMNS))
     newcomer = _weigh_in_force.run(sums.pairs, is_included, table)
     return Weights(dict(zip(rankers, table[:, WEIGHT].tolist(), strict=True)), newcomer, spreads)
-
-
-def order_agreement(sums: Sums) -> Matrix:
-    """The means by pair, NaN without evidence. Feedback tells by them who has changed."""
-    met = np.where(sums.pairs[MET] > FORGOTTEN, sums.pairs[MET], np.nan)
-    means: Matrix = ORDER_OF_EQUALS[20, 20] * sums.pairs[ORDER] / met
-    return means
 
 
 def _from_version_1(old: Sums) -> Sums:

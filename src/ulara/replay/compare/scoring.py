@@ -24,7 +24,7 @@ _ByMeasure = dict[str, ByTopic]
 def stream_report(
     stream: str, seen: Observation, planner: Planner, *, learn_first: bool
 ) -> StreamReport:
-    """A stream's figures. Holm's correction is over the methods, and apart over the rankers."""
+    """A stream's figures. Holm's correction treats methods and rankers as separate families."""
     of_methods: dict[str, Quality] = {}
     of_rankers: dict[str, Quality] = {}
     if seen.evaluator and seen.judged:

@@ -25,7 +25,7 @@ def check_rivals(rows: Rows, *, judgments: bool) -> None:
             if at in rows.rivals and not _are_alike(role, rows.columns[role], rows.rivals[at])
         ]
         if role == "item" and not judgments:
-            # An id that repeats within a list, where another does not, is that of a larger whole.
+            # An id that repeats in a list, where another does not, names the whole document.
             rivals = rivals or [
                 at
                 for at in header.rivals(role, however_unsure=True)

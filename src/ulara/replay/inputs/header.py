@@ -15,7 +15,7 @@ class UnknownFormatError(Exception):
 
 
 class Header:
-    """A table's column names. The user's word gives a column its role, and else its name does."""
+    """A table's column names. `--column` gives a column its role, or else its name does."""
 
     def __init__(self, names: Sequence[str], options: TableOptions, *, judgments: bool) -> None:
         self.names, self.options = [name.strip() for name in names], options

@@ -11,7 +11,7 @@ from ulara.replay.inputs.rows import Numbers, Rows
 
 # As seconds this is the year 5138, so a greater number counts thousandths or less.
 _LATEST = 1e11
-_SPREADSHEET_DAYS = range(36_526, 55_153)  # The years 2000 to 2050.
+_SPREADSHEET_DAYS = range(36_526, 55_153)  # These are the years 2000 to 2050.
 _DATE_THEN_CLOCK = re.compile(r"(.*?),?(?:[ T](\d{1,2}:\d\d.*?))? ?([AP]M)?", re.IGNORECASE)
 _DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 
