@@ -12,7 +12,8 @@ from ulara.kernels.compiled import Floats, Matrix
 CLICK_WEIGHT = 0.25
 """A click says less than a judgment does."""
 _DEEP_SHARE, _GAPPY_SHARE = 0.2, 0.8
-"""Pooled judgments cover at least this of the head's end, and at most this of all of it."""
+"""Judgments look pooled if they cover at least `_DEEP_SHARE` of the last quarter of the best `HEAD`
+items, and at most `_GAPPY_SHARE` of all those items."""
 _MOST_PAIRS = 100_000
 _MOST_PAIRS_OF_ONE = 2000
 

@@ -7,7 +7,7 @@ _SMALL_TRAINING_SET = 64
 """Up to this many labelled requests, every new label takes effect at once."""
 _LABELS_TO_REFIT = 1 / 8
 _REQUESTS_TO_REFIT = 8
-"""Both are relative to the size of the training set, as the cost of a fit is."""
+"""The changes and requests that make a fit due grow with the training set, as its cost does."""
 LONGEST_WAIT_SECONDS = 10
 """On a quiet stream nothing else would make the last few labels due."""
 

@@ -15,7 +15,7 @@ _DOUBTFUL = 0.3
 """A ranker that is this near to differing from its own past is no measure for the others."""
 _FEW, _SOME, _MANY = 8, 16, 24
 _LONGEST_WAIT, _RELEARN_AFTER = 48, 128
-"""All five are numbers of requests that count."""
+"""These five constants are numbers of requests that count as evidence (see `observations`)."""
 
 
 class Attribution:
@@ -125,7 +125,7 @@ class Attribution:
         return kept.requests >= _MANY and is_alone and is_steady and self._add(CHANGED, slot, kept)
 
     def _blame_all(self, slot: int, run: Window, core: list[int], peers: list[int]) -> bool:
-        """Report a ranker, and with it any other that has left the core over the same requests."""
+        """Report a ranker, and with it any other that left the agreeing group when it did."""
         tests, exempt = self._tests.view(np.recarray), self._review.is_exempt
         for each in [slot, *(each for each in peers if each not in core and not exempt[each])]:
             kept = Estimate.of(run.kept([each], core))
@@ -136,7 +136,7 @@ class Attribution:
         return True
 
     def _is_outnumbered(self, slot: int, run: Window, core: list[int], peers: list[int]) -> bool:
-        """Whether the core is larger than the ranker and those that may still agree with it."""
+        """Whether the agreeing group outnumbers the ranker and those that may agree with it."""
         allies = sum(
             not (
                 run.is_linked(slot, each)

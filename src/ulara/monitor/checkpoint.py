@@ -16,7 +16,7 @@ FIELDS = _TABLES, _BULKY, _LAYOUTS, _EXAMPLES = (
     "detector-layouts:",
     "examples:",
 )
-"""Each begins the name of a field, and the stream's name follows."""
+"""A monitor's fields have these prefixes, followed by the stream's name."""
 
 
 class MonitorFields:

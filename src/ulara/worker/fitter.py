@@ -29,7 +29,7 @@ from ulara.stores.checkpoints import FIT
 from ulara.stores.live import LiveState
 
 _REST = 4
-"""Times the CPU time of a fit, since the loop shares the interpreter with it."""
+"""The fitter rests this many times a fit's CPU time, since the loop shares the interpreter."""
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def home_of(stream: str, partitions: int) -> int:
 
 
 class Fits:
-    """The fits in one partition's checkpoint. The fitter's thread puts, and the loop takes."""
+    """The fits in one partition's checkpoint. The fitter adds them, and the loop stores them."""
 
     def __init__(self, fields: Fields, on_change: Callable[[], None]) -> None:
         self.revisions = {

@@ -18,16 +18,17 @@ from ulara.monitor.observations import LIKE_A_COPY, Observations
 from ulara.monitor.tables import Records, by_pair, by_ranker, record
 
 _OFF_TOPIC = 0.05
-"""The bound is under this part of the best-supported ranker's order agreement."""
+"""A ranker is junk if its order agreement is surely under this part of the best ranker's."""
 _UNORDERED, _OF_OVERLAP = 0.2, 0.25
-"""Or it is under both the first part of that, and the second part of the ranker's own overlap."""
+"""A ranker is also junk if its order agreement is surely under both `_UNORDERED` times the best
+ranker's and `_OF_OVERLAP` times its own overlap."""
 _MENDED = 0.25
 _ORDINARY, _LEAST_WEIGHT = 0.3, 0.005
-"""No ranker's agreement counts as more than the first, since relatives would raise the bar."""
+"""Agreement counts as at most `_ORDINARY`, since similar rankers would raise the standard."""
 _ERRORS = 2.5
 _SURE = 4.0
 _FEWEST, _FEWEST_IN_ORDER = 8, 8
-"""The first is a number of queries, and the second of items."""
+"""A verdict takes `_FEWEST` queries, and a list shows an order from `_FEWEST_IN_ORDER` items."""
 _MEMORY, _SHORT_MEMORY = 512, 48
 _NEVER_OVERLAPPED, _OVERLAPS_TO_CLEAR = 48, 5
 _LONG_ENOUGH_ALONE = 160
@@ -113,7 +114,7 @@ def _judge(ranker: Any, best: float, may_accuse: bool) -> bool:
     if ranker.is_junk:
         recent = ranker.recent
         if recent.count > 8 and _bound(recent, -_SURE) > 0 and _bound(recent, 0.0) > _MENDED * best:
-            # Its past was all fault, and is no measure for its future.
+            # The ranker has mended, so its agreement while it was broken is forgotten.
             ranker.order.count, ranker.order.total = recent.count, recent.total
             ranker.order.squares, ranker.is_junk = recent.squares, False
     elif may_accuse and ranker.order.count > _FEWEST - 1:

@@ -18,12 +18,12 @@ from ulara.monitor.observations import Observations
 from ulara.monitor.tables import Records, by_ranker, for_stream, record
 
 _SOURCES = {"judgments": "people's judgments", "scores": "a model's scores"}
-"""Each has its own scale, and so its own test."""
+"""Each source of labels has its own scale, and so its own test."""
 _FEWEST, _LONGEST_PAST, _RECENT = 15, 500, 32
 _DISTINCT = 16
 """A query is passed over if it is among so many last ones, so that no burst sets the level."""
 _SLACK, _MOST_STEP, _THRESHOLD = 0.4, 2.0, 6.0
-"""These are in standard deviations of the ranker's past."""
+"""The CUSUM's parameters are in standard deviations of the ranker's past quality."""
 
 _MOMENTS = record(count="f8", mean="f8", squares="f8")
 _TEST = record(

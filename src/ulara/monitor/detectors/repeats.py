@@ -23,7 +23,8 @@ _CHANGED_BELOW = 0.8
 _LEAST_USUAL = 0.25
 """A ranker whose usual cosine is under this has no past lists to be held against."""
 _UNRELATED, _UNORDERED = 0.05, 0.25
-"""Lists are at chance if their cosine is under the first, or their order under this part of it."""
+"""Lists are at chance if their cosine with the old ones is under `_UNRELATED`, or if their order
+agreement is under `_UNORDERED` times that cosine."""
 _ORDER_NOISE = 0.7
 """About three standard deviations of one comparison's order."""
 _FADING = 31 / 32
