@@ -1,4 +1,5 @@
 import json
+from collections import namedtuple
 from decimal import Decimal
 from math import inf, nan
 from pathlib import PurePosixPath
@@ -149,6 +150,7 @@ TABLE = {"id": [5, 3, 4], "score": [4.0, 3, 0], "title": list("xyz")}
         (DISTANCES, IDS),
         (IDS[0], DISTANCES[0]),
         (IDS, -DISTANCES),
+        namedtuple("Results", "documents scores")(IDS, -DISTANCES),
         Ranking("any", IDS, DISTANCES, lower_is_better=True),
         Ranking("any", [5, 3, 4, -1], [0, 1, 4, inf], lower_is_better=True),
         Ranking("any", {4: 4, 5: 0, 3: 1}, lower_is_better=True),
@@ -169,6 +171,15 @@ def test_an_array_of_ids_alone(ids):
     assert fused_with(ids).items == ["5", "3", "4"]
 
 
+def test_a_series_loses_only_its_missing_values():
+    assert fused_with(pd.Series([None, "a", None], dtype="string")).items == ["a"]
+
+
+def test_a_filtered_response_of_elasticsearch_with_no_hits_is_an_empty_list():
+    fused = Aggregator().fuse({"A": {"hits": {"total": {"value": 0}}}, "B": ["a"]})
+    assert (fused.items, fused.missing) == (["a"], [])
+
+
 def test_a_data_frame_s_hits_are_its_rows():
     assert fused_with(pd.DataFrame(TABLE)).hits[0] == {"id": 5, "score": 4, "title": "x"}
 
@@ -179,6 +190,8 @@ def test_a_data_frame_s_hits_are_its_rows():
         (pd.DataFrame({"doc": ["a"], "sim": [1]}), "have no 'id'.*'doc', 'sim'"),
         (pd.DataFrame({"id": list("abc"), "score": [1, 3, 2]}), "sort them"),
         (pd.Series({"a": 2.0, "b": 1.0}), "to_dict"),
+        (pd.Series({"a": 2, "b": 1}), "to_dict"),
+        ({"ids": [["a", "b"]], "documents": [["Assam", "Bancha"]]}, "pass the list of them"),
         (np.array([[1, 2, 3], [4, 5, 6]]), "the row of one query"),
         ((IDS, IDS), "cannot tell the ids from the scores"),
         ({"a": {"title": "x"}}, "must be {id: score}"),

@@ -45,13 +45,15 @@ def listed(ranking: Ranking, names: FieldNames) -> list[Any]:
         return inside
     if isinstance(results, Mapping):
         return _by_score(results, bool(ranking.lower_is_better))
-    if type(results) is tuple and len(results) == 2 and all(map(is_array, results)):
+    if isinstance(results, tuple) and len(results) == 2 and all(map(is_array, results)):
         return _from_arrays(ranking, *results)
     if is_array(results):
-        if hasattr(results, "index") and getattr(results.dtype, "kind", "") == "f":
-            raise TypeError("a Series of floats may hold ids or scores: use tolist() or to_dict()")
+        if _may_hold_scores(results):
+            raise TypeError("this Series may hold ids or scores: use tolist() or to_dict()")
         ranking.scores = _only_row(ranking.scores) if is_array(ranking.scores) else ranking.scores
         ids = _only_row(results)
+        if getattr(results, "hasnans", False):
+            ids = [None if is_na else each for each, is_na in zip(ids, results.isna(), strict=True)]
         if ranking.scores is None and ranking.ranks is None and _holds_integers(results):
             while ids and ids[-1] == PADDING_ID:
                 ids.pop()
@@ -61,12 +63,23 @@ def listed(ranking: Ranking, names: FieldNames) -> list[Any]:
     return list(results)
 
 
+def _may_hold_scores(array: Any) -> bool:
+    """Whether it is a Series of floats, or of integers under labels, such as counts by id."""
+    if not hasattr(array, "index"):
+        return False
+    kind = getattr(array.dtype, "kind", "")
+    return kind == "f" or (kind in ("i", "u") and array.index.dtype.kind == "O")
+
+
 def _inside_response(response: Any) -> list[Any] | None:
     """Return the results in a response of Elasticsearch, Qdrant or Haystack, if it is one."""
     body = getattr(response, "body", response)
     if isinstance(body, Mapping):
-        inside = body.get("hits", body.get("documents"))
-        inside = inside.get("hits") if isinstance(inside, Mapping) else inside
+        # Chroma's `documents` are bare texts, whose ids stand apart.
+        inside = body.get("hits", None if "ids" in body else body.get("documents"))
+        if isinstance(inside, Mapping):
+            # With `filter_path`, Elasticsearch leaves out a list of hits that is empty.
+            inside = inside.get("hits", [] if "total" in inside else None)
     else:
         inside = getattr(response, "points", None)
     return inside if isinstance(inside, list) else None
