@@ -230,3 +230,11 @@ def test_the_manual_s_example_prints_what_it_says(capsys, pytestconfig):
     code = page.partition("```python")[2].partition("```")[0]
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print.*  # (.*)", code)
+
+
+def test_a_page_keeps_its_hit_when_its_cleanest_spelling_has_none():
+    aggregator, clean = Aggregator(identity="url"), "https://example.org/tea"
+    hit = {"id": "http://example.org/tea/?utm_source=x", "title": "Tea"}
+    assert aggregator.fuse({"A": [hit], "B": [clean, "plain"]}).hits == [hit, "plain"]
+    aggregator.mute("B")
+    assert aggregator.fuse({"A": [hit], "B": [{"id": clean}]}).hits == [hit]

@@ -15,6 +15,9 @@ from ulara.kernels import origins
 from ulara.kernels.ranking import MUTED
 from ulara.schemas.hits import RankingsWithHits
 
+_Placed = tuple[float, Any]
+"""A hit's rank in its list, and the hit."""
+
 
 def hits_just_ranked(
     request: Requests, rankings: RankingsWithHits, items: list[str], weights: Mapping[str, float]
@@ -38,8 +41,8 @@ def hits_just_ranked(
 def hits_by_id(
     rankings: RankingsWithHits, items: list[str], weights: Mapping[str, float]
 ) -> list[Any]:
-    """Return the hits that have exactly these ids. It is slower, but needs no kernel's state."""
-    best: dict[str, tuple[float, Any]] = {}
+    """Return the hits that have these ids. It is slower, but needs no kernel's state."""
+    best: dict[str, _Placed] = {}
     for ranking in sorted(rankings, key=lambda each: each.ranker):
         if ranking.ranker in rankings.hits and weights.get(ranking.ranker) != MUTED:
             ids: Any = ranking.items
@@ -48,4 +51,17 @@ def hits_by_id(
             for item, rank, hit in zip(map(str, ids), ranks, own, strict=True):
                 if item not in best or rank < best[item][0]:
                     best[item] = rank, hit
+    if rankings.is_respelt and not all(map(best.__contains__, items)):
+        best = _by_page(best, items) | best
     return [best[item][1] if item in best else item for item in items]
+
+
+def _by_page(best: Mapping[str, _Placed], items: list[str]) -> dict[str, _Placed]:
+    """A URL's chosen spelling may be a muted ranker's or a plain id. Another's hit stands in."""
+    # URL identity has loaded this module already, and other settings do without it.
+    from ulara.ingest.urls import url_key
+
+    pages: dict[str, _Placed] = {}
+    for url in sorted(best, key=lambda each: best[each][0]):
+        pages.setdefault(url_key(url), best[url])
+    return {item: pages[key] for item in items if (key := url_key(item)) in pages}
