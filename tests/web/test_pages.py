@@ -248,3 +248,14 @@ def test_the_dashboard_and_a_correction_on_kafka_and_redis(serve, page, services
         eventually(lambda: {each.request_id for each in aggregator.review()} == {"q0", "q1", "q3"})
         refreshed(page)
         expect(page.locator("tbody tr")).to_have_count(3)
+
+
+def test_a_tried_fusion_says_what_it_left_out_and_counts_nothing(client):
+    text = '{"good": ["a\\tb"], "useless": [null], "<b>": [null, "c"]}'
+    page = client.post("/explain", json={"stream": "default", "text": text}).text
+    assert "muted" not in page
+    assert "gave no usable answer" in page
+    assert "&lt;b&gt;</bdi></b>: items[0] has no id" in page
+    assert "It is fused without 1 item." in page
+    assert "is one id" in page
+    assert not any(client.aggregator.counts().values())

@@ -56,6 +56,7 @@ def test_a_pasted_stream_and_top_are_kept(text):
         ("a: ['x']", "Line 1: this is not JSON, from `'x'"),
         ('a: "x, y', "quotation mark"),
         ('["a", "b"]', "needs its ranker's name"),
+        ("a: x\ntop: -1", "At `top`: expected a whole number >= 1"),
         ('{"a": 1}', "Ranker “a” needs a list"),
         ('{"a": ["\\ud800"]}', "half of a character"),
         ("[" * 100_000, "nested too deeply"),

@@ -95,7 +95,7 @@ def _value(name: str, text: str, line: int) -> Any:
         return _json(text.removesuffix(","), line)
     if _OPTIONS.get(name) is str:
         return text.removesuffix(",").strip('"')
-    if name in _OPTIONS and re.fullmatch(r"[0-9]{1,10},?", text):
+    if name in _OPTIONS and re.fullmatch(r"-?[0-9]{1,10},?", text):
         return int(text.removesuffix(","))
     try:
         [cells] = csv.reader([text], skipinitialspace=True, strict=True)

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ulara.schemas.codec import unpacked
+from ulara.schemas.repair import repaired
 from ulara.web.pasted import pasted_request
 from ulara.web.service import Service
 
@@ -14,13 +15,19 @@ _MOST_SHOWN = 50
 def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
     """Fuse pasted lists, and account for every ranker that took no part. Nothing is learned."""
     aggregator, request = service.aggregator, pasted_request(text, stream, service.opening_decoder)
-    top = min(request.top or aggregator.settings.of(request.stream).top or _MOST_SHOWN, _MOST_SHOWN)
+    # Repairing the lists here tells what was left out, and keeps it out of the server's counts.
+    settings = aggregator.settings
+    request.rankings, losses = repaired(
+        request.rankings, settings, settings.fields_of(request.stream)
+    )
+    top = min(request.top or settings.of(request.stream).top or _MOST_SHOWN, _MOST_SHOWN)
     fused = aggregator.process(replace(request, request_id="", top=top, explain=True), learn=False)
     rankers = list(dict.fromkeys(name for parts in fused.explanations or () for name in parts))
     lists = {each.ranker: unpacked(each).items for each in request.rankings}
     shares = aggregator.weights(request.stream)
     return {
         "fused": fused,
+        "losses": losses,
         "offset": request.offset or 0,
         "rankers": rankers,
         "is_cut": len(fused.items) == _MOST_SHOWN,
@@ -29,6 +36,6 @@ def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
         else [],
         "strangers": [name for name in rankers if name not in shares],
         "spaced": [
-            ids[0] for ids in lists.values() if ids and len(ids) == 1 and " " in str(ids[0])
+            ids[0] for ids in lists.values() if ids and len(ids) == 1 and str(ids[0]).split()[1:]
         ],
     }
