@@ -93,6 +93,7 @@ def test_a_ranker_that_breaks_is_in_the_alerts(ulara):
     messages = [each.message for each in islice(demo_stream(), BROKEN.start + 100)]
     Path("demo.jsonl").write_bytes(b"\n".join(map(encode_json, messages)))
     ulara("replay demo.jsonl --top 1 --alerts alerts.jsonl")
+    assert Path("alerts.jsonl").stat().st_mode & 0o777 == 0o600
     alerts = [json.loads(each) for each in Path("alerts.jsonl").read_text().splitlines()]
     assert (BREAKING_RANKER, "degraded") in [(each["ranker"], each["kind"]) for each in alerts]
 

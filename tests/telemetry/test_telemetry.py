@@ -81,6 +81,17 @@ def test_probes():
             pass
 
 
+@pytest.mark.parametrize(("version", "status"), [(b"1.1", b"200"), (b"1.0", b"403")])
+def test_without_a_token_metrics_refuse_what_nginx_forwards_by_default(version, status):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        address = spare.getsockname()
+    request = b"GET /metrics HTTP/%s\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n" % version
+    config = load_config(metrics_port=address[1])
+    with probes(config, Metrics(), str), socket.create_connection(address) as client:
+        client.sendall(request)
+        assert client.recv(100).split()[1] == status
+
+
 def test_another_address_needs_a_token():
     config = load_config(metrics_port=9100, metrics_host="0.0.0.0")
     with pytest.raises(SettingsError, match="ULARA_TOKEN"), probes(config, Metrics(), str):

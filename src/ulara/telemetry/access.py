@@ -41,7 +41,7 @@ class Access:
             cause = str(error.strerror).partition(" (while")[0]
             raise SettingsError(f"cannot listen on {self._host} port {port}: {cause}") from None
 
-    def refusal(self, headers: Mapping[bytes, bytes]) -> tuple[int, str] | None:
+    def refusal(self, headers: Mapping[bytes, bytes], http_version: str) -> tuple[int, str] | None:
         """Return a status and a cause if a request with these lower-case headers may not enter."""
         if self.has_token:
             given = headers.get(b"authorization", b"")
@@ -56,6 +56,11 @@ class Access:
             return 403, "with no ULARA_TOKEN set, the Host must be localhost"
         if not _FROM_PROXIES.isdisjoint(headers):
             return 403, "this request came through a proxy, so the server needs ULARA_TOKEN set"
+        # By default nginx adds no header, but few other clients use HTTP/1.0 and then close.
+        if http_version == "1.0" and headers.get(b"connection") == b"close":
+            return 403, (
+                "this request seems to come through nginx, so the server needs ULARA_TOKEN set"
+            )
         return None
 
     def is_operator(self, authorization: bytes) -> bool:

@@ -37,7 +37,7 @@ def probes(
                 reason = why_unready()
                 return (503, f"{reason}\n".encode()) if reason else (200, b"ready\n")
             headers = {name.lower().encode(): text.encode() for name, text in self.headers.items()}
-            if refusal := access.refusal(headers):
+            if refusal := access.refusal(headers, self.request_version.removeprefix("HTTP/")):
                 return refusal[0], f"{refusal[1]}\n".encode()
             return (200, metrics.text()) if path == "/metrics" else (404, b"not found\n")
 

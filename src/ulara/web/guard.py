@@ -48,17 +48,8 @@ class Guard:
     def _check(self, scope: Scope, headers: Headers) -> None:
         if _is_from_another_site(headers) and not _is_a_followed_link(scope, headers):
             raise RefusedError(403, "pages of other sites may not use this server")
-        if refusal := self._access.refusal(headers):
+        if refusal := self._access.refusal(headers, scope["http_version"]):
             raise RefusedError(*refusal, _SIGN_IN if refusal[0] == 401 else None)
-        if not self._access.has_token and _is_from_plain_nginx(scope, headers):
-            raise RefusedError(
-                403, "this request seems to come through nginx, so the server needs ULARA_TOKEN set"
-            )
-
-
-def _is_from_plain_nginx(scope: Scope, headers: Headers) -> bool:
-    """By default nginx adds no header, but few other clients use HTTP/1.0 and then close."""
-    return bool(scope["http_version"] == "1.0" and headers.get(b"connection") == b"close")
 
 
 def _is_from_another_site(headers: Headers) -> bool:

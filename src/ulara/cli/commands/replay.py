@@ -78,7 +78,7 @@ def replay(
     with unwinding_on_sigterm(), ExitStack() as stack:
         # The state is replaced last, so a failure never leaves it ahead of the output.
         write_state, write_weights, write_alert = (
-            stack.enter_context(atomic_file(path, is_private=path is save_state))
+            stack.enter_context(atomic_file(path, is_private=path is not weights))
             if path
             else lambda _: None
             for path in (save_state, weights, alerts)
