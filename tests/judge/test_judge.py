@@ -1,5 +1,6 @@
 """The judge teaches through every interface, within its budget, and failures cost only labels."""
 
+import asyncio
 import json
 import sys
 import threading
@@ -109,8 +110,13 @@ def test_requests_that_cannot_be_judged_are_counted_and_cost_no_budget():
     assert ask(aggregator, [1]).items() >= {"no_query": 1, "no_texts": 1, "labelled": 1}.items()
 
 
+def cancelled(query, texts):
+    raise asyncio.CancelledError
+
+
 @pytest.mark.parametrize(
-    "judge", [lambda *_: 1 / 0, lambda *_: None, lambda *_: [1], lambda _, x: ["nan"] * len(x)]
+    "judge",
+    [lambda *_: 1 / 0, lambda *_: None, lambda *_: [1], lambda _, x: ["nan"] * len(x), cancelled],
 )
 def test_a_failing_function_costs_only_its_labels(judge):
     aggregator = Aggregator(judge=judge)

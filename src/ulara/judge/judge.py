@@ -1,6 +1,7 @@
 """Asking the judge, and keeping count of how that goes."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from math import isfinite
@@ -61,7 +62,12 @@ class Judge:
             if len(scores) != len(case.texts) or not all(map(isfinite, scores)):
                 raise ValueError(f"expected {len(case.texts)} finite scores, one for each text")
             submit(replace(case.request, scores=dict(zip(case.texts, scores, strict=True))))
-        except Exception as error:
+        except BaseException as error:
+            # A cancelled task or a library's panic is no `Exception`, and must not end a thread of
+            # ours. On the main thread, such an error may be the signal to stop.
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and not isinstance(error, Exception):
+                raise
             self._fail(f"{type(error).__name__}: {error}"[:_LONGEST_ERROR])
         else:
             self._counts["labelled"] += 1
