@@ -20,7 +20,9 @@ def overridden(weights: Weights, control: Control) -> Weights:
         return weights
     silenced = _silenced(weights, control)
     muted = dict.fromkeys(sorted(silenced), MUTED)
-    if control.rankers <= silenced:
+    left = [w for r, w in weights.by_ranker.items() if not (r in silenced or r in weights.absent)]
+    # If mutes leave only rankers without weight, such as degraded ones, those share it below.
+    if control.rankers <= silenced and (any(left) or not left):
         return weights._replace(by_ranker=weights.by_ranker | muted)
 
     voting = dict.fromkeys(sorted(control.rankers), weights.newcomer) | weights.by_ranker
