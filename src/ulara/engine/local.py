@@ -18,7 +18,8 @@ from ulara.feedback.request_buffer import Row
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted
 from ulara.learning.statistics import Statistics
-from ulara.monitor.incidents import Record, settle_alone
+from ulara.monitor.examples import remove_queries
+from ulara.monitor.incidents import Record, settle_alone, without_queries
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
@@ -51,12 +52,25 @@ class _Saved(Struct):
     plans: dict[str, KeptPlan] = {}
 
 
+def _drop_unwanted_queries(stored: _Saved, settings: Settings) -> None:
+    """Alerts and incidents may date from before `store_queries` was turned off."""
+    for stream in {*stored.incidents, *(alert.stream for alert in stored.alerts)}:
+        if settings.of(stream).store_queries:
+            continue
+        if stream in stored.incidents:
+            stored.incidents[stream] = without_queries(stored.incidents[stream], stream)
+        for alert in stored.alerts:
+            if alert.stream == stream:
+                remove_queries(alert.evidence)
+
+
 class LocalEngine:
     """What `replay` and an embedded `Aggregator` run on. It is for one thread at a time."""
 
     def __init__(self, settings: Settings, saved: bytes | None = None, place: str = "") -> None:
         """Start afresh, or from what `save` returned; `place` names that in an error."""
         stored = _Saved() if saved is None else deserialise(saved, _Saved, place)
+        _drop_unwanted_queries(stored, settings)
         self._fields = stored.fields
         self.batch = Batch(settings)
         self.partition = Partition(settings, self.batch, self._fields)

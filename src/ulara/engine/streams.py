@@ -29,6 +29,7 @@ class Streams(BoundedStreams):
 
     def __init__(self, settings: Settings, counts: Counts) -> None:
         super().__init__(settings, counts)
+        self._settings = settings
         self.planner = Planner(settings, lambda name: [self.streams[name].statistics])
         """The caller sets its own planner here, so that history shows the weights in force."""
         self.now: Callable[[], float] = lambda: inf
@@ -159,5 +160,8 @@ class Streams(BoundedStreams):
         for name in self.usage.uses:
             stream = self.streams[name] = StreamLearner()
             stream.restore(name, fields)
+            if not self._settings.of(name).store_queries:
+                stream.monitor.forget_queries()
+                self._changed.add(name)
             self._pairs += len(stream.slots) ** 2
         self._checkpointed, self._unswept = set(self.streams), set(self.streams)

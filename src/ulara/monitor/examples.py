@@ -37,6 +37,12 @@ def example_of(
     return Example(number, key, query and query[:_LONGEST_TEXT], lists, dict(before))
 
 
+def remove_queries(evidence: Mapping[str, Any]) -> None:
+    """Take the queries' texts out of the evidence of a condition or an alert."""
+    for example in evidence.get("examples", ()):
+        example["query"] = None
+
+
 def as_evidence(examples: Sequence[Example], ranker: str) -> list[dict[str, Any]]:
     """The examples as one ranker's alerts and health show them, newest first."""
     return [

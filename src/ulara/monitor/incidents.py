@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ulara.monitor.examples import remove_queries
 from ulara.monitor.findings import (
     CHANGED,
     CHECKUP,
@@ -137,6 +138,14 @@ def _alert(finding: Finding, condition: Condition, kind: str, evidence: dict[str
     return Alert(
         finding.stream, condition.ranker, kind, finding.request_id, finding.event_time, evidence
     )
+
+
+def without_queries(stored: bytes, stream: str) -> bytes:
+    """The same record, with no query's text in its examples."""
+    record = Record.from_bytes(stored, stream)
+    for incident in record.open.values():
+        remove_queries(incident.condition.evidence)
+    return serialise(record)
 
 
 def settle_alone(

@@ -16,7 +16,7 @@ from ulara.monitor.conditions import Conditions
 from ulara.monitor.detector import Review
 from ulara.monitor.detectors import DETECTORS
 from ulara.monitor.detectors.quality import Quality
-from ulara.monitor.examples import MOST_EXAMPLES, Example, example_of
+from ulara.monitor.examples import MOST_EXAMPLES, Example, example_of, remove_queries
 from ulara.monitor.figures import Figures
 from ulara.monitor.findings import CHANGED, CHECKUP, DEGRADED, Finding
 from ulara.monitor.observations import Observations, Observer
@@ -93,6 +93,12 @@ class Monitor:
         for key in self.notes.conditions.drop(ranker):
             self.notes.withdrawn.append(key)
             self.notes.review_at = 0
+
+    def forget_queries(self) -> None:
+        """Drop the texts of queries that were kept while the settings still allowed it."""
+        self.examples = [replace(each, query=None) for each in self.examples]
+        for condition in self.notes.conditions.open.values():
+            remove_queries(condition.evidence)
 
     def exempt(self, rankers: frozenset[str]) -> None:
         """From now on, judge these rankers, and only these, by their own past alone."""
