@@ -126,3 +126,9 @@ def test_documents_go_straight_into_an_aggregator():
     with pytest.raises(InvalidMessageError, match=r"fields=.*page_content"):
         Aggregator().fuse(unnamed)
     assert Aggregator().fuse(unnamed, fields={"id": "page_content"}).items == ["Tea", "Cocoa"]
+
+
+def test_a_query_that_was_cut_within_an_emoji_is_searched_and_takes_feedback():
+    retriever = UlaraRetriever(retrievers=[RunnableLambda(lambda _: ["a", "b"])] * 2)
+    found = retriever.invoke(query := "tea \ud83c")
+    assert retriever.feedback(query, shown=found, clicks=found[1:]).matched == 2

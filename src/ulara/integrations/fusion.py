@@ -10,7 +10,7 @@ from ulara.aggregator import Aggregator
 from ulara.ingest.counts import Counts
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.feedback import FeedbackResult
-from ulara.schemas.hits import Hits, with_hits
+from ulara.schemas.hits import Hits, portable, with_hits
 from ulara.schemas.messages import DEFAULT_STREAM, Fused, Ranking
 
 Labels = Mapping[Any, float] | Iterable[tuple[Any, float]]
@@ -112,7 +112,7 @@ class Fusion:
             request_id=request_id,
             top=top,
             learn=learn,
-            query=query,
+            query=portable(query),  # A query that was cut within an emoji is not valid UTF-8.
         )
         if learn and query is not None:
             self._request_ids.pop(key := hash(query), None)
