@@ -272,3 +272,8 @@ def test_nothing_that_a_list_holds_loses_the_search_and_both_encodings_agree(
     pipeline = Pipeline(**options)
     pipeline.decode = lambda record, decode=pipeline.decode: decode(record, json=True)
     assert pipeline.send(json.dumps(message).encode()) == [fused]
+
+
+def test_an_exception_in_place_of_a_list_is_a_failed_ranker():
+    fused = Aggregator().fuse({"bm25": ["a", "b"], "dense": TimeoutError()})
+    assert (fused.items, fused.missing) == (["a", "b"], ["dense"])

@@ -20,8 +20,8 @@ from ulara.schemas.hits import Hits, RankingsWithHits, with_hits
 from ulara.schemas.ids import ID_TYPES
 from ulara.schemas.messages import Ranking
 
-Results = Iterable[Any] | Mapping[Any, Any] | None
-"""What one ranker returned, best first. None says that it failed."""
+Results = Iterable[Any] | Mapping[Any, Any] | BaseException | None
+"""What one ranker returned, best first. None or an exception says that it failed."""
 Lists = Mapping[str, Results] | Iterable[Ranking] | Iterable[Mapping[str, Any]]
 
 _NO_NAMES: FieldNames = {}
@@ -68,7 +68,7 @@ def _from_results(ranker: str, results: Any, fields: Fields | None, hits: Hits) 
         elif not fields and (found := usual_ids_and_scores(results)):
             hits[ranker] = results, _NO_NAMES
             return Ranking(ranker, *found)
-    if results is None:
+    if results is None or isinstance(results, BaseException):
         return Ranking(ranker, failed=True)
     if type(results) is Ranking:
         return _from_ranking(replace(results, ranker=ranker), fields, hits)
