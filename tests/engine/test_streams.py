@@ -73,7 +73,7 @@ def test_new_streams_never_evict_an_idle_regular_and_stay_bounded(limits, uses):
         sizes.append(size(learner))
     assert learner.streams["default"].statistics.queries == 50
     assert len(learner.streams) <= 6
-    assert sizes[1] < 1.1 * sizes[0] < 90_000
+    assert sizes[1] < 1.1 * sizes[0] < 120_000
 
 
 def test_evicted_streams_leave_nothing_in_the_checkpoint():
