@@ -52,9 +52,7 @@ def _run(work: Callable[[], object], seconds: int, shared: mmap.mmap) -> None:
     # A collection could close the Kafka clients, whose threads the copy does not have.
     gc.disable()
     logging.disable()
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(seconds)
-    _limit_memory()
+    _limit_time_and_memory(seconds)
     try:
         work()
     except StateError:
@@ -64,10 +62,14 @@ def _run(work: Callable[[], object], seconds: int, shared: mmap.mmap) -> None:
         shared.write(cause[:_CAUSE_BYTES])
 
 
-def _limit_memory() -> None:
-    """On Linux, make sure that the copy is the only process that runs out of memory."""
+def _limit_time_and_memory(seconds: int) -> None:
+    """End the copy after so long. On Linux, also make it the only process to run out of memory."""
+    if sys.platform == "win32":
+        return
     import resource
 
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(seconds)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     # Kubernetes kills all of a container's processes when it passes its limit, so the copy has to
