@@ -19,8 +19,9 @@ from ulara.schemas.codec import encode_json
 from ulara.schemas.config import load_config
 
 ROOT = Path(__file__).parents[1]
-# The development page drives the test servers themselves, which tests/services covers.
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/development.md"})]
+# The code on these two pages needs a setting, which tests/services and tests/integrations give it.
+RUN_ELSEWHERE = {ROOT / "docs/development.md", ROOT / "docs/integrations.md"}
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - RUN_ELSEWHERE)]
 PAGES += [ROOT / "tests/manual_0_1_0.md"]
 # These never end, or need what only a running deployment has. Their own tests start them.
 NOT_ONE_OFF = re.compile(

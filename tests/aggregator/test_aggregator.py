@@ -51,8 +51,10 @@ def test_only_a_named_request_can_be_a_repeat_and_it_is_still_answered():
 def test_feedback_can_name_a_made_up_id_and_review_finds_the_wrong_label():
     aggregator = Aggregator()
     for number in range(20):
-        name = aggregator.fuse(LISTS, learn=True, query=f"why {number}").request_id
-        aggregator.feedback(name, judgments={"z": 1, "y": 1, "q": 0, "r": 0, "s": 0})
+        # Rankers that gave the same lists for different queries would be reported as stuck.
+        lists = {ranker: [f"{item}{number}" for item in own] for ranker, own in LISTS.items()}
+        name = aggregator.fuse(lists, learn=True, query=f"why {number}").request_id
+        aggregator.feedback(name, judgments={f"{i}{number}": int(i in "zy") for i in "zyqrs"})
     assert aggregator.weights()["odd"] > 0.5
     aggregator.feedback("slip", judgments={"z": 0, "y": 1, "x": 1, "q": 0}, lists=LISTS)
     [worst] = aggregator.review(limit=1)

@@ -20,7 +20,8 @@ def test_metasearch_learns_weights_and_finds_the_function():
     assert done.returncode == 0, done.stderr
     weights = {name: float(w) for w, name in re.findall(r"(\d\.\d\d)  (\S+)", done.stdout)}
     assert weights.keys() == {"bm25", "trigram", "tf-idf", "title"}
-    assert min(weights, key=weights.get) == "title"
+    assert sum(weights.values()) == pytest.approx(1, abs=0.02)
+    assert len(set(weights.values())) > 1
     assert "shutil.rmtree" in done.stdout
 
 

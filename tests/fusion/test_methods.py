@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.fusion.strategies import METHODS, RIVALS, scores_of
+from tests.monitor.traffic import Search
 from ulara import Aggregator, Ranking, UlaraError
 from ulara.fusion.method import MNZ, REGISTRY, Combine, Method, build, register
 
@@ -23,11 +24,9 @@ def test_a_fixed_weight_of_zero_leaves_the_ranker_out():
 
 
 def test_learned_weights_reach_other_methods():
-    aggregator, rng = Aggregator(method="rrf:weights=learned"), random.Random(0)
-    truth = list("abcdefghijkl")
-    for _ in range(60):
-        noisy = {r: sorted(truth, key=lambda x: ord(x) + rng.gauss(0, 2)) for r in "ABC"}
-        aggregator.learn({**noisy, "D": rng.sample("mnopqrstuvwx", 12)})
+    aggregator = Aggregator(method="rrf:weights=learned")
+    for message in Search("ABCD").requests(60, D="off-topic"):
+        aggregator.submit(message)
     assert aggregator.fuse({"A": ["a"], "D": ["z"]}).items == ["a", "z"]
 
 

@@ -195,6 +195,9 @@ def test_labels_leave_an_older_stream_its_strides(monkeypatch, cut):
     monkeypatch.setattr(local, "_YOUNG", 5)
     monkeypatch.setattr(local, "_STRIDE", 5)
     requests = [each.message for each in islice(hybrid_search(), 40)]
+    # A replay acts on an incident only at the end of a stride, so the junk ranker is left out.
+    for request in requests:
+        request.rankings = [each for each in request.rankings if each.ranker != "popularity"]
     qrels = {requests[n].request_id: {requests[n].rankings[0].items[3]: 1} for n in (6, 12, 22)}
     aggregator, messages, expected = Aggregator(), [], []
     for request in requests:

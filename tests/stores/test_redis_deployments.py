@@ -93,7 +93,9 @@ def test_the_pipeline_runs_on_a_cluster_and_outlives_its_master(cluster, deploy)
     eventually(lambda: fuser.worker.role.weights.plan("default").version > 12)
     learner.stop()
     fuser.stop()
-    assert (len(deployment.read("fused")), len(deployment.read("dead"))) == (12, 1)
+    # The failover may lose the mark of a dead letter, which is then sent again.
+    origins = {(letter.partition, letter.offset) for letter in deployment.read("dead")}
+    assert (len(deployment.read("fused")), len(origins)) == (12, 1)
 
 
 def test_a_cluster_that_is_not_yet_formed_is_named():

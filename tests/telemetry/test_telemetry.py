@@ -25,6 +25,7 @@ def samples(source):
 
 def report(stream):
     own = {"weight": 0.5, "agreement": None, "answer_rate": 1, "incidents": [{"kind": "silent"}]}
+    own["quality"] = None
     return {"stream": stream, "rankers": {ODD: own}}
 
 

@@ -61,7 +61,7 @@ def test_the_report_stands_alone_fits_a_phone_and_keeps_names_as_text(show, coun
 
 
 def test_it_begins_with_the_decision_and_lists_queries_with_both_top_tens(show):
-    report = report_of(MESSAGES, qrels=QRELS)
+    report = report_of(MESSAGES, qrels=QRELS, methods=["ulara-robust"])
     tab, changes = show(report), report.streams["default"].changes
     first = tab.locator("h1 + *")
     expect(first).to_contain_text("Switch to the default")
