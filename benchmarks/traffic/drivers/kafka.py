@@ -30,8 +30,9 @@ def kafka_drivers(partitions, is_keyed):
         for _ in range(_LEARNERS):
             deployment.spawn("learn", stderr=subprocess.DEVNULL)
         yield (cluster := _Cluster(deployment, is_keyed)).new_driver
-        waits = f"median {statistics.median(cluster.waits):.2f} s, most {max(cluster.waits):.2f} s"
-        print(f"\nFrom publishing a block until a reader has learned it: {waits}")
+        if waits := cluster.waits:
+            seconds = f"median {statistics.median(waits):.2f} s, most {max(waits):.2f} s"
+            print(f"\nFrom publishing a block until a reader has learned it: {seconds}")
 
 
 class _Cluster:
