@@ -35,6 +35,8 @@ def test_a_topic_made_anew_is_read_from_its_start(deployment):
     deployment.learner()
     fuser = deployment.fuser()
     eventually(lambda: deployment.queries() == 10 and fuser.count("requests") == 7)
+    # Output that is still queued could not be made again once its requests are deleted.
+    eventually(lambda: len(deployment.read("fused")) >= 7)
     make_anew()
     deployment.publish(requests(10, 30))
     eventually(lambda: deployment.queries() == 30)
