@@ -20,6 +20,17 @@ _MOST_TIME_OUTS = 2
 log = logging.getLogger(__name__)
 
 
+def member_options(config: Config, group: str) -> dict[str, Any]:
+    """The client options that every member of one of our consumer groups has."""
+    return kafka_options(config) | {
+        "group.id": group,
+        # librdkafka logs every failed connection, and the workers report an outage themselves.
+        "log_level": 0,
+        "session.timeout.ms": config.session_timeout_ms,
+        "heartbeat.interval.ms": config.session_timeout_ms // 16,
+    }
+
+
 class Membership:
     """Says which partitions are ours, and commits. It fetches nothing, so it can always be polled.
 
@@ -39,16 +50,11 @@ class Membership:
         self.owned: set[int] = set()
         self.has_joined = False
         options = {
-            "group.id": self.name,
-            # librdkafka logs every failed connection. The loop reports an outage once a try.
-            "log_level": 0,
             "enable.auto.commit": False,
             "partition.assignment.strategy": "cooperative-sticky",
-            "session.timeout.ms": config.session_timeout_ms,
-            "heartbeat.interval.ms": config.session_timeout_ms // 16,
             "topic.metadata.refresh.interval.ms": METADATA_REFRESH_MS,
         }
-        self.consumer = Consumer(kafka_options(config) | options)
+        self.consumer = Consumer(member_options(config, self.name) | options)
         self.no_credentials = self.consumer.consumer_group_metadata()
         """Metadata that holds only the group's name, so no rebalance makes it stale."""
         self.consumer.subscribe(

@@ -68,6 +68,11 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
         own = self.streams.get(stream)
         return self if own is None else self.model_copy(update=own.model_dump(exclude_unset=True))
 
+    @property
+    def explains_any_stream(self) -> bool:
+        """Whether some stream's answers have explanations that their requests did not ask for."""
+        return any(own.explain for own in (self, *self.streams.values()))
+
     def fields_of(self, stream: str) -> Fields:
         """The field names in force for one stream."""
         own = self.streams.get(stream) if isinstance(stream, str) else None

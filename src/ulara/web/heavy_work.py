@@ -17,7 +17,7 @@ class HeavyWork:
     """Runs one large request at a time on a thread, and bounds those that wait for it."""
 
     def __init__(self, settings: Settings) -> None:
-        self._explains = any(own.explain for own in (settings, *settings.streams.values()))
+        self._explains = settings.explains_any_stream
         self._one_at_a_time, self._waiting_bytes = CapacityLimiter(1), 0
 
     def is_heavy(self, body: bytes) -> bool:

@@ -36,7 +36,7 @@ class FuserTask(Task):
         super().__init__(joins.partition, position, intake, role.decoder, role.dead_letters)
         self.joins, self._role, self.fork_lock = joins, role, role.weights.lock
         self._traces = JoinTraces(joins.fields, config.join_deadline_ms / 1000)
-        self.always_explains = any(each.explain for each in (config, *config.streams.values()))
+        self.always_explains = config.explains_any_stream
 
     def record_changes(self) -> Commit:
         """Queue the changes to the joins, and return what to commit once they are confirmed."""

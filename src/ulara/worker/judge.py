@@ -14,9 +14,9 @@ from confluent_kafka import Message as Record
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, Intake
 from ulara.judge.judge import Judge, judge_readings
-from ulara.kafka.clients import kafka_options
 from ulara.kafka.consumer import LARGEST_FETCH_BYTES
 from ulara.kafka.errors import raise_if_lasting, server_errors
+from ulara.kafka.group import member_options
 from ulara.kafka.records import decode_record
 from ulara.kafka.topics import ensure_topics
 from ulara.producer import Producer
@@ -58,18 +58,14 @@ class JudgeWorker:
     def run(self, is_stopping: Callable[[], bool], *, until_end: bool = False) -> None:
         """Work until told to stop or, with `until_end`, until its partitions are all read."""
         config = self._config
-        options = {
-            "group.id": f"{config.prefix}.judges",
-            "log_level": 0,
+        options = member_options(config, f"{config.prefix}.judges") | {
             "auto.offset.reset": "earliest",
             "enable.partition.eof": True,
-            "session.timeout.ms": config.session_timeout_ms,
-            "heartbeat.interval.ms": config.session_timeout_ms // 16,
             "fetch.max.bytes": LARGEST_FETCH_BYTES,
             "receive.message.max.bytes": 3 * record_bytes(config, "requests") + LARGEST_FETCH_BYTES,
         }
         try:
-            with server_errors(), closing(Consumer(kafka_options(config) | options)) as consumer:
+            with server_errors(), closing(Consumer(options)) as consumer:
                 consumer.subscribe([config.topic("requests")], on_assign=self._assigned)
                 while not (is_stopping() or (until_end and self._has_read_all(consumer))):
                     # One record at a time keeps a slow judge from overrunning the poll interval.
