@@ -25,7 +25,11 @@ _UNIX_TIME = r"0|\d{9,}(\.\d*)?"
 
 FromTopic = Annotated[
     bool,
-    Option("--from-topic", help="Read the requests topic, in no group.", rich_help_panel=_PANEL),
+    Option(
+        "--from-topic",
+        help="Read the whole requests topic. Nothing is committed.",
+        rich_help_panel=_PANEL,
+    ),
 ]
 Since = Annotated[
     str | None,
@@ -33,7 +37,9 @@ Since = Annotated[
         help="From this time: ISO 8601 (UTC by default) or Unix seconds.", rich_help_panel=_PANEL
     ),
 ]
-Until = Annotated[str | None, Option(help="Up to this time.", rich_help_panel=_PANEL)]
+Until = Annotated[
+    str | None, Option(help="Up to this time, which is left out.", rich_help_panel=_PANEL)
+]
 
 
 class MessageSource:

@@ -16,18 +16,19 @@ ConfigFile = Annotated[
     Path | None, _Setting("--config", envvar="ULARA_CONFIG", help="A TOML file of settings.")
 ]
 Redis = Annotated[str | None, _Setting(help="A Redis URL. Or set ULARA_REDIS.")]
-Prefix = Annotated[str | None, _Setting(help="Begins the name of every topic, group and key.")]
+Prefix = Annotated[str | None, _Setting(help="The start of every topic's, group's and key's name.")]
 Method = Annotated[
     str | None,
     _Setting("--method", "-m", help="A method, such as rrf:k=20.", show_default="ulara-robust"),
 ]
 LearningRate = Annotated[
-    float | None, _Setting("--learning-rate", "--lambda", help="The paper's λ, times κ².")
+    float | None,
+    _Setting("--learning-rate", "--lambda", help="How fast ulara-exp learns: λ times κ²."),
 ]
 
 _BY_SETTING = {
     "method": Method,
-    "top": Annotated[int | None, _Setting(help="Items in each fused ranking.", show_default="all")],
+    "top": Annotated[int | None, _Setting(help="How many items to return.", show_default="all")],
     "explain": Annotated[
         bool | None, _Setting("--explain", help="Add each ranker's rank and contribution.")
     ],
@@ -36,10 +37,15 @@ _BY_SETTING = {
     ],
     "fixed_weights": Annotated[
         list[str] | None,
-        _Setting("--fixed-weight", metavar="RANKER=W", help="A ranker's weight; may be repeated."),
+        _Setting(
+            "--fixed-weight",
+            metavar="RANKER=W",
+            help="A ranker's weight, for methods that take one; may be repeated.",
+        ),
     ],
     "theta": Annotated[
-        int | None, _Setting(help="The paper's θ: rankers that must return an item.")
+        int | None,
+        _Setting(help="The paper's θ: how many rankers must return an item for it to count."),
     ],
     "learning_rate": LearningRate,
     "kappa": Annotated[
@@ -56,7 +62,7 @@ _BY_SETTING = {
     ],
     "judge_model": Annotated[str | None, _Setting(help="The model to ask that service for.")],
     "judge_budget": Annotated[
-        int | None, _Setting(help="Queries to have judged in an hour.", show_default="60")
+        int | None, _Setting(help="How many queries to judge in an hour.", show_default="60")
     ],
     "kafka": Annotated[
         str | None, _Setting(help="Bootstrap servers, as host:port. Or set ULARA_KAFKA.")

@@ -39,13 +39,16 @@ Column = Annotated[
 Grade = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="WORD=N", help="The grade of a word; may be repeated.", rich_help_panel=_PANEL
+        metavar="WORD=N",
+        help="The grade that a word in the judgments stands for; may be repeated.",
+        rich_help_panel=_PANEL,
     ),
 ]
 Order = Annotated[
     Literal["rows", "values"] | None,
     typer.Option(
-        help="Whether the rows' order or their values decide, where the two contradict each other.",
+        help="With `rows`, each list is written best first. With `values`, its ranks, scores or "
+        "distances decide.",
         rich_help_panel=_PANEL,
     ),
 ]

@@ -78,9 +78,12 @@ class FeedbackSettings(BaseModel):
     model_config = Limits.model_config
 
     feedback_base: Base = Field("logistic", description="The linear ranker fitted to labels.")
-    feedback_remedy: Remedy = Field("none", description="A second stage, against wrong labels.")
+    feedback_remedy: Remedy = Field(
+        "none", description="A second stage of the fit, which limits the harm of wrong labels."
+    )
     max_feedback_bytes: int = Field(
         32 * 2**20,
         ge=1,
-        description="A partition's bytes of recent requests, and again of labelled ones.",
+        description="A partition's room for the recent requests that feedback may name. Labelled "
+        "requests get as much again.",
     )

@@ -26,10 +26,12 @@ class JudgeSettings(BaseModel):
     model_config = ServerSettings.model_config
 
     judge: Annotated[SecretStr | JudgeFunction | None, BeforeValidator(_function_or_url)] = Field(
-        None, description="The URL of a rerank service, or in Python a function."
+        None,
+        description="A model that scores a sample of the requests: the full URL of a rerank "
+        "service in Cohere's form, or in Python a function `(query, texts) -> scores`.",
     )
     judge_model: str | None = Field(None, description="The model to ask the service for.")
     judge_token: Token | None = Field(None, description="The service's bearer token.")
     judge_budget: int = Field(
-        60, ge=1, le=10**7, description="Queries that one process may have judged in an hour."
+        60, ge=1, le=10**7, description="How many queries one process may have judged in an hour."
     )

@@ -75,49 +75,96 @@ class ServerSettings(BaseModel):
     model_config = Limits.model_config | {"hide_input_in_errors": True}
 
     prefix: Annotated[str, AfterValidator(_prefix)] = Field(
-        "ulara", description="Begins the name of every topic, group and key."
+        "ulara", description="The start of the name of every topic, consumer group and Redis key."
     )
 
-    kafka: Addresses | None = Field(None, description="Bootstrap servers, as host:port,host:port.")
-    kafka_tls: bool = Field(False, description="Use TLS. Giving a certificate file implies it.")
-    kafka_ca_file: FilePath | None = Field(None, description="Authorities to trust, as PEM.")
-    kafka_cert_file: FilePath | None = Field(None, description="Our certificate, as PEM.")
-    kafka_key_file: FilePath | None = Field(None, description="Our certificate's key, as PEM.")
-    kafka_username: str | None = Field(None, description="Turns SASL on.")
+    kafka: Addresses | None = Field(
+        None, description="Kafka's bootstrap servers, as `host:port,host:port`."
+    )
+    kafka_tls: bool = Field(
+        False,
+        description="Use TLS for Kafka. Any certificate file implies it, and certificates and "
+        "host names are always verified.",
+    )
+    kafka_ca_file: FilePath | None = Field(
+        None, description="A PEM file of the authorities to trust, in place of the system's."
+    )
+    kafka_cert_file: FilePath | None = Field(
+        None, description="A PEM file of the client's certificate, for mutual TLS."
+    )
+    kafka_key_file: FilePath | None = Field(
+        None, description="A PEM file of that certificate's key, not encrypted."
+    )
+    kafka_username: str | None = Field(None, description="The SASL user. Giving one turns SASL on.")
     kafka_password: SecretStr | None = Field(None, description="The SASL password.")
     kafka_sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN", "OAUTHBEARER"] = Field(
-        "SCRAM-SHA-512", description="PLAIN sends the password itself, so use it with TLS."
+        "SCRAM-SHA-512",
+        description="The SASL mechanism. `PLAIN` sends the password itself, so use it with TLS.",
     )
     kafka_token_provider: ImportString[Callable[[], Any]] | None = Field(
-        None, description="A function, or module:function, that returns (token, expiry) for OAuth."
+        None,
+        description="A function, or `module:function`, that returns an OAuth token and its "
+        "expiry. Giving one turns `OAUTHBEARER` on.",
     )
 
-    requests_topic: _TopicName | None = Field(None, description="<prefix>.requests if unset.")
-    fused_topic: _TopicName | None = Field(None, description="<prefix>.fused if unset.")
-    alerts_topic: _TopicName | None = Field(None, description="<prefix>.alerts if unset.")
-    dead_topic: _TopicName | None = Field(None, description="<prefix>.dead if unset.")
-    checkpoints_topic: _TopicName | None = Field(None, description="<prefix>.checkpoints if unset.")
+    requests_topic: _TopicName | None = Field(
+        None, description="The topic of requests and feedback; `<prefix>.requests` if unset."
+    )
+    fused_topic: _TopicName | None = Field(
+        None, description="The topic of fused rankings; `<prefix>.fused` if unset."
+    )
+    alerts_topic: _TopicName | None = Field(
+        None, description="The topic of alerts; `<prefix>.alerts` if unset."
+    )
+    dead_topic: _TopicName | None = Field(
+        None, description="The topic of unusable records; `<prefix>.dead` if unset."
+    )
+    checkpoints_topic: _TopicName | None = Field(
+        None, description="The topic of the workers' state; `<prefix>.checkpoints` if unset."
+    )
     replication_factor: int | None = Field(
-        None, ge=1, lt=2**15, description="Of new topics; 3, or as many as there are brokers."
+        None,
+        ge=1,
+        lt=2**15,
+        description="The replicas of a new topic. If unset, 3, or as many as there are brokers if "
+        "that is fewer.",
     )
     min_insync_replicas: int | None = Field(
-        None, ge=1, lt=2**15, description="Of new topics; 2 with three replicas or more, else 1."
+        None,
+        ge=1,
+        lt=2**15,
+        description="A new topic's `min.insync.replicas`. If unset, 2 with three replicas or "
+        "more, and otherwise 1.",
     )
     compression: Literal["none", "gzip", "lz4", "zstd"] | None = Field(
-        None, description="Of all that is written; lz4 if unset, but none for fused messages."
+        None,
+        description="How records are compressed. If unset, with lz4, but fused messages not at "
+        "all. For zstd, `Producer` needs the package `zstandard`.",
     )
 
     redis: Annotated[SecretStr, AfterValidator(_redis_url)] | None = Field(
-        None, description="A Redis URL; rediss:// for TLS."
+        None,
+        description="Redis's URL: `redis://[user:password@]host[:port][/db]`, `rediss://…` for "
+        "TLS, or `unix://…`. For Redis Cluster, name any node.",
     )
-    redis_password: SecretStr | None = Field(None, description="Unless the URL holds one.")
-    redis_ca_file: FilePath | None = Field(None, description="Authorities to trust, as PEM.")
-    redis_cert_file: FilePath | None = Field(None, description="Our certificate, as PEM.")
-    redis_key_file: FilePath | None = Field(None, description="Our certificate's key, as PEM.")
+    redis_password: SecretStr | None = Field(
+        None, description="Redis's password, if the URL holds none."
+    )
+    redis_ca_file: FilePath | None = Field(
+        None, description="A PEM file of the authorities to trust, with `rediss://`."
+    )
+    redis_cert_file: FilePath | None = Field(
+        None, description="A PEM file of the client's certificate, for mutual TLS."
+    )
+    redis_key_file: FilePath | None = Field(
+        None, description="A PEM file of that certificate's key."
+    )
     redis_sentinels: Addresses | None = Field(
-        None, description="Sentinels, as host:port,host:port. The URL's host names the master."
+        None,
+        description="Sentinels, as `host:port,host:port`. The URL's host is then the master's "
+        "name, and its scheme applies to the Sentinels too.",
     )
-    redis_sentinel_password: SecretStr | None = Field(None, description="The Sentinels' own.")
+    redis_sentinel_password: SecretStr | None = Field(None, description="The Sentinels' password.")
 
     @model_validator(mode="after")
     def _credentials_are_whole(self) -> Self:

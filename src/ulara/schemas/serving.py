@@ -41,21 +41,28 @@ class ServingSettings(BaseModel):
     model_config = ServerSettings.model_config
 
     token: Token | None = Field(
-        None, description="Once set, all but the health checks need it. Operator actions always do."
+        None,
+        description="The bearer token of `ulara serve` and of the workers' metrics. Once it is "
+        "set, all but the health checks need it.",
     )
     webhook: Annotated[SecretStr, AfterValidator(http_url)] | None = Field(
-        None, description="A URL to which each alert is posted as JSON."
+        None, description="A URL to which each alert is posted."
     )
     webhook_format: WebhookForm | None = Field(
         None, description="The form of the webhook's body; known from its URL if unset."
     )
     webhook_key: SecretStr | None = Field(None, description="PagerDuty's integration key.")
     metrics_port: int | None = Field(
-        None, ge=1, le=65535, description="Where a worker answers /metrics, /healthz and /readyz."
+        None,
+        ge=1,
+        le=65535,
+        description="The port on which a worker answers `/metrics`, `/healthz` and `/readyz`.",
     )
-    metrics_host: str = Field(LOOPBACK, description="Another address needs the token.")
+    metrics_host: str = Field(
+        LOOPBACK, description="The address of that port. Any but loopback needs `token`."
+    )
     log_level: Literal["debug", "info", "warning", "error"] = Field(
-        "info", description="The least grave records that are logged."
+        "info", description="The lowest level that is logged."
     )
 
     @property

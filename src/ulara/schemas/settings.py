@@ -22,27 +22,48 @@ class StreamSettings(BaseModel):
 
     model_config = Limits.model_config
 
-    method: str = Field(DEFAULT_METHOD, description="A fusion method, such as rrf or rrf:k=20.")
-    top: int | None = Field(None, ge=1, le=2**31, description="Items to emit; all if unset.")
-    explain: bool = Field(False, description="Add each ranker's rank and contribution.")
+    method: str = Field(
+        DEFAULT_METHOD,
+        description="The fusion method, with any options, such as `rrf` or `rrf:k=20`.",
+    )
+    top: int | None = Field(
+        None, ge=1, le=2**31, description="How many items a fused ranking has; all if unset."
+    )
+    explain: bool = Field(
+        False, description="Add each ranker's rank and contribution to each item."
+    )
     fixed_weights: dict[str, _Weight] = Field(
-        {}, description="Weights by ranker, for methods that take them; others get 1."
+        {},
+        description="Weights by ranker, for methods that take them. A ranker that is not named "
+        "gets 1, and 0 leaves a ranker out.",
     )
     store_queries: bool = Field(
         True, description="Whether alerts and stored state may hold the text of queries."
     )
-    identity: Literal["exact", "url"] = Field("exact", description="When two ids are one item.")
+    identity: Literal["exact", "url"] = Field(
+        "exact", description="How ids are compared: exactly, or as spellings of a web address."
+    )
     fields: dict[str, str | dict[str, str]] = Field(
-        {}, description="Names of items' id, score, distance and text fields; by ranker if nested."
+        {},
+        description="The names of the items' `id`, `score`, `distance` and `text` fields. One "
+        "ranker's own go under its name.",
     )
     theta: int | None = Field(
-        None, ge=1, description="The paper's θ; half the rankers, and at least 2, if unset."
+        None,
+        ge=1,
+        description="The paper's θ: how many rankers must return an item for it to count. If "
+        "unset, half of them, and at least 2.",
     )
-    learning_rate: float = Field(0.01, gt=0, description="The paper's λ, times κ².")
+    learning_rate: float = Field(
+        0.01, gt=0, description="How fast `ulara-exp` learns: the paper's λ, times κ²."
+    )
     kappa: float | None = Field(
-        None, ge=1, le=LARGEST_RANK, description="The paper's κ, for lists that give no depth."
+        None,
+        ge=1,
+        le=LARGEST_RANK,
+        description="The paper's κ: the rank past which a list is cut, unless it gives a `depth`.",
     )
-    kappas: dict[str, float] = Field({}, description="κ by ranker, ahead of `kappa`.")
+    kappas: dict[str, float] = Field({}, description="Single rankers' κ, in place of `kappa`.")
 
     @model_validator(mode="after")
     def _kappas_are_ranks(self) -> Self:
@@ -60,8 +81,12 @@ class StreamSettings(BaseModel):
 class Settings(StreamSettings, FeedbackSettings, Limits):
     """Limits, the settings that all streams share, and each stream's departures from them."""
 
-    join_deadline_ms: float = Field(500, gt=0, description="How long a join waits for its lists.")
-    streams: dict[str, StreamSettings] = Field({}, description="Settings of single streams.")
+    join_deadline_ms: float = Field(
+        500, gt=0, description="How long a split request waits for its lists."
+    )
+    streams: dict[str, StreamSettings] = Field(
+        {}, description="By stream, its own values of the settings for fusion."
+    )
 
     def of(self, stream: str) -> StreamSettings:
         """The settings in force for one stream."""

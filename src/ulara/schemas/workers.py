@@ -12,13 +12,16 @@ class WorkerSettings(BaseModel):
 
     model_config = Limits.model_config
 
-    exactly_once: bool = Field(False, description="Write fused messages in Kafka transactions.")
+    exactly_once: bool = Field(
+        False, description="Write fused messages in Kafka transactions, so that none is repeated."
+    )
     output_format: Literal["msgpack", "json"] = Field(
-        "msgpack", description="Of the fused, alert and dead-letter topics."
+        "msgpack", description="The encoding of fused messages, alerts and dead letters."
     )
     session_timeout_ms: int = Field(
         8000,
         ge=1000,
         le=300_000,
-        description="Silence after which a worker loses its partitions. Brokers want 6000 or more.",
+        description="How long a silent worker keeps its partitions. By default, brokers refuse "
+        "less than 6000.",
     )

@@ -54,14 +54,14 @@ def compare(
         bool, _Measure("--drop-query-id", help="Pass over a result whose id is its query's.")
     ] = False,
     trec_eval: Annotated[
-        bool, _Measure("--trec-eval", help="Take the topics and the depth that trec_eval would.")
+        bool, _Measure("--trec-eval", help="Score the topics and the depth that trec_eval would.")
     ] = False,
     learn_first: sources.LearnFirst = False,
     fault: Annotated[
         Literal["random", "off-topic", "copies"] | None,
         Option(help="Break some rankers, to see what that would cost."),
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Decides which rankers break, and how.")] = 0,
+    seed: Annotated[int, Option(min=0, help="The seed of --fault.")] = 0,
     column: sources.Column = None,
     grade: sources.Grade = None,
     order: sources.Order = None,

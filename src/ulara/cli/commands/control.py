@@ -24,7 +24,7 @@ control = Typer(help="Override what was learned. It takes effect everywhere, wit
 app.add_typer(control, name="control")
 
 Ranker = Annotated[str, Argument(help="The ranker's name.")]
-Share = Annotated[float, Argument(help="Of the stream's weight, from 0 to 1.")]
+Share = Annotated[float, Argument(help="A share of the stream's weight, from 0 to 1.")]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -88,7 +88,7 @@ def unfreeze(settings: "Config", stream: Stream = "default") -> None:
 @options.with_settings(*options.SERVERS)
 def rollback(
     settings: "Config",
-    to: Annotated[str, Argument(help="So long ago, such as 15m, or a time: 2024-01-31T09:30Z.")],
+    to: Annotated[str, Argument(help="An age, such as 15m, or a time, such as 2024-01-31T09:30Z.")],
     stream: Stream = "default",
 ) -> None:
     """Freeze the weights that were in force at an earlier time."""
@@ -100,7 +100,9 @@ def rollback(
 @options.with_settings(*options.SERVERS)
 def method(
     settings: "Config",
-    name: Annotated[str, Argument(help="Such as rrf:k=20, or `default` for the configured one.")],
+    name: Annotated[
+        str, Argument(help="A method, such as rrf:k=20, or `default` for the configured one.")
+    ],
     stream: Stream = "default",
 ) -> None:
     """Fuse with another method."""

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 _DEFAULT_STATE = Path("ulara.state")
 
-Host = Annotated[str, Option(help="Where to listen. Any but loopback needs ULARA_TOKEN.")]
-Port = Annotated[int, Option(min=0, max=65535, help="Where to listen; 0 takes a free port.")]
+Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs ULARA_TOKEN.")]
+Port = Annotated[int, Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")]
 State = Annotated[
     Path | None,
     Option(

@@ -16,7 +16,8 @@ state = Typer(help="Export, import or reset what streams have learned. Learners 
 app.add_typer(state, name="state")
 
 Streams = Annotated[
-    list[str] | None, Option("--stream", help="Only this stream; repeatable.", show_default="all")
+    list[str] | None,
+    Option("--stream", help="Only this stream; may be repeated.", show_default="all"),
 ]
 
 
@@ -69,7 +70,9 @@ def export_state(
 @options.with_settings(*options.SERVERS)
 def import_state(
     settings: "Config",
-    file: Annotated[Path, Argument(help="From `state export` or `replay --save-state`.")],
+    file: Annotated[
+        Path, Argument(help="A state file, as from `state export` or `replay --save-state`.")
+    ],
     streams: Streams = None,
 ) -> None:
     """Replace what streams have learned with what a file holds of them."""
@@ -86,9 +89,9 @@ def import_state(
 @options.with_settings(*options.SERVERS)
 def reset_state(
     settings: "Config",
-    stream: Annotated[str, Argument(help="Its weights become equal again, and its labels go.")],
+    stream: Annotated[str, Argument(help="The stream's name.")],
 ) -> None:
-    """Forget what a stream has learned."""
+    """Forget a stream's weights, labels and incidents. Its controls stay."""
     from ulara.worker.state_commands import reset_stream
 
     reset_stream(settings, stream)

@@ -18,7 +18,12 @@ def init(
     settings: "Config",
     partitions: Annotated[
         int | None,
-        Option(min=1, max=10_000, help="Of the requests and fused topics.", show_default="4"),
+        Option(
+            min=1,
+            max=10_000,
+            help="The partitions of the requests topic and of the fused topic.",
+            show_default="4",
+        ),
     ] = None,
 ) -> None:
     """Create the Kafka topics. One that exists is left as it is, and any difference is reported."""
