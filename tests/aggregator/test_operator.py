@@ -148,3 +148,16 @@ def test_controls_are_bounded():
         aggregator.mute("a", stream="other")
     aggregator.release("a")
     assert aggregator.mute("a", stream="other").muted == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("action", "share"), [("mute", ()), *((a, [0.1]) for a in ("pin", "floor", "cap"))]
+)
+def test_an_override_of_an_unknown_ranker_holds_and_is_warned_of(action, share, caplog):
+    aggregator = Aggregator()
+    aggregator.fuse(LISTS, learn=True)
+    getattr(aggregator, action)("odd", *share)
+    assert "typo" in getattr(aggregator, action)("typo", *share).rankers
+    aggregator.release("typo")
+    [warning] = caplog.messages
+    assert "stream 'default' has no ranker named 'typo'" in warning

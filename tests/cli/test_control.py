@@ -8,7 +8,7 @@ from ulara.cli.commands.control import control
 from ulara.schemas.errors import SettingsError
 
 
-def test_every_action_and_its_backup(services, prefix):
+def test_every_action_and_its_backup(services, prefix, caplog):
     def run(line, *more):
         arguments = [*line.split(), "--redis", services.redis, "--prefix", prefix, *more]
         return CliRunner().invoke(control, arguments, catch_exceptions=False)
@@ -27,7 +27,9 @@ def test_every_action_and_its_backup(services, prefix):
                 run(f"rollback {time}")
         assert "default: rrf" in run("method rrf").stdout
         assert "default: ulara-robust" in run("method default").stdout
-        assert "not seen a ranker named '[b]typo'" in run("mute [b]typo --stream web").stderr
+        run("mute [b]typo --stream web")
+        assert "no ranker named '[b]typo'" in caplog.text
+        assert "no ranker named '[b]typo'" in run("show --stream web").stderr
         for line in ("unfreeze", "release odd"):
             run(line)
         run("cap bm25 0.1", "--kafka", services.kafka)

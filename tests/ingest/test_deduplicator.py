@@ -34,3 +34,16 @@ def test_a_request_takes_few_bytes_even_if_names_are_used_again_and_again():
     size, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert size < 70 * 5000
+
+
+def test_a_name_that_is_forgotten_knows_only_later_marks():
+    recent = Deduplicator(2000)
+    recent.add(1, b"in a closed segment")
+    recent.add_if_all_new(list(range(2, 600)), [b"another's"] * 598)
+    recent.add(1, b"in the open one")
+    recent.forget(1)
+    restored = Deduplicator(2000)
+    restored.restore(applied({}, recent.changes()))
+    assert restored.marks(1) == b""
+    restored.add(1, b"later on")
+    assert (restored.marks(1), restored.marks(599)) == (b"later on", b"another's")

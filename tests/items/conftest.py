@@ -37,6 +37,8 @@ def _worker(message, settings, record=None):
 
 def _packed(message, settings):
     def packed(ranking):
+        if ranking is None:
+            return None
         lists = ranking.keys() & {"items", "scores", "ranks"}
         return ranking | {k: msgpack.packb(ranking[k]) for k in lists if ranking[k] is not None}
 

@@ -72,6 +72,29 @@ def test_an_unusable_list_is_missing_unless_it_is_the_only_one(send, fields):
         send(other(**fields), settings={"max_items": 3})
 
 
+@pytest.mark.parametrize("settings", [{}, {"kappa": 5, "identity": "url"}], ids=str)
+def test_a_null_among_the_rankings_costs_only_itself(send_anywhere, settings, caplog):
+    fused = send_anywhere(None, GOOD, None, settings=settings)
+    assert (fused["items"], fused["missing"]) == (["a", "b"], [])
+    assert send_anywhere.dropped == {"dropped_lists": 2}
+    assert "rankings[0] is null" in caplog.text
+
+
+@pytest.mark.parametrize("count", [1, 9])
+def test_nothing_but_nulls_is_refused(send, count):
+    with pytest.raises(InvalidMessageError, match=r"rankings\[0\] is null"):
+        send(*[None] * count)
+
+
+def test_a_null_in_a_part_or_in_feedback_costs_only_itself():
+    pipeline, part = Pipeline(), {"request_id": "r", "expected": ["good", "other"]}
+    assert not pipeline.send(part | {"rankings": [None]}, part | {"rankings": [None, GOOD]})
+    [fused] = pipeline.send(part | {"rankings": [other(items=["b"]), None]})
+    assert (fused["items"], fused["missing"]) == (["b", "a"], [])
+    pipeline.send({"request_id": "s", "rankings": [None, GOOD], "judgments": {"a": 1}})
+    assert (pipeline.counts["feedback"], pipeline.causes) == (1, [])
+
+
 def test_null_items_are_an_empty_list_on_the_wire_and_a_failure_in_python(send_anywhere):
     fused = send_anywhere(GOOD, other(items=None, scores=None))
     assert (fused["items"], fused["missing"]) == (["a", "b"], ["other"] * send_anywhere.is_python)

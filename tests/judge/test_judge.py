@@ -125,6 +125,24 @@ def test_a_failing_function_costs_only_its_labels(judge):
     assert "Error" in status["last_error"]
 
 
+def quoting(query, texts):
+    raise RuntimeError(f"cannot score {query}: {texts}")
+
+
+@pytest.mark.parametrize(
+    ("judge", "cause"),
+    [(quoting, "RuntimeError at test_judge.py:"), (lambda _, texts: texts, "a number for each")],
+)
+def test_a_failing_function_is_located_and_its_error_quotes_no_query_or_text(judge, cause, caplog):
+    aggregator = Aggregator(judge=judge)
+    hits = [{"id": item, "text": "private text"} for item in "ab"]
+    aggregator.fuse({"bm25": hits}, query="private query", learn=True)
+    status = settled(aggregator)
+    assert cause in status["last_error"]
+    assert cause in caplog.text
+    assert "private" not in f"{status}{caplog.text}"
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [

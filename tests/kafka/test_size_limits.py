@@ -2,10 +2,11 @@ import random
 
 import pytest
 
-from tests.worker.deployment import eventually, request, requests
+from tests.worker.deployment import eventually, parts, request, requests
 from ulara import Aggregator
 from ulara.kafka.cluster import Cluster
 from ulara.kafka.control_backups import ControlBackups, read_control_copies
+from ulara.kafka.dead_letters import read_letters, resend
 from ulara.schemas.messages import Message, Ranking
 
 
@@ -55,3 +56,14 @@ def test_an_answer_of_a_gigabyte_is_refused_before_it_is_built(deployment):
     [letter] = deployment.read("dead")
     assert letter.key == b"all"
     assert "max_answer_bytes" in letter.cause
+
+
+def test_a_refused_request_is_fused_when_it_is_sent_again_under_a_higher_limit(deployment):
+    lists = [Ranking(ranker, [f"{ranker}{i}" for i in range(200)]) for ranker in "ab"]
+    deployment.publish([Message("whole", lists), *parts(Message("split", lists))])
+    deployment.fuse(max_answer_bytes=1024)
+    letters = list(read_letters(deployment.config))
+    assert resend(deployment.config, letters * 2) == (4, [])
+    deployment.fuse()
+    fused = {each.request_id: len(each.items) for each in deployment.read("fused")}
+    assert (fused, len(deployment.read("fused"))) == ({"whole": 400, "split": 400}, 2)

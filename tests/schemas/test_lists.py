@@ -35,3 +35,41 @@ def test_the_usual_shapes_mean_the_same(lists):
 def test_anything_else_is_refused(lists, cause):
     with pytest.raises(InvalidMessageError, match=cause):
         Aggregator().fuse(lists)
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(9, "a"), (3, "b")],
+        [[9, "17"], [3, "4"]],
+        [(1.0, "a"), (0.5, "b")],
+        [(9.0, 17), (3.0, 4)],
+        [(np.float32(9), np.int64(17))],
+        [(9, {"id": "a"})],
+        [(2, 17), (2, 4), (1, 8)],
+        list(zip(range(8, 0, -1), [5, 3, 9, 1, 7, 2, 8, 4], strict=True)),
+    ],
+    ids=str,
+)
+def test_pairs_with_the_score_first_are_refused_though_it_is_whole(pairs):
+    with pytest.raises(InvalidMessageError, match=r"'A': its pairs seem to be \(score, id\)"):
+        Aggregator().fuse({"A": pairs})
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(7, 9), (3, 2), (5, 1)],
+        [(7, 2), (5, 9), (3, 1)],
+        [(7, "0.9"), (3, "0.5")],
+        [(7, b"0.9"), (3, b"0.5")],
+        [(7, None), (3, 1)],
+        [(7.0, 0.9), (3.0, 0.5)],
+        [(2.0**40, 9), (3, 1)],
+        [(number, number) for number in range(20, 0, -1)],
+    ],
+    ids=str,
+)
+def test_pairs_with_a_number_for_their_id_are_read(pairs):
+    fused = Aggregator(method="rrf").fuse({"A": pairs})
+    assert fused.items == [str(int(item)) for item, _ in pairs]

@@ -179,3 +179,17 @@ def test_fusing_goes_on_while_a_read_holds_the_state(client, monkeypatch):
         may_end.set()
     assert health.result().json()["was_let_go"]
     assert client.get("/v1/weights").json()["default"]["queries"] == 4
+
+
+@pytest.mark.parametrize(
+    ("path", "title", "cause"),
+    [
+        ("/no/such", "There is nothing at this address", "there is no path `/no/such`;"),
+        ("/v1/fuse", "This address is not a page", "`/v1/fuse` does not take GET;"),
+        ("/ranker", "This request cannot be used", "parameter `name` is missing"),
+        ("/labels?page=x", "This request cannot be used", "`page` must be a valid integer"),
+    ],
+)
+def test_a_wrong_address_is_explained_in_our_own_words(client, path, title, cause):
+    assert cause in client.get(path).json()["error"]
+    assert f"<h1>{title}</h1>" in client.get(path, headers={"Accept": "text/html"}).text

@@ -265,3 +265,12 @@ def test_four_gunicorn_workers_lose_no_click_and_all_follow_a_mute(tmp_path, opt
     shared = share_one_server(tmp_path, 60, 1, *options)
     assert (shared.requests, shared.clicks) == (60, 60)
     assert shared.crossed > 0
+
+
+def test_a_client_is_warned_of_a_misspelt_ranker(serve, join, caplog):
+    client = join(serve(Aggregator()))
+    client.learn(LISTS, stream="web")
+    client.mute("spam", stream="web")
+    client.mute("spma", stream="web")
+    [warning] = [each for each in caplog.records if each.name == "ulara.aggregator.remote.backend"]
+    assert "no ranker named 'spma'" in warning.message

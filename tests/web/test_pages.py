@@ -120,6 +120,14 @@ def test_the_controls_work(serve, page, token):
     press(page, "Pin")
     expect(page.locator("h1")).to_contain_text("pinned at 40%")
     assert aggregator.weights(ODD_STREAM)[SCRIPT] == pytest.approx(0.4)
+    questions = []
+    page.once("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
+    press(page, "Retire")
+    press(page, "Cap")
+    expect(page.locator("h1")).to_contain_text("capped at 40%")
+    assert not aggregator.control(ODD_STREAM).retired
+    assert SCRIPT in questions[0]
+    page.once("dialog", lambda dialog: dialog.accept())
     press(page, "Retire")
     expect(page.locator("h1")).to_contain_text("has no ranker named")
 

@@ -13,7 +13,7 @@ from tests.monitor.traffic import Search
 from tests.services.process import free_port
 from tests.stores.test_incidents import finding
 from tests.worker.deployment import eventually, parts, request
-from ulara.ingest.counts import Counts
+from ulara.schemas.counts import Counts
 from ulara.stores.incidents import Incidents, IncidentStore
 from ulara.worker.learner import LearnerRole
 from ulara.worker.loop import Worker

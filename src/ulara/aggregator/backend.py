@@ -3,7 +3,7 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from ulara.ingest.loading import Loader
 from ulara.judge.background import BackgroundJudge
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
+from ulara.schemas.counts import Counts
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
 
@@ -39,7 +40,7 @@ class FusingBackend(ABC):
     def __init__(self, config: Config, planner: Planner, lock: threading.Lock) -> None:
         self.config, self.planner, self.lock = config, planner, lock
         self._ready = planner.ready
-        self.losses: Counter[str] = Counter()
+        self.losses = Counts()
         """What `fuse` has dropped from bad lists."""
         self.loader = Loader(config, self.losses)
         self._idle_batches = [Batch(config)]

@@ -1,5 +1,6 @@
 """What an operator can do to a stream."""
 
+import logging
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -15,11 +16,14 @@ from ulara.schemas.controls import Control, Frozen, Share
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
 
+log = logging.getLogger(__name__)
+
 
 class Controls:
     """Each action applies to one `stream`, and returns its control. Learning goes on underneath.
 
     A ranker has one override at a time: a pin, a floor, a cap or a mute replaces the one before.
+    An override may come before its ranker does. It then logs a warning, in case of a misspelling.
     """
 
     def __init__(self, backend: Backend) -> None:
@@ -139,11 +143,27 @@ class Controls:
             )
             return changed
 
-        return self._amend(stream, change)
+        control = self._amend(stream, change)
+        if warning := unknown_ranker_warning(self, stream, ranker):
+            log.warning("%s", warning)
+        return control
 
     def _amend(self, stream: str, change: Callable[[Control], Control]) -> Control:
         self._backend.amend(stream_name(stream), change)
         return self.control(stream)
+
+
+def unknown_ranker_warning(controls: Controls, stream: str, ranker: str | None) -> str | None:
+    """Return a warning if the ranker has an override, though the stream has not seen it."""
+    if ranker not in controls.control(stream).rankers:
+        return None
+    with (backend := controls._backend).lock:
+        if ranker in backend.planner.statistics(stream).rankers:
+            return None
+    return (
+        f"stream {stream!r} has no ranker named {ranker!r}, so its override has no effect until "
+        "one of that name answers"
+    )
 
 
 def _with_override(

@@ -6,9 +6,9 @@ from collections.abc import Collection, Container, Sequence
 from math import isqrt
 
 from ulara.engine.stream import StreamLearner
-from ulara.ingest.counts import Counts
 from ulara.learning.eviction import REGULAR, Usage, weakest_first
 from ulara.learning.presence import ABSENT_AFTER
+from ulara.schemas.counts import Counts
 from ulara.schemas.limits import Limits
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from ulara.engine.planner import Planner
 from ulara.engine.stream import SWEEP_EVERY, StreamLearner, field_names
 from ulara.feedback.example import Example
 from ulara.feedback.quality import qualities
-from ulara.ingest.counts import Counts
 from ulara.ingest.intake import RequestGroup
 from ulara.learning.eviction import REGULAR, Usage
 from ulara.learning.statistics import Statistics
 from ulara.monitor.findings import Finding
 from ulara.schemas.controls import Control
+from ulara.schemas.counts import Counts
 from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 

@@ -26,8 +26,8 @@ from ulara.feedback.request_buffer import (
 )
 from ulara.feedback.training_set import TrainingSet
 from ulara.fusion.batch import Batch
-from ulara.ingest.counts import Counts
 from ulara.ingest.intake import Admitted, RequestGroup
+from ulara.schemas.counts import Counts
 from ulara.schemas.feedback import FeedbackResult, Outcome
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings

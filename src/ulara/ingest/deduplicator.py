@@ -22,6 +22,8 @@ _FIELD = "recent:"
 # A checkpoint rewrites only the open segment, so its size does not depend on the bound.
 _SEGMENT = 512
 _MOST_MARK_BYTES = 2**12
+_FORGOTTEN = b"\0forgot\0"
+"""This mark cancels the earlier ones of its name. A closed segment is never rewritten."""
 
 _Words = Annotated[NDArray[np.uint64], types.uint64[::1]]
 
@@ -103,7 +105,11 @@ class Deduplicator:
         ):
             number, place = divmod(entry, _SEGMENT)
             closed = self._closed.get(number)
-            found += closed[1].marks_at(place) if closed else self._open[place]
+            own = closed[1].marks_at(place) if closed else self._open[place]
+            _, is_forgotten, later = own.rpartition(_FORGOTTEN)
+            found += later
+            if is_forgotten:
+                break
         return found
 
     def add(self, name: int, marks: bytes) -> None:
@@ -114,6 +120,10 @@ class Deduplicator:
             self._open[entry % _SEGMENT] = both[-max(_MOST_MARK_BYTES, len(marks)) :]
         else:
             self._keep(self._one, [marks])
+
+    def forget(self, name: int) -> None:
+        """Forget all the content that has come under a name so far."""
+        self.add(name, _FORGOTTEN)
 
     def add_if_all_new(self, names: list[int], marks: list[bytes]) -> bool:
         """Add many requests at once. If a name is known or comes twice, add none and say so."""

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from ulara.fusion.batch import Batch, Requests
-from ulara.ingest.counts import Counts
-from ulara.ingest.deduplicator import Deduplicator, names_of
-from ulara.ingest.join import Joiner
+from ulara.ingest.deduplicator import Deduplicator, name_of, names_of
+from ulara.ingest.join import Joiner, count_reused_name
 from ulara.ingest.loading import Loader
+from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
@@ -109,6 +109,10 @@ class Intake:
         """Close the joins whose deadline has passed, or all of them if `now` is None."""
         closed = self._joiner.close_all() if now is None else self._joiner.expire(now)
         return self._read(_Whole(closed, [0] * len(closed)), Admitted())
+
+    def forget(self, request: Message) -> None:
+        """Take an admitted request for a new one if it comes again, since it was of no use."""
+        self._deduplicator.forget(name_of(request.stream, request.request_id))
 
     def _join(
         self, messages: Sequence[Message], times: Sequence[float | None], admitted: Admitted
@@ -209,7 +213,7 @@ class Intake:
                     continue
                 if (earlier and not message.offset) or _key_of(message) in joining:
                     lists = Requests(self._batch, index, index + 1).rankers
-                    self.counts.name_reused(message, looks_split=len(lists) == 1)
+                    count_reused_name(self.counts, message, looks_split=len(lists) == 1)
                 self._deduplicator.add(name, mark)
         return sorted(excluded, reverse=True)
 

@@ -1,16 +1,18 @@
 """Putting together a request whose lists come in separate messages."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
-from ulara.ingest.counts import Counts
 from ulara.ingest.deduplicator import Deduplicator, name_of
 from ulara.schemas.codec import RawRanking, encode
+from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.settings import Settings
@@ -24,6 +26,8 @@ _JOINED = b"\0joined\0"
 # What Python spends on a join or a list, beyond its encoded bytes.
 _OVERHEAD = 400
 _decode_ranking = msgpack.Decoder(RawRanking).decode
+_ranker_of = attrgetter("ranker")
+log = logging.getLogger(__name__)
 
 
 class _Part(Struct, array_like=True):
@@ -59,6 +63,21 @@ def _without_query(join: _Pending) -> _Pending:
     return replace(join, head=encode(msgpack.decode(join.head) | {"query": None}))
 
 
+def count_reused_name(counts: Counts, message: Message, *, looks_split: bool = False) -> None:
+    """Count a request id that came again with other content."""
+    if counts.is_worth_logging("reused_names"):
+        log.warning(
+            "request %r of stream %r came again with other content, and is treated as a new "
+            "request (%d such so far). %s",
+            message.request_id,
+            message.stream,
+            counts["reused_names"],
+            "If its rankers publish separately, name them all in `expected`."
+            if looks_split
+            else "Give each request an id of its own, or set `expected` on its parts.",
+        )
+
+
 class Joiner:
     """Open joins, oldest first. It has no clock: the caller says what time it is."""
 
@@ -72,7 +91,8 @@ class Joiner:
     def add(self, message: Message, digests: Sequence[int], now: float | None) -> list[Message]:
         """Add a part, given its lists' digests sorted by ranker. Return the requests that close."""
         key = message.stream, message.request_id
-        rankings = sorted(message.rankings, key=lambda ranking: ranking.ranker)
+        # `NULL_LIST` has no ranker, and so no digest.
+        rankings = sorted(filter(_ranker_of, message.rankings), key=_ranker_of)
         join, whole = self.pending.get(key), []
         arrived = dict(zip((ranking.ranker for ranking in rankings), digests, strict=True))
         rankers = {*(message.expected or ()), *arrived}
@@ -88,7 +108,7 @@ class Joiner:
         else:
             rankings, clash = self._not_yet_pending(join, rankings, arrived)
             if clash:
-                self._counts.name_reused(message)
+                count_reused_name(self._counts, message)
                 whole, join = [self._close(key)], None
         if not rankings:
             return whole
@@ -125,7 +145,7 @@ class Joiner:
             return rankings
         fresh = [each for each in rankings if _part_mark(digests[each.ranker]) not in marks]
         if _JOINED not in marks or any(_ranker_mark(each.ranker) in marks for each in fresh):
-            self._counts.name_reused(message)
+            count_reused_name(self._counts, message)
             return rankings
         self._counts.update(repeated_parts=len(rankings) - len(fresh), late_parts=len(fresh))
         return []

@@ -1,6 +1,5 @@
 """Reading messages' lists into a batch, whatever form they came in."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,6 +7,7 @@ from msgspec import Raw
 
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.preparation import preparer
+from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.schemas.repair import count_losses, repaired
@@ -21,7 +21,7 @@ class Loader:
     `rankings` are plain ids with any hits attached, so nothing is repaired or counted twice.
     """
 
-    def __init__(self, settings: Settings, counts: Counter[str] | None) -> None:
+    def __init__(self, settings: Settings, counts: Counts | None) -> None:
         """What repairs leave out is added to `counts`, if they are given."""
         self._settings, self._counts = settings, counts
         self._prepare = preparer(settings)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ulara.aggregator import Aggregator
-from ulara.ingest.counts import Counts
+from ulara.schemas.counts import Counts
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.hits import Hits, portable, with_hits

@@ -3,8 +3,10 @@
 import logging
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from math import isfinite
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,6 +15,7 @@ from pydantic import SecretStr
 
 from ulara.judge.rerank import RerankService
 from ulara.judge.sampling import Case, Sampler, case_of
+from ulara.schemas.errors import SettingsError, UlaraError
 from ulara.schemas.judge import JudgeFunction, JudgeSettings
 from ulara.schemas.messages import Message
 from ulara.telemetry.metrics import Reading
@@ -60,7 +63,7 @@ class Judge:
         try:
             scores = [*map(float, self._score(case.request.query or "", [*case.texts.values()]))]
             if len(scores) != len(case.texts) or not all(map(isfinite, scores)):
-                raise ValueError(f"expected {len(case.texts)} finite scores, one for each text")
+                raise SettingsError(f"expected {len(case.texts)} finite scores, one for each text")
             submit(replace(case.request, scores=dict(zip(case.texts, scores, strict=True))))
         except BaseException as error:
             # A cancelled task or a library's panic is no `Exception`, and must not end a thread of
@@ -68,7 +71,7 @@ class Judge:
             is_main = threading.current_thread() is threading.main_thread()
             if is_main and not isinstance(error, Exception):
                 raise
-            self._fail(f"{type(error).__name__}: {error}"[:_LONGEST_ERROR])
+            self._fail(_described(error)[:_LONGEST_ERROR])
         else:
             self._counts["labelled"] += 1
             self.failures_in_a_row, self._last_error = 0, ""
@@ -107,6 +110,19 @@ class Judge:
             log.warning("the judge failed, which costs only its labels: %s", cause)
         self._counts["failed"] += 1
         self.failures_in_a_row, self._last_error = self.failures_in_a_row + 1, cause
+
+
+def _described(error: BaseException) -> str:
+    """Another's error may quote the query or a text, so only its type and its place are given."""
+    kind = type(error).__name__
+    if isinstance(error, UlaraError):
+        return f"{kind}: {error}"
+    frames = [
+        each for each in traceback.extract_tb(error.__traceback__) if each.filename != __file__
+    ]
+    if not frames:
+        return f"{kind}: expected a function of a query and texts that returns a number for each"
+    return f"{kind} at {Path(frames[-1].filename).name}:{frames[-1].lineno}"
 
 
 def judge_of(settings: JudgeSettings) -> Judge | None:

@@ -4,12 +4,12 @@ A worker's parsing kernel would find bad lists too, but a service should not hav
 its own log is where its developers will look. So the lists are repaired here.
 """
 
-from collections import Counter
 from typing import Any
 
 from msgspec.structs import replace
 
 from ulara.schemas.codec import Decoder, encode, encode_own
+from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import Hits, as_published, hits_of
 from ulara.schemas.messages import Message, Ranking
@@ -21,7 +21,7 @@ class Packer:
     """Turns messages into records, or raises `InvalidMessageError` as a worker would."""
 
     def __init__(self, settings: Settings) -> None:
-        self.losses: Counter[str] = Counter()
+        self.losses = Counts()
         self._settings = settings
         self._decode = Decoder(settings).decode
 

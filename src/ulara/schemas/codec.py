@@ -20,6 +20,7 @@ from ulara.schemas.messages import (
     DEFAULT_STREAM,
     FORMAT_VERSION,
     LONGEST_NAME,
+    NULL_LIST,
     Fused,
     Grade,
     ItemId,
@@ -189,8 +190,8 @@ def message_type(
         bases=(Ranking,),
         namespace={"__doc__": "One ranker's answer to one request, best item first."},
     )
-    ranking: Any = RawRanking if raw_lists else plain_ranking
-    ranking = _LooseRanking if accepts == "anything" else ranking
+    ranking: Any = RawRanking | None if raw_lists else plain_ranking
+    ranking = _LooseRanking | None if accepts == "anything" else ranking
     request_id: Any = Annotated[str, Meta(min_length=1, max_length=limits.max_id_bytes)]
     judged: Any = Mapping[str | whole, Grade] if raw_lists else Mapping[str, Grade]
     scored: Any = Mapping[str | whole, Score] if raw_lists else Mapping[str, Score]
@@ -280,6 +281,8 @@ class Decoder:
                 cause = f"JSON needs the header content-type: {JSON_CONTENT_TYPE}"
                 raise InvalidMessageError(f"the message is not MessagePack; {cause}") from None
             raise InvalidMessageError(_cause(error)) from None
+        if type(rankings := message.rankings) is list and not all(rankings):
+            message.rankings = [ranking or NULL_LIST for ranking in rankings]
         if type(message.request_id) is not str:
             message.request_id = label_ids("request_id", [message.request_id], {})[0]
         # Serialisers write null for a field that was not set.
@@ -306,7 +309,7 @@ class Decoder:
         except msgspec.ValidationError:
             message = self._any_json(value)
             loose: Any = message.rankings or ()
-            message.rankings = [ranking.settled() for ranking in loose]
+            message.rankings = [ranking.settled() if ranking else NULL_LIST for ranking in loose]
             return message, False
 
     def _check_feedback(self, message: Message) -> None:

@@ -1,10 +1,13 @@
 """Turning one ranker's dict, array, data frame or whole response into a list, best first."""
 
-from collections.abc import Awaitable, Iterable, Mapping
+import re
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from math import isnan, nan
-from operator import itemgetter, le
+from numbers import Integral, Real
+from operator import ge, itemgetter, le
 from typing import Any
+from uuid import UUID
 
 from ulara.schemas.fields import FieldNames, ids_and_scores, is_object
 from ulara.schemas.ids import ID_TYPES, as_id, is_array
@@ -14,6 +17,9 @@ _SURELY_RISING = 8
 """So many different values in a random order rise all the way once in 40,320 times."""
 _PADDING = str(PADDING_ID)
 _NUMBER_TYPES = frozenset({float, int})
+_LEAST_FLOAT_ID = 2**31
+"""Some encoders write an integer of this size as a float."""
+_is_fraction = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?").fullmatch
 
 
 def is_plain_iterable(results: Any) -> bool:
@@ -61,6 +67,36 @@ def listed(ranking: Ranking, names: FieldNames) -> list[Any]:
     if not isinstance(results, Iterable):
         raise TypeError(f"expected ids or items, best first, not {type(results).__name__}")
     return list(results)
+
+
+def check_pair_order(firsts: Sequence[Any], seconds: Sequence[Any]) -> None:
+    """Refuse pairs that seem to be `(score, id)`, since a whole score would pass for an id."""
+    if not isinstance(first := firsts[0], Real):
+        return
+    if isinstance(second := seconds[0], Integral) and isinstance(first, Integral):
+        is_swapped = _only_the_firsts_fall(firsts, seconds)
+    elif isinstance(second, Integral):
+        is_swapped = abs(float(first)) < _LEAST_FLOAT_ID
+    else:
+        # Redis gives its scores as text.
+        is_text = isinstance(second, str | bytes | UUID) and not _is_fraction(str(as_id(second)))
+        is_swapped = is_text or is_object(second)
+    if is_swapped:
+        raise ValueError(
+            "its pairs seem to be (score, id): put the id first, or if it is first already, "
+            "pass Ranking(ranker, ids, scores)"
+        )
+
+
+def _only_the_firsts_fall(firsts: Sequence[Any], seconds: Sequence[Any]) -> bool:
+    """Of two columns of integers, that of the scores is in order. A few ids may be by chance."""
+    try:
+        if not all(map(ge, firsts, firsts[1:])):
+            return False
+        is_ordered = any(all(map(step, seconds, seconds[1:])) for step in (ge, le))
+    except TypeError:
+        return False
+    return not is_ordered and (len(firsts) >= _SURELY_RISING or len(set(firsts)) < len(firsts))
 
 
 def _may_hold_scores(array: Any) -> bool:

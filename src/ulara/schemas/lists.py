@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from ulara.schemas.containers import listed
+from ulara.schemas.containers import check_pair_order, listed
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import (
     FieldNames,
@@ -17,8 +17,7 @@ from ulara.schemas.fields import (
     usual_ids_and_scores,
 )
 from ulara.schemas.hits import Hits, RankingsWithHits, with_hits
-from ulara.schemas.ids import ID_TYPES
-from ulara.schemas.messages import Ranking
+from ulara.schemas.messages import NULL_LIST, Ranking
 
 Results = Iterable[Any] | Mapping[Any, Any] | BaseException | None
 """What one ranker returned, best first. None or an exception says that it failed."""
@@ -45,11 +44,15 @@ def as_rankings(lists: Lists, fields: Fields | None = None) -> list[Ranking]:
         return lists
     else:
         try:
-            given = [each if isinstance(each, Ranking) else Ranking(**each) for each in lists]
+            given = [each if isinstance(each, Ranking) else _from_dict(each) for each in lists]
         except TypeError as error:
             raise InvalidMessageError(f"expected {{ranker: ids}} or rankings: {error}") from None
         rankings = [_from_ranking(each, fields, hits) for each in given]
     return with_hits(rankings, hits) if hits else rankings
+
+
+def _from_dict(fields: Any) -> Ranking:
+    return NULL_LIST if fields is None else Ranking(**fields)
 
 
 def _from_results(ranker: str, results: Any, fields: Fields | None, hits: Hits) -> Ranking:
@@ -57,7 +60,10 @@ def _from_results(ranker: str, results: Any, fields: Fields | None, hits: Hits) 
     if type(results) is list and results:
         first = results[0]
         if type(first) is tuple:
-            if len(first) == 2 and type(first[0]) in ID_TYPES:
+            # Any other pair that begins with a number may be the wrong way round.
+            if len(first) == 2 and (
+                type(first[0]) is str or (type(first[0]) is int and type(first[1]) is float)
+            ):
                 try:
                     ids, scores = zip(*results, strict=True)
                     return Ranking(ranker, ids, scores)
@@ -99,8 +105,9 @@ def split(ranking: Ranking, fields: Fields | None, hits: Hits, typical: Any = No
             typical = _first_of(items) if items[0] is None else items[0]
         if type(typical) is not dict:
             if _is_pair(typical):
-                items, ranking.scores = _unzipped(items, typical)
-                ranking.items, typical = items, _first_of(items)
+                items, scores = _unzipped(items, typical)
+                check_pair_order(items, scores)
+                ranking.items, ranking.scores, typical = items, scores, _first_of(items)
             if not is_object(typical):
                 return ranking
         ranking.items, scores = ids_and_scores(items, names)

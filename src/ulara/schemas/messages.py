@@ -43,6 +43,10 @@ class Ranking(Struct, omit_defaults=True, gc=False):
     fields: Mapping[str, str] | None = None
 
 
+NULL_LIST = Ranking("")
+"""This stands for a null among a request's `rankings`, until repairing them drops it."""
+
+
 class Message(Struct, omit_defaults=True, gc=False):
     """A request, some of its lists, or feedback on it."""
 

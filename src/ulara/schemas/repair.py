@@ -7,7 +7,6 @@ scores are set aside, and a ranker whose list is unusable counts as failed.
 
 import logging
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from math import copysign, inf
@@ -17,6 +16,7 @@ import msgspec
 from msgspec import Meta, Raw
 
 from ulara.schemas.codec import RawRanking
+from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields, is_object
 from ulara.schemas.hits import Hits, hits_of, with_hits
@@ -37,19 +37,21 @@ class Loss(NamedTuple):
     """Something that was left out of one ranker's list."""
 
     ranker: str
+    """It is empty if the list was null, and so named no ranker."""
     outcome: str
     """It is counted under this name: `dropped_items`, `dropped_scores` or `dropped_lists`."""
     cause: str
     number: int = 1
 
+    def __str__(self) -> str:
+        return f"ranker {self.ranker!r:.260}: {self.cause}" if self.ranker else self.cause
 
-def count_losses(losses: Sequence[Loss], counts: Counter[str]) -> None:
+
+def count_losses(losses: Sequence[Loss], counts: Counts) -> None:
     """Add them to the counts, and log the first of each outcome, the tenth, and so on."""
-    for ranker, outcome, cause, number in losses:
-        before = counts[outcome]
-        counts[outcome] = total = before + number
-        if not before or len(str(total)) > len(str(before)):
-            log.warning("ranker %.260r: %s (%s: %d so far)", ranker, cause, outcome, total)
+    for loss in losses:
+        if counts.is_worth_logging(loss.outcome, loss.number):
+            log.warning("%s (%s: %d so far)", loss, loss.outcome, counts[loss.outcome])
 
 
 def repaired(
@@ -65,7 +67,7 @@ def repaired(
     """
     if isinstance(rankings, Raw):
         try:
-            rankings = _decoder(RawRanking, limits.max_rankers).decode(rankings)
+            rankings = _decoder(RawRanking | None, limits.max_rankers).decode(rankings)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             is_long = str(error).endswith(f"length <= {limits.max_rankers}")
             raise InvalidMessageError(
@@ -75,7 +77,10 @@ def repaired(
         raise InvalidMessageError(_too_many(limits))
     hits, usable = dict(hits_of(rankings)), []
     losses: list[Loss] = []
-    for ranking in rankings:
+    for place, ranking in enumerate(rankings):
+        if _is_null(ranking):
+            losses.append(Loss("", "dropped_lists", f"rankings[{place}] is null"))
+            continue
         if not isinstance(ranking, Ranking):
             raise InvalidMessageError("each of `rankings` must be a Ranking")
         name = ranking.ranker
@@ -92,8 +97,14 @@ def repaired(
             hits.pop(ranking.ranker, None)
         usable[-1].latency_ms = latency
     if losses and not is_part and all(ranking.failed for ranking in usable):
-        raise InvalidMessageError(f"ranker {losses[0].ranker!r:.260}: {losses[0].cause}")
+        raise InvalidMessageError(str(losses[0]))
     return with_hits(usable, hits), losses
+
+
+def _is_null(ranking: Any) -> bool:
+    """`NULL_LIST` is known by its fields, since it may have been copied or encoded."""
+    is_blank = isinstance(ranking, Ranking) and ranking.ranker == "" and ranking.items is None
+    return is_blank or ranking is None
 
 
 def _too_many(limits: Limits) -> str:

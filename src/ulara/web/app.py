@@ -1,6 +1,9 @@
 """The application, which puts all the routes together behind the guard."""
 
+from collections.abc import Mapping
+from http import HTTPStatus
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -64,9 +67,19 @@ async def _refusal(
 ) -> Response:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        error = RefusedError(422, f"parameter `{first['loc'][-1]}`: {first['msg']}")
+        error = RefusedError(422, f"parameter `{first['loc'][-1]}` {_fault(first)}")
     elif isinstance(error, HTTPException):
-        asked = f"{request.method} {request.scope['path'][:200]}"
-        cause = f"{asked}: {error.detail}; /docs lists the API"
+        path = f"`{request.scope['path'][:200]}`"
+        is_known = error.status_code == HTTPStatus.METHOD_NOT_ALLOWED
+        fault = f"{path} does not take {request.method}" if is_known else f"there is no path {path}"
+        cause = f"{fault}; `/docs` lists the API"
         error = RefusedError(error.status_code, cause, error.headers)
     return failure(error, request.scope)
+
+
+def _fault(error: Mapping[str, Any]) -> str:
+    """Pydantic's texts begin "Input should" or "String should", and may end in a parser's words."""
+    if error["type"] == "missing":
+        return "is missing"
+    wanted = error["msg"].partition(" should ")[2].partition(", unable to ")[0]
+    return f"must {wanted or 'have another value'}"

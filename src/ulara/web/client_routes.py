@@ -6,25 +6,23 @@ import logging
 import math
 import time
 from functools import partial
-from typing import TypeVar
 
-from msgspec import DecodeError, Raw, msgpack
+from msgspec import Raw
 from starlette.types import Receive
 
+from ulara.aggregator.operator import unknown_ranker_warning
 from ulara.aggregator.remote import protocol
 from ulara.aggregator.remote.protocol import Call, Outcome, Refusals
 from ulara.engine.shipping import PlanFeed
 from ulara.schemas.codec import encode
 from ulara.schemas.errors import InvalidMessageError, UlaraError, UnavailableError
-from ulara.schemas.messages import Message
-from ulara.web.exchange import MSGPACK, Headers, Reply, read_body
+from ulara.schemas.messages import DEFAULT_STREAM, Message
+from ulara.web.exchange import MSGPACK, Headers, Reply, read_typed
 from ulara.web.guard import Shortcuts
 from ulara.web.service import Service
 
 _REUSE_SECONDS = 0.05
 """Clients that ask within this time of each other share one look at the plans."""
-_SMALL_BODY = 2**20
-_Body = TypeVar("_Body")
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +44,7 @@ class _Clients:
         self._started, self._published = time.monotonic(), -math.inf
 
     async def plans(self, headers: Headers, receive: Receive) -> Reply:
-        cursor = await _read(str, headers, receive, _SMALL_BODY)
+        cursor = await read_typed(str, headers, receive)
         # Equal weights must not replace the good ones that a client has from before a restart.
         if (age := self._aggregator.age) >= time.monotonic() - self._started:
             raise UnavailableError("the weights have not been read from Redis yet")
@@ -58,7 +56,7 @@ class _Clients:
 
     async def messages(self, headers: Headers, receive: Receive) -> Reply:
         limit = self._aggregator.settings.max_message_bytes + 2 * protocol.BATCH_BYTES
-        values = await _read(list[bytes], headers, receive, limit)
+        values = await read_typed(list[bytes], headers, receive, limit)
         return encode(await self._service.change(partial(self._learn, values))), MSGPACK
 
     def _learn(self, values: list[bytes]) -> Refusals:
@@ -73,7 +71,7 @@ class _Clients:
         return refusals | {positions[index]: cause for index, cause in causes.items()}
 
     async def call(self, headers: Headers, receive: Receive) -> Reply:
-        call = await _read(Call, headers, receive, _SMALL_BODY)
+        call = await read_typed(Call, headers, receive)
         if call.name in protocol.READING_CALLS:
             return await self._service.aside(partial(self._outcome, call)), MSGPACK
         self._service.check_operator(headers)
@@ -92,14 +90,12 @@ class _Clients:
             value = getattr(self._aggregator, call.name)(**call.arguments)
         except UlaraError as error:
             return encode(Outcome(error=(type(error).__name__, str(error))))
+        outcome = Outcome(Raw(encode(value)))
         if call.name not in protocol.READING_CALLS:
             log.info("an operator's %s: %r", call.name, call.arguments)
-        return encode(Outcome(Raw(encode(value))))
-
-
-async def _read(kind: type[_Body], headers: Headers, receive: Receive, limit: int) -> _Body:
-    body, _ = await read_body(headers, receive, limit)
-    try:
-        return msgpack.decode(body, type=kind)
-    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InvalidMessageError(str(error)[:300]) from None
+            stream, ranker = (
+                call.arguments.get("stream", DEFAULT_STREAM),
+                call.arguments.get("ranker"),
+            )
+            outcome.warning = unknown_ranker_warning(self._aggregator, stream, ranker)
+        return encode(outcome)

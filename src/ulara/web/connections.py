@@ -14,8 +14,8 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from ulara.ingest.counts import Counts
 from ulara.schemas.codec import encode_json
+from ulara.schemas.counts import Counts
 from ulara.web.exchange import Failure
 
 _SWEEP_SECONDS = 1.0

@@ -1,7 +1,6 @@
 """Reading bodies and sending answers in plain ASGI, since the framework's objects are costly."""
 
 from collections.abc import Mapping
-from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,6 +19,13 @@ _MEDIA = {
     MSGPACK: MSGPACK,
     b"application/x-msgpack": MSGPACK,
     b"application/vnd.msgpack": MSGPACK,
+}
+_TITLES = {
+    401: "Sign in with the token",
+    403: "This request is not allowed",
+    404: "There is nothing at this address",
+    405: "This address is not a page",
+    503: "The server cannot answer just now",
 }
 _SMALL_BODY = 2**20
 """A body that a person writes may have this many bytes."""
@@ -55,7 +61,7 @@ def failure(error: UlaraError, scope: Scope) -> Response:
     root = "../" * (scope["path"].count("/") - 1) or "./"
     values = {
         "status": status,
-        "title": HTTPStatus(status).phrase,
+        "title": _TITLES.get(status, "This request cannot be used"),
         "cause": str(error),
         "root": root,
     }
@@ -94,8 +100,15 @@ async def read_body(headers: Headers, receive: Receive, limit: int) -> Reply:
 
 
 async def read_as(kind: type[_Body], request: Request) -> _Body:
-    """Read a small body, and check it against its type."""
-    body, media = await read_body(dict(request.headers.raw), request.receive, _SMALL_BODY)
+    """Do as `read_typed` for a small body of one of the framework's requests."""
+    return await read_typed(kind, dict(request.headers.raw), request.receive)
+
+
+async def read_typed(
+    kind: type[_Body], headers: Headers, receive: Receive, limit: int = _SMALL_BODY
+) -> _Body:
+    """Read a body, and check it against its type."""
+    body, media = await read_body(headers, receive, limit)
     try:
         return (msgspec.json if media is JSON else msgspec.msgpack).decode(body, type=kind)  # type: ignore[no-any-return]
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

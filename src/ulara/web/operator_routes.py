@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
+from ulara.aggregator.operator import unknown_ranker_warning
 from ulara.schemas.controls import Control, Share
 from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
 from ulara.web.exchange import as_json, read_as
@@ -87,13 +88,10 @@ def add_controls(router: APIRouter, service: Service) -> None:
     def add(name: str, action: Callable[..., Control], takes: type[OnStream]) -> None:
         @wraps(action)
         def amended(**arguments: Any) -> Amended:
-            control, warning = action(**arguments), None
-            stream, ranker = arguments["stream"], arguments.get("ranker")
-            if ranker in control.rankers and ranker not in aggregator.health(stream)["rankers"]:
-                warning = (
-                    f"stream {stream!r} has no ranker named {ranker!r}, so this has no effect "
-                    "until one of that name answers"
-                )
+            control = action(**arguments)
+            warning = unknown_ranker_warning(
+                aggregator, arguments["stream"], arguments.get("ranker")
+            )
             return Amended(**asdict(control), warning=warning)
 
         add_action(router, service, f"/controls/{name}", amended, takes, Amended)

@@ -122,7 +122,10 @@ class Task(ABC):
         """Reject a whole request, given the record that completed it or closed its join.
 
         A joined request is in no one record, so its letter holds all its lists together.
+        The request is forgotten, so that it is no repeat when its letter is sent again.
         """
+        if not request.is_feedback:
+            self.intake.forget(request)
         if last is None or (request.expected and not request.is_feedback):
             offset = self.position.offset - 1 if last is None else last.offset()
             topic, key = self._dead_letters.source, request.request_id.encode()

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 
-from ulara.ingest.counts import Counts
+from ulara.schemas.counts import Counts
 
 # These series start at zero, because Prometheus sees no increase in a series' first sample.
 _FROM_ZERO = (

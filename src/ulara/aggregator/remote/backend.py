@@ -1,6 +1,7 @@
 """The backend of an `Aggregator` that shares one `ulara serve` with other processes."""
 
 import inspect
+import logging
 import re
 import threading
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from ulara.schemas.servers import revealed
 
 _FLUSH_SECONDS = 2.0
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#]*)?")
+log = logging.getLogger(__name__)
 
 
 class Remote(Publishing):
@@ -50,6 +52,8 @@ class Remote(Publishing):
         self._publisher.send_queue.flush(_FLUSH_SECONDS if self.age < _FLUSH_SECONDS else 0)
         outcome = self._follower.connection.ask(CALLS, encode(Call(name, plain)), Outcome)
         outcome.check()
+        if outcome.warning:
+            log.warning("%s", outcome.warning)
         if name not in READING_CALLS:
             self._try_refresh()
         return msgpack.decode(outcome.value, type=get_type_hints(method)["return"])

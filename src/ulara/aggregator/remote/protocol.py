@@ -30,6 +30,8 @@ class Outcome(Struct):
 
     value: Raw = Raw(b"\xc0")
     error: tuple[str, str] | None = None
+    warning: str | None = None
+    """The client logs this, as the call did on the server."""
 
     def check(self) -> None:
         """Raise the error, if there was one."""

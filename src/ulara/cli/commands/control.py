@@ -120,6 +120,8 @@ def show(
     """List the controls that are in force."""
     from msgspec.json import encode
 
+    from ulara.aggregator.operator import Controls, unknown_ranker_warning
+
     with operating(settings.model_copy(update={"kafka": None})) as backend:
         with backend.lock:
             held = sorted(backend.planner.controls.items())
@@ -129,6 +131,9 @@ def show(
             return
         for name, each in shown.items():
             _print(backend, name, each)
+            for ranker in sorted(each.rankers):
+                if warning := unknown_ranker_warning(Controls(backend), name, ranker):
+                    note(warning)
     if not shown:
         note("no control is in force")
 
@@ -155,7 +160,7 @@ def _act(settings: "Config", stream: str, action: Callable[["Controls"], "Contro
 
 def _print(backend: "Connected", stream: str, held: "Control") -> None:
     with backend.lock:
-        fuser, seen = backend.planner.plan(stream).fuser, backend.planner.statistics(stream).rankers
+        fuser = backend.planner.plan(stream).fuser
     overrides = {
         **{ranker: f"pinned at {share:g}" for ranker, share in held.pinned.items()},
         **{ranker: f"at least {share:g}" for ranker, share in held.floors.items()},
@@ -168,5 +173,3 @@ def _print(backend: "Connected", stream: str, held: "Control") -> None:
     if held.experiment and held.experiment.stopped is None:
         title += f", in an experiment against {held.experiment.against}"
     print_table(title, ["ranker", "weight", "control"], rows)
-    for ranker in sorted(held.rankers.difference(seen)):
-        note(f"stream {stream!r} has not seen a ranker named {ranker!r} so far")

@@ -128,6 +128,7 @@ const MISSES = {
 
 // A form's `data-body` holds its fixed fields as JSON, in which any name survives unchanged.
 async function act(form, button) {
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
   const fixed = JSON.parse(form.dataset.body ?? "{}");
   const body = { ...fixed };
   delete body.item;
