@@ -143,7 +143,37 @@ def test_files_that_have_long_been_unused_are_removed(toy):
     assert toy.files() == used
 
 
+PRINTS_AND_RAISES = """
+from ulara.kernels.compiled import Kernel, inlined
+
+@inlined
+def checked(x):
+    print(x)
+    if x < 0:
+        raise ValueError("negative")
+    return x
+
+@Kernel
+def kernel(x: int) -> int:
+    return checked(x)
+
+print(kernel.load())
+try:
+    kernel.run(-1)
+except ValueError as error:
+    print(error)
+"""
+
+
+def test_a_helper_can_print_and_raise_both_when_new_and_when_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    for is_cached in (False, True):
+        output = subprocess.check_output([sys.executable, "-c", PRINTS_AND_RAISES], text=True)
+        assert output.split() == [str(is_cached), "-1", "negative"]
+
+
 NO_MISS = """
+import sys
 from numba.core import event
 import ulara.engine.warmup
 from ulara.kernels.compiled import Kernel
@@ -152,9 +182,10 @@ with event.install_recorder("numba:compile") as recorder:
     for kernel in Kernel.every:
         kernel.compile()
 assert Kernel.every and not recorder.buffer, recorder.buffer[:1]
+assert not {"numba.np.arraymath", "scipy.linalg"} & set(sys.modules)
 """
 
 
-def test_another_process_finds_every_real_kernel_in_the_cache():
+def test_another_process_loads_every_real_kernel_without_the_rest_of_the_compiler():
     import_module("ulara.engine.warmup").compile_learning()
     subprocess.run([sys.executable, "-c", NO_MISS], check=True)

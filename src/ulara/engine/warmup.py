@@ -1,13 +1,16 @@
 """Compiling the kernels ahead of time, so that no request waits for the compiler."""
 
+import gc
 import os
 import subprocess
 import sys
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from numba.core import event
+import numpy.ma  # noqa: F401  Otherwise the first `np.unique` would import it, inside a request.
 
 import ulara.engine.partition  # noqa: F401  It brings in the kernels that learn.
 from ulara.engine.planner import Planner
@@ -17,6 +20,7 @@ from ulara.fusion.fuser import Fuser
 from ulara.fusion.weights import Weights
 from ulara.kernels import origins
 from ulara.kernels.compiled import Kernel
+from ulara.kernels.fingerprint import code_size
 from ulara.kernels.ranking import MUTED
 from ulara.learning.statistics import Statistics
 from ulara.schemas.messages import DEFAULT_STREAM, Ranking
@@ -39,36 +43,44 @@ def compile_fusing() -> None:
 @cache
 def compile_learning() -> None:
     """Get ready to learn, and to fuse."""
-    with closing(_SecondCompiler()) as second, event.install_listener("numba:compile", second):
-        for kernel in Kernel.every:
+    if not all(kernel.load() for kernel in Kernel.every):
+        with _second_compiler():
+            _compile(_in_order())
+
+
+def _in_order() -> list[Kernel[..., Any]]:
+    """Put the largest kernels at the ends. Both processes compile the one at which they meet."""
+    *others, largest = sorted(Kernel.every, key=lambda kernel: code_size(kernel.function))
+    return [largest, *others]
+
+
+def _compile(kernels: Iterable[Kernel[..., Any]]) -> None:
+    # The compiler makes millions of objects, so the collector would take a twentieth of the time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        for kernel in kernels:
             kernel.compile()
+    finally:
+        gc.set_threshold(*thresholds)
 
 
-class _SecondCompiler(event.Listener):
-    """At the first cache miss, starts a process that compiles the kernels in reverse order."""
-
-    _process: subprocess.Popen[bytes] | None = None
-
-    def on_start(self, _event: object) -> None:
-        # Inside a server such as uWSGI, `sys.executable` is not Python.
-        is_python = Path(sys.executable).name.lower().startswith("python")
-        if self._process is None and is_python and (os.cpu_count() or 1) > 1:
-            with suppress(OSError):
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__],
-                    stdin=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                )
-
-    def on_end(self, _event: object) -> None:
-        pass
-
-    def close(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.wait()
+@contextmanager
+def _second_compiler() -> Iterator[None]:
+    """Run a process that fills the cache from the other end of the list of kernels."""
+    process = None
+    # Inside a server such as uWSGI, `sys.executable` is not Python.
+    if Path(sys.executable).name.lower().startswith("python") and (os.cpu_count() or 1) > 1:
+        with suppress(OSError):
+            command = [sys.executable, "-P", "-m", __name__]
+            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        yield
+    finally:
+        if process:
+            process.kill()
+            process.wait()
 
 
 if __name__ == "__main__":
-    for _kernel in reversed(Kernel.every):
-        _kernel.compile()
+    _compile(reversed(_in_order()))

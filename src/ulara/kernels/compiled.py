@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Generic, ParamSpec, TypeVar, get_origin
 
 import numba
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from ulara.kernels.cache import CachedCode
 from ulara.kernels.fingerprint import fingerprint
-from ulara.kernels.numba_internals import OPTIONS, machine_code
+from ulara.kernels.numba_internals import OPTIONS, HelperCompiler, compiled, loaded
 
 Bytes = Annotated[NDArray[np.uint8], types.uint8[::1]]
 Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
@@ -51,19 +52,33 @@ class Kernel(Generic[_Args, _Result]):
     """All the kernels that have been imported."""
 
     def __init__(self, function: Callable[_Args, _Result]) -> None:
-        self._function, self._owner = function, None
+        self.function, self._is_ready = function, False
         self.run: Callable[_Args, _Result] = self._compile_and_run
         self.every.append(self)
 
+    def load(self) -> bool:
+        """Make `run` the machine code if the cache has it. Returns whether it is ready."""
+        if not self._is_ready and (code := self._cached.read()):
+            self.run, self._is_ready = loaded(code), True
+        return self._is_ready
+
     def compile(self) -> None:
         """Make `run` the machine code, from the cache if it is there."""
-        if self._owner is None:
-            function = self._function
-            annotations = [p.annotation for p in inspect.signature(function).parameters.values()]
-            signature = tuple(map(_numba_type, annotations))
-            key = fingerprint(function, signature, annotations, OPTIONS)
-            cached = CachedCode(f"{function.__module__}.{function.__name__}", key)
-            self.run, self._owner = machine_code(function, signature, cached)
+        if not self.load():
+            self.run, code = compiled(self.function, tuple(map(_numba_type, self._annotations)))
+            self._is_ready = True
+            if code:
+                self._cached.write(code)
+
+    @property
+    def _annotations(self) -> list[Any]:
+        return [each.annotation for each in inspect.signature(self.function).parameters.values()]
+
+    @cached_property
+    def _cached(self) -> CachedCode:
+        function, annotations = self.function, self._annotations
+        key = fingerprint(function, tuple(map(_numba_type, annotations)), annotations, OPTIONS)
+        return CachedCode(f"{function.__module__}.{function.__name__}", key)
 
     def _compile_and_run(self, *args: _Args.args, **kwargs: _Args.kwargs) -> _Result:
         self.compile()
@@ -72,5 +87,5 @@ class Kernel(Generic[_Args, _Result]):
 
 def inlined(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
     """Let kernels call this function, at no cost."""
-    register_jitable(forceinline=True, **OPTIONS)(function)
+    register_jitable(forceinline=True, pipeline_class=HelperCompiler, **OPTIONS)(function)
     return function

@@ -22,6 +22,11 @@ def fingerprint(*values: object) -> bytes:
     return sha256(repr([_described(value, set()) for value in values]).encode()).digest()
 
 
+def code_size(function: object) -> int:
+    """Measure a function with all that it refers to, as a guide to its time to compile."""
+    return len(repr(_described(function, set())))
+
+
 def _described(value: Any, seen: set[object]) -> object:
     """Return plain data whose `repr` is the same in every process."""
     if isinstance(value, tuple | list):

@@ -1,50 +1,66 @@
 """Every use of Numba's undocumented parts. `pyproject.toml` bounds Numba's version for them."""
 
 import pickle
-import sys
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from types import SimpleNamespace
+from typing import Any
 
 import numba
-from numba.core import caching, cgutils, compiler, registry, serialize
+from numba.core import cgutils, codegen, compiler, registry, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.misc.appdirs import AppDirs
 
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 """Kernels never allocate. Without Numba's runtime, passing an array costs no reference counting."""
 
 
-class Store(Protocol):
-    """Where one kernel's machine code is kept between processes."""
-
-    def read(self) -> bytes | None: ...
-    def write(self, code: bytes) -> None: ...
-
-
-class _Cache(caching.NullCache):
-    """Stands in for Numba's own cache, which notices only changes to a kernel's own file."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def load_overload(self, _signature: Any, context: Any) -> Any:
-        if (code := self._store.read()) is None:
-            return None
-        context.refresh()
-        return compiler.CompileResult._rebuild(context, *pickle.loads(code))
-
-    def save_overload(self, _signature: Any, result: Any) -> None:
-        # Code that holds an address of this process, as of a large global array, cannot be reused.
-        if not result.library.has_dynamic_globals:
-            self._store.write(serialize.dumps(result._reduce()))
-
-
-def machine_code(function: Callable[..., Any], signature: tuple[Any, ...], store: Store) -> Any:
-    """Return the compiled function and its owner, which must be kept for as long as it is."""
+def compiled(function: Callable[..., Any], signature: tuple[Any, ...]) -> tuple[Any, bytes | None]:
+    """Return the function's machine code, and bytes for `loaded` if it can be reused."""
     dispatcher = numba.jit(**OPTIONS)(function)
-    dispatcher._cache = _Cache(store)
-    return dispatcher.compile(signature), dispatcher
+    with global_compiler_lock:
+        dispatcher.compile(signature)
+        result = dispatcher.overloads[signature]
+        # A helper that prints needs its environment, which `HelperCompiler` could not set.
+        for environment in result._find_referenced_environments():
+            result.library.codegen.set_env(environment.env_name, environment)
+        # Code that holds an address of this process, as of a large global array, cannot be reused.
+        is_reusable = not result.library.has_dynamic_globals
+        return result.entry_point, serialize.dumps(result._reduce()) if is_reusable else None
+
+
+def loaded(code: bytes) -> Any:
+    """Return the machine code that `compiled` stored.
+
+    Numba's own cache would first import the whole compiler, and SciPy's linear algebra if it is
+    installed. Only code that calls Numba's runtime needs any of that.
+    """
+    with global_compiler_lock:
+        context = registry.cpu_target.target_context
+        if b"NRT_" in code:
+            context.refresh()
+        return compiler.CompileResult._rebuild(context, *pickle.loads(code)).entry_point
+
+
+class _HelperLibrary(codegen.JITCodeLibrary):
+    """Holds a helper's optimised LLVM code for kernels to copy, and emits no machine code."""
+
+    codegen = SimpleNamespace(set_env=lambda _name, _environment: None)
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, _name: str) -> int:
+        return 0
+
+
+class HelperCompiler(compiler.Compiler):
+    """Compiles a helper that is always inlined. Its own machine code would never be run."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        generator, name = self.state.targetctx.codegen(), function.__qualname__
+        self.state.library = _HelperLibrary(generator, name)  # type: ignore[no-untyped-call]
+        return super().compile_extra(function)  # type: ignore[no-untyped-call]
 
 
 def target() -> str:
@@ -65,11 +81,3 @@ def element_pointer(context: Any, builder: Any, kind: Any, buffer: Any, at: Any,
         for element in (at, builder.add(at, at.type(span - 1))):
             cgutils.do_boundscheck(context, builder, element, array.nitems)
     return builder.gep(array.data, [at])
-
-
-def spare_blas() -> None:
-    """Stop Numba from loading SciPy's linear algebra, which takes 20 MB and no kernel uses."""
-    if (name := "scipy.linalg.cython_blas") not in sys.modules:
-        sys.modules[name] = None  # type: ignore[assignment]
-        import_module("numba.np.arraymath")
-        del sys.modules[name]

@@ -42,14 +42,12 @@ def _collect_garbage_less_often() -> None:
 def learn(settings: "Config", until_end: UntilEnd = False) -> None:
     """Learn the rankers' weights from the requests topic, and checkpoint them to Redis."""
     is_stopping = _handle_signals()
-    from ulara.kernels.numba_internals import spare_blas
     from ulara.telemetry import start_logging
     from ulara.worker.learner import LearnerRole
     from ulara.worker.loop import Worker
     from ulara.worker.metrics import learner_probes
 
     start_logging(settings)
-    spare_blas()
     role = LearnerRole(settings)
     worker = Worker(role, until_end=until_end)
     _collect_garbage_less_often()
@@ -71,14 +69,12 @@ def learn(settings: "Config", until_end: UntilEnd = False) -> None:
 def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     """Fuse each request with the latest weights, and write its ranking to the fused topic."""
     is_stopping = _handle_signals()
-    from ulara.kernels.numba_internals import spare_blas
     from ulara.telemetry import start_logging
     from ulara.worker.fuser import FuserRole
     from ulara.worker.loop import Worker
     from ulara.worker.metrics import fuser_probes
 
     start_logging(settings)
-    spare_blas()
     role = FuserRole(settings)
     worker = Worker(role, until_end=until_end)
     _collect_garbage_less_often()
