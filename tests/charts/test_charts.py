@@ -1,9 +1,11 @@
 import math
 from xml.etree.ElementTree import fromstring
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.cluster.hierarchy import linkage, to_tree
 
 from ulara.charts import bars, heat_map, lines, timeline
 from ulara.charts.axis import axis
@@ -44,6 +46,17 @@ def test_a_heat_map_puts_alike_names_together_and_leaves_the_unknown_blank():
     assert titles(chart, "text")[::2].index("odd") != 1
     assert f"{MARKUP} and twin: 0.90" in titles(chart, "rect")
     assert len(titles(chart, "rect")) == 4
+
+
+@pytest.mark.parametrize("size", [2, 5, 30])
+def test_a_heat_map_keeps_each_of_scipys_clusters_together(size):
+    upper = np.triu(np.random.default_rng(size).random((size, size)), 1)
+    chart = heat_map(list(map(str, range(size))), (upper + upper.T).tolist(), label="Overlap")
+    order = list(map(int, filter(None, titles(chart, "text"))))[::2]
+    assert sorted(order) == list(range(size))
+    for cluster in to_tree(linkage(1 - upper[np.triu_indices(size, 1)], "average"), True)[1]:
+        places = list(map(order.index, cluster.pre_order()))
+        assert max(places) - min(places) + 1 == len(places)
 
 
 def test_bars_fall_from_gain_to_loss_on_either_side_of_zero():

@@ -44,10 +44,18 @@ def heat_map(
 
 
 def _clustered(likeness: NDArray[np.float64]) -> list[int]:
-    from scipy.cluster.hierarchy import leaves_list, linkage
-
-    distances = 1 - np.nan_to_num(likeness[np.triu_indices(len(likeness), 1)])
-    return list(leaves_list(linkage(distances, "average")).tolist())
+    """Order the rows by average linkage: join the two most alike clusters until one is left."""
+    between = np.nan_to_num(likeness)
+    np.fill_diagonal(between, -np.inf)
+    clusters = {row: [row] for row in range(len(between))}
+    while len(clusters) > 1:
+        kept, gone = divmod(int(between.argmax()), len(between))
+        first, second = clusters[kept], clusters.pop(gone)
+        clusters[kept] = first + second
+        total = between[kept] * len(first) + between[gone] * len(second)
+        between[kept] = between[:, kept] = total / len(clusters[kept])
+        between[gone] = between[:, gone] = -np.inf
+    return clusters.popitem()[1]
 
 
 def _shortened(name: str) -> str:

@@ -5,10 +5,10 @@ means odds of e to 1 that the better item is first.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from ulara.feedback.minimiser import Loss, minimum
 from ulara.feedback.pairs import Pairs
 from ulara.kernels.compiled import Floats
 from ulara.schemas.feedback import Base, Remedy
@@ -23,9 +23,6 @@ _SIGMOID_HEIGHT = 6.0
 _SHRINK = 0.1
 _PERCEPTRON_EPOCHS = 5
 _PERCEPTRON_BATCHES = 100
-
-_Loss = Callable[[Floats], tuple[float, Floats]]
-"""A loss function takes weights, and returns the loss and its gradient."""
 
 
 def train(pairs: Pairs, prior: Floats, base: Base, remedy: Remedy) -> Floats:
@@ -61,7 +58,7 @@ def _sigmoid(scores: Floats) -> tuple[Floats, Floats]:
     return _SIGMOID_HEIGHT * wrong, -_SIGMOID_HEIGHT * SIGMA * wrong * (1 - wrong)
 
 
-def _pairwise(pairs: Pairs, of_scores: Callable[[Floats], tuple[Floats, Floats]]) -> _Loss:
+def _pairwise(pairs: Pairs, of_scores: Callable[[Floats], tuple[Floats, Floats]]) -> Loss:
     def loss(weights: Floats) -> tuple[float, Floats]:
         values, slopes = of_scores(pairs.decision_scores(weights))
         return float(pairs.weight @ values), pairs.gradient(pairs.weight * slopes)
@@ -69,7 +66,7 @@ def _pairwise(pairs: Pairs, of_scores: Callable[[Floats], tuple[Floats, Floats]]
     return loss
 
 
-def _listwise(pairs: Pairs) -> _Loss:
+def _listwise(pairs: Pairs) -> Loss:
     """ListNet's top-one cross-entropy (Cao and others, 2007). An item's target is its wins."""
     wins = np.bincount(pairs.better, pairs.weight, len(pairs.request))
     _, starts, request = np.unique(pairs.request, return_index=True, return_inverse=True)
@@ -84,15 +81,7 @@ def _listwise(pairs: Pairs) -> _Loss:
     return loss
 
 
-def _minimum(loss: _Loss, start: Floats) -> Floats:
-    from scipy.optimize import Bounds, minimize
-
-    options: Any = {"maxiter": 60, "ftol": 1e-6}
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(0), options=options)
-    return np.asarray(found.x)
-
-
-def _solve(loss: _Loss, prior: Floats, start: Floats | None = None) -> Floats:
+def _solve(loss: Loss, prior: Floats, start: Floats | None = None) -> Floats:
     """Minimise with a penalty on direction alone, as noisy labels only call for smaller weights."""
     direction, pull = prior / np.linalg.norm(prior), min(PULL, PULL_PER_RANKER * len(prior))
 
@@ -102,7 +91,7 @@ def _solve(loss: _Loss, prior: Floats, start: Floats | None = None) -> Floats:
         penalty = (pull * turn @ turn + _SHRINK * size**2) / 2
         return value + penalty, gradient + pull * turn + _SHRINK * size
 
-    return _minimum(penalised, prior if start is None else start)
+    return minimum(penalised, prior if start is None else start)
 
 
 def _in_logits(pairs: Pairs, weights: Floats) -> Floats:

@@ -9,6 +9,7 @@ from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
 
+from ulara.replay.student import critical_value, two_sided_p
 from ulara.schemas.errors import InputError
 
 Qrels = Mapping[str, Mapping[str, int]]
@@ -184,19 +185,15 @@ def _p_value(gains: Sequence[float]) -> float:
     if max(gains) - min(gains) <= _ROUNDING:
         # With no variance t is undefined. This is the sign test's exact value, 1 for one topic.
         return 0.5 ** (len(gains) - 1)
-    from scipy.special import stdtr
-
-    return 2 * float(stdtr(len(gains) - 1, -abs(fmean(gains)) / _standard_error(gains)))
+    return two_sided_p(fmean(gains) / _standard_error(gains), len(gains) - 1)
 
 
 def confidence_interval(baseline: ByTopic, method: ByTopic) -> tuple[float, float] | None:
     """The 95% interval of the method's mean gain by Student's t, or None for a single topic."""
-    from scipy.special import stdtrit
-
     gains = [value - baseline[topic] for topic, value in method.items()]
     if len(gains) < 2:
         return None
-    margin = float(stdtrit(len(gains) - 1, 0.975)) * _standard_error(gains)
+    margin = critical_value(0.05, len(gains) - 1) * _standard_error(gains)
     return fmean(gains) - margin, fmean(gains) + margin
 
 
