@@ -6,7 +6,7 @@ from ulara.replay.faults import FAULTS, break_rankers, inject, only
 from ulara.replay.synthetic import hybrid_search
 from ulara.schemas.codec import encode, packed, unpacked
 from ulara.schemas.errors import SettingsError
-from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.messages import NULL_LIST, Message, Ranking
 
 
 def requests(count):
@@ -80,3 +80,8 @@ def test_impossible_faults_are_refused():
         inject(requests(1), "slow")
     with pytest.raises(SettingsError, match="at least two rankers"):
         inject(list(only(requests(1), ["bm25"])), "random")
+
+
+def test_a_null_list_is_no_ranker_to_break():
+    faulty = inject([Message("r", [NULL_LIST, Ranking("a", ["x"]), Ranking("b", ["y"])])], "random")
+    assert sorted(faulty.healthy + faulty.broken) == ["a", "b"]

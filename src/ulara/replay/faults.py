@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ulara.schemas.codec import packed, unpacked
 from ulara.schemas.errors import SettingsError
-from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.messages import NULL_LIST, Message, Ranking
 
 Fault = Literal["random", "off-topic", "copies"]
 FAULTS: tuple[Fault, ...] = get_args(Fault)
@@ -38,7 +38,8 @@ def inject(
     `random` breaks half the rankers and `off-topic` a quarter. `copies` adds half as many rankers
     again, all copies of the one at the lower quartile of `quality`, or else of one drawn by lot.
     """
-    names = sorted({ranking.ranker for message in messages for ranking in message.rankings})
+    named = {ranking.ranker for message in messages for ranking in message.rankings}
+    names = sorted(named - {NULL_LIST.ranker})
     if len(names) < 2:
         raise SettingsError(f"a fault needs at least two rankers, and the input has {len(names)}")
     drawn = [names[at] for at in np.random.default_rng(seed).permutation(len(names))]
