@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ulara.engine.local import LocalEngine
 from ulara.fusion.batch import Batch, Requests
-from ulara.monitor.findings import NEAR_COPY, RECOVERED
-from ulara.schemas.messages import DEFAULT_STREAM
+from ulara.monitor.findings import NEAR_COPY
+from ulara.schemas.messages import DEFAULT_STREAM, RECOVERED
 from ulara.schemas.settings import Settings
 
 _ENTRIES_AT_ONCE = 2**15

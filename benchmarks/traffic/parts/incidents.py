@@ -9,7 +9,7 @@ from benchmarks.traffic.drivers.driver import rrf
 from benchmarks.traffic.faults import FAULTS, HALF_MISSING, broken
 from benchmarks.traffic.pools import healthy_pools
 from benchmarks.traffic.requests import QUERY_KINDS, Traffic
-from ulara.monitor.findings import RECOVERED
+from ulara.schemas.messages import RECOVERED
 
 _POOLS = 6
 _WARM_UP, _GRACE, _SCORED, _MENDED, _STEP = 1500, 200, 400, 400, 10

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 class _Backup(Struct):
     partition: int
     position: Position
-    pointer: StatePointer = field(name="chain")
+    pointer: StatePointer = field(name="chain")  # 0.1.0 stored it under this name.
 
 
 class Backups:

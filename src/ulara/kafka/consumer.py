@@ -1,6 +1,5 @@
 """Reading the requests topic from given positions, and asking where its partitions end."""
 
-import logging
 import re
 from collections.abc import Iterable
 from concurrent.futures import Future
@@ -17,6 +16,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_options
 from ulara.kafka.cluster import Cluster, TopicIdentity
+from ulara.schemas.config import Config
 from ulara.schemas.servers import record_bytes
 from ulara.state.position import Position
 
@@ -30,7 +30,13 @@ _QUEUE_KILOBYTES = 4096
 # After a truncation, librdkafka gives the broker's new end offset only in the error's text.
 _TRUNCATED = re.compile(r"truncation.*broker end offset is (\d+)")
 
-log = logging.getLogger(__name__)
+
+def largest_response(config: Config) -> int:
+    """librdkafka's limit on a fetch of requests.
+
+    It also caps the buffer for a zstd batch, which librdkafka grows until the batch fits.
+    """
+    return 3 * record_bytes(config, "requests") + LARGEST_FETCH_BYTES
 
 
 class RequestConsumer:
@@ -57,8 +63,7 @@ class RequestConsumer:
             "message.max.bytes": _FETCH_BYTES,
             "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
             "queued.min.messages": 10 * _MOST_RECORDS,
-            # This also caps the buffer for a zstd batch, which librdkafka grows until it fits.
-            "receive.message.max.bytes": 3 * record_bytes(config, "requests") + LARGEST_FETCH_BYTES,
+            "receive.message.max.bytes": largest_response(config),
         }
         self._options |= fetching
         # Freeing one large block makes glibc keep twice that much memory for reuse. Otherwise each

@@ -14,7 +14,7 @@ from confluent_kafka import (
 
 from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_producer
 from ulara.kafka.reader import PartitionReader, reading
-from ulara.kafka.records import content_type
+from ulara.kafka.records import content_type, place
 from ulara.schemas.config import Config
 from ulara.schemas.messages import FORMAT_VERSION, DeadLetter
 
@@ -47,7 +47,7 @@ class StoredLetter(NamedTuple):
 
 def origin(letter: DeadLetter) -> str:
     """Where the unusable record lies."""
-    return f"{letter.topic}[{letter.partition}]@{letter.offset}"
+    return place(letter.topic, letter.partition, letter.offset)
 
 
 def dead_letter(record: Message, cause: str) -> DeadLetter:

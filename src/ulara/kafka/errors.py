@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from confluent_kafka import KafkaError, KafkaException
-from redis import RedisError
 
 from ulara.schemas.errors import SettingsError, UnavailableError
-from ulara.stores.checkpoints import redis_cause
+from ulara.stores.checkpoints import redis_errors
 
 _LASTING = {
     KafkaError._INVALID_ARG,
@@ -30,7 +29,8 @@ def raise_if_lasting(error: KafkaError) -> None:
 def server_errors() -> Iterator[None]:
     """Turn the Kafka and Redis clients' errors into ours. An `UnavailableError` is temporary."""
     try:
-        yield
+        with redis_errors():
+            yield
     except KafkaException as error:
         raise_if_lasting(error.args[0])
         raise UnavailableError(f"Kafka: {error.args[0].str()}") from None
@@ -42,5 +42,3 @@ def server_errors() -> Iterator[None]:
         if not isinstance(cause, KafkaException):
             raise
         raise UnavailableError(f"Kafka: {cause.args[0].str()}") from None
-    except RedisError as error:
-        raise UnavailableError(redis_cause(error)) from None

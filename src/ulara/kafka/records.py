@@ -46,9 +46,14 @@ class OutputFormat:
         self.headers = content_headers(JSON_CONTENT_TYPE if self.is_json else MSGPACK_CONTENT_TYPE)
 
 
+def place(topic: object, partition: object, offset: object) -> str:
+    """Say where a record lies, as `topic[partition]@offset`."""
+    return f"{topic}[{partition}]@{offset}"
+
+
 def place_of(record: Record) -> str:
-    """Where a record lies, as `topic[partition]@offset`."""
-    return f"{record.topic()}[{record.partition()}]@{record.offset()}"
+    """Say where this record lies."""
+    return place(record.topic(), record.partition(), record.offset())
 
 
 def _headers(record: Record) -> Any:

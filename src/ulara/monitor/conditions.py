@@ -16,6 +16,7 @@ from ulara.monitor.findings import (
     SILENT,
     SUPERSEDED_BY,
     Condition,
+    key_of,
 )
 
 SETTLED_AFTER = 512
@@ -112,12 +113,12 @@ def _by_key(review: Review) -> dict[str, Sign]:
             if sign.slot in constant:
                 continue
             kind = CHANGED
-        signs.setdefault(f"{kind}:{review.rankers[sign.slot]}", sign._replace(kind=kind))
+        signs.setdefault(key_of(kind, review.rankers[sign.slot]), sign._replace(kind=kind))
     return {key: sign for key, sign in signs.items() if not _is_outranked(sign, review, signs)}
 
 
 def _is_outranked(sign: Sign, review: Review, keys: Container[str]) -> bool:
-    return sign.kind == CHANGED and f"{DEGRADED}:{review.rankers[sign.slot]}" in keys
+    return sign.kind == CHANGED and key_of(DEGRADED, review.rankers[sign.slot]) in keys
 
 
 def _is_in_doubt(held: Conditions, key: str, slot: int, review: Review) -> bool:
@@ -135,7 +136,7 @@ def _is_superseded(condition: Condition, review: Review, signs: dict[str, Sign])
     if any(review.is_exempt[review.rankers.index(ranker)] for ranker in condition.rankers):
         return condition.kind != CHANGED
     graver = SUPERSEDED_BY.get(condition.kind, ())
-    return any(f"{kind}:{ranker}" in signs for kind in graver for ranker in condition.rankers)
+    return any(key_of(kind, ranker) in signs for kind in graver for ranker in condition.rankers)
 
 
 def _should_wait(held: Conditions, review: Review) -> bool:

@@ -11,7 +11,6 @@ QUALITY_FELL = "quality-fell"
 SILENT = "silent"
 NO_OVERLAP = "no-overlap"
 NEAR_COPY = "near-copy"
-RECOVERED = "recovered"
 KINDS = (SILENT, DEGRADED, QUALITY_FELL, NO_OVERLAP, DRIFTED_APART, CHANGED, NEAR_COPY)
 """The kinds of incident, gravest first."""
 SUPERSEDED_BY = {CHANGED: (DEGRADED,), DRIFTED_APART: (DEGRADED, CHANGED)}
@@ -19,6 +18,11 @@ SUPERSEDED_BY = {CHANGED: (DEGRADED,), DRIFTED_APART: (DEGRADED, CHANGED)}
 
 CHECKUP = 1024
 """A partition reports at least once in about this many requests, even if nothing has changed."""
+
+
+def key_of(kind: str, ranker: str) -> str:
+    """The key under which a condition and its incident are stored."""
+    return f"{kind}:{ranker}"
 
 
 class Condition(Struct):
@@ -35,7 +39,7 @@ class Condition(Struct):
     @property
     def key(self) -> str:
         """Conditions with one key are one incident."""
-        return f"{self.kind}:{self.ranker}"
+        return key_of(self.kind, self.ranker)
 
     @property
     def rankers(self) -> list[str]:

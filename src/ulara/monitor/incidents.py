@@ -14,12 +14,12 @@ from ulara.monitor.findings import (
     CHANGED,
     CHECKUP,
     DEGRADED,
-    RECOVERED,
     SUPERSEDED_BY,
     Condition,
     Finding,
+    key_of,
 )
-from ulara.schemas.messages import Alert
+from ulara.schemas.messages import RECOVERED, Alert
 from ulara.state.format import deserialise, serialise
 
 _MOST_CLOSED = 256
@@ -126,7 +126,7 @@ def _open(record: Record, partition: int, finding: Finding) -> list[Alert]:
 def _is_news(record: Record, partition: int, condition: Condition) -> bool:
     """Whether no partition has reported this fault, or a more exact diagnosis of it, already."""
     kinds = SUPERSEDED_BY.get(condition.kind, ())
-    for key in condition.key, *(f"{kind}:{r}" for kind in kinds for r in condition.rankers):
+    for key in condition.key, *(key_of(kind, r) for kind in kinds for r in condition.rankers):
         closing = record.closed.get(key)
         is_over = closing and closing.partition != partition and condition.as_of <= closing.time
         if key in record.open or is_over:

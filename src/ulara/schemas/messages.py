@@ -96,6 +96,10 @@ class Fused(Struct, omit_defaults=True, gc=False):
     hits: list[Any] | None = None
 
 
+RECOVERED = "recovered"
+"""The kind of the alert that ends an incident."""
+
+
 class Alert(Struct):
     """A finding about a ranker. One about a pair names the `other` ranker in its evidence."""
 

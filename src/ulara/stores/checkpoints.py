@@ -1,7 +1,8 @@
 """Learners' checkpoints in Redis: one hash for each partition, written by one owner at a time."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, Self
 
@@ -63,6 +64,15 @@ def redis_cause(error: RedisError) -> str:
     if isinstance(error, MasterNotFoundError):
         return "Redis: no Sentinel knows the master"
     return f"Redis: {error}"
+
+
+@contextmanager
+def redis_errors() -> Iterator[None]:
+    """Turn the Redis client's errors into an `UnavailableError`."""
+    try:
+        yield
+    except RedisError as error:
+        raise UnavailableError(redis_cause(error)) from None
 
 
 class CheckpointStore:

@@ -11,7 +11,7 @@ from msgspec import to_builtins
 from pydantic import SecretStr
 
 from ulara.schemas.config import Config
-from ulara.schemas.messages import Alert
+from ulara.schemas.messages import RECOVERED, Alert
 from ulara.telemetry.metrics import Reading
 from ulara.telemetry.posting import PostError, post
 from ulara.telemetry.webhook_bodies import webhook_body
@@ -40,7 +40,7 @@ class AlertSink:
     def __call__(self, alerts: Iterable[Alert]) -> None:
         for alert in alerts:
             log.log(
-                logging.INFO if alert.kind == "recovered" else logging.WARNING,
+                logging.INFO if alert.kind == RECOVERED else logging.WARNING,
                 "ranker %r of stream %r: %s",
                 *(alert.ranker, alert.stream, alert.kind),
                 extra={"fields": {"alert": to_builtins(alert)}},
@@ -72,7 +72,7 @@ class AlertSink:
     def flush(self, seconds: float = 3) -> None:
         """Wait a limited time for the queued alerts to be posted, before the process ends."""
         deadline = time.monotonic() + seconds
-        while self._waiting.unfinished_tasks and time.monotonic() < deadline:
+        while not self.is_idle and time.monotonic() < deadline:
             time.sleep(0.02)
         if left := self._waiting.unfinished_tasks:
             log.warning("alerts that the webhook has not taken: %d", left)

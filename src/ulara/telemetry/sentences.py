@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ulara.schemas.messages import Alert
-
-RECOVERED = "recovered"
+from ulara.schemas.messages import RECOVERED, Alert
 
 _LONGEST_QUOTE, _MOST_QUOTED = 80, 3
 _HEADLINES = {

@@ -7,9 +7,9 @@ from typing import Any
 
 from ulara.schemas.codec import encode_json
 from ulara.schemas.config import Config
-from ulara.schemas.messages import Alert
+from ulara.schemas.messages import RECOVERED, Alert
 from ulara.schemas.servers import revealed
-from ulara.telemetry.sentences import RECOVERED, description, headline
+from ulara.telemetry.sentences import description, headline
 
 _LONGEST_SUMMARY = 1024
 _MILD = {"changed": "info", "near-copy": "warning"}

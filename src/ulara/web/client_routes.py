@@ -19,7 +19,7 @@ from ulara.schemas.errors import InvalidMessageError, UlaraError, UnavailableErr
 from ulara.schemas.messages import DEFAULT_STREAM, Message
 from ulara.web.exchange import MSGPACK, Headers, Reply, read_typed
 from ulara.web.guard import Shortcuts
-from ulara.web.service import Service
+from ulara.web.service import NO_WEIGHTS_YET, Service
 
 _REUSE_SECONDS = 0.05
 """Clients that ask within this time of each other share one look at the plans."""
@@ -41,13 +41,14 @@ class _Clients:
     def __init__(self, service: Service) -> None:
         self._service, self._aggregator = service, service.aggregator
         self._feed, self._publishing = PlanFeed(service.aggregator.settings), asyncio.Lock()
-        self._started, self._published = time.monotonic(), -math.inf
+        self._published = -math.inf
 
     async def plans(self, headers: Headers, receive: Receive) -> Reply:
         cursor = await read_typed(str, headers, receive)
         # Equal weights must not replace the good ones that a client has from before a restart.
-        if (age := self._aggregator.age) >= time.monotonic() - self._started:
-            raise UnavailableError("the weights have not been read from Redis yet")
+        if not self._service.has_weights:
+            raise UnavailableError(NO_WEIGHTS_YET)
+        age = self._aggregator.age
         async with self._publishing:
             if (now := time.monotonic()) > self._published + _REUSE_SECONDS:
                 self._published = now

@@ -10,10 +10,11 @@ from starlette.types import Receive, Scope, Send
 
 from ulara.schemas.codec import JSON_CONTENT_TYPE, encode_json
 from ulara.schemas.errors import InvalidMessageError, StateError, UlaraError, UnavailableError
+from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 from ulara.web.rendering import rendered
 
 JSON = JSON_CONTENT_TYPE.encode()
-MSGPACK = b"application/msgpack"
+MSGPACK = MSGPACK_CONTENT_TYPE.encode()
 _MEDIA = {
     JSON: JSON,
     MSGPACK: MSGPACK,

@@ -11,7 +11,7 @@ from ulara.web.exchange import Headers, RefusedError, Reply, failure, send_body
 Shortcuts = Mapping[tuple[str, str, bytes], Callable[[Headers, Receive], Awaitable[Reply]]]
 """These handlers, by method, path and query string, are called without the router."""
 
-_OPEN_TO_ALL = ("/healthz", "/readyz")
+OPEN_TO_ALL = ("/healthz", "/readyz")
 _PAGES = ("/", "/ranker", "/labels", "/alike", "/docs")
 _SIGN_IN = {"WWW-Authenticate": 'Basic realm="ulara: the token is the password"'}
 _BROWSER_RULES = [
@@ -36,7 +36,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"], dict(scope["headers"])
         try:
-            if path not in _OPEN_TO_ALL:
+            if path not in OPEN_TO_ALL:
                 self._check(scope, headers)
             if shortcut := self._shortcuts.get((scope["method"], path, scope["query_string"])):
                 await send_body(send, *await shortcut(headers, receive))

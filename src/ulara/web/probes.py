@@ -1,21 +1,19 @@
 """The routes that an orchestrator and Prometheus ask."""
 
-import time
-
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from ulara.judge.judge import judge_readings
 from ulara.telemetry import AlertSink, Metrics, Reading
 from ulara.telemetry.metrics import CONTENT_TYPE
-from ulara.web.service import Service
+from ulara.web.service import NO_WEIGHTS_YET, Service
 
 _PENDING = "pending"
 
 
 def add_probes(router: APIRouter, service: Service, sink: AlertSink | None) -> None:
     """Add the routes. `sink` is where this process's own alerts go, if it raises any."""
-    aggregator, started = service.aggregator, time.monotonic()
+    aggregator = service.aggregator
     pending = Reading(
         "messages_pending", "On their way to Kafka.", lambda: aggregator.counts().get(_PENDING, 0)
     )
@@ -37,9 +35,9 @@ def add_probes(router: APIRouter, service: Service, sink: AlertSink | None) -> N
     @router.get("/readyz", response_class=PlainTextResponse)
     async def readyz() -> Response:
         """Answer 503 until the weights have been read once, and 200 even in later outages."""
-        if aggregator.age < time.monotonic() - started:
+        if service.has_weights:
             return PlainTextResponse("ready\n")
-        return PlainTextResponse("the weights have not been read from Redis yet\n", 503)
+        return PlainTextResponse(f"{NO_WEIGHTS_YET}\n", 503)
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def prometheus_metrics() -> Response:

@@ -1,6 +1,7 @@
 """What all the routes share."""
 
 import secrets
+import time
 from collections.abc import Callable
 from itertools import count
 from typing import Annotated, TypeVar
@@ -19,6 +20,7 @@ from ulara.web.openapi import Document
 Stream = Annotated[str, Query(min_length=1, max_length=LONGEST_NAME)]
 AnyStream = Annotated[str | None, Query(min_length=1, max_length=LONGEST_NAME)]
 _Result = TypeVar("_Result")
+NO_WEIGHTS_YET = "the weights have not been read from Redis yet"
 _MOST_READERS = 2
 """Each busy thread takes the interpreter from fusing, so slow reads queue instead."""
 
@@ -36,6 +38,12 @@ class Service:
         self.link_token = None if access.has_token else secrets.token_urlsafe(24)
         """Where no token is set, this fresh one allows operator actions until the server stops."""
         self._readers = CapacityLimiter(_MOST_READERS)
+        self._started = time.monotonic()
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether the weights have been read once. Until then, their age is the process's."""
+        return self.aggregator.age < time.monotonic() - self._started
 
     async def aside(self, read: Callable[[], _Result]) -> _Result:
         """Do a slow read on another thread, while this one goes on fusing."""

@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime
 
-from ulara.monitor.findings import NEAR_COPY, RECOVERED
+from ulara.monitor.findings import NEAR_COPY
 from ulara.schemas.controls import Control
+from ulara.schemas.messages import RECOVERED
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 _TONES = {

@@ -1,1 +1,1 @@
-"""The learner and the fuser, and all that they need of Kafka and Redis."""
+"""The learner, the fuser and the judge, which consume the requests topic."""

@@ -14,7 +14,7 @@ from confluent_kafka import Message as Record
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, Intake
 from ulara.judge.judge import Judge, judge_readings
-from ulara.kafka.consumer import LARGEST_FETCH_BYTES
+from ulara.kafka.consumer import LARGEST_FETCH_BYTES, largest_response
 from ulara.kafka.errors import raise_if_lasting, server_errors
 from ulara.kafka.group import member_options
 from ulara.kafka.records import decode_record
@@ -24,7 +24,6 @@ from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UnavailableError
 from ulara.schemas.messages import Message
-from ulara.schemas.servers import record_bytes
 from ulara.telemetry import Metrics, probes
 
 _POLL_SECONDS = 0.2
@@ -62,7 +61,7 @@ class JudgeWorker:
             "auto.offset.reset": "earliest",
             "enable.partition.eof": True,
             "fetch.max.bytes": LARGEST_FETCH_BYTES,
-            "receive.message.max.bytes": 3 * record_bytes(config, "requests") + LARGEST_FETCH_BYTES,
+            "receive.message.max.bytes": largest_response(config),
         }
         try:
             with server_errors(), closing(Consumer(options)) as consumer:

@@ -66,7 +66,7 @@ def _engine_from(config: Config, reader: WeightsReader, streams: Collection[str]
     limits = ["max_streams", "max_ranker_pairs", "max_feedback_bytes"]
     engine = LocalEngine(config.model_copy(update=dict.fromkeys(limits, sys.maxsize)))
     live = LiveState(CheckpointStore(check_redis(config), config.prefix), config)
-    statistics, sample = reader.statistics(), engine.partition.labels.training_set
+    statistics, training_set = reader.statistics(), engine.partition.labels.training_set
     with server_errors():
         if (revisions := live.revisions()) is None:
             raise UnavailableError("Redis has lost a partition; a learner restores it")
@@ -74,11 +74,13 @@ def _engine_from(config: Config, reader: WeightsReader, streams: Collection[str]
             if name in statistics and statistics[name].rankers:
                 engine.partition.learner.adopt(name, statistics[name])
             if name in revisions:
-                sample.adopt(name, sorted(chain(*live.samples(name)), key=attrgetter("time")))
+                training_set.adopt(name, sorted(chain(*live.samples(name)), key=attrgetter("time")))
             fit = reader.planner.fits.get(name)
-            if fit and name in sample.revisions:
+            if fit and name in training_set.revisions:
                 is_behind = fit.revision != revisions[name]
-                engine.take_fit(name, replace(fit, revision=sample.revisions[name] - is_behind))
+                engine.take_fit(
+                    name, replace(fit, revision=training_set.revisions[name] - is_behind)
+                )
     return engine
 
 
@@ -90,12 +92,14 @@ def import_streams(
     `saved` comes from `export_streams` or `LocalEngine.save`, and `place` names it in an error.
     """
     engine = LocalEngine(config, saved, place)
-    sample = engine.partition.labels.training_set
-    names = _chosen({*engine.partition.learner.streams, *sample.revisions}, streams, place)
+    training_set = engine.partition.labels.training_set
+    names = _chosen({*engine.partition.learner.streams, *training_set.revisions}, streams, place)
     engine.refit()
     chosen = {
         name: _Learned(
-            engine.planner.statistics(name), sample.examples(name), engine.planner.fits.get(name)
+            engine.planner.statistics(name),
+            training_set.examples(name),
+            engine.planner.fits.get(name),
         )
         for name in names
     }

@@ -97,7 +97,7 @@ class Task(ABC):
             self.reject(record, str(error))
             return None
         if message.expected or message.is_feedback:
-            self._check_partition(message, self._partitions)
+            self._check_partition(message)
         return message
 
     def admit(self, messages: list[Message], records: list[Record], times: list[float]) -> Admitted:
@@ -191,8 +191,8 @@ class Task(ABC):
     def _move(self, **changes: object) -> None:
         self.position, self.is_dirty = replace(self.position, **changes), True
 
-    def _check_partition(self, message: Message, partitions: int) -> None:
-        if (proper := murmur2(message.request_id.encode(), partitions)) == self.partition:
+    def _check_partition(self, message: Message) -> None:
+        if (proper := murmur2(message.request_id.encode(), self._partitions)) == self.partition:
             return
         counts = self.intake.counts
         if counts.is_worth_logging("misplaced_parts"):

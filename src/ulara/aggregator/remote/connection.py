@@ -6,6 +6,7 @@ import msgspec
 import urllib3
 
 from ulara.schemas.errors import SettingsError, UnavailableError
+from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 
 _TIMEOUT = urllib3.Timeout(connect=2, read=30)
 _KEPT_CONNECTIONS = 4
@@ -29,7 +30,7 @@ class Connection:
 
     def __init__(self, url: str, token: str | None) -> None:
         self.url = url.rstrip("/")
-        headers = {"Content-Type": "application/msgpack", "User-Agent": "ulara"}
+        headers = {"Content-Type": MSGPACK_CONTENT_TYPE, "User-Agent": "ulara"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
         self._pool = urllib3.PoolManager(headers=headers, maxsize=_KEPT_CONNECTIONS)
 

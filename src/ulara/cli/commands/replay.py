@@ -138,7 +138,8 @@ class _Faults:
         self._rankers: dict[str, dict[str, None]] = {}
 
     def add(self, alert: "Alert") -> None:
-        from ulara.monitor.findings import NEAR_COPY, RECOVERED
+        from ulara.monitor.findings import NEAR_COPY
+        from ulara.schemas.messages import RECOVERED
 
         if alert.kind not in (NEAR_COPY, RECOVERED):
             self._rankers.setdefault(alert.kind, {})[alert.ranker] = None

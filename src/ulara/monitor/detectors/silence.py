@@ -35,6 +35,12 @@ _Stream = Annotated[Records, _STREAM.for_kernels]
 
 
 @inlined
+def _absent_after(longest_absence: int) -> int:
+    """A user who deselects a ranker does so for a whole visit, so its past sets the limit."""
+    return max(ABSENT_AFTER, 4 * longest_absence)
+
+
+@inlined
 def _attend(ranker: Any, request: Any) -> bool:
     """Note that a ranker is listed. Returns whether it is back from an absence."""
     if ranker.listed and not ranker.listings_owed:
@@ -67,8 +73,7 @@ def _observe(seen: Observations, rankers: _Rankers, stream: _Stream) -> int:
             is_due |= cusum.update(stream[0].all_empty, request.answers == 0, _EMPTY, request)
         for slot in range(len(rankers) if request.lists < len(rankers) else 0):
             ranker = rankers[slot]
-            # A user who deselects a ranker does so for a whole visit, so its past sets the limit.
-            limit = max(ABSENT_AFTER, 4 * ranker.longest_absence)
+            limit = _absent_after(ranker.longest_absence)
             if ranker.listed >= _ESTABLISHED and request.count - ranker.last_count == limit:
                 ranker.listings_owed, is_due = _BACK_AFTER, True
         if is_due:
@@ -91,7 +96,7 @@ class Silence(Detector):
     def signs(self, review: Review) -> Iterator[Sign]:
         rankers, all_empty = self.rankers, self.stream["all_empty"][0]
         for slot in slots_where(rankers["listings_owed"]):
-            missed = max(ABSENT_AFTER, 4 * int(rankers["longest_absence"][slot]))
+            missed = _absent_after(int(rankers["longest_absence"][slot]))
             evidence = {"requests": missed, "unanswered": missed, "absent": True}
             since = rankers["last_time"][slot]
             yield Sign(SILENT, slot, "It is no longer in any request.", since, 0, evidence)

@@ -6,9 +6,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from ulara.web.examples import STREAM
+from ulara.web.guard import OPEN_TO_ALL
 from ulara.web.meanings import STATUSES
-
-_PROBES = ("/healthz", "/readyz")
 
 
 def api(document: dict[str, Any], origin: str, has_token: bool) -> dict[str, Any]:
@@ -17,7 +16,7 @@ def api(document: dict[str, Any], origin: str, has_token: bool) -> dict[str, Any
     for path, methods in document["paths"].items():
         for method, call in methods.items():
             is_for_operators = {} not in call.get("security", [{}])
-            needs_token = is_for_operators or (has_token and path not in _PROBES)
+            needs_token = is_for_operators or (has_token and path not in OPEN_TO_ALL)
             own = {"path": path, "method": method, "is_for_operators": is_for_operators}
             calls.append(call | own | {"commands": _commands(call, origin + path, needs_token)})
     return {"document": document, "calls": calls, "statuses": STATUSES}
