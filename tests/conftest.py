@@ -1,11 +1,19 @@
+import io
+import json
 import os
+import sys
 import uuid
+from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.services import Kafka, Redis
 from tests.services.pair import fresh_services, started_services
+from tests.services.toolchain import chromium
+from ulara.cli import main
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 
 # The same examples on every run, and no verdict that depends on the machine's load.
 settings.register_profile(
@@ -55,3 +63,36 @@ def services():
 def prefix():
     """A name that no other test uses for its topics, groups and keys."""
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium(), args=QUIET)
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def fused(self):
+        return [json.loads(each) for each in self.out.splitlines()]
+
+
+@pytest.fixture
+def command_line(tmp_path, monkeypatch, capsys):
+    """Runs `ulara` with some words and any standard input, in this process and in `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(words, given=""):
+        monkeypatch.setattr(sys, "argv", ["ulara", *words.split()])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(given.encode())))
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return Done(ending.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -6,16 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.producer.broker import deployment, keys, python, records, topic_names
+from tests.producer.broker import deployment, keys, records, topic_names, ulara
 from tests.services import free_port
 from ulara.kafka.clients import kafka_producer
 from ulara.kafka.dead_letters import cut_short, dead_letter
 from ulara.schemas.codec import encode
 from ulara.schemas.config import load_config
-
-
-def ulara(config, *arguments, **options):
-    return python("-m", "ulara", *arguments, config=config, **options)
 
 
 def line(request_id, **fields):

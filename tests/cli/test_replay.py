@@ -9,12 +9,10 @@ import signal
 import sys
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
 from tests.producer.broker import python
-from ulara.cli import main
 from ulara.engine.local import LocalEngine
 from ulara.replay.demo import BREAKING_RANKER, BROKEN, demo_stream
 from ulara.schemas.codec import encode_json
@@ -27,31 +25,12 @@ def line(request_id, rankers="ABC", **fields):
     return json.dumps({"request_id": request_id, "rankings": rankings} | fields) + "\n"
 
 
-class Done(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def fused(self):
-        return [json.loads(each) for each in self.out.splitlines()]
-
-
 @pytest.fixture
-def ulara(tmp_path, monkeypatch, capsys):
+def ulara(command_line):
     """Runs a command line in a folder that has log.jsonl and qrels."""
-    monkeypatch.chdir(tmp_path)
     Path("log.jsonl").write_text(line("1") + line("2"))
     Path("qrels").write_text("1 0 e 1\n1 0 a 0\n1 0 b 0\n2 0 a 1\n")
-
-    def run(words, given=""):
-        monkeypatch.setattr(sys, "argv", ["ulara", *words.split()])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(given.encode())))
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return Done(ending.value.code or 0, *capsys.readouterr())
-
-    return run
+    return command_line
 
 
 def test_the_worked_example_from_standard_input(ulara):

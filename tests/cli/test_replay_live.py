@@ -6,17 +6,13 @@ import sys
 import time
 from itertools import islice
 
-from tests.producer.broker import deployment, python, records
+from tests.producer.broker import deployment, records, ulara
 from ulara.kafka.clients import check_kafka, kafka_producer
 from ulara.kafka.time_range import read_history
 from ulara.replay.synthetic import hybrid_search
 from ulara.schemas.codec import encode, encode_json
 
 MESSAGES = [each.message for each in islice(hybrid_search(), 6)]
-
-
-def ulara(config, *arguments, **options):
-    return python("-m", "ulara", *arguments, config=config, **options)
 
 
 def send(config, value, partition, **options):

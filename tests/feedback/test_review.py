@@ -1,13 +1,11 @@
 import csv
 import io
 import json
-import sys
 
 import pytest
 
 from tests.feedback.world import World
 from ulara import Aggregator
-from ulara.cli import main
 from ulara.feedback.review import suspects
 
 ITEMS = ["=1+1", "b", "c", "d", "e", "f"]
@@ -45,7 +43,7 @@ def test_only_a_wrong_label_is_listed_and_only_until_it_is_corrected(scale, item
 
 
 @pytest.fixture
-def ulara(tmp_path, monkeypatch, capsys):
+def ulara(tmp_path, command_line):
     """Runs a command beside a log in which one judgment of request 7 is wrong."""
     lines = []
     for number in range(10):
@@ -55,15 +53,7 @@ def ulara(tmp_path, monkeypatch, capsys):
     (tmp_path / "plain.jsonl").write_text("\n".join(map(json.dumps, lines[::2])))
     judged = [(e["request_id"], *each) for e in lines[1::2] for each in e["judgments"].items()]
     (tmp_path / "qrels").write_text("".join("{} 0 {} {}\n".format(*each) for each in judged))
-    monkeypatch.chdir(tmp_path)
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["ulara", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return run
+    return command_line
 
 
 @pytest.mark.parametrize("source", ["log.jsonl", "plain.jsonl --qrels qrels", "--state saved"])

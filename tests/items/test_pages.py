@@ -52,7 +52,7 @@ def test_a_mute_reaches_the_next_page():
     aggregator = Aggregator()
     aggregator.fuse(LISTS, top=3, learn=True)
     aggregator.mute("C")
-    assert not any(item.startswith("C") for item in aggregator.fuse(LISTS, offset=3).items)
+    assert {item[0] for item in aggregator.fuse(LISTS, offset=3).items} == {"A", "B"}
 
 
 def test_old_pages_are_forgotten(monkeypatch):

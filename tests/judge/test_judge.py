@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -11,7 +10,6 @@ import pytest
 from tests.web.conftest import serve  # noqa: F401
 from tests.worker.deployment import Deployment, eventually
 from ulara import Aggregator, Producer, UlaraError
-from ulara.cli import main
 from ulara.judge.judge import Judge
 from ulara.schemas.judge import JudgeSettings
 from ulara.schemas.lists import as_rankings
@@ -176,17 +174,14 @@ def test_serve_asks_a_service_and_shows_it_in_the_metrics(service, serve):  # no
 
 
 @pytest.fixture
-def ulara(tmp_path, monkeypatch, capsys):
+def ulara(tmp_path, command_line):
     (tmp_path / "log.jsonl").write_text("\n".join(json.dumps(message(n)) for n in range(30)))
     (tmp_path / "qrels").write_text("".join(f"{n} 0 {n}-1 1\n" for n in range(30)))
-    monkeypatch.chdir(tmp_path)
 
     def run(command):
-        monkeypatch.setattr(sys, "argv", ["ulara", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        assert not stop.value.code
-        return capsys.readouterr()
+        status, out, err = command_line(command)
+        assert not status
+        return out, err
 
     return run
 
@@ -204,7 +199,7 @@ def test_replay_learns_from_the_judge_and_gives_up_on_a_dead_one(service, ulara,
 def test_compare_gains_from_the_judge(service, ulara):
     def ndcg(options):
         command = f"compare log.jsonl --qrels qrels -m ulara-robust --json {options}"
-        methods = json.loads(ulara(command).out)["streams"]["default"]["methods"]
+        methods = json.loads(ulara(command)[0])["streams"]["default"]["methods"]
         return methods["ulara-robust"]["quality"]["means"]["map"]
 
     assert ndcg(f"--judge {service.url}") > ndcg("")

@@ -56,3 +56,7 @@ def python(*arguments, config=None, **options):
         timeout=120,
         **options,
     )
+
+
+def ulara(config, *arguments, **options):
+    return python("-m", "ulara", *arguments, config=config, **options)

@@ -4,16 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.worker.deployment import eventually
-from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError, StateError
 from ulara.stores import overrides
 from ulara.stores.redis_client import redis_client
 from ulara.stores.weights import WeightsReader
-
-
-@pytest.fixture
-def config(services, prefix):
-    return load_config(redis=services.redis, prefix=prefix)
 
 
 @pytest.fixture

@@ -4,17 +4,11 @@ import sys
 import pytest
 
 from tests.worker.deployment import eventually, learned_alone, requests
-from ulara.schemas.config import load_config
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.state.position import Position
 from ulara.stores.checkpoints import CheckpointStore
 from ulara.stores.redis_client import redis_client
 from ulara.stores.weights import WeightsReader
-
-
-@pytest.fixture
-def config(services, prefix):
-    return load_config(redis=services.redis, prefix=prefix)
 
 
 @pytest.fixture

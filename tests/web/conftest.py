@@ -4,10 +4,9 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pydantic import SecretStr
 
-from tests.services.toolchain import chromium
 from tests.web.traffic import TOKEN
 from ulara import Aggregator
 from ulara.telemetry.access import Access
@@ -15,7 +14,6 @@ from ulara.web.app import create_app
 from ulara.web.server import server_for
 from ulara.web.service import Service
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 expect.set_options(timeout=30_000)
 
 
@@ -56,12 +54,6 @@ def serve():
 @pytest.fixture
 def client(serve):
     return serve()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium(), args=QUIET)
 
 
 @pytest.fixture

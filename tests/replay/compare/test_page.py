@@ -1,22 +1,15 @@
 """The HTML report, in a browser."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.replay.compare.logs import MESSAGES, QRELS, message, report_of
-from tests.services.toolchain import chromium
 from ulara.replay.compare.page import page
 from ulara.schemas.messages import Message, Ranking
 
 MARKUP = '"><script>document.title="ran"</script>'
 A4_WIDTH = 718
 """In CSS pixels, within margins of a centimetre."""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium())
 
 
 @pytest.fixture
