@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,7 @@ def test_anything_else_is_refused(lists, cause):
         [(1.0, "a"), (0.5, "b")],
         [(9.0, 17), (3.0, 4)],
         [(np.float32(9), np.int64(17))],
+        [(Decimal(9), "a")],
         [(9, {"id": "a"})],
         [(2, 17), (2, 4), (1, 8)],
         list(zip(range(8, 0, -1), [5, 3, 9, 1, 7, 2, 8, 4], strict=True)),
@@ -63,6 +66,7 @@ def test_pairs_with_the_score_first_are_refused_though_it_is_whole(pairs):
         [(7, 2), (5, 9), (3, 1)],
         [(7, "0.9"), (3, "0.5")],
         [(7, b"0.9"), (3, b"0.5")],
+        [(Decimal(7), 9), (Decimal(3), 1)],
         [(7, None), (3, 1)],
         [(7.0, 0.9), (3.0, 0.5)],
         [(2.0**40, 9), (3, 1)],

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from itertools import pairwise
 from math import isnan, nan
-from numbers import Integral, Real
+from numbers import Integral, Number
 from operator import ge, itemgetter, le
 from typing import Any
 from uuid import UUID
@@ -71,12 +72,12 @@ def listed(ranking: Ranking, names: FieldNames) -> list[Any]:
 
 def check_pair_order(firsts: Sequence[Any], seconds: Sequence[Any]) -> None:
     """Refuse pairs that seem to be `(score, id)`, since a whole score would pass for an id."""
-    if not isinstance(first := firsts[0], Real):
+    if not isinstance(first := firsts[0], Number):
         return
-    if isinstance(second := seconds[0], Integral) and isinstance(first, Integral):
+    if isinstance(second := seconds[0], Integral) and isinstance(first, Integral | Decimal):
         is_swapped = _only_the_firsts_fall(firsts, seconds)
     elif isinstance(second, Integral):
-        is_swapped = abs(float(first)) < _LEAST_FLOAT_ID
+        is_swapped = abs(float(firsts[0])) < _LEAST_FLOAT_ID
     else:
         # Redis gives its scores as text.
         is_text = isinstance(second, str | bytes | UUID) and not _is_fraction(str(as_id(second)))
