@@ -6,7 +6,7 @@ UV := .venv/bin/uv
 unexport PYTHONDONTWRITEBYTECODE
 test quick: export PATH := $(BIN):$(PATH)
 
-.PHONY: demo quick test lint portable lowest kernels bench-env constraints
+.PHONY: demo quick test lint docs portable lowest kernels bench-env constraints
 
 demo: .venv/runtime-installed
 	@.venv/bin/ulara demo
@@ -29,6 +29,9 @@ lint: .venv/test-installed
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
+
+docs: .venv/runtime-installed
+	.venv/bin/python scripts/write-reference docs/reference
 
 # Users need no compiler on any of these, and the code calls nothing that Windows lacks.
 PLATFORMS := x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc

@@ -164,7 +164,7 @@ def microseconds(*, interleaved: bool) -> tuple[float, float]:
 
 
 def main() -> None:
-    """Print the figures of docs/experiments.md."""
+    """Print the figures on experiments in docs/explanation/labels.md."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--visits", type=int, default=3000)

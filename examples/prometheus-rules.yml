@@ -71,7 +71,7 @@ groups:
         expr: sum by (job) (increase(ulara_messages_total{outcome="dead_letters"}[15m])) > 0
         labels: { severity: warning }
         annotations:
-          summary: "Unusable records are arriving. `ulara dead-letters` gives the causes"
+          summary: "Unusable records are arriving. `ulara dead-letters list` gives the causes"
       - alert: UlaraJoinsTimeOut
         expr: >-
           sum by (job) (rate(ulara_messages_total{outcome="joins_timed_out"}[5m]))

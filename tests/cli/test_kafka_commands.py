@@ -98,5 +98,5 @@ def test_dead_letters_are_listed_and_sent_again_unless_cut(services, prefix):
 
 
 def test_the_published_schema_is_current():
-    written = Path(__file__).parents[2] / "docs" / "message.schema.json"
-    assert written.read_text() == ulara(None, "schema").stdout, f"run: ulara schema > {written}"
+    written = Path(__file__).parents[2] / "docs/reference/message.schema.json"
+    assert written.read_text() == ulara(None, "schema").stdout, "run: make docs"

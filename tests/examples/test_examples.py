@@ -45,14 +45,16 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def test_the_code_on_the_publishing_page_runs(services, prefix):
+def test_the_code_on_the_kafka_page_runs(services, prefix):
     config = deployment(services.kafka, prefix)
-    done = python("-c", "\n".join(blocks("publishing.md", "python")), config=config)
+    done = python("-c", "\n".join(blocks("how-to/kafka.md", "python")), config=config)
     assert (done.returncode, done.stderr) == (0, "")
     assert keys(config) == ["r-1", "r-1", "r-2", "r-2"]
 
 
-@pytest.mark.parametrize("text", blocks("messages.md", "json"))
+@pytest.mark.parametrize(
+    "text", blocks("reference/messages.md", "json") + blocks("how-to/measure.md", "json")
+)
 def test_the_messages_on_their_page_fit_the_decoder_and_the_schema(text):
     assert Decoder(Limits()).decode(text.encode(), json=True).request_id == "r-1"
     jsonschema.validate(json.loads(text), json_schema(Limits()))

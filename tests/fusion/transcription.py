@@ -1,4 +1,4 @@
-"""The paper's two algorithms, item by item, with the readings that docs/methods.md explains.
+"""The paper's two algorithms, item by item, as docs/explanation/paper.md reads them.
 
 A query is `{ranker: {item: rank}}`. Nothing here is shared with the product.
 """

@@ -25,7 +25,7 @@ def has_learned(aggregator, junk="junk"):
 
 def run_manual(heading):
     """Run a section's code, and return its variables."""
-    page = (Path(__file__).parents[2] / "docs/integrations.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/frameworks.md").read_text("utf-8")
     section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     blocks, variables = re.findall(r"```python\n(.*?)```", section, re.DOTALL), {}
     assert blocks

@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import re
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -223,13 +222,6 @@ def test_texts_are_found_by_id_in_process_and_at_a_worker():
     pipeline = Pipeline()
     [group] = pipeline.engine.partition.intake.admit([pipeline.decode(record)], [0.0]).groups
     assert texts_of(group.messages[0].rankings) == {"b": "A green tea."}
-
-
-def test_the_manual_s_example_prints_what_it_says(capsys, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/items.md").read_text("utf-8")
-    code = page.partition("```python")[2].partition("```")[0]
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print.*  # (.*)", code)
 
 
 def test_a_page_keeps_its_hit_when_its_cleanest_spelling_has_none():

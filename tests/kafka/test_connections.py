@@ -162,7 +162,7 @@ def test_both_kafka_clients_pass_on_a_token_providers_error(secured):
 
 
 def grant_the_listed_acls(admin, config, workers, producers):
-    """Exactly what docs/guarantees.md lists."""
+    """Exactly what docs/reference/kafka.md lists."""
     read, write = AclOperation.READ, AclOperation.WRITE
     rights = {"requests": [read], "checkpoints": [read, write]}
     grants = [

@@ -1,4 +1,4 @@
-"""From the agreement between rankers to their weights. docs/quality.md gives the reasons."""
+"""From the agreement between rankers to their weights. docs/explanation/learning.md says why."""
 
 from ulara.kernels.compiled import Flags, Matrices, Matrix, inlined
 

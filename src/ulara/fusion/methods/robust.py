@@ -1,4 +1,4 @@
-"""The default method, which extends ULARA. docs/quality.md gives its reasons and its figures."""
+"""The default method, which extends ULARA. docs/explanation/learning.md has its reasons."""
 
 from ulara.fusion import robust_worth
 from ulara.fusion.method import DEFAULT_LEARNER, MEAN, Method, register
