@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.speed import commands, core, growth, integrations, items, workloads
+from benchmarks.speed import commands, core, footprint, growth, integrations, items, workloads
 from benchmarks.speed.timing import Row
 from ulara.replay.inputs import read_messages
 from ulara.schemas.codec import unpacked
@@ -72,6 +72,7 @@ _PARTS = {
     "replay": lambda options: commands.replay_rows(options.data / "trec3"),
     "compare": lambda options: commands.compare_rows(options.data / "dl19-hybrid"),
     "start": lambda _: commands.start_rows(),
+    "footprint": lambda _: footprint.footprint_rows(),
     "methods": lambda _: growth.method_rows(),
     "growth": lambda _: growth.growth_rows(),
     "upkeep": lambda _: growth.upkeep_rows(),

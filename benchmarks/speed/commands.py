@@ -15,7 +15,8 @@ from typing import NamedTuple
 from benchmarks.speed.timing import Row
 
 ULARA = [sys.executable, "-m", "ulara"]
-_RANX = [sys.executable, "-P", str(Path(__file__).with_name("ranx_jobs.py"))]
+RANX_JOBS = Path(__file__).with_name("ranx_jobs.py")
+_RANX = [sys.executable, "-P", RANX_JOBS]
 _METHODS = ["rrf", "combsum", "combmnz", "isr", "borda"]
 _FIRST_FUSION = "import ulara; print(ulara.Aggregator().fuse({'a': ['x'], 'b': ['y', 'x']}).items)"
 # A child's peak memory starts at its parent's, so the parent has to be a small process.
@@ -47,7 +48,7 @@ def run(*command: object, cache: Path | None = None) -> Cost:
 
 
 def _warm(*command: object) -> Cost:
-    """Numba rewrites its cache as it learns new signatures, so the first run may still compile."""
+    """The cost of the quicker of two runs, since the first may have to compile."""
     return min(run(*command), run(*command))
 
 
