@@ -10,6 +10,7 @@ import os
 import random
 import secrets
 import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -25,6 +26,7 @@ TRIALS = 30
 REQUESTS_A_SECOND = 100
 LISTS = {"a": list("pqrstu"), "b": list("qpsrut"), "c": list("rpqtsu")}
 PATIENCE = 60
+MOST_SECONDS = 1
 
 
 class Traffic:
@@ -78,7 +80,7 @@ def main():
         consumer = deployment.enter_context(closing(Consumer(kafka_options(config) | options)))
         consumer.assign([TopicPartition(config.topic("fused"), 0, OFFSET_BEGINNING)])
         service, operator = (deployment.enter_context(Aggregator.from_config(config)) for _ in "12")
-        traffic = Traffic(service, consumer)
+        traffic, worst = Traffic(service, consumer), 0.0
         learned(traffic, operator, 0)
         print("| Change | Reaches | Median | Worst |\n| --- | --- | --- | --- |")
         for name, trial in (("A request is learned", learned), ("A mute or release", controlled)):
@@ -89,6 +91,8 @@ def main():
                 delays.append(trial(traffic, operator, number))
             for place, own in zip(("`Aggregator`", "fuser"), np.transpose(delays), strict=True):
                 print(f"| {name} | {place} | {np.median(own):.2f} s | {own.max():.2f} s |")
+                worst = max(worst, own.max())
+    sys.exit(0 if worst < MOST_SECONDS else "FAILED")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ goes in the working directory, because writes to a folder in memory are not coun
 """
 
 import json
-import re
 import resource
 import socket
 import sys
@@ -21,6 +20,7 @@ from typing import Any
 import httpx
 from msgspec.structs import replace
 
+from benchmarks.processes import bytes_written_by, megabytes_of
 from benchmarks.speed.workloads import Shape, requests
 from tests.web.processes import running
 from tests.web.traffic import REQUEST
@@ -97,14 +97,6 @@ def _server(folder: str) -> Iterator[Any]:
         yield server
 
 
-def _figure(server: Any, file: str, name: str) -> int:
-    found = re.search(
-        rf"^{name}:\s+(\d+)", Path(f"/proc/{server.pid}/{file}").read_text(), re.MULTILINE
-    )
-    assert found
-    return int(found[1])
-
-
 def _slowest_probe(server: Any, is_done: Callable[[], bool]) -> float:
     """Ask for health and for a fusion, each on a new connection, and raise if either fails."""
     slowest = 0.0
@@ -128,7 +120,7 @@ def memory() -> bool:
             server = stack.enter_context(_server(stack.enter_context(_folder())))
             loading = stack.enter_context(ThreadPoolExecutor(1)).submit(load, server, stack)
             slowest = _slowest_probe(server, loading.done)
-            peak = _figure(server, "status", "VmHWM") * 1024 / 1e6
+            peak = megabytes_of(server.pid, "VmHWM")
             print(f"| {name} | {loading.result()} | {peak:.0f} MB | {slowest:.2f} s |", flush=True)
             is_met &= peak < _MOST_MB or name == _NO_TARGET
     return is_met
@@ -152,13 +144,13 @@ def disk(seconds: int = 30) -> bool:
                 written = []
                 # The first save after a start writes the whole file, and is left out.
                 for _ in range(5 + seconds):
-                    written.append(_figure(server, "io", "write_bytes"))
+                    written.append(bytes_written_by(server.pid))
                     headers = {"Content-Type": "application/msgpack"}
                     server.post(
                         "/v1/fuse", content=encode(next(fresh)), headers=headers
                     ).raise_for_status()
                     time.sleep(1)
-                rate = (_figure(server, "io", "write_bytes") - written[5]) / seconds / 1e3
+                rate = (bytes_written_by(server.pid) - written[5]) / seconds / 1e3
             size = state.stat().st_size / 1e6
         print(f"| {shape.rankers} × {shape.depth} | {size:.0f} MB | {rate:.0f} kB/s |", flush=True)
         is_met &= 0 < rate < _MOST_KB_WRITTEN

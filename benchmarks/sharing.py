@@ -1,22 +1,16 @@
 """Four gunicorn workers and one `ulara serve`: are all clicks learned, and how soon is a mute?"""
 
-import os
 import statistics
 import sys
 import tempfile
 import time
-from pathlib import Path
 
+from benchmarks.processes import cpu_seconds_of
 from tests.web.processes import running, share_one_server
 from ulara import Aggregator
 
 _SEARCHES, _MUTES, _CALLS = 2000, 15, 20_000
 _MOST_SECONDS = 1.0
-
-
-def _server_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def costs() -> None:
@@ -27,12 +21,12 @@ def costs() -> None:
         for name, options in (("embedded", {}), ("client", {"server": str(server.base_url)})):
             with Aggregator(**options) as aggregator:
                 for learn in (True, False):
-                    own, theirs = time.process_time(), _server_seconds(server.pid)
+                    own, theirs = time.process_time(), cpu_seconds_of(server.pid)
                     for _ in range(_CALLS):
                         aggregator.fuse(lists, learn=learn)
                     while aggregator.counts().get("pending"):
                         time.sleep(0.01)
-                    own, theirs = time.process_time() - own, _server_seconds(server.pid) - theirs
+                    own, theirs = time.process_time() - own, cpu_seconds_of(server.pid) - theirs
                     print(
                         f"| `fuse(learn={learn})`, {name} | {1e6 * own / _CALLS:.0f} µs "
                         f"| {1e6 * theirs / _CALLS:.0f} µs |"

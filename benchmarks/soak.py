@@ -4,44 +4,29 @@ python -m benchmarks.soak memory      a million requests with ever-new request a
 python -m benchmarks.soak names       ever-new ranker and stream names among real requests
 python -m benchmarks.soak explain     requests whose explanations are past the limit, or just within
 python -m benchmarks.soak takeover    how long a killed worker's partitions stand still
-python -m benchmarks.soak freshness   how long a request takes to reach the fusers' weights
 
 Memory is read from /proc, so it needs Linux.
 """
 
 import argparse
-import os
-import re
-import subprocess
 import sys
 import time
 import uuid
 from contextlib import nullcontext
 from itertools import count
-from pathlib import Path
 
 from confluent_kafka import ConsumerGroupTopicPartitions
 
+from benchmarks.processes import cpu_seconds_of, megabytes_of
 from tests.services.pair import fresh_services, started_services
 from tests.worker.deployment import RANKERS, Deployment, eventually, parts, request
 from ulara.schemas.messages import Message, Ranking
-from ulara.stores.weights import WeightsReader
 
 PARTITIONS = 4
 ROLES = {"learn": "learners", "fuse": "fusers"}
 MOST_MEGABYTES = 400
 ROUNDS = 10
 CHUNK = 1000
-
-
-def megabytes(process: subprocess.Popen, kind: str) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(rf"{kind}:\s*(\d+)", status)[1]) * 1024 / 1e6
-
-
-def cpu_seconds(process: subprocess.Popen) -> float:
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def committed(deployment: Deployment, role: str) -> dict[int, int]:
@@ -82,12 +67,14 @@ def under_load(deployment: Deployment, requests: int, messages_of) -> bool:
             deployment.publish(messages)
             records += len(messages)
         drain(deployment, records)
-        started = started or {role: cpu_seconds(each) for role, each in workers.items()}
-        sizes = (f"{role} {megabytes(each, 'VmRSS'):.0f} MB" for role, each in workers.items())
+        started = started or {role: cpu_seconds_of(each.pid) for role, each in workers.items()}
+        sizes = (
+            f"{role} {megabytes_of(each.pid, 'VmRSS'):.0f} MB" for role, each in workers.items()
+        )
         print(f"{end:>9,} requests:", ", ".join(sizes), flush=True)
-    peaks = {role: megabytes(each, "VmHWM") for role, each in workers.items()}
+    peaks = {role: megabytes_of(each.pid, "VmHWM") for role, each in workers.items()}
     for role, worker in workers.items():
-        cost = 1e6 * (cpu_seconds(worker) - started[role]) / (requests - step)
+        cost = 1e6 * (cpu_seconds_of(worker.pid) - started[role]) / (requests - step)
         print(f"{role}: peak {peaks[role]:.0f} MB, {cost:.0f} µs of CPU a request")
     return max(peaks.values()) < MOST_MEGABYTES
 
@@ -129,7 +116,7 @@ def explain(deployment: Deployment) -> bool:
         )
         records += copies + 1
         eventually(lambda n=records: sum(committed(deployment, "fuse").values()) == n, 600)
-        peak, letters = megabytes(fuser, "VmHWM"), len(deployment.read("dead"))
+        peak, letters = megabytes_of(fuser.pid, "VmHWM"), len(deployment.read("dead"))
         print(f"{copies} of {rankers} × {items}: peak {peak:.0f} MB, {letters} refused so far")
     return peak < 512 and sum(1 for _ in deployment.records("fused")) == records - letters
 
@@ -158,22 +145,8 @@ def takeover(deployment: Deployment) -> bool:
     return slowest < 15
 
 
-def freshness(deployment: Deployment) -> bool:
-    deployment.spawn("learn")
-    reader, delays = WeightsReader(deployment.config), []
-    with reader.following():
-        for number in range(41):
-            started = time.monotonic()
-            deployment.publish([request(number)])
-            eventually(lambda number=number: reader.plan("default").version > number, 120)
-            delays.append(time.monotonic() - started)
-    delays = sorted(delays[1:])
-    print(f"publish to new weights: median {delays[20]:.2f} s, longest {delays[-1]:.2f} s")
-    return delays[-1] < 1
-
-
 def main() -> None:
-    checks = {check.__name__: check for check in (memory, names, explain, takeover, freshness)}
+    checks = {check.__name__: check for check in (memory, names, explain, takeover)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("check", choices=checks)
     parser.add_argument("--partitions", type=int, default=PARTITIONS, help="for memory and names")

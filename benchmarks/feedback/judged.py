@@ -22,10 +22,8 @@ _DEPTH = 100
 
 def _judged(url, folder, labelled):
     """The feedback that the product's judge makes of these requests, with its default budget."""
-    texts, (topics, ids) = (
-        json.loads(gzip.decompress((folder / "texts.json.gz").read_bytes())),
-        names_in(folder),
-    )
+    texts = json.loads(gzip.decompress((folder / "texts.json.gz").read_bytes()))
+    topics, ids = names_in(folder)
     judge, feedback = Judge(JudgeSettings(judge=url)), []
     for topic, message in zip(labelled.topics, labelled.messages(), strict=True):
         lists = {

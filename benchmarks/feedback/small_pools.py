@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from benchmarks.traffic.collection import CATALOGUE, PAGE, load
 from benchmarks.traffic.drivers.driver import rrf
-from benchmarks.traffic.pools import small_pools
 from benchmarks.traffic.requests import Requests
 from ulara.replay.inputs import read_messages
 from ulara.schemas.codec import unpacked
@@ -44,10 +43,8 @@ def _real_scores(folder, ranker):
 
 
 def grades_of(collection, topic, items):
-    """These items' grades by id. An unjudged item counts as irrelevant."""
-    keys = topic * CATALOGUE + np.array(items, int) % CATALOGUE
-    found = collection.relevant.searchsorted(keys).clip(max=len(collection.relevant) - 1)
-    grades = np.where(collection.relevant[found] == keys, collection.grades[found], 0)
+    """These items' grades by id."""
+    grades = collection.grades_of(topic, np.array(items, int) % CATALOGUE)
     return dict(zip(map(str, items), grades.tolist(), strict=True))
 
 
@@ -84,9 +81,8 @@ def report(run, name, gains, **bars):
 
 def measure(run):
     """Each half gives the labels in turn, and a pool's gain is the mean of the two."""
-    pools = [pool for each in run.collections() for pool in small_pools(each, run.rng(each.name))]
     plain, scored, halves = (defaultdict(list) for _ in range(3))
-    for number, pool in run.cases(pools):
+    for number, pool in run.cases(run.small_pools()):
         collection, rng, gains = pool.collection, run.rng(number), []
         requests = Requests.of(pool, rng.permutation(collection.topics))
         messages = requests.messages()

@@ -51,12 +51,15 @@ class Collection:
             ideal[topic] = best @ _DISCOUNTS[: len(best)]
         return ideal
 
+    def grades_of(self, topics, items):
+        """The grade of each item for its topic. An unjudged item counts as irrelevant."""
+        keys = topics * CATALOGUE + items
+        found = self.relevant.searchsorted(keys).clip(max=len(self.relevant) - 1)
+        return np.where(self.relevant[found] == keys, self.grades[found], 0)
+
     def ndcg(self, topics, pages):
         """The graded nDCG@10 of each row of `pages`, as trec_eval has it."""
-        keys = topics[:, None] * CATALOGUE + pages[:, :PAGE]
-        found = self.relevant.searchsorted(keys).clip(max=len(self.relevant) - 1)
-        gains = np.where(self.relevant[found] == keys, self.grades[found], 0)
-        return gains @ _DISCOUNTS / self._ideal[topics]
+        return self.grades_of(topics[:, None], pages[:, :PAGE]) @ _DISCOUNTS / self._ideal[topics]
 
 
 def collections_in(folder):

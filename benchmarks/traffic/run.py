@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.traffic.collection import PAGE, load
+from benchmarks.traffic.pools import small_pools
 from ulara.schemas.settings import Settings
 
 _WITHOUT_SMALL_POOLS = "mq2008-agg"
-"""Its rankers lack most topics, so a few of them are no pool."""
+"""Its rankers lack most topics, so a small pool of them would often have no lists."""
 
 
 @dataclass
@@ -28,6 +29,11 @@ class Run:
     def collections(self, *, deep=False):
         names = [name for name in self.names if deep or name != _WITHOUT_SMALL_POOLS]
         return [load(self.folder / name) for name in names]
+
+    def small_pools(self):
+        """Every collection's small pools, which are the same in each part."""
+        for collection in self.collections():
+            yield from small_pools(collection, self.rng(collection.name))
 
     def driver(self, **settings):
         """A new stream with default settings, which emits one page."""

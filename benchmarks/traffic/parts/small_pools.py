@@ -6,14 +6,12 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.traffic.drivers.driver import rrf
-from benchmarks.traffic.pools import small_pools
 from benchmarks.traffic.requests import Requests
 
 
 def measure(run):
-    pools = [pool for each in run.collections() for pool in small_pools(each, run.rng(each.name))]
     by_collection, by_shape = defaultdict(list), defaultdict(list)
-    for number, pool in run.cases(pools):
+    for number, pool in run.cases(run.small_pools()):
         requests, driver = Requests.of(pool), run.driver()
         driver.learn(messages := requests.messages())
         baseline = requests.ndcg(rrf(messages, driver.settings))
