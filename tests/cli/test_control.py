@@ -22,7 +22,8 @@ def test_every_action_and_its_backup(services, prefix, caplog):
         assert "frozen" in run("freeze").stdout
         assert "frozen" not in run("unfreeze").stdout
         assert "frozen" in run("rollback 0s").stdout
-        for time, cause in (("1d", "does not reach back"), ("noon", "is not a time")):
+        assert "frozen" in run("rollback 29990101").stdout  # A date, and not seconds in 1970.
+        for time, cause in (("1d", "does not reach back"), ("15", "is not a time")):
             with pytest.raises(SettingsError, match=cause):
                 run(f"rollback {time}")
         assert "default: rrf" in run("method rrf").stdout

@@ -1,8 +1,6 @@
 """Where `replay` and `compare` get their messages: from files, or from the requests topic."""
 
-import re
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ulara.cli.terminal import plain
+from ulara.cli.times import unix_seconds
 from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -19,9 +18,6 @@ if TYPE_CHECKING:
     from ulara.schemas.config import Config
 
 _PANEL = "Reading Kafka in place of INPUT"
-_LATEST_TIME = 1e11
-# Eight digits alone are a date, such as 20260315.
-_UNIX_TIME = r"0|\d{9,}(\.\d*)?"
 
 FromTopic = Annotated[
     bool,
@@ -98,12 +94,6 @@ class MessageSource:
 
 
 def _seconds(option: str, text: str) -> float:
-    with suppress(ValueError):
-        if re.fullmatch(_UNIX_TIME, text):
-            seconds = float(text)
-        else:
-            moment = datetime.fromisoformat(text)
-            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        if 0 <= seconds < _LATEST_TIME:
-            return seconds
+    if (seconds := unix_seconds(text)) is not None:
+        return seconds
     raise SettingsError(f"{option} {text}: give a time such as 2026-03-15T14:30, or Unix seconds")

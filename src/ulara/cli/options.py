@@ -25,6 +25,7 @@ LearningRate = Annotated[
     float | None,
     _Setting("--learning-rate", "--lambda", help="How fast ulara-exp learns: λ times κ²."),
 ]
+Json = Annotated[bool, Option("--json", help="Print JSON, not tables.")]
 
 _BY_SETTING = {
     "method": Method,

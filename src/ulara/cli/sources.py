@@ -73,16 +73,20 @@ def table_options(column: Column, grade: Grade, order: Order) -> "TableOptions":
     return TableOptions(column or (), grade or (), order, on_columns=note)
 
 
-def engine_from(settings: "Settings", state: Path | None) -> "LocalEngine":
-    """An engine that goes on from a saved state, or else a fresh one."""
-    from ulara.engine.local import LocalEngine
+def read_state(path: Path) -> bytes:
+    """The saved state in a file, which may be gzipped or a pipe."""
     from ulara.replay.inputs.input_file import opened
     from ulara.stores.state_file import saved_state
 
-    if state is None:
-        return LocalEngine(settings)
-    with opened(state) as source:
-        return LocalEngine(settings, saved_state(state, source.binary), str(state))
+    with opened(path) as source:
+        return saved_state(path, source.binary)
+
+
+def engine_from(settings: "Settings", state: Path | None) -> "LocalEngine":
+    """An engine that goes on from a saved state, or else a fresh one."""
+    from ulara.engine.local import LocalEngine
+
+    return LocalEngine(settings, read_state(state), str(state)) if state else LocalEngine(settings)
 
 
 def note_outcomes(counts: Mapping[str, int]) -> None:

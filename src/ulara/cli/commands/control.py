@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
@@ -12,6 +11,7 @@ from ulara.cli import options
 from ulara.cli.app import app
 from ulara.cli.operating import Stream, operating
 from ulara.cli.terminal import note, print_table
+from ulara.cli.times import unix_seconds
 from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def method(
 def show(
     settings: "Config",
     stream: Annotated[str | None, Option(help="Only this stream.", show_default="all")] = None,
-    json: Annotated[bool, Option("--json", help="Print JSON, not tables.")] = False,
+    json: options.Json = False,
 ) -> None:
     """List the controls that are in force."""
     from msgspec.json import encode
@@ -139,16 +139,13 @@ def show(
 
 
 def _unix_time(text: str) -> float:
-    if number := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", text):
-        value, unit = float(number[1]), number[2]
-        return time.time() - value * _UNITS[unit] if unit else value
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
+    if age := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
+        return time.time() - float(age[1]) * _UNITS[age[2]]
+    if (seconds := unix_seconds(text)) is None:
         raise SettingsError(
             f"{text!r} is not a time; write 90s, 15m, 2h, 1d, 2024-01-31T09:30Z or Unix seconds"
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        )
+    return seconds
 
 
 def _act(settings: "Config", stream: str, action: Callable[["Controls"], "Control"]) -> None:

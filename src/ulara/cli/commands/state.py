@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from ulara.cli import options
 from ulara.cli.app import app
+from ulara.cli.sources import read_state
 from ulara.cli.terminal import note, print_table
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ Streams = Annotated[
 @app.command()
 def weights(
     method: options.Method = None,
-    json: Annotated[bool, Option("--json", help="Print JSON, not tables.")] = False,
+    json: options.Json = False,
     learning_rate: options.LearningRate = None,
     redis: options.Redis = None,
     prefix: options.Prefix = None,
@@ -76,12 +77,9 @@ def import_state(
     streams: Streams = None,
 ) -> None:
     """Replace what streams have learned with what a file holds of them."""
-    from ulara.replay.inputs.input_file import opened
-    from ulara.stores.state_file import saved_state
     from ulara.worker.state_commands import import_streams
 
-    with opened(file) as source:
-        saved = saved_state(file, source.binary)
+    saved = read_state(file)
     note(f"imported {', '.join(import_streams(settings, saved, str(file), streams or ()))}")
 
 
