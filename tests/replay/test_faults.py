@@ -52,16 +52,11 @@ def test_copies_are_of_the_lower_quartile_and_slightly_shuffled():
     assert copy.lower_is_better
 
 
-def test_a_range_counts_requests_and_not_feedback():
-    clean = [Message("f", judgments={}), *requests(5)]
-    changed = break_rankers(clean, "random", "bm25", start=1, stop=3)
-    assert [a != b for a, b in zip(clean, changed, strict=True)] == [0, 0, 1, 1, 0, 0]
-
-
-def test_a_share_of_requests():
-    clean = requests(200)
-    changed = break_rankers(clean, "off-topic", "bm25", share=0.25)
-    assert 35 <= sum(a != b for a, b in zip(clean, changed, strict=True)) <= 65
+def test_feedback_passes_unchanged_and_does_not_alter_the_faults():
+    feedback, clean = Message("f", judgments={}), requests(3)
+    alone = list(break_rankers(clean, "random", "bm25"))
+    assert alone != clean
+    assert list(break_rankers([feedback, *clean], "random", "bm25")) == [feedback, *alone]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

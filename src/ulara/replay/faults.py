@@ -60,15 +60,11 @@ def break_rankers(
     rankers: str | Collection[str],
     *,
     seed: int = 0,
-    start: int = 0,
-    stop: int | None = None,
-    share: float = 1.0,
     copies: int = 1,
 ) -> Iterator[Message]:
-    """Break the named rankers on a `share` of the requests from `start` up to `stop`, lazily.
+    """Break the named rankers in each request, lazily, and leave the given messages unchanged.
 
-    Messages with rankings are counted from 0. A broken list keeps its length and its scores.
-    The messages that were passed in are not changed.
+    A broken list keeps its length and its scores.
     """
     if fault not in FAULTS:
         raise SettingsError(f"there is no fault {fault!r}; choose from {', '.join(FAULTS)}")
@@ -76,14 +72,12 @@ def break_rankers(
     number = -1
     for message in messages:
         number += bool(message.rankings)
-        if not message.rankings or number < start or (stop is not None and number >= stop):
+        if not message.rankings:
             yield message
             continue
-        # Each request has its own seed, so that the range and the share do not alter its lists.
         rng = np.random.default_rng((seed, number))
-        if rng.random() >= share:
-            yield message
-        elif fault == "copies":
+        rng.random()  # Skipping one draw keeps each seed's faults the same as in release 0.1.0.
+        if fault == "copies":
             yield _with_copies(message, names, copies, rng)
         elif fault == "random":
             yield _with_items(message, names, _from_pool(message, rng))

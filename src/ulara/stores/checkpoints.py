@@ -66,6 +66,12 @@ def redis_cause(error: RedisError) -> str:
     return f"Redis: {error}"
 
 
+def raise_if_foreign(error: ResponseError, name: str) -> None:
+    """Raise a `StateError` if the error says that the key holds another type of value."""
+    if str(error).startswith("WRONGTYPE"):
+        raise StateError(f"Redis key {name} is not ulara's state") from None
+
+
 @contextmanager
 def redis_errors() -> Iterator[None]:
     """Turn the Redis client's errors into an `UnavailableError`."""
@@ -126,8 +132,7 @@ class CheckpointStore:
         try:
             stored: dict[bytes, bytes] = self.redis.hgetall(name)
         except ResponseError as error:
-            if str(error).startswith("WRONGTYPE"):
-                raise StateError(f"Redis key {name} is not ulara's state") from None
+            raise_if_foreign(error, name)
             raise
         return stored
 

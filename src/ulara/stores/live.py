@@ -63,7 +63,7 @@ class LiveState:
     def revisions(self, at_least: int = 0) -> dict[str, int] | None:
         """How many times each stream's labels have changed, over all the partitions.
 
-        None if Redis lacks one of the first so many partitions, as it does just after a wipe.
+        It is None if Redis lacks one of the first `at_least` partitions, as just after a wipe.
         """
         store = self._store
         revisions: dict[str, int] = {}
@@ -73,10 +73,8 @@ class LiveState:
             listed = deserialise(index, dict[str, int], store.place(partition, INDEX))
             names = [name for name in listed if name.startswith(REVISION)]
             for name, value in self._fields(partition, names).items():
-                stream, count = (
-                    name[len(REVISION) :],
-                    deserialise(value, int, store.place(partition, name)),
-                )
+                stream = name.removeprefix(REVISION)
+                count = deserialise(value, int, store.place(partition, name))
                 revisions[stream] = revisions.get(stream, 0) + count
         return revisions
 

@@ -1,4 +1,4 @@
-"""Operators' controls in Redis. Whoever has read them puts back what Redis loses."""
+"""Operators' controls in Redis. Each reader keeps a copy, and restores what Redis loses."""
 
 import threading
 import time
@@ -10,8 +10,9 @@ from redis import Redis, ResponseError
 from ulara.controls.override_map import OverrideMap, merged
 from ulara.engine.planner import Planner
 from ulara.schemas.controls import Control
-from ulara.schemas.errors import SettingsError, StateError, UnavailableError
+from ulara.schemas.errors import SettingsError, UnavailableError
 from ulara.state.format import deserialise, serialise
+from ulara.stores.checkpoints import raise_if_foreign
 from ulara.stores.redis_client import key
 
 MOST_BYTES = 2 * 2**20
@@ -43,13 +44,12 @@ class ControlStore:
             self._head, self.held = None, whole
 
     def sync(self) -> None:
-        """Take what Redis has and we lack, and the reverse."""
+        """Merge our copy with Redis's, so that both hold every control."""
         try:
             if self._redis.getrange(self.key, 0, _HEAD - 1) != self._head:
                 self.update(lambda override_map: override_map)
         except ResponseError as error:
-            if str(error).startswith("WRONGTYPE"):
-                raise StateError(f"Redis key {self.key} is not ulara's state") from None
+            raise_if_foreign(error, self.key)
             # A reader that may not write must still go on to read the weights.
             raise UnavailableError(f"Redis refuses to take or give controls: {error}") from None
 

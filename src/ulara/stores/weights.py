@@ -1,4 +1,4 @@
-"""The latest weights, read from Redis. Whoever fuses with them never waits for it."""
+"""The latest weights, read from Redis in the background so that no request waits for it."""
 
 import math
 import threading
@@ -121,7 +121,7 @@ class WeightsReader(Follower):
             self._confirmed = started
 
     def _steps(self) -> Iterator[Callable[[], None]]:
-        """The parts of a refresh. One that is refused does not stop the next."""
+        """Yield the parts of a refresh, so that bad state in one does not hold up the others."""
         yield self.controls.refresh
         versions = self._store.versions()
         for partition in sorted(versions.keys() | self._held.keys()):

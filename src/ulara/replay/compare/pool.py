@@ -34,11 +34,8 @@ class Pool:
             first = end
 
     def _add_alike(self, requests: Requests, rankers: list[str]) -> None:
-        slots, count, size = (
-            np.array([self._slots[r] for r in rankers]),
-            len(requests),
-            len(rankers),
-        )
+        slots = np.array([self._slots[ranker] for ranker in rankers])
+        count, size = len(requests), len(rankers)
         own = requests.lists["failed"] == 0, requests.lengths
         self._own[:, slots] += np.reshape(own, (2, count, size)).sum(1)
         values = np.reshape(agreement.measure(requests, count * size**2), (2, count, size, size))

@@ -57,12 +57,8 @@ class CrossValidation:
         settings: Settings,
         planner: Planner,
     ) -> None:
-        self._stream, self._judged, self._settings, self._planner = (
-            stream,
-            judged,
-            settings,
-            planner,
-        )
+        self._stream, self._judged = stream, judged
+        self._settings, self._planner = settings, planner
         self._batch, self._prepare = Batch(settings), preparer(settings)
         self._identity = identity_of(settings, stream)
         self._feedback = {topic: Message(topic, judgments=qrels[topic]) for topic in judged}

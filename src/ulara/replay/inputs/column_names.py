@@ -20,6 +20,7 @@ _NAMES = {
 }
 ROLES = {role: [group.split() for group in names.split("|")] for role, names in _NAMES.items()}
 """Each role's names in groups, the surest group first."""
+USUAL_NAMES = {name for groups in ROLES.values() for group in groups for name in group}
 ORDERING_ROLES = ("rank", "score", "distance")
 """The first of these that a list has decides its order."""
 

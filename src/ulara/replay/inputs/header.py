@@ -1,8 +1,9 @@
 """Which column of a table has which role."""
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
-from ulara.replay.inputs.column_names import ROLES, simplified
+from ulara.replay.inputs.column_names import ROLES, USUAL_NAMES, simplified
 from ulara.replay.inputs.table_options import TableOptions
 
 _NEEDED = ("request", "item")
@@ -30,9 +31,11 @@ class Header:
                 role in _OF_JUDGMENTS if judgments else role != "grade"
             ):
                 self._choose(role, name)
-        for role, groups in ROLES.items():
-            if role not in self.chosen and (free := self._free(n for g in groups for n in g)):
-                self.places[role] = free[0]
+        # Each of a file's first lines is tried as its header, and most have no usual name.
+        if not USUAL_NAMES.isdisjoint(self._simple):
+            for role, groups in ROLES.items():
+                if role not in self.chosen and (free := self._free(chain(*groups))):
+                    self.places[role] = free[0]
         if "query" in self.places and "request" not in self.places:
             # Without an id, a query's text names its request.
             self.places["request"] = self.places.pop("query")
@@ -68,7 +71,7 @@ class Header:
             return []
         own = self._simple[self.places[role]]
         groups = [group for group in ROLES[role] if however_unsure or own in group]
-        return self._free(name for group in groups for name in group)
+        return self._free(chain(*groups))
 
     def is_guess(self, role: str) -> bool:
         """Whether a column has the role only by a name that often means something else."""

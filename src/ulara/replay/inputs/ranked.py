@@ -102,10 +102,11 @@ def _mixed_up(rows: Rows, items: list[str], own: dict[str, Numbers]) -> str | No
         return None
     if "time" in own and np.ptp(own["time"]):
         return "is asked at several times; add a request_id column, or name it with --column"
-    if rows.header and rows.unread and "ranker" not in {*rows.header.places, *rows.header.chosen}:
+    header = rows.header
+    if header and header.unread and "ranker" not in {*header.places, *header.chosen}:
         return (
             "repeats items; drop the repeats, or say with --column ranker=NAME which column tells "
-            f"its lists apart: {listed(rows.unread)}"
+            f"its lists apart: {listed(header.unread)}"
         )
     return None
 

@@ -74,11 +74,6 @@ class Rows:
     rivals: dict[int, Any] = field(default_factory=dict)
     """By position, the columns that could have had one of the roles."""
 
-    @property
-    def unread(self) -> Sequence[str]:
-        """The names of the columns that have no role."""
-        return self.header.unread if self.header else ()
-
     def of(self, *roles: str) -> list[Any]:
         """The columns of those of these roles that the file has."""
         return [self.columns[role] for role in roles if role in self.columns]
