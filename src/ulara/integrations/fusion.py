@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 class Retrieved(NamedTuple):
     """One retriever's documents, best first, with their ids and any scores."""
 
-    documents: Sequence[Any]
-    ids: Sequence[Any]
+    documents: list[Any]
+    ids: list[Any]
     scores: Sequence[Any] | None = None
 
 
@@ -150,14 +150,19 @@ class Fusion:
         return state
 
 
-class TakesFeedback:
-    """The feedback methods of every integration."""
+class Integration:
+    """What every integration offers besides fusing: its aggregator, and feedback."""
 
     def _get_fusion(self) -> Fusion:
         raise NotImplementedError
 
     def _id_of(self, document: Any) -> Any:
         raise NotImplementedError
+
+    @property
+    def aggregator(self) -> Aggregator:
+        """The aggregator, which has the weights, the health reports and the controls."""
+        return self._get_fusion().aggregator
 
     def request_id(self, query: str) -> str | None:
         """Return the id of the last search for this query, to give feedback from elsewhere."""

@@ -10,8 +10,8 @@ from haystack.core.component.types import Variadic
 from ulara.aggregator import Aggregator
 from ulara.integrations.fusion import (
     Fusion,
+    Integration,
     Retrieved,
-    TakesFeedback,
     keeping_weights,
     ranker_names,
 )
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @component
-class UlaraJoiner(TakesFeedback):
+class UlaraJoiner(Integration):
     """Fuses several lists of documents, and learns how far to trust each list's retriever.
 
     Haystack does not say who sent each list of the input `documents`. Their order is fixed when a
@@ -70,11 +70,6 @@ class UlaraJoiner(TakesFeedback):
             component.set_input_type(self, name, list[Document] | None, None)
         if not names:
             component.set_input_type(self, "documents", Variadic[list[Document]])
-
-    @property
-    def aggregator(self) -> Aggregator:
-        """The aggregator, which has the weights, the health reports and the controls."""
-        return self._fusion.aggregator
 
     def warm_up(self) -> None:
         """Make the aggregator, which compiles the kernels and opens any state file."""

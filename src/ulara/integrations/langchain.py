@@ -14,8 +14,8 @@ from xxhash import xxh3_64_hexdigest
 from ulara.aggregator import Aggregator
 from ulara.integrations.fusion import (
     Fusion,
+    Integration,
     Retrieved,
-    TakesFeedback,
     keeping_weights,
     ranker_names,
 )
@@ -25,7 +25,7 @@ from ulara.schemas.messages import DEFAULT_STREAM
 _config: ContextVar[RunnableConfig | None] = ContextVar("config", default=None)
 
 
-class UlaraRetriever(TakesFeedback, BaseRetriever):
+class UlaraRetriever(Integration, BaseRetriever):
     """Fuses several retrievers' documents, and learns how far to trust each retriever.
 
     It returns the retrievers' own `Document`s. A retriever that raises is left out of that search,
@@ -70,11 +70,6 @@ class UlaraRetriever(TakesFeedback, BaseRetriever):
             self.fusion = Fusion(self.shared_aggregator, *wanted[:2], learn=self.learn)
             _ = self.aggregator  # Making it compiles the kernels, for which no search should wait.
         return self
-
-    @property
-    def aggregator(self) -> Aggregator:
-        """The aggregator, which has the weights, the health reports and the controls."""
-        return self.fusion.aggregator
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
@@ -145,8 +140,12 @@ class UlaraRetriever(TakesFeedback, BaseRetriever):
         """Content is hashed, since it may be long, and ids are kept with what is learned."""
         if (key := self.id_key) is not None:
             return [each.metadata[key] for each in documents]
-        texts = [each.page_content.encode("utf-8", "surrogatepass") for each in documents]
-        return list(map(xxh3_64_hexdigest, texts))
+        try:
+            return [xxh3_64_hexdigest(each.page_content.encode()) for each in documents]
+        except UnicodeEncodeError:
+            # A text that was cut within an emoji needs this slower way of encoding.
+            texts = (each.page_content.encode(errors="surrogatepass") for each in documents)
+            return list(map(xxh3_64_hexdigest, texts))
 
     def _id_of(self, document: Any) -> Any:
         if isinstance(document, Document):

@@ -8,12 +8,13 @@ from llama_index.core.async_utils import asyncio_run
 from llama_index.core.llms import MockLLM
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
+from pydantic import TypeAdapter
 
 from ulara.aggregator import Aggregator
 from ulara.integrations.fusion import (
     Fusion,
+    Integration,
     Retrieved,
-    TakesFeedback,
     keeping_weights,
     ranker_names,
 )
@@ -21,11 +22,13 @@ from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM
 
 _RRF, _RRF_CONSTANT = "reciprocal_rerank", 59  # LlamaIndex adds 60 to ranks that start at 0.
+# One call for the whole list is twice as fast as making each node by itself.
+_as_scored_nodes = TypeAdapter(list[NodeWithScore]).validate_python
 
 Results = Mapping[str, list[NodeWithScore] | BaseException]
 
 
-class UlaraRetriever(TakesFeedback, QueryFusionRetriever):
+class UlaraRetriever(Integration, QueryFusionRetriever):
     """Fuses several retrievers' nodes, and learns how far to trust each retriever.
 
     It returns the retrievers' own nodes, with the fused scores. A retriever that raises is left
@@ -77,11 +80,6 @@ class UlaraRetriever(TakesFeedback, QueryFusionRetriever):
         self._fusion = Fusion(aggregator, {**kept, **(settings or {})}, stream, learn=learn)
         _ = self.aggregator  # Making it compiles the kernels, for which no search should wait.
 
-    @property
-    def aggregator(self) -> Aggregator:
-        """The aggregator, which has the weights, the health reports and the controls."""
-        return self._fusion.aggregator
-
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         query = query_bundle.query_str
         calls = self._calls(query_bundle, self._get_queries(query) if self.num_queries > 1 else [])
@@ -109,17 +107,14 @@ class UlaraRetriever(TakesFeedback, QueryFusionRetriever):
 
     def fuse(self, query: str, results: Results) -> list[NodeWithScore]:
         """Fuse the nodes that each retriever has already returned for the query, by its name."""
-        found = {
-            name: each for name, each in results.items() if not isinstance(each, BaseException)
+        retrieved = {
+            name: found if isinstance(found, BaseException) else _read(found)
+            for name, found in results.items()
         }
-        retrieved: dict[str, Any] = dict(results)
-        nodes = _without_twins([[each.node for each in scored] for scored in found.values()])
-        for (name, scored), own in zip(found.items(), nodes, strict=True):
-            ids, scores = [node.id_ for node in own], [each.score for each in scored]
-            retrieved[name] = Retrieved(own, ids, scores)
+        _merge_twins([each for each in retrieved.values() if isinstance(each, Retrieved)])
         fused = self._fusion.fuse(query, retrieved, self.similarity_top_k)
         best = zip(fused.hits or (), fused.scores, strict=True)
-        return [NodeWithScore(node=node, score=score) for node, score in best]
+        return _as_scored_nodes([{"node": node, "score": score} for node, score in best])
 
     def _id_of(self, document: Any) -> Any:
         return getattr(document, "node_id", document)
@@ -137,13 +132,21 @@ async def _all_at_once(calls: dict[str, Any]) -> Results:
     return dict(zip(calls, await asyncio.gather(*searches, return_exceptions=True), strict=True))
 
 
-def _without_twins(lists: list[list[BaseNode]]) -> list[list[BaseNode]]:
+def _read(scored: list[NodeWithScore]) -> Retrieved:
+    nodes = [each.node for each in scored]
+    return Retrieved(nodes, [node.id_ for node in nodes], [each.score for each in scored])
+
+
+def _merge_twins(lists: list[Retrieved]) -> None:
     """Two indexes of one document give its nodes different ids. Equal nodes become the first.
 
     LlamaIndex compares nodes by a hash that is slow to work out, so equal texts are sought first.
     """
-    texts = {node.id_: getattr(node, "text", None) for nodes in lists for node in nodes}
-    if len(set(texts.values())) == len(texts):
-        return lists
-    first: dict[str, BaseNode] = {}
-    return [[first.setdefault(node.hash, node) for node in nodes] for nodes in lists]
+    by_id: dict[str, BaseNode] = {}
+    for nodes, ids, _ in lists:
+        by_id.update(zip(ids, nodes, strict=True))
+    if len({getattr(node, "text", None) for node in by_id.values()}) < len(by_id):
+        first: dict[str, BaseNode] = {}
+        for nodes, ids, _ in lists:
+            nodes[:] = [first.setdefault(node.hash, node) for node in nodes]
+            ids[:] = [node.id_ for node in nodes]

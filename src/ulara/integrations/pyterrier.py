@@ -9,7 +9,7 @@ import pyterrier as pt
 from xxhash import xxh3_64_hexdigest
 
 from ulara.aggregator import Aggregator
-from ulara.integrations.fusion import Fusion, Retrieved, TakesFeedback, ranker_names
+from ulara.integrations.fusion import Fusion, Integration, Retrieved, ranker_names
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM, Ranking
 
@@ -18,7 +18,7 @@ _NOT_SHARED = {"docid", "score", "rank", "features"}
 _NOTHING = Retrieved([], [])
 
 
-class UlaraFusion(TakesFeedback, pt.Estimator):
+class UlaraFusion(Integration, pt.Estimator):
     """Fuses several transformers' results, and learns how far to trust each transformer.
 
     Topics are fused in their order, each with the weights that the earlier ones led to. A topic
@@ -54,11 +54,6 @@ class UlaraFusion(TakesFeedback, pt.Estimator):
         self.names = ranker_names(names, [type(each).__name__ for each in transformers])
         self.learn, self.stream, self.settings = learn, stream, settings
         self._fusion = Fusion(aggregator, settings, stream)
-
-    @property
-    def aggregator(self) -> Aggregator:
-        """The aggregator, which has the weights, the health reports and the controls."""
-        return self._fusion.aggregator
 
     def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
         """Return the topics' columns, the documents' shared ones, and the fused score and rank."""
