@@ -2,8 +2,12 @@
 
 import gzip
 import json
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from math import inf
 from operator import itemgetter
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -66,17 +70,13 @@ def urls_loop(lists: dict[str, list[str]], top: int | None) -> list[tuple[str, f
 
 def timed(fresh: Callable[[], list], *rivals: Callable[[object], object]) -> list[float]:
     """Each rival's µs for a request. The requests are made anew, as a ranker's results are."""
-    rounds = [fresh() for _ in range(_ROUNDS * len(rivals))]
-    count, unused = len(rounds[0]), iter(rounds)
-
-    def whole_round(rival: Callable[[object], object]) -> Callable[[], None]:
-        def run() -> None:
-            for request in next(unused):
-                rival(request)
-
-        return run
-
-    return [s * 1e6 / count for s in cpu_seconds(*map(whole_round, rivals), rounds=_ROUNDS)]
+    best = [inf] * len(rivals)
+    for _ in range(_ROUNDS):
+        for index, rival in enumerate(rivals):
+            requests = fresh()
+            (seconds,) = cpu_seconds(partial(deque, map(rival, requests), 0), rounds=1)
+            best[index] = min(best[index], seconds * 1e6 / len(requests))
+    return best
 
 
 def scored_lists(shape: Shape, entries: int) -> bytes:
@@ -161,30 +161,37 @@ def url_rows(log: Path, top: int | None) -> Iterator[Row]:
         yield Row("Aggregator.fuse, identity = url", f"{log.parent.name}, {case}", *costs, "µs", 2)
 
 
-def _learning_row(shape: Shape, queries: int | None, top: int | None, target: float) -> Row:
-    lists = [{r.ranker: r.items for r in m.rankings} for m in workloads.requests(shape, 32_000)]
+def _learning_rows(
+    shape: Shape, queries: int | None, top: int | None, target: float
+) -> Iterator[Row]:
+    # A round is long enough to hold the work that comes once in 1,024 requests.
+    entries = 1024 * shape.rankers * shape.depth
+    lists = [{r.ranker: r.items for r in m.rankings} for m in workloads.requests(shape, entries)]
     lists = [lists[n % (queries or len(lists))] for n in range(len(lists))]
-    stored, aggregator, made = msgpack.packb(lists), Aggregator(top=top), [0]
+    stored, aggregator, made = msgpack.packb(lists), Aggregator(top=top), count()
 
     def fresh() -> list[tuple[dict, str]]:
-        made[0] += len(lists)
         return [
-            (each, f"q{n % queries if queries else made[0] + n}")
+            (each, f"q{n % queries if queries else next(made)}")
             for n, each in enumerate(msgpack.unpackb(stored))
         ]
 
     def ours(request: tuple[dict, str]) -> None:
         aggregator.fuse(request[0], learn=True, query=request[1])
 
-    while made[0] < 2000:
-        for request in fresh():
-            ours(request)
-    costs = timed(fresh, ours, lambda request: peers.dict_rrf(request[0].values(), top))
-    case = f"{shape}, {'repeated' if queries else 'distinct'} queries"
-    return Row("Aggregator.fuse, learning", case, *costs, "µs", target)
+    def peer(request: tuple[dict, str]) -> None:
+        peers.dict_rrf(request[0].values(), top)
+
+    # An older stream is learned from in longer batches.
+    for age in (2000, 20_000):
+        while aggregator.counts().get("requests", 0) < age:
+            for request in fresh():
+                ours(request)
+        case = f"{shape}, {'repeated' if queries else 'distinct'} queries, after {age:,}"
+        yield Row("Aggregator.fuse, learning", case, *timed(fresh, ours, peer), "µs", target)
 
 
 def learning_rows(top: int | None) -> Iterator[Row]:
     for shape, target in ((Shape(2, 25, scores=False), 0.5), (Shape(5, 100, scores=False), 1.5)):
         for queries in (None, 20):
-            yield _learning_row(shape, queries, top, target)
+            yield from _learning_rows(shape, queries, top, target)

@@ -21,11 +21,11 @@ class Row(NamedTuple):
 
 
 def cpu_seconds(*rivals: Callable[[], object], rounds: int = 7) -> list[float]:
-    """Each rival's least CPU time over the rounds."""
+    """Each rival's least CPU time over the rounds, on all the threads of this process."""
     best = [float("inf")] * len(rivals)
     for _ in range(rounds):
         for index, rival in enumerate(rivals):
-            start = time.thread_time()
+            start = time.process_time()
             rival()
-            best[index] = min(best[index], time.thread_time() - start)
+            best[index] = min(best[index], time.process_time() - start)
     return best
