@@ -52,6 +52,17 @@ def test_the_default_s_stride_grows_with_a_young_stream(monkeypatch, no_timer):
         assert sorted(versions) == [*range(128), *later]
 
 
+def test_an_old_stream_takes_longer_batches_unless_a_ranker_is_in_doubt(monkeypatch, no_timer):
+    monkeypatch.setattr(local, "_OLD", 256)
+    aggregator, sizes = Aggregator(on_alert=lambda _: None), []
+    for seed in range(1024):
+        lists = scored(seed) | ({"a": scored(0)["a"]} if seed >= 640 else {})
+        aggregator.fuse(lists, learn=True, query=str(seed))
+        sizes.append(len(aggregator._fusing._queue.waiting))
+    assert [max(sizes[:256]), max(sizes[256:768]), max(sizes[768:])] == [31, 127, 31]
+    assert aggregator.weights()["a"] == 0
+
+
 def test_feedback_that_waits_for_its_request_does_not_end_the_batching(no_timer):
     aggregator = Aggregator()
     assert aggregator.feedback("unknown", judgments={"a": 1}).outcome == "no_request"

@@ -1,8 +1,14 @@
 """How labels and agreement together decide the weights."""
 
-import pytest
+from itertools import islice
 
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.aggregator.lists import scored
 from tests.feedback.world import World
+from ulara import Aggregator
 from ulara.controls.override_map import from_controls
 from ulara.schemas.controls import Control
 
@@ -90,3 +96,34 @@ def test_a_new_ranker_keeps_its_unsupervised_share(taught):
 def test_an_operator_overrides_labels(taught):
     taught.engine.follow(from_controls({"default": Control(capped={"odd": 0.3})}))
     assert taught.weights()["odd"] == pytest.approx(0.3)
+
+
+_ACTIONS = ["ask", "ask", "ask", "break", "leave", "join", "label", "mute", "floor"]
+
+
+@settings(max_examples=12)
+@given(st.lists(st.sampled_from(_ACTIONS), max_size=8), st.sampled_from(["ulara-robust", "rrf"]))
+def test_a_plan_that_is_kept_equals_a_fresh_one(actions, method):
+    aggregator, seeds = Aggregator(method=method, on_alert=lambda _: None), iter(range(10**4))
+    planner, changes = aggregator._fusing.planner, {"leave": {"a": None}, "join": {"e": ["x"]}}
+    for action in ["ask", *actions]:
+        if action == "mute":
+            aggregator.mute("b")
+        if action == "floor":
+            aggregator.floor("b", 0.5)
+        for seed in islice(seeds, 70):
+            lists = scored(seed, "c" if action == "break" else "") | changes.get(action, {})
+            aggregator.learn(lists, request_id=seed)
+            if planner.ready("default") is None:
+                kept, fresh = planner.plan("default"), planner.plan_for("default")
+                assert (kept.version, kept.fuser.weights) == (fresh.version, fresh.fuser.weights)
+        if action == "label":
+            aggregator.feedback(seed, judgments={lists["d"][0][0]: 1, lists["d"][9][0]: 0})
+
+
+def test_a_plan_is_kept_while_its_weights_stay_the_same():
+    aggregator, fusers = Aggregator(), []
+    for seed in range(600):
+        aggregator.learn(scored(seed % 100), query=str(seed % 100))
+        fusers.append(aggregator._fusing.plan("default").fuser)
+    assert fusers[300] is fusers[-1]

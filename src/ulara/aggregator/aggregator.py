@@ -284,9 +284,9 @@ class Aggregator(Reports, Experiments):
             if learn:
                 self._fusing.learn(message)
             return output
-        if learn == "later":
-            return self._fusing.fuse_and_learn_later(message, render)
-        return (self._fusing.fuse_and_learn if learn else self._fusing.fuse)(message, render)
+        if learn:
+            return self._fusing.fuse_and_learn(message, render, may_lag=learn == "later")
+        return self._fusing.fuse(message, render)
 
     def submit(self, message: Message) -> list[Alert]:
         """Do as `learn` or `feedback` for a message from a `Decoder`."""

@@ -78,12 +78,13 @@ class FusingBackend(ABC):
             self._idle_batches.append(batch)
 
     @abstractmethod
-    def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
-        """Fuse a whole request with the weights that came before it, and then learn from it."""
+    def fuse_and_learn(
+        self, message: Message, render: Render[Output], *, may_lag: bool = False
+    ) -> Output:
+        """Fuse a whole request with the weights that came before it, and then learn from it.
 
-    def fuse_and_learn_later(self, message: Message, render: Render[Output]) -> Output:
-        """Do as `fuse_and_learn`, but the weights may follow the request a moment late."""
-        return self.fuse_and_learn(message, render)
+        With `may_lag`, the weights may follow the request a moment late.
+        """
 
     @abstractmethod
     def learn(self, message: Message) -> list[Alert]:

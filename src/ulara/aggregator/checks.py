@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ulara.schemas.codec import Decoder, encode
 from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.limits import Limits
-from ulara.schemas.messages import LONGEST_NAME, Message, Name, Ranking
+from ulara.schemas.messages import Message, Name, Ranking
 
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Offset = Annotated[int, Meta(ge=0, le=2**31)]
@@ -50,16 +50,23 @@ if hasattr(os, "register_at_fork"):
 
 
 def checked_request(message: Message, decoder: Decoder, limits: Limits) -> Message:
-    """Do as `envelope` for a request of `fuse`. If its texts are short and plain, that is quick."""
-    name, stream, query = message.request_id or new_request_id(), message.stream, message.query
+    """Do as `envelope` for a request of `fuse`. If its texts are short and plain, that is quick.
+
+    The stream's name is left to be checked when its plan is looked up.
+    """
+    name, query = message.request_id or new_request_id(), message.query
+    size = len(name) + len(message.stream)
+    if type(query) is str and (query.isascii() or query.isprintable()):
+        size += len(query)
+    elif query is not None:
+        return envelope(message, decoder)
     if (
         message.rankings
+        and message.stream
         and type(message.explain) is bool
-        and 0 < len(stream) <= LONGEST_NAME
-        and len(name) * _LONGEST_CHARACTER <= limits.max_id_bytes
-        and (query is None or type(query) is str)
-        and (texts := f"{name}{stream}{query}").isprintable()
-        and len(texts) * 2 * _LONGEST_CHARACTER <= limits.max_message_bytes
+        and name.isascii()
+        and len(name) <= limits.max_id_bytes
+        and size * 2 * _LONGEST_CHARACTER <= limits.max_message_bytes
     ):
         message.request_id = name
         return message

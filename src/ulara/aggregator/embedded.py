@@ -58,9 +58,6 @@ class Embedded(Backend):
         state: str | os.PathLike[str] | None,
         on_alert: Callable[[Alert], object] | None,
     ) -> None:
-        # Fits need SciPy, and a fork while their thread imported it would hang the child.
-        import scipy.optimize  # noqa: F401
-
         lock = self._engine_lock = threading.Lock()
         self._saver: Saver | None = None
         if state is None:
@@ -84,27 +81,24 @@ class Embedded(Backend):
             atexit.register(self.close)
             start(self._keep_saved, "state", self._saver)
 
-    def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
-        """Fuse, and put off learning for as long as it would not change the plan.
+    def fuse_and_learn(
+        self, message: Message, render: Render[Output], *, may_lag: bool = False
+    ) -> Output:
+        """Fuse, and put off learning until the plan is due to change or the batch is large.
 
-        So results are those of learning singly, whenever the queue happens to be emptied. A fit
-        that falls due runs in the background.
+        So results are those of learning singly, whenever the queue happens to be emptied, except
+        that an alert takes effect only then. A fit that falls due runs in the background.
         """
-        output = self.fuse_and_learn_later(message, render)
-        self._room[message.stream] = room = self._room.get(message.stream, 1) - 1
-        if room <= 0:
-            self._drain()
-        return output
-
-    def fuse_and_learn_later(self, message: Message, render: Render[Output]) -> Output:
-        """Fuse, and put off learning until the batch is large or the queue's timer fires."""
         if self._saver:
             self._saver.check_open()
-        queue = self._queue
+        queue, room = self._queue, self._room
         output = self.fuse(message, render, queue.add)
         if self.judge:
             self.judge.offer([message], self.learn)
-        if queue.bytes >= BATCH_BYTES:
+        room[message.stream] = left = room.get(message.stream, 1) - 1
+        if left <= 0 and not may_lag:
+            self._drain()
+        elif queue.bytes >= BATCH_BYTES:
             self._drain(may_wait=queue.bytes >= MOST_BYTES)
         return output
 
@@ -198,7 +192,7 @@ class Embedded(Backend):
             self._room.clear()
         came_meanwhile = len(self._queue.waiting)
         for group in admitted.groups:
-            self._room[group.stream] = self._engine.left_in_stride(group.stream) - came_meanwhile
+            self._room[group.stream] = self._engine.left_in_batch(group.stream) - came_meanwhile
         if self.judge and not is_offered:
             for group in admitted.groups:
                 self.judge.offer(group.messages, self.learn)

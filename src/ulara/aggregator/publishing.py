@@ -51,7 +51,9 @@ class Publishing(FusingBackend):
         with suppress(UlaraError):
             self._follower.refresh()
 
-    def fuse_and_learn(self, message: Message, render: Render[Output]) -> Output:
+    def fuse_and_learn(
+        self, message: Message, render: Render[Output], *, may_lag: bool = False
+    ) -> Output:
         """Lists that cannot be fused are not published."""
         output = self.fuse(message, render)
         self.learn(message)

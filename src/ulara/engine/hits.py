@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
 from ulara.fusion.batch import Requests
 from ulara.kernels import origins
 from ulara.kernels.ranking import MUTED
@@ -25,17 +23,22 @@ def hits_just_ranked(
     """Return the hits for the items that the ranking kernel has just chosen for this request."""
     if rankings.is_respelt:
         return hits_by_id(rankings, items, weights)
-    hits, starts, count = rankings.hits, [], len(items)
-    candidates: list[Any] = items.copy()
+    batch, hits, count = request.batch, rankings.hits, len(items)
+    first_hits, index = batch.first_hits, batch.first_lists[request.first]
+    candidates: list[Any] = []
+    has_plain_ids = False
     for ranker in request.rankers:
         if ranker in hits and weights.get(ranker) != MUTED:
-            starts.append(len(candidates))
+            first_hits[index] = len(candidates)
             candidates += hits[ranker][0]
         else:
-            starts.append(origins.NO_HITS)
-    origins.find.run(request.buffers, request.first, count, np.array(starts, np.int32))
-    places = request.buffers.indexes[count : 2 * count].tolist()
-    return list(itemgetter(*places)(candidates)) if count > 1 else [candidates[at] for at in places]
+            first_hits[index], has_plain_ids = origins.NO_HITS, True
+        index += 1
+    origins.find.run(request.buffers, request.first, count, len(candidates))
+    if has_plain_ids:
+        candidates += items
+    places = batch.indexes[count : 2 * count].tolist()
+    return [*itemgetter(*places)(candidates)] if count > 1 else [candidates[at] for at in places]
 
 
 def hits_by_id(

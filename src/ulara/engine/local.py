@@ -32,6 +32,8 @@ _YOUNG, _STRIDE = 1024, 32
 while a stream is young, and after that every stride of requests, and every fit."""
 _SETTLED = 128
 """From this many requests on, the default method's weights move slowly, so its stride grows."""
+_OLD, _LONGEST_STRIDE = 2**14, 128
+"""An old stream's weights barely move, and longer batches spread the cost that each one has."""
 
 
 def _with_override_map(old: Any) -> Any:
@@ -113,7 +115,7 @@ class LocalEngine:
             requests, unfitted = self._requests(stream), self.unfitted(stream)
             stride = self._stride(stream, requests)
             if has_turned := stride == 1 or requests // stride != earlier // stride:
-                self.planner.stale(stream)
+                self.planner.outdated(stream)
             # Only now is a fit considered, so that nothing depends on the batching.
             if unfitted and (has_turned or unfitted != labels):
                 size = self.partition.labels.training_set.count(stream)
@@ -143,20 +145,25 @@ class LocalEngine:
     def steady_for(self, stream: str) -> int:
         """How many of the stream's next requests are sure to be fused with the same plan."""
         # Feedback that waits for its request may take effect after any of them.
-        return 1 if self.partition.labels.pending.waiting else self.left_in_stride(stream)
+        return 1 if self.partition.labels.pending.waiting else self._left(stream, _STRIDE)
 
-    def left_in_stride(self, stream: str) -> int:
-        """How many more of the stream's requests will bring its weights up to date."""
-        stride = self._stride(stream, requests := self._requests(stream))
+    def left_in_batch(self, stream: str) -> int:
+        """How many of the stream's next requests may wait to be learned from together."""
+        learner = self.partition.learner.streams.get(stream)
+        # A ranker that is in doubt may soon lose its weight, or get it back.
+        is_calm = learner and all(learner.monitor.is_trusted.tolist())
+        return self._left(stream, inf if is_calm else _STRIDE)
+
+    def _left(self, stream: str, longest: float) -> int:
+        stride = int(min(self._stride(stream, requests := self._requests(stream)), longest))
         return stride - requests % stride
 
     def _stride(self, stream: str, requests: int) -> int:
+        is_default = requests >= _SETTLED and self.planner.method(stream).name == DEFAULT_METHOD
         if requests >= _YOUNG:
-            return _STRIDE
-        if requests < _SETTLED or self.planner.method(stream).name != DEFAULT_METHOD:
-            return 1
+            return _LONGEST_STRIDE if is_default and requests >= _OLD else _STRIDE
         # This is a power of two, so each longer stride begins where a shorter one ends.
-        return 1 << (requests * _STRIDE // _YOUNG).bit_length() - 1
+        return 1 << (requests * _STRIDE // _YOUNG).bit_length() - 1 if is_default else 1
 
     def _requests(self, stream: str) -> int:
         learner = self.partition.learner.streams.get(stream)

@@ -15,7 +15,8 @@ from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
-_WINDOW = "window"
+_SPAN = "window"
+"""This field holds the times between which the buffered requests arrived."""
 # Each partition's de-duplicator takes up to this much, so the request buffers get that much less.
 _PARTITION_BYTES = 2**21
 
@@ -40,8 +41,8 @@ class Partition:
             self.labels.pending.restore(fields)
             self.labels.training_set.restore(fields)
             self.visits.restore(fields)
-            if _WINDOW in fields:
-                self._stored_span = deserialise(fields[_WINDOW], tuple[float, float], _WINDOW)
+            if _SPAN in fields:
+                self._stored_span = deserialise(fields[_SPAN], tuple[float, float], _SPAN)
 
     @property
     def refill_from(self) -> float | None:
@@ -57,12 +58,12 @@ class Partition:
         Before the first `learn`, pass the messages from `refill_from` up to the checkpoint's
         offset, with their times. Nothing is learned or counted.
         """
-        intake, window = Intake(self._settings, self._batch), self.labels.requests
+        intake, buffer = Intake(self._settings, self._batch), self.labels.requests
         for messages, times in batches:
-            window.add(rows_in_order(intake.admit(messages, times).groups), times)
+            buffer.add(rows_in_order(intake.admit(messages, times).groups), times)
         if self._stored_span:
             latest = self._stored_span[1]
-            window.add(rows_in_order(intake.expire(latest).groups), [latest])
+            buffer.add(rows_in_order(intake.expire(latest).groups), [latest])
 
     def drop(self, stream: str) -> None:
         """Forget a stream, with its labels."""
@@ -99,7 +100,7 @@ class Partition:
         """What a checkpoint must write, given that it wrote what the last call returned."""
         changes = self.intake.changes() | self.learner.changes() | self.visits.changes()
         if (span := self.labels.requests.span) and span != self._stored_span:
-            changes[_WINDOW], self._stored_span = serialise(span), span
+            changes[_SPAN], self._stored_span = serialise(span), span
         return changes | self.labels.pending.changes() | self.labels.training_set.changes()
 
 

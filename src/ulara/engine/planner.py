@@ -93,6 +93,8 @@ class Planner:
         self.fits: dict[str, Fit] = {}
         self._drafted = DraftedPairs()
         self._plans: dict[str, Plan] = {}
+        self._inputs: dict[str, tuple[object, Plan]] = {}
+        """By stream, what its last plan took from the statistics, and that plan."""
         self._first_pages: FirstPages[Plan] = FirstPages()
         self.ready: Callable[[str], Plan | None] = self._plans.get
         """A stream's plan if it is at hand. Any thread may ask, without a lock."""
@@ -103,7 +105,12 @@ class Planner:
         return self._by_stream.get(stream, self._settings)
 
     def stale(self, stream: str) -> None:
-        """Note that the stream's statistics or its fit have changed."""
+        """Note that something that the stream's plan is made from has changed."""
+        self._plans.pop(stream, None)
+        self._inputs.pop(stream, None)
+
+    def outdated(self, stream: str) -> None:
+        """Note that only the stream's statistics have changed, which seldom moves its weights."""
         self._plans.pop(stream, None)
 
     def follow(self, overrides: OverrideMap) -> None:
@@ -157,8 +164,38 @@ class Planner:
         if (plan := self._plans.get(stream)) is None:
             if len(self._plans) >= 2 * self._settings.max_streams:
                 self._plans.clear()
-            plan = self._plans[stream] = self._with_pages(stream, self.plan_for(stream))
+            plan = self._plans[stream] = self._renewed(stream)
         return plan
+
+    def _renewed(self, stream: str) -> Plan:
+        """The last plan under a new version if its weights still hold, or else a fresh one."""
+        statistics = self.statistics(stream)
+        before, plan = self._inputs.pop(stream, (None, None))
+        if plan and before == self._inputs_of(plan.fuser.method, statistics):
+            plan = Plan(plan.fuser, self._version(stream, statistics), *plan[2:])
+        else:
+            plan = self._with_pages(stream, self._plan_from(stream, statistics))
+            # Labels fade as time passes, and an experiment has a second method's weights.
+            is_steady = not (stream in self.fits or plan.sides)
+            before = self._inputs_of(plan.fuser.method, statistics) if is_steady else None
+        if before is not None:
+            if len(self._inputs) >= 2 * self._settings.max_streams:
+                self._inputs.clear()
+            self._inputs[stream] = before, plan
+        return plan
+
+    @staticmethod
+    def _inputs_of(method: Method, statistics: Statistics) -> object:
+        """All that a plan takes from the statistics, or None if any request may change that."""
+        learner = learner_of(method.weighting) if method.is_learned else None
+        if statistics.queries < ABSENT_AFTER or (learner and not learner.digest):
+            return None
+        digest = learner and learner.digest and learner.digest(statistics.sums[learner.name])
+        return digest, statistics.absent, *statistics.rankers
+
+    def _version(self, stream: str, statistics: Statistics) -> int:
+        control, fit = self.controls.get(stream, _NO_CONTROL), self.fits.get(stream, _NO_FIT)
+        return statistics.queries + control.revision + fit.revision
 
     def _with_pages(self, stream: str, plan: Plan) -> Plan:
         method, weights = plan.fuser.method, plan.fuser.weights.by_ranker
@@ -195,15 +232,17 @@ class Planner:
 
     def plan_for(self, stream: str, method: str | None = None) -> Plan:
         """A fresh plan, for another method if one is given."""
-        own = self.settings_of(stream)
-        control, statistics = self.controls.get(stream, _NO_CONTROL), self.statistics(stream)
+        return self._plan_from(stream, self.statistics(stream), method)
+
+    def _plan_from(self, stream: str, statistics: Statistics, method: str | None = None) -> Plan:
+        own, control = self.settings_of(stream), self.controls.get(stream, _NO_CONTROL)
         chosen, fit = self.method(stream, method), self.fits.get(stream, _NO_FIT)
         weights = overridden(self._underlying(stream, chosen, statistics), control)
         power = confidence(_NO_FIT if control.frozen else fit)
         fuser = Fuser(chosen, weights, self._settings.max_rankers, power)
-        version, sides = statistics.queries + control.revision + fit.revision, None
+        version, sides = self._version(stream, statistics), None
         if method is None and (trial := control.experiment) and trial.method == chosen.name:
-            rival = self.plan_for(stream, trial.against).fuser
+            rival = self._plan_from(stream, statistics, trial.against).fuser
             sides = Sides(trial, fuser, rival, identity_of(self._settings, stream), self._drafted)
         return Plan(fuser, version, own.top, own.explain, sides)
 
@@ -212,7 +251,9 @@ class Planner:
         own = self.settings_of(stream)
         spec = spec or self.controls.get(stream, _NO_CONTROL).method or own.method
         # Fixed weights go with the method they were set for, and with any other that asks for them.
-        is_fixed = bool(own.fixed_weights) and (spec == own.method or "weights=fixed" in spec)
+        is_fixed = bool(own.fixed_weights) and (
+            spec == own.method or "weights=fixed" in spec.replace(" ", "").lower()
+        )
         return _method(spec, is_fixed)
 
     def learned(self, stream: str) -> Weights:

@@ -1,12 +1,12 @@
 """One stream's learning, on one partition."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import mul, sub
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ulara.fusion.batch import Requests
 from ulara.kernels.compiled import Flags
@@ -89,34 +89,26 @@ class StreamLearner:
         for part, pairs in _within_memory(requests):
             own = slice(part.first - requests.end, part.end - requests.end or None)
             slots, agreed = part.looked_up(self.slots, 0, np.int32), agreement.measure(part, pairs)
-            count, arrivals = statistics.queries, recent[own]
-            seen = monitor.observer.observe(part, messages[own], slots, agreed, arrivals, count)
-            is_distinct = self.distinct.admit(seen.requests["key"].copy(), seen.requests["counts"])
-            seen.requests["is_distinct"] = is_distinct
-            watched = Watched(part, messages[own], statistics.rankers, settings.store_queries)
-            whole, end = (
-                Step(part, slots, agreed, is_distinct, monitor.is_trusted, settings),
-                0,
+            count, arrivals, size = statistics.queries, recent[own], part.end - part.first
+            seen, is_distinct = monitor.observer.observe(
+                part, messages[own], slots, agreed, arrivals, count, self.distinct
             )
-            while (first := end) < len(part):
+            watched = Watched(part, messages[own], statistics.rankers, settings.store_queries)
+            whole, end = Step(part, slots, agreed, is_distinct, monitor.is_trusted, settings), 0
+            while (first := end) < size:
                 is_trusted = monitor.is_trusted
                 end, finding = monitor.watch(seen, first, watched)
                 findings += [finding] if finding else []
-                step = (
-                    whole
-                    if end - first == len(part)
-                    else _part_of(whole, seen, first, end, is_trusted)
-                )
+                is_whole = end - first == size
+                step = whole if is_whole else _part_of(whole, seen, first, end, is_trusted)
                 for name, learner in LEARNERS.items():
                     learner.learn(step, statistics.sums[name])
                     # What was learned of a ranker before it changed does not describe it now.
                     for slot in () if learner.is_exact else monitor.settled:
                         statistics.sums[name].clear(slot)
             presence.note(part, slots, arrivals, count, statistics.last_seen)
-            statistics.queries += len(part)
-        # Names are used in the order of their last list, which does not depend on the batching.
-        for ranker, uses in reversed(Counter(reversed(requests.rankers)).items()):
-            self.usage.use(ranker, uses)
+            statistics.queries += size
+        self.usage.use_in_turn(requests.rankers, len(self.slots))
         statistics.times = recent[-REMEMBERED_TIMES:].copy()
         return findings
 
@@ -213,7 +205,8 @@ def _part_of(whole: Step, seen: Observations, first: int, end: int, is_trusted: 
     lists = slice(start["first_list"], last["first_list"] + last["lists"])
     pairs = slice(start["first_pair"], last["first_pair"] + last["lists"] ** 2)
     requests = whole.requests
-    return whole._replace(
+    return replace(
+        whole,
         requests=Requests(requests.batch, requests.first + first, requests.first + end),
         slots=whole.slots[lists],
         agreement=Agreement(whole.agreement.overlap[pairs], whole.agreement.order[pairs]),

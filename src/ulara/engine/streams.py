@@ -19,7 +19,6 @@ from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _STREAMS = "streams"
-_NO_CONTROL = Control()
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,8 @@ class Streams(BoundedStreams):
         stream = self.streams.get(name) or self._add_stream(name)
         now = self.now()
         past = times if max(times, default=0) <= now else [min(time, now) for time in times]
-        stream.monitor.exempt(self.planner.controls.get(name, _NO_CONTROL).exempt)
+        control = self.planner.controls.get(name)
+        stream.monitor.exempt(control.exempt if control else frozenset())
         # Sweeps and points of history come at their own requests, however those were batched.
         while past:
             before = stream.statistics.queries
@@ -89,7 +89,7 @@ class Streams(BoundedStreams):
 
     def _add_stream(self, name: str) -> StreamLearner:
         stream = super()._add_stream(name)
-        stream.retired = self.planner.controls.get(name, _NO_CONTROL).retired
+        stream.retired = self.planner.controls.get(name, Control()).retired
         return stream
 
     def note_jumps(self, names: Iterable[str], time: float) -> bool:

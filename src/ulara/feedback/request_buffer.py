@@ -3,7 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from operator import itemgetter
 
 from msgspec import Raw
@@ -24,9 +24,10 @@ Name = tuple[str, str]
 Row = tuple[int, str, str, str | None, bytearray]
 """A position among the admitted messages, a stream, an id, a query, and the encoded lists."""
 
+_Held = tuple[int, float, Row]
+"""The hash of a request's name, its time and its row."""
+
 position_of = itemgetter(0)
-_name_of = itemgetter(1, 2)
-_lists_of = itemgetter(4)
 
 
 def rows_in_order(groups: Sequence[RequestGroup]) -> list[Row]:
@@ -40,7 +41,7 @@ def _rows_of(group: RequestGroup) -> list[Row]:
     """The lists are copied: a message may hold a caller's own list, or pin a much larger record."""
     stream, requests, messages, positions = group
     text, batch = requests.buffers.text, requests.batch
-    bounds = requests.buffers.requests["at"][requests.first : requests.end + 1].tolist()
+    bounds = batch.starts[requests.first : requests.end + 1].tolist()
     if requests.end == len(batch.first_lists) - 1:
         bounds[len(messages) :] = [batch.size]
     return [
@@ -51,15 +52,15 @@ def _rows_of(group: RequestGroup) -> list[Row]:
 
 def rankings_of(row: Row) -> Raw:
     """The lists, as a batch read them the first time."""
-    return Raw(_lists_of(row))
+    return Raw(row[4])
 
 
 def _size_of(row: Row) -> int:
     return len(row[4])
 
 
-def _hashes_of(names: Iterable[Name]) -> Iterator[int]:
-    return map(xxh3_64_intdigest, map(str.encode, map("\0".join, names)))
+def _hash_of(stream: str, request_id: str) -> int:
+    return xxh3_64_intdigest(f"{stream}\0{request_id}".encode())
 
 
 @dataclass(slots=True)
@@ -84,10 +85,10 @@ class _Sample:
         self.count = self.bytes = 0
         self._now = 0.0
 
-    def add(self, rows: list[Row], times: list[float]) -> None:
-        """Take requests in their order, each with its time."""
+    def add(self, held: Iterable[_Held]) -> None:
+        """Take requests in their order."""
         by_hash, start, end = self.by_hash, 0.0, 0.0
-        for key, row, time in zip(_hashes_of(map(_name_of, rows)), rows, times, strict=True):
+        for key, time, row in held:
             if not start <= time < end:
                 self._now = now = time // 60
                 minute = self.minutes.get(now) or self.minutes.setdefault(now, _Minute(time))
@@ -137,8 +138,7 @@ class RequestBuffer:
     def __init__(self, most_bytes: int) -> None:
         self._most_requests, self._most_bytes = MOST_REQUESTS // 2, most_bytes // 2
         self._sample = _Sample(self._most_requests, self._most_bytes)
-        self._rows: deque[Row] = deque()
-        self._times: deque[float] = deque()
+        self._rows: deque[_Held] = deque()
         self._bytes = 0
         self._index: dict[Name, Row] = {}
         """The latest requests by name. They are indexed only when feedback asks for one."""
@@ -149,9 +149,9 @@ class RequestBuffer:
     def span(self) -> tuple[float, float] | None:
         """Times between which all the held requests arrived."""
         oldest = next(iter(self._sample.minutes.values()), None)
-        if oldest is None and not self._times:
+        if oldest is None and not self._rows:
             return None
-        return oldest.first_time if oldest else self._times[0], self._latest
+        return oldest.first_time if oldest else self._rows[0][1], self._latest
 
     @property
     def size(self) -> int:
@@ -162,31 +162,23 @@ class RequestBuffer:
         """Take requests in their order. `times` is by position."""
         if not rows:
             return
-        held = self._rows
-        held += rows
-        self._times += map(times.__getitem__, map(position_of, rows))
-        self._latest = self._times[-1]
-        self._bytes += sum(map(len, map(_lists_of, rows)))
+        held, size = self._rows, 0
+        for row in rows:
+            held.append((_hash_of(row[1], row[2]), times[row[0]], row))
+            size += len(row[4])
+        self._bytes, self._latest = self._bytes + size, held[-1][1]
         self._unindexed += len(rows)
-        self._pass_on(len(held) - self._most_requests)
-        count, excess = 0, self._bytes - self._most_bytes
-        # The very latest request stays, however large it is.
-        for row in islice(held, len(held) - 1):
-            if excess <= 0:
-                break
-            count, excess = count + 1, excess - _size_of(row)
-        self._pass_on(count)
+        self._sample.add(self._oldest(self._most_requests))
 
-    def _pass_on(self, count: int) -> None:
-        """Offer so many of the oldest rows to the sample."""
-        if count <= 0:
-            return
-        rows = list(map(deque.popleft, repeat(self._rows, count)))
-        self._bytes -= sum(map(len, map(_lists_of, rows)))
-        for row in rows if self._index else ():
-            if self._index.get(name := _name_of(row)) is row:
-                del self._index[name]
-        self._sample.add(rows, list(map(deque.popleft, repeat(self._times, count))))
+    def _oldest(self, most_kept: int) -> Iterator[_Held]:
+        """Give up the rows that do not fit. The very latest stays, however large it is."""
+        held, index = self._rows, self._index
+        while len(held) > most_kept or (self._bytes > self._most_bytes and len(held) > 1):
+            row = (oldest := held.popleft())[2]
+            self._bytes -= len(row[4])
+            if index and index.get(name := row[1:3]) is row:
+                del index[name]
+            yield oldest
 
     def shrink(self) -> int:
         """Let some requests go, from the larger half. Returns by how much `size` fell."""
@@ -194,19 +186,20 @@ class RequestBuffer:
         if self._sample.count > len(self._rows):
             self._sample.shrink()
         else:
-            self._pass_on(min(len(self._rows), 1 + len(self._rows) // _THINNING))
+            count = len(self._rows)
+            self._sample.add(self._oldest(max(0, count - 1 - count // _THINNING)))
         return before - self.size
 
     def find(self, name: Name) -> Row | None:
         """The latest request of this name, if it is still held."""
         fresh = list(islice(reversed(self._rows), self._unindexed))
-        self._index.update((row[1:3], row) for row in reversed(fresh))
+        self._index.update((row[1:3], row) for _, _, row in reversed(fresh))
         self._unindexed = 0
-        return self._index.get(name) or self._sample.by_hash.get(next(_hashes_of([name])))
+        return self._index.get(name) or self._sample.by_hash.get(_hash_of(*name))
 
     def rows(self) -> list[Row]:
         """All that `find` can give, oldest first."""
         sample = self._sample
         held = chain.from_iterable(minute.rows for minute in sample.minutes.values())
         earlier = [row for key, row in held if sample.by_hash.get(key) is row]
-        return [(0, *row[1:]) for row in chain(earlier, self._rows)]
+        return [(0, *row[1:]) for row in (*earlier, *(row for _, _, row in self._rows))]

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -35,6 +34,8 @@ class Batch:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._bounds = (limits.max_rankers, limits.max_items, limits.max_id_bytes)
+        self._single: Requests | None = None
+        """What `one` last returned, while that still describes the batch."""
         self._allocate(Capacity(), bytearray())
         self.names: list[str] = []
         """The distinct rankers, which `buffers.ranker` refers to by position."""
@@ -46,22 +47,27 @@ class Batch:
         """Each request's first list, and then the number of lists."""
         self.size = 0
         """Where the last request ends in `buffers.text`."""
+        self._table = b""
+        """The ranker table that `names` and `failed` were decoded from."""
 
     def load(self, requests: Sequence[Rankings]) -> dict[int, str]:
         """Read requests. Returns the cause for each unusable one, by its position."""
         causes = self._read(requests)
-        self.first_lists = [0, *self.buffers.requests["end_list"][: len(requests)].tolist()]
-        self.rankers = self.names
-        if len(self.names) < (lists := self.first_lists[-1]):
-            self.rankers = np.array(self.names, object).take(self.buffers.ranker[:lists]).tolist()
+        self.first_lists = [0, *self._end_lists[: len(requests)].tolist()]
+        self.rankers = names = self.names
+        self._single = None
+        if len(names) < (lists := self.first_lists[-1]):
+            self.rankers = [names[number] for number in self._name_numbers[:lists].tolist()]
         return causes
 
     def one(self, rankings: Rankings) -> "Requests":
         """Read a single request, or raise `InvalidMessageError`."""
         if causes := self._read((rankings,)):
             raise InvalidMessageError(causes[0])
-        self.rankers, self.first_lists = self.names, [0, len(self.names)]
-        return Requests(self, 0, 1)
+        if self._single is None:
+            self.rankers, self.first_lists = self.names, [0, len(self.names)]
+            self._single = Requests(self, 0, 1)
+        return self._single
 
     def _read(self, requests: Sequence[Rankings]) -> dict[int, str]:
         text, capacity = self.buffers.text, self._capacity
@@ -69,10 +75,10 @@ class Batch:
         self.size = end = len(text)
         text += _PADDING
         if capacity.entries > _MOST_IDLE_ENTRIES:
-            self._allocate(Capacity(), text)
-        if len(requests) > self._capacity.requests or len(text) > self._capacity.text:
+            self._allocate(capacity := Capacity(), text)
+        if len(requests) > capacity.requests or end + wire.LOOKAHEAD > capacity.text:
             self._allocate(
-                self._capacity._replace(requests=max(capacity.requests, 2 * len(requests))), text
+                capacity._replace(requests=max(capacity.requests, 2 * len(requests))), text
             )
         causes: dict[int, str] = {}
         first = at = 0
@@ -91,7 +97,10 @@ class Batch:
             else:
                 self._grow(outcome)
                 first = at = 0
-        self.names, self.failed = _decode_ranker_table(self.output[:outcome])
+        # Most requests have the same rankers as the one before.
+        if (table := self.output[:outcome].tobytes()) != self._table:
+            self.names, self.failed = _decode_ranker_table(table)
+            self._table, self._single = table, None
         return causes
 
     def _grow(self, lack: int) -> None:
@@ -108,10 +117,13 @@ class Batch:
     def _allocate(self, capacity: Capacity, text: bytearray) -> None:
         self._capacity = capacity._replace(text=max(capacity.text, 2 * len(text)))
         self.buffers = allocate(self._capacity, text)
-        self.output = self.buffers.output.data
-        """`buffers.output`, in a form that is quicker to slice."""
-        self.digests = self.buffers.requests["digest"].data
-        """By request, a hash of its lists, in a form that is quick to index."""
+        # These views are quicker to index and to slice than the arrays are.
+        requests = self.buffers.requests
+        self.output, self.indexes = self.buffers.output.data, self.buffers.indexes.data
+        self.digests, self.starts = requests["digest"].data, requests["at"].data
+        self.first_hits = self.buffers.lists["first_hit"].data
+        self._end_lists, self._name_numbers = requests["end_list"].data, self.buffers.ranker.data
+        self._single = None
         self._spare: Buffers | None = None
 
     @property
@@ -219,9 +231,7 @@ class Requests:
         """Return the value of each list's ranker. A name that repeats is looked up only once."""
         batch, is_repetitive = self.batch, len(self.batch.names) < len(self.rankers)
         names = batch.names if is_repetitive else self.rankers
-        values: NDArray[Any] = np.fromiter(
-            map(by_ranker.get, names, repeat(default)), kind, len(names)
-        )
+        values: NDArray[Any] = np.array([by_ranker.get(name, default) for name in names], kind)
         if not is_repetitive:
             return values
         first = batch.first_lists[self.first]

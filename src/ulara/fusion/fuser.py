@@ -33,6 +33,7 @@ class _ByList(NamedTuple):
     adjust: Adjust | None
 
 
+_NO_LISTS = _ByList([], np.empty(0), False, None)
 _decode = msgspec.msgpack.Decoder(_Ranked).decode
 _split = msgspec.msgpack.Decoder(list[bytes]).decode
 
@@ -47,7 +48,7 @@ class Fuser:
     ) -> None:
         """`confidence` says how far the method's adjuster may move the weights, from 0 to 1."""
         self.method, self.weights, self.confidence = method, weights, confidence
-        self._last = _ByList([], np.empty(0), False, None)
+        self._last = _NO_LISTS
         self._by_hits = method.combine.factors(max_rankers, method.name)
 
     def encoded(self, requests: Requests, top: int | None) -> list[bytes]:
@@ -112,7 +113,7 @@ class Fuser:
         weights = requests.looked_up(self.weights.by_ranker, self.weights.newcomer, float)
         adjuster = self.method.adjuster
         adjust = adjuster(requests, self.weights, self.confidence) if adjuster else None
-        found = _ByList(requests.rankers, weights, bool(weights.min(initial=0) == MUTED), adjust)
+        found = _ByList(requests.rankers, weights, MUTED in weights.tolist(), adjust)
         # Most requests have the same rankers as the one before.
         if len(requests) == 1:
             self._last = found

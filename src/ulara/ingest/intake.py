@@ -157,7 +157,7 @@ class Intake:
             end = bisect_right(streams, streams[first], first)
             runs.append((first, end))
             names += names_of(streams[first], [each.request_id for each in messages[first:end]])
-        marks = _marks(messages, batch.buffers.requests["digest"][: len(messages)].tolist())
+        marks = _marks(messages, batch.digests[: len(messages)].tolist())
         excluded = self._sift(messages, names, marks, errors)
 
         def group(first: int, end: int) -> RequestGroup:

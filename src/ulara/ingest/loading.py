@@ -1,7 +1,6 @@
 """Reading messages' lists into a batch, whatever form they came in."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec import Raw
 
@@ -50,11 +49,12 @@ class Loader:
 
     def many(self, batch: Batch, messages: Sequence[Message]) -> dict[int, str]:
         """Read requests. Returns the cause for each unusable one, by its position."""
-        refused: Sequence[int] = range(len(messages))
-        # One value that cannot be encoded fails the whole batch, and then all are repaired.
-        with suppress(InvalidMessageError):
+        try:
             if not (refused := list(self._load(batch, messages, {}))):
                 return {}
+        except InvalidMessageError:
+            # One value that cannot be encoded fails the whole batch, and then all are repaired.
+            refused = list(range(len(messages)))
         causes = {}
         for position in refused:
             try:

@@ -44,6 +44,7 @@ LIST = _record(
     gap="f8",  # the worth of an item that the list left out
     name_at="i4",  # where its ranker's name starts in `text`
     name_size="i4",
+    first_hit="i4",  # where its hits start among all the caller's own items
     failed="?",
     has_depth="?",  # `depth` was given, and is not just the request's largest rank
     matched_nothing="?",  # its scores are all 0, as a keyword ranker's are if no word was found

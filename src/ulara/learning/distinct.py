@@ -8,41 +8,35 @@ from numba import types
 from numpy.typing import NDArray
 from xxhash import xxh32_intdigest
 
-from ulara.fusion.batch import Requests
 from ulara.kernels.compiled import Flags, Kernel, unsigned
 from ulara.schemas.messages import Message
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 Keys = Annotated[NDArray[np.uint32], types.uint32[::1]]
 
+NO_QUERY = 0
 REMEMBERED = 4096
 _SEGMENT = 512
 """The keys are stored in segments, so that a checkpoint writes only those that have changed."""
 FIELDS = tuple(f"queries-{number}:" for number in range(REMEMBERED // _SEGMENT))
 
 
-def query_keys(requests: Requests, messages: Sequence[Message]) -> tuple[Keys, Flags]:
-    """By request, a hash of its query's text or else of its lists, and whether it has a text."""
-    digests = requests.buffers.requests["digest"][requests.first : requests.end]
-    if not any(queries := [message.query for message in messages]):
-        return digests.astype(np.uint32), np.zeros(len(queries), bool)
-    keys = [
-        xxh32_intdigest(query.encode(errors="surrogatepass")) if query else digest & 0xFFFFFFFF
-        for query, digest in zip(queries, digests.tolist(), strict=True)
-    ]
-    return np.array(keys, np.uint32), np.fromiter(map(bool, queries), bool, len(queries))
+def query_keys(messages: Sequence[Message]) -> Keys:
+    """By request, a hash of its query's text, or `NO_QUERY`."""
+    keys = [xxh32_intdigest(q.encode()) or 1 if (q := m.query) else NO_QUERY for m in messages]
+    return np.array(keys, np.uint32)
 
 
 @Kernel
 def _admit(ring: Keys, count: int, keys: Keys, is_new: Flags) -> int:
     for position in range(len(keys)):
         if is_new[position]:
-            key, matches = keys[position], 0
+            key, least = keys[position], np.uint32(1)
             # With no early exit, the compiler can compare many keys at once.
             for place in range(min(count, REMEMBERED)):
-                matches |= ring[unsigned(place)] == key
-            is_new[position] = not matches
-            if not matches:
+                least = min(least, np.uint32(ring[unsigned(place)] ^ key))
+            is_new[position] = least > 0
+            if least > 0:
                 ring[count % REMEMBERED], count = key, count + 1
     return count
 
@@ -55,11 +49,10 @@ class DistinctQueries:
         self._count = self._stored_count = 0
         self._is_cleared = False
 
-    def admit(self, keys: Keys, candidates: Flags) -> Flags:
-        """By request, whether it is a candidate whose key is new. Those are then remembered."""
+    def admit(self, keys: Keys, is_new: Flags) -> Flags:
+        """Remember the flagged keys that are new, and clear the flags of the others."""
         if len(self._ring) < (needed := min(self._count + len(keys), REMEMBERED)):
             self._ring = np.resize(self._ring, min(2 * needed, REMEMBERED))
-        is_new = candidates.copy()
         self._count = _admit.run(self._ring, self._count, keys, is_new)
         return is_new
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ulara.fusion.batch import Requests
 from ulara.fusion.weights import Weights
 from ulara.kernels.compiled import Flags, Indexes
@@ -13,7 +15,7 @@ from ulara.learning.sums import Shape, Sums
 from ulara.schemas.settings import StreamSettings
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True):
     """Consecutive requests of one stream, as a learner is given them."""
 
     requests: Requests
@@ -61,6 +63,8 @@ class Learner:
     """Whether its weights are used as they are, with no regard to labels or to the monitor."""
     upgrades: Sequence[Upgrade] = ()
     """One for each earlier version of the sums, oldest first."""
+    digest: Callable[[Sums], int] | None = None
+    """Hashes the sums that weights come from. While those stay the same, a plan is kept."""
 
     @property
     def version(self) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -96,8 +95,8 @@ class Statistics:
 
     def unseen_for(self, requests: int, kind: int = LISTED) -> frozenset[str]:
         """The rankers that were not listed, or not working, in so many of the latest requests."""
-        is_unseen = self.last_seen[:, kind, COUNT] <= self.queries - requests
-        return frozenset(compress(self.rankers, is_unseen.tolist()))
+        counts, limit = self.last_seen[:, kind, COUNT].tolist(), self.queries - requests
+        return frozenset([self.rankers[at] for at, count in enumerate(counts) if count <= limit])
 
     @property
     def absent(self) -> frozenset[str]:

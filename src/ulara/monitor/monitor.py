@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
@@ -20,7 +19,7 @@ from ulara.monitor.examples import MOST_EXAMPLES, Example, example_of, remove_qu
 from ulara.monitor.figures import Figures
 from ulara.monitor.findings import CHANGED, CHECKUP, DEGRADED, Finding
 from ulara.monitor.observations import Observations, Observer
-from ulara.monitor.tables import Records, Tables
+from ulara.monitor.tables import Records, Tables, roll_back, snapshot
 from ulara.schemas.messages import Message
 
 _FIRST_REVIEW, _SOON, _SELDOM = 8, 3, 128
@@ -42,7 +41,7 @@ class Notes(Struct):
     checkup_count: int = 0
 
 
-class Watched(NamedTuple):
+class Watched(Struct, frozen=True):
     """What `Monitor.watch` needs of the requests besides the observations."""
 
     requests: Requests
@@ -145,15 +144,15 @@ class Monitor:
 
         Detectors take many requests at once. One that ran past that request is rolled back.
         """
-        is_single, is_asked, ran = len(seen.requests) == 1, False, []
-        for detector in self.detectors:
-            snapshot = [] if is_single else detector.snapshot()
+        detectors, is_asked, overran = self.detectors, False, 0
+        before = snapshot(detectors) if len(seen.requests) > 1 else []
+        for detector in detectors:
             if taken := detector.observe(seen, buffers):
+                overran = detectors.index(detector) if taken < len(seen.requests) else overran
                 seen, is_asked = seen.part(0, taken, self.is_trusted), True
-            ran.append((detector, snapshot, len(seen.requests)))
-        for detector, snapshot, taken in ran if is_asked else ():
-            if taken > len(seen.requests):
-                detector.roll_back(snapshot)
+        if overran:
+            roll_back(detectors[:overran], before)
+            for detector in detectors[:overran]:
                 detector.observe(seen, buffers)
         return seen, is_asked
 

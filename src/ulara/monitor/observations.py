@@ -14,7 +14,7 @@ from ulara.fusion.batch import Requests
 from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import Flags, Floats, Indexes, Kernel, inlined, unsigned
 from ulara.learning.agreement import Agreement
-from ulara.learning.distinct import Keys, query_keys
+from ulara.learning.distinct import NO_QUERY, DistinctQueries, Keys, query_keys
 from ulara.monitor import heads
 from ulara.monitor.tables import Records, Table, Tables, for_stream, record
 from ulara.schemas.messages import Message
@@ -117,7 +117,7 @@ def _observe(
     slots: Indexes,
     times: Floats,
     keys: Keys,
-    has_query: Flags,
+    counts: Flags,
     count: int,
     out: Observations,
     streams: _Stream,
@@ -129,7 +129,10 @@ def _observe(
         request.first_list = source.first_list - base
         request.lists, request.first_pair = source.end_list - source.first_list, pair
         request.time, request.position, request.answers = times[position], first + position, 0
-        request.key, request.has_query = keys[position], has_query[position]
+        request.has_query = keys[position] != NO_QUERY
+        if not request.has_query:
+            keys[position] = source.digest
+        request.key = keys[position]
         pair += request.lists * request.lists
         for index in range(request.first_list, request.first_list + request.lists):
             seen = out.lists[unsigned(index)]
@@ -144,7 +147,7 @@ def _observe(
             and request.answers > 0
             and _is_among_recent(request, out.lists, recent, held)
         )
-        request.counts = not (is_repeat or is_alike)
+        request.counts = counts[position] = not (is_repeat or is_alike)
         request.is_echo = is_alike and request.has_query
         if request.counts:
             entry = unsigned(stream.number % _RECENT)
@@ -178,11 +181,13 @@ class Observer(Tables):
         agreement: Agreement,
         times: Floats,
         count: int,
-    ) -> Observations:
-        """Describe requests that follow `count` earlier ones. The caller sets `is_distinct`."""
-        arrays = np.empty(len(times), REQUEST.record), np.empty(len(slots), LIST.record)
-        seen = Observations(*arrays, *agreement, _NOBODY)
-        keys, has_query = query_keys(requests, messages)
-        batch = requests.buffers, requests.first, slots, times, keys, has_query, count
+        distinct: DistinctQueries,
+    ) -> tuple[Observations, Flags]:
+        """Describe requests that follow `count` earlier ones, and flag the distinct queries."""
+        described = np.empty(len(times), REQUEST.record)
+        seen = Observations(described, np.empty(len(slots), LIST.record), *agreement, _NOBODY)
+        keys, counts = query_keys(messages), np.empty(len(times), bool)
+        batch = requests.buffers, requests.first, slots, times, keys, counts, count
         _observe.run(*batch, seen, self.stream, self.recent)
-        return seen
+        described["is_distinct"] = is_distinct = distinct.admit(keys, counts)
+        return seen, is_distinct

@@ -4,7 +4,7 @@ They are stored with the names of their fields, so a field or a table can be add
 saved state still opens. What is new starts at zero.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -91,15 +91,6 @@ class Tables:
             for axis in range(axes):
                 array.swapaxes(0, axis)[slot] = bytes(array.itemsize)
 
-    def snapshot(self) -> list[bytes]:
-        """A copy for `roll_back`."""
-        return [getattr(self, name).tobytes() for name in self.TABLES]
-
-    def roll_back(self, snapshot: list[bytes]) -> None:
-        """Undo what has changed since the snapshot. The shapes must be the same."""
-        for (_, array, _), before in zip(self._each(), snapshot, strict=True):
-            array.ravel()[:] = np.frombuffer(before, array.dtype)
-
     def stored(self, *, bulky: bool) -> dict[str, Stored]:
         """The bulky tables or the others, by their full names."""
         return {
@@ -121,6 +112,18 @@ class Tables:
                 if shape[:slots] != getattr(self, name).shape[:slots]:
                     raise ValueError(f"{full_name} has another number of rankers")
                 setattr(self, name, _read(data, layouts[full_name], table.record).reshape(shape))
+
+
+def snapshot(parts: Sequence[Tables]) -> list[bytes]:
+    """Copy these parts' tables, for `roll_back`."""
+    return [getattr(part, name).tobytes() for part in parts for name in part.TABLES]
+
+
+def roll_back(parts: Sequence[Tables], before: list[bytes]) -> None:
+    """Undo what has changed in the first parts of a snapshot. The shapes must be the same."""
+    arrays = (array for part in parts for _, array, _ in part._each())
+    for array, stored in zip(arrays, before, strict=False):
+        array.ravel()[:] = np.frombuffer(stored, array.dtype)
 
 
 @cache

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -56,19 +56,23 @@ def usual_ids_and_scores(items: list[Any]) -> tuple[list[Any], list[Any] | None]
     """Read `id` and any `score`, if every item has them so named. Otherwise return None.
 
     This is `ids_and_scores` for the commonest case. Python reads a field that is named in the
-    source twice as fast as one that is named by a variable.
+    source twice as fast as one that is named by a variable, and one loop beats two.
     """
-    first = items[0]
+    first, ids, scores = items[0], [], []
     try:
-        if type(first) is dict:
-            ids = [item["id"] for item in items]
-            has_scores = "score" in first or "_score" in first
-            scores = [item["score"] for item in items] if has_scores else None
+        if type(first) is not dict:
+            for item in items:
+                ids.append(item.id)
+                scores.append(item.score)
+        elif "score" in first or "_score" in first:
+            for item in items:
+                ids.append(item["id"])
+                scores.append(item["score"])
         else:
-            ids, scores = [item.id for item in items], [item.score for item in items]
+            ids = [item["id"] for item in items]
     except (LookupError, TypeError, AttributeError):
         return None
-    return None if ids[0] is None or (scores and scores[0] is None) else (ids, scores)
+    return None if ids[0] is None or (scores and scores[0] is None) else (ids, scores or None)
 
 
 def names_for(ranker: str, fields: Fields) -> dict[str, str]:
@@ -142,7 +146,7 @@ def _column(items: Sequence[Any], name: str) -> list[Any]:
     """Return one field of every item. It is read a list at a time, unless the items are unalike."""
     try:
         if type(items[0]) is dict:
-            return list(map(itemgetter(name), items))
+            return [item[name] for item in items]
         if is_object(items[0]) and not _is_mapping(items[0]):
             return list(map(attrgetter(name), items))
     except (LookupError, TypeError, AttributeError, ValueError):

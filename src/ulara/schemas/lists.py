@@ -32,16 +32,16 @@ def as_rankings(lists: Lists, fields: Fields | None = None) -> list[Ranking]:
     Single items are not checked here. Items that have fields stay attached to the result, as its
     hits.
     """
+    if type(lists) is RankingsWithHits:
+        return lists
     hits: Hits = {}
     if type(lists) is dict or isinstance(lists, Mapping):
-        rankings = [
-            Ranking(ranker, results)
-            if type(results) is list and results and type(results[0]) is str
-            else _from_results(ranker, results, fields, hits)
-            for ranker, results in lists.items()
-        ]
-    elif type(lists) is RankingsWithHits:
-        return lists
+        rankings = []
+        for ranker, results in lists.items():
+            if type(results) is list and results and type(results[0]) is str:
+                rankings.append(Ranking(ranker, results))
+            else:
+                rankings.append(_from_results(ranker, results, fields, hits))
     else:
         try:
             given = [each if isinstance(each, Ranking) else _from_dict(each) for each in lists]
@@ -73,7 +73,7 @@ def _from_results(ranker: str, results: Any, fields: Fields | None, hits: Hits) 
             return Ranking(ranker, results)
         elif not fields and (found := usual_ids_and_scores(results)):
             hits[ranker] = results, _NO_NAMES
-            return Ranking(ranker, *found)
+            return Ranking(ranker, found[0], found[1])
     if results is None or isinstance(results, BaseException):
         return Ranking(ranker, failed=True)
     if type(results) is Ranking:

@@ -38,10 +38,10 @@ class ShippedPlanner(Planner):
         for stream in list(self._plans) if ANY_OTHER in update.plans else update.plans:
             self.stale(stream)
 
-    def plan_for(self, stream: str, method: str | None = None) -> Plan:
+    def _plan_from(self, stream: str, statistics: Statistics, method: str | None = None) -> Plan:
         """Build the server's plan, with any `top` or `explain` that this process was given."""
         if (shipped := self._shipped.get(stream) or self._shipped.get(ANY_OTHER)) is None:
-            return super().plan_for(stream, method)
+            return super()._plan_from(stream, statistics, method)
         own, theirs = self.settings_of(stream), shipped.fuser.method
         if "method" in own.model_fields_set and self.method(stream).name != theirs:
             self._warn(f"the server's method, {theirs}, is used in place of {own.method}")

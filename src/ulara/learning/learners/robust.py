@@ -8,6 +8,7 @@ that copy is stored, a repeated query gets the same page from every reader and a
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from ulara.fusion.method import DEFAULT_LEARNER
 from ulara.fusion.robust_worth import log_spread
@@ -192,6 +193,11 @@ def weights(learned: Learned) -> Weights:
     return Weights(dict(zip(rankers, table[:, WEIGHT].tolist(), strict=True)), newcomer, spreads)
 
 
+def _digest(sums: Sums) -> int:
+    own = xxh3_64_intdigest(sums.own[:, _OWN:].tobytes())
+    return xxh3_64_intdigest(sums.pairs[_PAIRS:].data, own)
+
+
 def _from_version_1(old: Sums) -> Sums:
     """Version 1 had one copy, of about its last 40 requests, and did not scale order agreement."""
     met, overlap, order, order_count, _ = old.pairs
@@ -208,5 +214,6 @@ register(
         {DEFAULT_LEARNER: weights},
         idle_after=_IDLE_AFTER,
         upgrades=[Upgrade(Shape(own=3, pairs=5), _from_version_1)],
+        digest=_digest,
     )
 )
