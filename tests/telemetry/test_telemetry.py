@@ -11,8 +11,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError, UnavailableError
 from ulara.schemas.messages import Alert
-from ulara.telemetry import AlertSink, Metrics, Reading, alerts, metrics, probes
+from ulara.telemetry import alerts, metrics
+from ulara.telemetry.alerts import AlertSink
 from ulara.telemetry.logs import JsonLines, PlainLines
+from ulara.telemetry.metrics import Metrics, Reading
+from ulara.telemetry.probes import probes
 
 ODD = 'a"} 1\nb\\\x1b[2J'
 ALERT = Alert("web", ODD, "degraded", "r-1", 5.0, {"since": 1.0})

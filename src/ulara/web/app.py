@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from ulara.schemas.errors import UlaraError
-from ulara.telemetry import AlertSink
+from ulara.telemetry.alerts import AlertSink
 from ulara.web.client_routes import client_routes
 from ulara.web.dashboard import add_dashboard
 from ulara.web.exchange import RefusedError, as_json, failure

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from ulara.judge.judge import judge_readings
-from ulara.telemetry import AlertSink, Metrics, Reading
-from ulara.telemetry.metrics import CONTENT_TYPE
+from ulara.telemetry.alerts import AlertSink
+from ulara.telemetry.metrics import CONTENT_TYPE, Metrics, Reading
 from ulara.web.service import NO_WEIGHTS_YET, Service
 
 _PENDING = "pending"

@@ -12,8 +12,9 @@ from starlette.types import ASGIApp
 
 from ulara.aggregator import Aggregator
 from ulara.schemas.config import Config
-from ulara.telemetry import AlertSink, start_logging
 from ulara.telemetry.access import Access
+from ulara.telemetry.alerts import AlertSink
+from ulara.telemetry.logs import start_logging
 from ulara.web.app import create_app
 from ulara.web.connections import Connections
 from ulara.web.service import Service

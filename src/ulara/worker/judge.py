@@ -24,7 +24,8 @@ from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UnavailableError
 from ulara.schemas.messages import Message
-from ulara.telemetry import Metrics, probes
+from ulara.telemetry.metrics import Metrics
+from ulara.telemetry.probes import probes
 
 _POLL_SECONDS = 0.2
 _SKIPPED_AT_ONCE = 2000

@@ -11,7 +11,8 @@ from ulara.engine.health import health_report
 from ulara.kafka.errors import server_errors
 from ulara.schemas.errors import UnavailableError
 from ulara.stores.weights import WeightsReader
-from ulara.telemetry import Metrics, Reading, probes
+from ulara.telemetry.metrics import Metrics, Reading
+from ulara.telemetry.probes import probes
 from ulara.worker.fitter import home_of
 from ulara.worker.fuser import FuserRole
 from ulara.worker.fuser_task import FuserTask

@@ -49,9 +49,9 @@ def test_without_judgments_it_reports_on_rankers_and_differences():
 def test_a_poor_ranker_shows_in_weight_and_agreement():
     report = stream_of(MESSAGES)
     assert min(report.rankers, key=lambda name: report.rankers[name].agreement) == POOR_RANKER
-    trail = report.methods["ulara-robust"].weights_over_time
-    assert trail.requests == list(range(1, 31))
-    assert trail.weights[POOR_RANKER][-1] == report.rankers[POOR_RANKER].weight
+    history = report.methods["ulara-robust"].weights_over_time
+    assert history.requests == list(range(1, 31))
+    assert history.weights[POOR_RANKER][-1] == report.rankers[POOR_RANKER].weight
     assert report.methods["rrf"].weights_over_time is None
 
 

@@ -42,7 +42,7 @@ def _collect_garbage_less_often() -> None:
 def learn(settings: "Config", until_end: UntilEnd = False) -> None:
     """Learn the rankers' weights from the requests topic, and checkpoint them to Redis."""
     is_stopping = _handle_signals()
-    from ulara.telemetry import start_logging
+    from ulara.telemetry.logs import start_logging
     from ulara.worker.learner import LearnerRole
     from ulara.worker.loop import Worker
     from ulara.worker.metrics import learner_probes
@@ -69,7 +69,7 @@ def learn(settings: "Config", until_end: UntilEnd = False) -> None:
 def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
     """Fuse each request with the latest weights, and write its ranking to the fused topic."""
     is_stopping = _handle_signals()
-    from ulara.telemetry import start_logging
+    from ulara.telemetry.logs import start_logging
     from ulara.worker.fuser import FuserRole
     from ulara.worker.loop import Worker
     from ulara.worker.metrics import fuser_probes
@@ -87,7 +87,7 @@ def fuse(settings: "Config", until_end: UntilEnd = False) -> None:
 def judge(settings: "Config", until_end: UntilEnd = False) -> None:
     """Have a rerank service score a sample of the requests, and publish the scores as feedback."""
     is_stopping = _handle_signals()
-    from ulara.telemetry import start_logging
+    from ulara.telemetry.logs import start_logging
     from ulara.worker.judge import JudgeWorker
 
     start_logging(settings)
