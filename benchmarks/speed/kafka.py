@@ -17,16 +17,19 @@ import msgspec
 import numpy as np
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import OffsetSpec
-from msgspec.structs import replace
 
 from benchmarks.soak import PARTITIONS, committed, cpu_seconds, is_shared
 from benchmarks.speed import workloads
+from benchmarks.speed.kafka_peers import produce
 from benchmarks.speed.timing import Row
 from tests.services.pair import started_services
 from tests.worker.deployment import Deployment, eventually
 from ulara.kafka.clients import kafka_options, kafka_producer
-from ulara.schemas.codec import encode, packed
+from ulara.kafka.records import content_headers
+from ulara.schemas.codec import packed
+from ulara.schemas.messages import Message
 from ulara.schemas.servers import Topic
+from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 
 _ROOT = Path(__file__).parents[2]
 _PYTHONS = {"quix": _ROOT / ".venv-quix/bin/python", "echo": sys.executable}
@@ -34,26 +37,33 @@ _BACKLOG_ENTRIES = 3_000_000
 _ROUNDS = 4
 _LIVE_ROUNDS, _LIVE_SECONDS = 5, 3
 _PATIENCE = 120
+_MOST_AT_ONCE = 500
 
 
 class Rival(Deployment):
     """Processes with topics of their own, and the requests that they are sent."""
 
-    def __init__(self, shape: workloads.Shape, *programs: str) -> None:
+    def __init__(self, shape: workloads.Shape, *programs: str, form: str = "msgpack") -> None:
+        """`form` is that of both the requests and the fused messages: msgpack or json."""
         services = started_services() or sys.exit("run this under scripts/with-services")
         prefix = f"speed-{uuid.uuid4().hex[:8]}"
         # The processes are stopped while a backlog is published, and must keep their partitions.
-        super().__init__(*services, prefix, PARTITIONS, session_timeout_ms=45_000)
+        super().__init__(
+            *services, prefix, PARTITIONS, session_timeout_ms=45_000, output_format=form
+        )
         self.callback(self._delete_topics)
         self.processes = list(map(self._launch, programs))
         self._programs, self._sent = programs, 0
         self.backlog = _BACKLOG_ENTRIES // (shape.rankers * shape.depth)
         messages = workloads.requests(shape)
         self._sizes = [len({item for r in m.rankings for item in r.items}) for m in messages]
-        # Each is sent its own format: `Producer` packs lists, and the plain loop reads arrays.
-        form = (lambda ranking: ranking) if "quix" in programs else packed
-        self._lists = [msgspec.Raw(encode(list(map(form, each.rankings)))) for each in messages]
-        self._message = messages[0]
+        self._codec, self._headers = getattr(msgspec, form), []
+        lists = [each.rankings for each in messages]
+        # `Producer` packs lists and adds a header. The plain loop is spared both.
+        if form == "msgpack" and "quix" not in programs:
+            lists = [list(map(packed, rankings)) for rankings in lists]
+            self._headers = content_headers(MSGPACK_CONTENT_TYPE)
+        self._lists = [msgspec.Raw(self._codec.encode(rankings)) for rankings in lists]
 
     def _launch(self, program: str) -> subprocess.Popen:
         if program not in _PYTHONS:
@@ -61,6 +71,7 @@ class Rival(Deployment):
         if not Path(_PYTHONS[program]).exists():
             sys.exit("Quix Streams needs an environment of its own: run `make bench-env`")
         places = self.config.kafka, self.topic, self.config.topic("fused")
+        places += (self.config.output_format,) if program == "quix" else ()
         command = [_PYTHONS[program], "-m", "benchmarks.speed.kafka_peers", program, *places]
         process = self.enter_context(subprocess.Popen(command, cwd=_ROOT))
         self.callback(process.kill)
@@ -74,8 +85,8 @@ class Rival(Deployment):
 
     def _send(self, producer) -> None:
         name, lists = str(self._sent), self._lists[self._sent % len(self._lists)]
-        value = encode(replace(self._message, request_id=name, rankings=lists))
-        producer.produce(self.topic, value, name)
+        value = self._codec.encode(Message(name, lists))
+        produce(producer, self.topic, value, name, headers=self._headers)
         self._sent += 1
 
     def _ends(self) -> list[TopicPartition]:
@@ -98,10 +109,8 @@ class Rival(Deployment):
         """CPU and wall µs for each request of a backlog. The CPU includes our last commits."""
         count = self.backlog
         self._signal(signal.SIGSTOP)
-        for number in range(count):
+        for _ in range(count):
             self._send(self.producer)
-            if number % (count // 10) == 0:
-                self.producer.flush()
         self.producer.flush()
         cpu, started = sum(map(cpu_seconds, self.processes)), time.monotonic()
         self._signal(signal.SIGCONT)
@@ -129,12 +138,17 @@ class Rival(Deployment):
                 now = time.monotonic()
                 if now > started + _PATIENCE:
                     raise AssertionError(f"{self._programs}: the output is incomplete")
-                while len(sent) < min(count, (now - started) * rate):
+                # A sender that has fallen behind must still read, or each burst would be longer.
+                due = min(count, (now - started) * rate, len(sent) + _MOST_AT_ONCE)
+                while len(sent) < due:
                     sent.append(now)
                     self._send(producer)
                 producer.poll(0)
                 if (record := consumer.poll(0.001)) is not None:
-                    records, now = [record, *consumer.consume(1000, 0)], time.monotonic()
+                    records, now = (
+                        [record, *consumer.consume(2 * _MOST_AT_ONCE, 0)],
+                        time.monotonic(),
+                    )
                     read |= {int(each.key()) - first: now for each in records}
         seconds = [read[number] - sent[number] for number in range(early, count)]
         return (1000 * np.percentile(seconds, [50, 99])).tolist()
@@ -142,7 +156,7 @@ class Rival(Deployment):
     def check_output(self) -> None:
         """Each request came out once with all its items, and was learned if there is a learner."""
         eventually(self._is_done, _PATIENCE)
-        output = (msgspec.msgpack.decode(record.value()) for record in self.records("fused"))
+        output = (self._codec.decode(record.value()) for record in self.records("fused"))
         found = sorted((int(each["request_id"]), len(set(each["items"]))) for each in output)
         expected = [(n, self._sizes[n % len(self._sizes)]) for n in range(self._sent)]
         if found != expected or ("learn" in self._programs and self.queries() != self._sent):
@@ -157,21 +171,26 @@ def _least(*rivals: Rival) -> np.ndarray:
     return np.min(rounds, axis=0)
 
 
-def _side_by_side(shape: workloads.Shape) -> Iterator[Row]:
-    with Rival(shape, "learn", "fuse") as ours:
-        with Rival(shape, "quix") as quix:
+def _side_by_side(shape: workloads.Shape, form: str) -> Iterator[Row]:
+    with Rival(shape, "learn", "fuse", form=form) as ours:
+        with Rival(shape, "quix", form=form) as quix:
             (cpu, wall), (peer_cpu, _) = _least(ours, quix)
             quix.check_output()
-        yield Row("Learner and fuser, against Quix Streams", str(shape), cpu, peer_cpu, "µs", 2)
-        rate = 1e6 / wall / 2
-        with Rival(shape, "echo") as echo:
-            echo.warm_up()
-            # One pause of the broker decides a single round's p99, for either side.
-            rounds = [(ours.delays(rate), echo.delays(rate)) for _ in range(_LIVE_ROUNDS)]
-        for rank, own, bare in zip((50, 99), *np.median(rounds, axis=0), strict=True):
-            case = f"{shape}, {rate:,.0f} a second"
-            yield Row(f"Publish to fused, p{rank}, against an echo", case, own, bare, "ms", 1 / 1.5)
+        case = f"{shape}, {form}"
+        yield Row("Learner and fuser, against Quix Streams", case, cpu, peer_cpu, "µs", 2)
+        if form == "msgpack":
+            yield from _latencies(ours, shape, rate=1e6 / wall / 2)
         ours.check_output()
+
+
+def _latencies(ours: Rival, shape: workloads.Shape, rate: float) -> Iterator[Row]:
+    with Rival(shape, "echo") as echo:
+        echo.warm_up()
+        # One pause of the broker decides a single round's p99, for either side.
+        rounds = [(ours.delays(rate), echo.delays(rate)) for _ in range(_LIVE_ROUNDS)]
+    for rank, own, bare in zip((50, 99), *np.median(rounds, axis=0), strict=True):
+        case = f"{shape}, {rate:,.0f} a second"
+        yield Row(f"Publish to fused, p{rank}, against an echo", case, own, bare, "ms", 1 / 1.5)
 
 
 def _second_worker(shape: workloads.Shape) -> Row:
@@ -185,5 +204,6 @@ def _second_worker(shape: workloads.Shape) -> Row:
 
 def kafka_rows() -> Iterator[Row]:
     for shape in workloads.STANDARD:
-        yield from _side_by_side(shape)
+        for form in ("msgpack", "json"):
+            yield from _side_by_side(shape, form)
     yield _second_worker(workloads.STANDARD[0])

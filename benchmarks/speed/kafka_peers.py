@@ -1,18 +1,30 @@
-"""The workers' rivals, as processes: python -m benchmarks.speed.kafka_peers NAME BROKER IN OUT"""
+"""The workers' rivals, as processes.
+
+python -m benchmarks.speed.kafka_peers NAME BROKER IN OUT [FORM]
+"""
 
 import sys
 from functools import partial
 
 from confluent_kafka import Consumer, Producer
 
-from benchmarks.speed.peers import plain_loop
+from benchmarks.speed.peers import fused, plain_loop
 
 # Without the last, librdkafka stops fetching for a second whenever its queue fills.
 _CONSUMING = {"session.timeout.ms": 45_000, "fetch.queue.backoff.ms": 10}
 
 
-def quix(broker: str, source: str, sink: str) -> None:
-    """Bytes in and out, no state, and uncompressed output in large batches."""
+def produce(producer: Producer, *record: object, **options: object) -> None:
+    """Queue a record. A full queue makes room only while its delivery reports are served."""
+    while True:
+        try:
+            return producer.produce(*record, **options)
+        except BufferError:
+            producer.poll(0.01)
+
+
+def quix(broker: str, source: str, sink: str, form: str) -> None:
+    """No state, and uncompressed output in large batches. Quix's own JSON codec is orjson."""
     from quixstreams import Application
 
     app = Application(
@@ -23,10 +35,9 @@ def quix(broker: str, source: str, sink: str) -> None:
         producer_extra_config={"linger.ms": 50},
         loglevel="WARNING",
     )
-    requests = app.dataframe(app.topic(source, value_deserializer="bytes"))
-    requests.apply(partial(plain_loop, top=None)).to_topic(
-        app.topic(sink, value_serializer="bytes")
-    )
+    codec, loop = ("json", fused) if form == "json" else ("bytes", plain_loop)
+    requests = app.dataframe(app.topic(source, value_deserializer=codec))
+    requests.apply(partial(loop, top=None)).to_topic(app.topic(sink, value_serializer=codec))
     app.run()
 
 
@@ -41,7 +52,7 @@ def echo(broker: str, source: str, sink: str) -> None:
     consumer.subscribe([source])
     while True:
         if (record := consumer.poll(1)) is not None and not record.error():
-            producer.produce(sink, record.value(), record.key())
+            produce(producer, sink, record.value(), record.key())
         producer.poll(0)
 
 
