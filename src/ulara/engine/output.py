@@ -1,6 +1,8 @@
 """From admitted requests to fused messages."""
 
-from msgspec import Struct, msgpack
+from itertools import repeat
+
+from msgspec import msgpack
 
 from ulara.engine.hits import hits_by_id, hits_just_ranked
 from ulara.engine.planner import Plan
@@ -13,20 +15,9 @@ from ulara.schemas.messages import Fused, Message
 
 _NEEDS_FUSE_ONE = -1
 _encode = msgpack.Encoder().encode
-_AFTER_OPENING = b"".join(map(_encode, (None, "items", None, "scores", None)))
+# A fused message is a map of seven entries. They are written in the order of `Fused`'s fields.
+_BEFORE_ID, _BEFORE_STREAM = b"\x87" + _encode("request_id"), _encode("stream")
 _NOTHING_FOUND = b"".join(map(_encode, ("items", [], "scores", [])))
-
-
-class _Outline(Struct, gc=False):
-    """The fields of `Fused`, with those that differ for each request last."""
-
-    stream: str
-    method: str
-    weights_version: int
-    missing: list[str]
-    request_id: None = None
-    items: None = None
-    scores: None = None
 
 
 def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
@@ -102,12 +93,14 @@ def fuse_encoded(group: RequestGroup, plan: Plan) -> list[bytes]:
     ranked = plan.fuser.encoded(requests, top := tops.pop() or plan.top)
     if top and plan.first_pages:
         plan.first_pages.add(requests, messages, plan.basis, plan)
-    method = plan.fuser.method.name
-    openings = [_opening(stream, method, plan.version, [])] * len(messages)
+    closings = [_closing(plan, [])] * len(messages)
     for position, missing in requests.failed().items():
-        openings[position] = _opening(stream, method, plan.version, missing)
+        closings[position] = _closing(plan, missing)
     ids = map(_encode, [message.request_id for message in messages])
-    encoded = list(map(b"".join, zip(openings, ids, ranked, strict=True)))
+    pieces = zip(
+        repeat(_BEFORE_ID), ids, repeat(_BEFORE_STREAM + _encode(stream)), ranked, closings
+    )
+    encoded = list(map(b"".join, pieces))
     if _NOTHING_FOUND in ranked:
         for i in (i for i, each in enumerate(ranked) if each == _NOTHING_FOUND):
             encoded[i] = _encode(fuse_one(requests[i], messages[i], plan))
@@ -117,6 +110,7 @@ def fuse_encoded(group: RequestGroup, plan: Plan) -> list[bytes]:
     return encoded
 
 
-def _opening(stream: str, method: str, version: int, missing: list[str]) -> bytes:
-    """An encoded fused message, up to the request's id. The items and scores follow that."""
-    return _encode(_Outline(stream, method, version, missing)).removesuffix(_AFTER_OPENING)
+def _closing(plan: Plan, missing: list[str]) -> bytes:
+    """The entries of an encoded fused message that follow its items and scores."""
+    method = plan.fuser.method.name
+    return _encode({"method": method, "weights_version": plan.version, "missing": missing})[1:]

@@ -12,9 +12,10 @@ from ulara.kernels.words import as_double, as_single, load, store, swapped
 LOOKAHEAD = 16
 WRONG = 2**62
 NIL, FALSE, TRUE = 0xC0, 0xC2, 0xC3
-BINARY32, FLOAT64, UINT32, ARRAY32 = 0xC6, 0xCB, 0xCE, 0xDD
+BINARY32, FLOAT64, UINT32, UINT64, INT64 = 0xC6, 0xCB, 0xCE, 0xCF, 0xD3
+TEXT8, TEXT32, ARRAY32, MAP32 = 0xD9, 0xDB, 0xDD, 0xDF
 WIDE = 5
-_BIN8, _FLOAT32, _UINT8, _INT8, _STR8, _ARRAY16 = 0xC4, 0xCA, 0xCC, 0xD0, 0xD9, 0xDC
+_BIN8, _FLOAT32, _UINT8, _INT8, _ARRAY16 = 0xC4, 0xCA, 0xCC, 0xD0, 0xDC
 _FIXMAP, _FIXARRAY, _FIXSTR, _MAP16, _NEGATIVE_FIXINT = 0x80, 0x90, 0xA0, 0xDE, 0xE0
 
 # These tables let `skip` step over any value. For each MessagePack tag they give the bytes in its
@@ -46,7 +47,7 @@ def read_header(text: bytearray, at: int, tags: tuple[int, int, int, int]) -> tu
 # Each type's first one-byte tag and their number, then its first tag that a length field follows,
 # and the base-2 logarithm of that field's bytes.
 ARRAY = (_FIXARRAY, 16, _ARRAY16, 1)
-TEXT = (_FIXSTR, 32, _STR8, 0)
+TEXT = (_FIXSTR, 32, TEXT8, 0)
 BINARY = (0, 0, _BIN8, 0)
 MAP = (_FIXMAP, 16, _MAP16, 1)
 
@@ -61,7 +62,7 @@ def skip(text: bytearray, at: int, end: int) -> int:
             at += tag - _FIXSTR + 1
         elif tag == FLOAT64:
             at += 9
-        elif tag == _STR8:
+        elif tag == TEXT8:
             at += 2 + text[unsigned(at + 1)]
         else:
             width, members = _WIDTH[unsigned(tag)], _MEMBERS[unsigned(tag)]
@@ -124,7 +125,7 @@ def write_text(output: Bytes, at: int, text: bytearray, source: int, size: int) 
 
 @inlined
 def write_wide(output: Bytes, at: int, tag: int, number: int) -> int:
-    """Write a `UINT32`, or the start of an `ARRAY32` or `BINARY32`, in exactly `WIDE` bytes."""
+    """Write a `UINT32`, or the start of a value with a 32-bit length, in exactly `WIDE` bytes."""
     output[unsigned(at)] = tag
     for byte in range(4):
         output[unsigned(at + 1 + byte)] = number >> (24 - 8 * byte)

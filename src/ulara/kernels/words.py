@@ -10,8 +10,9 @@ from numba.extending import intrinsic
 from ulara.kernels.compiled import inlined
 from ulara.kernels.numba_internals import element_pointer
 
-BLOCK = 16
+BLOCK, WINDOW = 16, 32
 _WORD, _BLOCK = ir.IntType(64), ir.VectorType(ir.IntType(8), BLOCK)
+_WINDOW = ir.VectorType(ir.IntType(8), WINDOW)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
 _PI = 0x243F6A8885A308D3
 
@@ -65,6 +66,25 @@ def same_block(_typing: Any, buffer: Any, _a: Any, _b: Any) -> Any:
     return types.boolean(buffer, types.int64, types.int64), emit
 
 
+@primitive
+def between(_typing: Any, buffer: Any, _at: Any, _least: Any, _most: Any) -> Any:
+    """A bit for each of the `WINDOW` bytes from an offset, which is set if it is in the range."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        pointer = pointer_into(context, builder, buffer, args[0], args[1], _WINDOW)
+        window = builder.load(pointer, align=1)
+        least, most = (_spread(builder, bound) for bound in args[2:])
+        inside = builder.icmp_unsigned("<=", builder.sub(window, least), builder.sub(most, least))
+        return builder.zext(builder.bitcast(inside, ir.IntType(WINDOW)), _WORD)
+
+    return types.int64(buffer, types.int64, types.int64, types.int64), emit
+
+
+def _spread(builder: Any, byte: Any) -> Any:
+    first = builder.insert_element(_WINDOW(None), builder.trunc(byte, _WINDOW.element), _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WINDOW)(None))
+
+
 def _unary(signature: Any, operation: Callable[[Any, Any], Any]) -> Any:
     return signature, lambda _context, builder, _signature, args: operation(builder, args[0])
 
@@ -96,19 +116,40 @@ def as_single(_typing: Any, _word: Any) -> Any:
 
 
 @primitive
-def _folded_product(_typing: Any, _a: Any, _b: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+def leading_zeros(_typing: Any, _word: Any) -> Any:
+    """How many zeros lie above a word's highest set bit; 64 if it has none."""
+    return _unary(types.int64(types.int64), lambda builder, x: builder.ctlz(x, ir.IntType(1)(0)))
+
+
+@primitive
+def trailing_zeros(_typing: Any, _word: Any) -> Any:
+    """How many zeros lie below a word's lowest set bit; 64 if it has none."""
+    return _unary(types.int64(types.int64), lambda builder, x: builder.cttz(x, ir.IntType(1)(0)))
+
+
+@primitive
+def wide_product(_typing: Any, _a: Any, _b: Any) -> Any:
+    """The high and the low word of the product of two words, which are taken as unsigned."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         wide = ir.IntType(128)
         product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
-        return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), _WORD)
+        words = [builder.trunc(each, _WORD) for each in (builder.lshr(product, wide(64)), product)]
+        return context.make_tuple(builder, signature.return_type, words)
 
-    return types.int64(types.int64, types.int64), emit
+    return types.UniTuple(types.int64, 2)(types.int64, types.int64), emit
+
+
+@inlined
+def _folded_product(a: int, b: int) -> int:
+    high, low = wide_product(a, b)
+    return high ^ low  # type: ignore[no-any-return]
 
 
 @inlined
 def mixed(digest: int, word: int) -> int:
     """Extend a hash by one word. Checkpoints store its results, so it must not change."""
-    return _folded_product(digest ^ word ^ _PI, _GOLDEN_RATIO)  # type: ignore[no-any-return]
+    return _folded_product(digest ^ word ^ _PI, _GOLDEN_RATIO)
 
 
 @inlined
@@ -117,7 +158,7 @@ def mixed_pair(digest: int, first: int, second: int) -> int:
 
     A factor of zero would erase the hash, but neither constant is valid UTF-8, so no id is one.
     """
-    return _folded_product(first ^ _GOLDEN_RATIO, second ^ _PI ^ digest)  # type: ignore[no-any-return]
+    return _folded_product(first ^ _GOLDEN_RATIO, second ^ _PI ^ digest)
 
 
 @inlined

@@ -34,7 +34,7 @@ from ulara.schemas.settings import Settings
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
 _LONGEST_CAUSE = 300
-_EMPTY_ARRAY_BYTES = 5
+EMPTY_ARRAY_BYTES = 5
 _SmallId = str | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
@@ -271,7 +271,7 @@ class Decoder:
                 or message.scores is not None
             )
             if (self._unopened and not json) and (
-                is_feedback or message.expected or len(message.rankings) <= _EMPTY_ARRAY_BYTES
+                is_feedback or message.expected or len(message.rankings) <= EMPTY_ARRAY_BYTES
             ):
                 message = self._opened(value)
         except RecursionError:

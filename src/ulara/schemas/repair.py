@@ -69,10 +69,10 @@ def repaired(
         try:
             rankings = _decoder(RawRanking | None, limits.max_rankers).decode(rankings)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            is_long = str(error).endswith(f"length <= {limits.max_rankers}")
-            raise InvalidMessageError(
-                _too_many(limits) if is_long else f"`rankings`: {error}"
-            ) from None
+            cause, _, path = str(error).partition(" - at `$")
+            if not path and cause.endswith(f"length <= {limits.max_rankers}"):
+                raise InvalidMessageError(_too_many(limits)) from None
+            raise InvalidMessageError(f"{cause} - at `$.rankings{path or '`'}") from None
     if len(rankings) > limits.max_rankers:
         raise InvalidMessageError(_too_many(limits))
     hits, usable = dict(hits_of(rankings)), []

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from starlette.types import Receive
 
 from ulara.aggregator.aggregator import Learn
-from ulara.schemas.codec import Decoder, encode_json, message_type, unknown_fields
+from ulara.engine.json_output import fused_in_json
+from ulara.kernels.json import writer
+from ulara.schemas.codec import Decoder, message_type, unknown_fields
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import NO_LABELS, FeedbackResult
 from ulara.schemas.messages import Fused, Message
@@ -21,17 +23,17 @@ from ulara.web.service import Service
 def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
     """Add the routes. Return shortcuts for the usual calls, since the router is slow."""
     aggregator, route = service.aggregator, service.document.route
-    settings, decode = aggregator.settings, service.decoder.decode
+    decode_usual, decode = service.usual_decoder.one, service.decoder.decode
+    settings = aggregator.settings
     limit, learns = settings.max_message_bytes, not aggregator.is_read_only
-
     heavy = HeavyWork(settings)
+    writer.convert.compile()
 
     def answered(body: bytes, media: bytes, wanted: bytes, learn: bool) -> tuple[Message, bytes]:
-        message = decode(body, json=media is JSON)
+        message = decode_usual(body, json=media is JSON) or decode(body, json=media is JSON)
         when: Learn = learn and not message.expected and "later"
-        if wanted is JSON:
-            return message, encode_json(aggregator.process(message, learn=when))
-        return message, aggregator.process(message, learn=when, encoded=True)
+        answer = aggregator.process(message, learn=when, encoded=True)
+        return message, fused_in_json([answer])[0] if wanted is JSON else answer
 
     async def fused(learn: bool, headers: Headers, receive: Receive) -> Reply:
         body, media = await read_body(headers, receive, limit)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from confluent_kafka import Message as Record
 
 from ulara.engine.answer_size import MOST_GROWTH, check_answer_size
+from ulara.engine.json_output import fused_in_json
 from ulara.engine.output import fuse_encoded, fuse_one
 from ulara.engine.planner import Plan
 from ulara.ingest.intake import Admitted, Intake, RequestGroup
@@ -22,6 +23,7 @@ from ulara.worker.task import Task
 if TYPE_CHECKING:
     from ulara.worker.fuser import FuserRole
 
+_BY_KEY = -1
 _explain_of = attrgetter("explain")
 
 
@@ -32,8 +34,7 @@ class FuserTask(Task):
         config = role.config
         intake = Intake(config, role.batch)
         intake.restore(joins.fields)
-        position = joins.committed[0].position
-        super().__init__(joins.partition, position, intake, role.decoder, role.dead_letters)
+        super().__init__(role, joins.partition, joins.committed[0].position, intake)
         self.joins, self._role, self.fork_lock = joins, role, role.weights.lock
         self._traces = JoinTraces(joins.fields, config.join_deadline_ms / 1000)
         self.always_explains = config.explains_any_stream
@@ -55,11 +56,13 @@ class FuserTask(Task):
         role = self._role
         for group in admitted.groups:
             plan = role.weights.plan(group.stream)
-            if role.output_format.is_json or self._may_be_large(group, plan):
+            if self._may_be_large(group, plan):
                 for single in group.singly():
                     self._fuse_singly(single, plan, records)
             else:
-                self._send(group, fuse_encoded(group, plan), records)
+                values = fuse_encoded(group, plan)
+                is_json = role.output_format.is_json
+                self._send(group, fused_in_json(values) if is_json else values, records)
 
     def _may_be_large(self, group: RequestGroup, plan: Plan) -> bool:
         """Whether the answers must be built one at a time, each after a check of its size."""
@@ -83,6 +86,7 @@ class FuserTask(Task):
         role, cluster = self._role, self._role.cluster
         topic = role.topics["fused"].name
         producer: Any = role.output.producer
+        produce = producer.produce
         usual = role.output_format.headers
         # Below this size, a record needs none of the checks that `RecordWriter.send` makes.
         small = cluster.limits.safe("fused") - 4 * role.config.max_id_bytes - 2 * MOST_TRACE_BYTES
@@ -94,7 +98,8 @@ class FuserTask(Task):
             headers = usual + trace if trace else usual
             if len(value) <= small:
                 try:
-                    producer.produce(topic, value, message.request_id, headers=headers)
+                    # Giving the headers by keyword would make the call half as slow again.
+                    produce(topic, value, message.request_id, _BY_KEY, None, None, 0, headers)
                     continue
                 except BufferError:
                     pass

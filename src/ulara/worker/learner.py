@@ -28,7 +28,7 @@ from ulara.stores.incidents import Incidents, IncidentStore
 from ulara.stores.live import LiveState
 from ulara.stores.redis_client import check_redis
 from ulara.stores.weights import WeightsReader
-from ulara.telemetry import AlertSink
+from ulara.telemetry.alerts import AlertSink
 from ulara.worker import refill
 from ulara.worker.fitter import Fits, Fitter
 from ulara.worker.role import Role
@@ -50,10 +50,7 @@ class LearnerTask(Task):
         self.state.learner.planner, self.state.learner.now = role.weights.planner, time.time
         self.latest: float | None = None
         """This is the time of the last record, if any has come since the last commit."""
-        intake = self.state.intake
-        super().__init__(
-            writer.partition, checkpoint.position, intake, role.decoder, role.dead_letters
-        )
+        super().__init__(role, writer.partition, checkpoint.position, self.state.intake)
         self.findings: list[Finding] = []
         self.incidents = Incidents(role.incidents, writer, checkpoint.fields)
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from ulara.engine.warmup import compile_learning
 from ulara.fusion.batch import Batch
 from ulara.ingest.preparation import quickest_decoder
+from ulara.ingest.usual import UsualDecoder
 from ulara.kafka.changelog import Changelog
 from ulara.kafka.cluster import Cluster
 from ulara.kafka.control_backups import ControlBackups
@@ -42,6 +43,7 @@ class Role(ABC, Generic[AnyTask]):
         """The requests topic as the loop last saw it."""
         self.totals = Totals()
         self.batch, self.decoder = Batch(config), quickest_decoder(config)
+        self.usual_decoder = UsualDecoder(config)
         self.output_format = OutputFormat(config)
         self.writer = RecordWriter(self.cluster)
         self.changelog = Changelog(self.writer)

@@ -4,7 +4,8 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 from confluent_kafka import Message as Record
 from confluent_kafka import murmur2
@@ -12,9 +13,8 @@ from msgspec.structs import replace
 
 from ulara.ingest.intake import Admitted, Intake
 from ulara.kafka.cluster import TopicIdentity
-from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.records import decode_record
-from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.codec import encode
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.state.position import BEGINNING, Position
@@ -22,6 +22,7 @@ from ulara.worker.clock import PartitionClock
 
 if TYPE_CHECKING:
     from ulara.worker.quarantine import Quarantine
+    from ulara.worker.role import Role
 
 # The arrays of this much input stay in the processor's cache.
 _ADMIT_BYTES = 2**19
@@ -41,16 +42,12 @@ class Task(ABC):
     """The lock that `handle` shares with other threads, if any."""
 
     def __init__(
-        self,
-        partition: int,
-        position: Position,
-        intake: Intake,
-        decoder: Decoder,
-        dead_letters: DeadLetterSender,
+        self, role: "Role[Any]", partition: int, position: Position, intake: Intake
     ) -> None:
         self.partition, self.position, self.intake = partition, position, intake
         self.is_dirty = False
-        self._decoder, self._dead_letters = decoder, dead_letters
+        self._usual, self._decoder = role.usual_decoder, role.decoder
+        self._dead_letters = role.dead_letters
         self._clock = PartitionClock(position.clock)
         self.quarantine: Quarantine | None = None
         self._partitions = 1
@@ -73,8 +70,8 @@ class Task(ABC):
         usable: list[Record] = []
         arrivals: list[float] = []
         size, last = 0, records[-1]
-        for record, arrival in zip(records, times, strict=True):
-            if message := self.decode(record):
+        for record, arrival, usual in zip(records, times, self._usual_in(records), strict=True):
+            if message := usual or self.decode(record):
                 messages.append(message)
                 usable.append(record)
                 arrivals.append(arrival)
@@ -86,6 +83,13 @@ class Task(ABC):
                 self.move_past(record, arrival)
                 yield
                 messages, usable, arrivals, size = [], [], [], 0
+
+    def _usual_in(self, records: list[Record]) -> Iterator[Message | None]:
+        """Each record's message if it is a usual one, decoded about one batch ahead."""
+        values = list(map(Record.value, records))
+        step = 1 + _ADMIT_BYTES * len(values) // (1 + sum(map(len, records)))
+        batches = (values[first : first + step] for first in range(0, len(values), step))
+        return chain.from_iterable(map(self._usual.many, batches))
 
     def decode(self, record: Record) -> Message | None:
         """A record's message. A tombstone has none, and an unusable record is rejected."""
