@@ -50,3 +50,12 @@ def test_a_reused_id_never_finds_its_earlier_lists():
     rows = [(n, f"s{n % 2}", str(n), "again", bytearray(100)) for n in range(3000)]
     buffer.add(rows[::-1] + rows[50:], [60.0] * 3000)
     assert {row[3] for row in buffer.rows()} == {"again"}
+
+
+def test_requests_are_found_while_their_run_is_being_passed_on():
+    buffer = RequestBuffer(2000)
+    for start in range(0, 70, 7):
+        some = range(start, start + 7)
+        buffer.add([(0, "s", str(n), f"q{n}", bytearray([n] * 100)) for n in some], [1.0])
+        for n in range(max(start - 3, 0), start + 7):
+            assert buffer.find(("s", str(n))) == (0, "s", str(n), f"q{n}", bytearray([n] * 100))

@@ -14,7 +14,7 @@ from ulara.engine.planner import KeptPlan, Planner
 from ulara.feedback.fitting import Fit, fit
 from ulara.feedback.influence import present_time
 from ulara.feedback.refit import RefitPolicy
-from ulara.feedback.request_buffer import Row
+from ulara.feedback.request_rows import Row
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted
 from ulara.learning.statistics import Statistics

@@ -7,7 +7,7 @@ from ulara.engine.eviction import share_limits
 from ulara.engine.streams import Streams
 from ulara.experiments.counting import VisitCounter
 from ulara.feedback.joiner import FeedbackJoiner
-from ulara.feedback.request_buffer import rows_in_order
+from ulara.feedback.request_rows import rows_in_order
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, Intake
 from ulara.monitor.findings import DEGRADED, Finding
@@ -75,7 +75,7 @@ class Partition:
         """Learn from what the intake admitted. `times` are those that the intake was given."""
         findings = []
         for group in admitted.groups:
-            findings += self.learner.learn(group, [times[position] for position in group.positions])
+            findings += self.learner.learn(group, group.own(times))
         for stream, example in self.labels.take(admitted, times):
             self.learner.measure(stream, example)
         for finding in findings:

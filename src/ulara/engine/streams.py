@@ -114,16 +114,18 @@ class Streams(BoundedStreams):
     def _learn(
         self, stream: StreamLearner, group: RequestGroup, times: Sequence[float]
     ) -> list[Finding]:
-        name = group.stream
-        newcomers = [r for r in dict.fromkeys(group.requests.rankers) if r not in stream.slots]
+        name, requests = group.stream, group.requests
+        knows_all = all(map(stream.slots.__contains__, requests.batch.names))
+        rankers = () if knows_all else dict.fromkeys(requests.rankers)
+        newcomers = [ranker for ranker in rankers if ranker not in stream.slots]
         if newcomers and not self._fits(stream, len(newcomers)) and len(times) > 1:
             # Taking the requests one at a time keeps evictions independent of the batching.
             singles = zip(group.singly(), times, strict=True)
             return [each for one, time in singles for each in self._learn(stream, one, [time])]
         self._use(name, len(times))
-        if newcomers and not self._seat(name, newcomers, frozenset(group.requests.rankers)):
+        if newcomers and not self._seat(name, newcomers, frozenset(rankers)):
             return []
-        return stream.learn(group.requests, times, group.messages, self.planner.settings_of(name))
+        return stream.learn(requests, times, group.messages, self.planner.settings_of(name))
 
     def adopt(self, name: str, statistics: Statistics) -> None:
         """Take a stream's statistics from elsewhere, in place of any that we have."""

@@ -17,13 +17,8 @@ from ulara.feedback.example import (
 )
 from ulara.feedback.labelling import labelled
 from ulara.feedback.pending import PendingFeedback
-from ulara.feedback.request_buffer import (
-    RequestBuffer,
-    Row,
-    position_of,
-    rankings_of,
-    rows_in_order,
-)
+from ulara.feedback.request_buffer import RequestBuffer
+from ulara.feedback.request_rows import Row, Run, position_of, rankings_of, rows_in_order
 from ulara.feedback.training_set import TrainingSet
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, RequestGroup
@@ -74,6 +69,10 @@ class FeedbackJoiner:
         Returns the examples whose lists were labelled for the first time, each with its stream.
         """
         self._new = []
+        if len(admitted.groups) == 1 and not (admitted.feedback or self.pending.waiting):
+            (group,) = admitted.groups
+            self.requests.add_run(Run.of_group(group, group.own(times)))
+            return self._new
         rows, done = rows_in_order(admitted.groups), 0
         for group in sorted(admitted.feedback, key=lambda group: group.positions[0]):
             before = bisect_right(rows, group.positions[0], key=position_of)

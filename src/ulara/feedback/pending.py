@@ -5,7 +5,8 @@ from math import inf
 
 from msgspec import Struct, msgpack
 
-from ulara.feedback.request_buffer import MOST_REQUESTS, Name
+from ulara.feedback.request_buffer import MOST_REQUESTS
+from ulara.feedback.request_rows import Name
 from ulara.schemas.codec import encode
 from ulara.schemas.messages import Message
 from ulara.state.format import Changes, Fields, deserialise, serialise

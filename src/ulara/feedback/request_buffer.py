@@ -1,66 +1,29 @@
 """The requests that a partition keeps, so that feedback can find their lists."""
 
+from bisect import bisect_left
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import chain, takewhile
 
-from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
-from ulara.ingest.intake import RequestGroup
+from ulara.feedback.request_rows import Name, Row, Run
 
 MOST_REQUESTS = 10_000
 SAMPLED_MINUTES = 5
-_LONGEST_QUERY = 200
 _OVERHEAD = 400
-"""Python spends about this many bytes on a request, beyond its lists."""
+"""Python spends about this many bytes on a request beyond its lists, and on a run."""
 _THINNING = 5
 """About one request in so many is dropped at a time, so that thinning is seldom needed."""
-
-Name = tuple[str, str]
-"""A stream and a request's id."""
-Row = tuple[int, str, str, str | None, bytearray]
-"""A position among the admitted messages, a stream, an id, a query, and the encoded lists."""
-
-_Held = tuple[int, float, Row]
-"""The hash of a request's name, its time and its row."""
-
-position_of = itemgetter(0)
-
-
-def rows_in_order(groups: Sequence[RequestGroup]) -> list[Row]:
-    """Admitted requests as they came, whatever their streams."""
-    if len(groups) == 1:
-        return _rows_of(groups[0])
-    return sorted(chain.from_iterable(map(_rows_of, groups)), key=position_of)
-
-
-def _rows_of(group: RequestGroup) -> list[Row]:
-    """The lists are copied: a message may hold a caller's own list, or pin a much larger record."""
-    stream, requests, messages, positions = group
-    text, batch = requests.buffers.text, requests.batch
-    bounds = batch.starts[requests.first : requests.end + 1].tolist()
-    if requests.end == len(batch.first_lists) - 1:
-        bounds[len(messages) :] = [batch.size]
-    return [
-        (position, stream, each.request_id, each.query and each.query[:_LONGEST_QUERY], text[a:b])
-        for position, each, a, b in zip(positions, messages, bounds, bounds[1:], strict=False)
-    ]
-
-
-def rankings_of(row: Row) -> Raw:
-    """The lists, as a batch read them the first time."""
-    return Raw(row[4])
 
 
 def _size_of(row: Row) -> int:
     return len(row[4])
 
 
-def _hash_of(stream: str, request_id: str) -> int:
-    return xxh3_64_intdigest(f"{stream}\0{request_id}".encode())
+def _hashes_of(names: Iterable[Name]) -> list[int]:
+    return [xxh3_64_intdigest(f"{stream}\0{request_id}".encode()) for stream, request_id in names]
 
 
 @dataclass(slots=True)
@@ -85,17 +48,17 @@ class _Sample:
         self.count = self.bytes = 0
         self._now = 0.0
 
-    def add(self, held: Iterable[_Held]) -> None:
-        """Take requests in their order."""
-        by_hash, start, end = self.by_hash, 0.0, 0.0
-        for key, time, row in held:
-            if not start <= time < end:
+    def add(self, run: Run, count: int) -> None:
+        """Take so many of a run's oldest requests."""
+        by_hash, times, start, end = self.by_hash, run.times, 0.0, 0.0
+        for at, key in enumerate(_hashes_of(zip(run.streams, run.ids[:count], strict=False))):
+            if not start <= (time := times[at]) < end:
                 self._now = now = time // 60
                 minute = self.minutes.get(now) or self.minutes.setdefault(now, _Minute(time))
                 start, end = 60 * now, 60 * now + 60
             if key < minute.bound:
+                by_hash[key] = row = run.row(at)
                 minute.rows.append((key, row))
-                by_hash[key] = row
                 self.count, self.bytes = self.count + 1, self.bytes + _size_of(row)
                 while self.count > self._most_requests or self.bytes > self._most_bytes:
                     self.shrink()
@@ -138,68 +101,83 @@ class RequestBuffer:
     def __init__(self, most_bytes: int) -> None:
         self._most_requests, self._most_bytes = MOST_REQUESTS // 2, most_bytes // 2
         self._sample = _Sample(self._most_requests, self._most_bytes)
-        self._rows: deque[_Held] = deque()
-        self._bytes = 0
-        self._index: dict[Name, Row] = {}
-        """The latest requests by name. They are indexed only when feedback asks for one."""
-        self._unindexed = 0
+        self._runs: deque[Run] = deque()
+        self._count = self._bytes = self._added = self._indexed = 0
+        self._index: dict[Name, tuple[Run, int]] = {}
+        """The latest requests' runs and numbers. They are indexed only when feedback asks."""
         self._latest = 0.0
 
     @property
     def span(self) -> tuple[float, float] | None:
         """Times between which all the held requests arrived."""
         oldest = next(iter(self._sample.minutes.values()), None)
-        if oldest is None and not self._rows:
+        if oldest is None and not self._runs:
             return None
-        return oldest.first_time if oldest else self._rows[0][1], self._latest
+        return oldest.first_time if oldest else self._runs[0].times[0], self._latest
 
     @property
     def size(self) -> int:
         """About how many bytes of memory it takes."""
-        return self._bytes + self._sample.bytes + _OVERHEAD * (len(self._rows) + self._sample.count)
+        objects = self._count // 2 + len(self._runs) + self._sample.count
+        return self._bytes + self._sample.bytes + _OVERHEAD * objects
 
-    def add(self, rows: list[Row], times: Sequence[float]) -> None:
+    def add(self, rows: Sequence[Row], times: Sequence[float]) -> None:
         """Take requests in their order. `times` is by position."""
-        if not rows:
-            return
-        held, size = self._rows, 0
-        for row in rows:
-            held.append((_hash_of(row[1], row[2]), times[row[0]], row))
-            size += len(row[4])
-        self._bytes, self._latest = self._bytes + size, held[-1][1]
-        self._unindexed += len(rows)
-        self._sample.add(self._oldest(self._most_requests))
+        if rows:
+            self.add_run(Run.of_rows(rows, times))
 
-    def _oldest(self, most_kept: int) -> Iterator[_Held]:
-        """Give up the rows that do not fit. The very latest stays, however large it is."""
-        held, index = self._rows, self._index
-        while len(held) > most_kept or (self._bytes > self._most_bytes and len(held) > 1):
-            row = (oldest := held.popleft())[2]
-            self._bytes -= len(row[4])
-            if index and index.get(name := row[1:3]) is row:
-                del index[name]
-            yield oldest
+    def add_run(self, run: Run) -> None:
+        """Take a run, which is the buffer's own from now on."""
+        self._runs.append(run)
+        run.number, self._added = self._added, self._added + len(run.ids)
+        self._count, self._bytes = self._count + len(run.ids), self._bytes + len(run.text)
+        self._latest = run.times[-1]
+        self._pass_on(self._most_requests)
+
+    def _pass_on(self, most_kept: int) -> None:
+        """Offer the sample what does not fit. The very latest stays, however large it is."""
+        while self._count > most_kept or (self._bytes > self._most_bytes and self._count > 1):
+            run = self._runs[0]
+            for_bytes = bisect_left(run.bounds, run.bounds[0] + self._bytes - self._most_bytes)
+            count = min(max(self._count - most_kept, min(for_bytes, self._count - 1)), len(run.ids))
+            self._sample.add(run, count)
+            for at in range(count if self._index else 0):
+                if self._index.get(name := (run.streams[at], run.ids[at])) == (
+                    run,
+                    run.number + at,
+                ):
+                    del self._index[name]
+            self._count -= count
+            self._bytes -= run.bounds[count] - run.bounds[0]
+            if count < len(run.ids):
+                run.drop(count)
+            else:
+                self._runs.popleft()
 
     def shrink(self) -> int:
         """Let some requests go, from the larger half. Returns by how much `size` fell."""
         before = self.size
-        if self._sample.count > len(self._rows):
+        if self._sample.count > self._count:
             self._sample.shrink()
         else:
-            count = len(self._rows)
-            self._sample.add(self._oldest(max(0, count - 1 - count // _THINNING)))
+            self._pass_on(max(0, self._count - 1 - self._count // _THINNING))
         return before - self.size
 
     def find(self, name: Name) -> Row | None:
         """The latest request of this name, if it is still held."""
-        fresh = list(islice(reversed(self._rows), self._unindexed))
-        self._index.update((row[1:3], row) for _, _, row in reversed(fresh))
-        self._unindexed = 0
-        return self._index.get(name) or self._sample.by_hash.get(_hash_of(*name))
+        fresh = takewhile(lambda run: run.number >= self._indexed, reversed(self._runs))
+        for run in reversed(list(fresh)):
+            for number, each in enumerate(zip(run.streams, run.ids, strict=True), run.number):
+                self._index[each] = run, number
+        self._indexed = self._added
+        if found := self._index.get(name):
+            run, number = found
+            return run.row(number - run.number)
+        return self._sample.by_hash.get(_hashes_of([name])[0])
 
     def rows(self) -> list[Row]:
         """All that `find` can give, oldest first."""
         sample = self._sample
         held = chain.from_iterable(minute.rows for minute in sample.minutes.values())
         earlier = [row for key, row in held if sample.by_hash.get(key) is row]
-        return [(0, *row[1:]) for row in (*earlier, *(row for _, _, row in self._rows))]
+        return earlier + [run.row(at) for run in self._runs for at in range(len(run.ids))]

@@ -54,10 +54,11 @@ class Batch:
         """Read requests. Returns the cause for each unusable one, by its position."""
         causes = self._read(requests)
         self.first_lists = [0, *self._end_lists[: len(requests)].tolist()]
-        self.rankers = names = self.names
-        self._single = None
-        if len(names) < (lists := self.first_lists[-1]):
-            self.rankers = [names[number] for number in self._name_numbers[:lists].tolist()]
+        names, lists, self._single = self.names, self.first_lists[-1], None
+        if lists == len(names) * len(requests):
+            self.rankers = names * len(requests)
+        else:
+            self.rankers = np.array(names, object).take(self.buffers.ranker[:lists]).tolist()
         return causes
 
     def one(self, rankings: Rankings) -> "Requests":
@@ -122,7 +123,7 @@ class Batch:
         self.output, self.indexes = self.buffers.output.data, self.buffers.indexes.data
         self.digests, self.starts = requests["digest"].data, requests["at"].data
         self.first_hits = self.buffers.lists["first_hit"].data
-        self._end_lists, self._name_numbers = requests["end_list"].data, self.buffers.ranker.data
+        self._end_lists = requests["end_list"].data
         self._single = None
         self._spare: Buffers | None = None
 

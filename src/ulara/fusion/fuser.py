@@ -113,7 +113,8 @@ class Fuser:
         weights = requests.looked_up(self.weights.by_ranker, self.weights.newcomer, float)
         adjuster = self.method.adjuster
         adjust = adjuster(requests, self.weights, self.confidence) if adjuster else None
-        found = _ByList(requests.rankers, weights, MUTED in weights.tolist(), adjust)
+        has_muted = MUTED in self.weights.by_ranker.values() and MUTED in weights
+        found = _ByList(requests.rankers, weights, has_muted, adjust)
         # Most requests have the same rankers as the one before.
         if len(requests) == 1:
             self._last = found

@@ -35,6 +35,12 @@ class RequestGroup(NamedTuple):
     positions: Sequence[int]
     """Which of the admitted messages completed each request."""
 
+    def own(self, times: Sequence[float]) -> list[float]:
+        """Return these requests' times, from those of all the admitted messages."""
+        if type(positions := self.positions) is range:
+            return list(times[positions.start : positions.stop])
+        return [times[position] for position in positions]
+
     def part(self, first: int, end: int) -> "RequestGroup":
         """Return the requests from position `first` up to `end`."""
         batch, base = self.requests.batch, self.requests.first

@@ -1,0 +1,80 @@
+"""What is kept of a request so that feedback can find its lists: a row, or part of a run."""
+
+from collections.abc import Sequence
+from itertools import accumulate, chain
+from operator import itemgetter
+from typing import Self
+
+from msgspec import Raw, Struct
+
+from ulara.ingest.intake import RequestGroup
+
+_LONGEST_QUERY = 200
+
+Name = tuple[str, str]
+"""A stream and a request's id."""
+Row = tuple[int, str, str, str | None, bytearray]
+"""A position among the admitted messages, a stream, an id, a query, and the encoded lists."""
+
+position_of = itemgetter(0)
+
+
+class Run(Struct, eq=False):
+    """Consecutive requests in columns. Most are never asked for, and so never become rows."""
+
+    streams: list[str]
+    ids: list[str]
+    queries: list[str | None]
+    times: list[float]
+    bounds: list[int]
+    """Each request's lists lie between two of these. The first stands for the start of `text`."""
+    text: bytearray
+    """The lists are copied, since a message may hold a caller's own, or pin a larger record."""
+    number: int = 0
+    """Its owner may number the requests. This is the number of the first."""
+
+    @classmethod
+    def of_group(cls, group: RequestGroup, times: list[float]) -> Self:
+        """Take admitted requests, each with its time."""
+        requests, messages, batch = group.requests, group.messages, group.requests.batch
+        bounds = batch.starts[requests.first : requests.end + 1].tolist()
+        if requests.end == len(batch.first_lists) - 1:
+            bounds[len(messages) :] = [batch.size]
+        ids = [each.request_id for each in messages]
+        queries = [each.query and each.query[:_LONGEST_QUERY] for each in messages]
+        text = requests.buffers.text[bounds[0] : bounds[-1]]
+        return cls([group.stream] * len(ids), ids, queries, times, bounds, text)
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Row], times: Sequence[float]) -> Self:
+        """Take one row or more. `times` is by position."""
+        positions, streams, ids, queries, lists = map(list, zip(*rows, strict=True))
+        own, bounds = [times[at] for at in positions], [0, *accumulate(map(len, lists))]
+        return cls(streams, ids, queries, own, bounds, bytearray().join(lists))
+
+    def row(self, at: int, position: int = 0) -> Row:
+        """Return one of the requests."""
+        bounds = self.bounds
+        lists = self.text[bounds[at] - bounds[0] : bounds[at + 1] - bounds[0]]
+        return position, self.streams[at], self.ids[at], self.queries[at], lists
+
+    def drop(self, count: int) -> None:
+        """Forget so many of the oldest requests."""
+        del self.text[: self.bounds[count] - self.bounds[0]]
+        for column in (self.streams, self.ids, self.queries, self.times, self.bounds):
+            del column[:count]
+        self.number += count
+
+
+def rows_in_order(groups: Sequence[RequestGroup]) -> list[Row]:
+    """Return admitted requests as they came, whatever their streams."""
+    rows = (
+        map(Run.of_group(group, []).row, range(len(group.positions)), group.positions)
+        for group in groups
+    )
+    return sorted(chain.from_iterable(rows), key=position_of)
+
+
+def rankings_of(row: Row) -> Raw:
+    """Return the lists, as a batch read them the first time."""
+    return Raw(row[4])
