@@ -1,3 +1,5 @@
+from urllib.parse import quote_plus
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -93,3 +95,11 @@ def test_a_list_with_bad_items_is_still_merged():
         "B": ["https://a.org"],
     }
     assert Aggregator(identity="url").fuse(lists).items == ["https://a.org"]
+
+
+def test_every_spelling_of_a_byte_in_a_query_has_one_key():
+    for byte in range(256):
+        expected = f"http://example.org?q={quote_plus(bytes([byte]))}&n=1"
+        for escape in (f"%{byte:02X}", f"%{byte:02x}"):
+            for tail in ("", "&", "&GCLID=1", "&utm_id"):
+                assert url_key(f"https://example.org/?q={escape}&n=1{tail}") == expected

@@ -15,10 +15,9 @@ from ulara.schemas.messages import Ranking
 
 _PARTS = ("protocol", "host", "username", "password", "pathname", "search", "hash")
 _LONGEST_CACHED, _MOST_CACHED = 256, 2**16
-_TRACKING_PREFIXES = ("utm_", "mtm_", "_hs", "mc_")
-_TRACKING = frozenset(
-    {"_ga", "_gl", "dclid", "fbclid", "gad_source", "gbraid", "gclid", "gclsrc", "igshid"}
-    | {"mkt_tok", "msclkid", "srsltid", "ttclid", "twclid", "wbraid", "yclid"}
+_TRACKING = (
+    r"(?i:utm_|mtm_|_hs|mc_|(?:_ga|_gl|dclid|fbclid|gad_source|gbraid|gclid|gclsrc|igshid"
+    r"|mkt_tok|msclkid|srsltid|ttclid|twclid|wbraid|yclid)(?:=|\Z))"
 )
 _PUNCTUATION = "!$&'()*+,:;=@"
 _TEXT_DIRECTIVE = ":~:"
@@ -32,7 +31,12 @@ _plain = re.compile(
     rf"{_HOST})((?:/(?!\.|%2[eE])[\w.%~{_PUNCTUATION}-]*+)*+)(?:\?([!\"$-~]*+))?(?:#([!-~]*+))?",
     re.ASCII,
 ).fullmatch
-_simple_pair = re.compile(r"[\w.~-]++=[\w.~+-]*+", re.ASCII).fullmatch
+# A pair needs no recoding if it escapes, in capitals, just the bytes that `quote_plus` does.
+_ESCAPE = r"%(?!2[0DE]|3[0-9]|[46][1-9A-F]|5[0-9AF]|7[0-9AE])[0-9A-F]{2}"
+_PAIR = rf"[\w.~-]++=(?:[\w.~+-]++|{_ESCAPE})*+"
+_simple_pair = re.compile(_PAIR, re.ASCII).fullmatch
+_simple_query = re.compile(rf"(?:(?!{_TRACKING}){_PAIR}(?:&(?!\Z)|\Z))*+", re.ASCII).fullmatch
+_tracks = re.compile(_TRACKING, re.ASCII).match
 _simple_path = re.compile(rf"[\w./~{_PUNCTUATION}-]*+", re.ASCII).fullmatch
 
 
@@ -42,7 +46,7 @@ class _Keys(dict[Any, Any]):
     def __missing__(self, item: Any) -> Any:
         if not isinstance(item, str):
             return item
-        if found := _simple(item):
+        if "?" not in item and (found := _simple(item)):
             key = f"http://{found[1]}"
         else:
             key = _key(*found.groups("")) if (found := _plain(item)) else _parsed_key(item)
@@ -101,11 +105,11 @@ def _normalised(path: str, query: str) -> str:
             each if _simple_path(each) else quote_from_bytes(unquote_to_bytes(each), _PUNCTUATION)
             for each in path.split("/")
         )
-    if query:
+    if not _simple_query(query):
         pairs = [
             pair if _simple_pair(pair) else _recoded(pair) for pair in query.split("&") if pair
         ]
-        query = "&".join([pair for pair in pairs if not _tracks(pair.partition("=")[0])])
+        query = "&".join([pair for pair in pairs if not _tracks(pair)])
     return f"{path}?{query}" if query else path
 
 
@@ -114,15 +118,11 @@ def _recoded(pair: str) -> str:
     return f"{quote_plus(unquote_to_bytes(name))}={quote_plus(unquote_to_bytes(value))}"
 
 
-def _tracks(parameter: str) -> bool:
-    return (name := parameter.lower()) in _TRACKING or name.startswith(_TRACKING_PREFIXES)
-
-
 def _cleanness(url: str) -> tuple[int, bool]:
     """Plain HTTP, tracking and a jump within the page each count against a spelling."""
     is_secure, fragment = url[:6].lower() == "https:", url.partition("#")[2]
     pairs = url.partition("?")[2].split("&") if "?" in url else ()
-    is_tracked = any(_tracks(pair.partition("=")[0]) for pair in pairs)
+    is_tracked = any(map(_tracks, pairs))
     jumps = "#" in url and (_TEXT_DIRECTIVE in fragment or not _route(fragment))
     return is_secure - is_tracked - jumps, is_secure
 
