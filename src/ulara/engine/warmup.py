@@ -17,6 +17,7 @@ from ulara.engine.planner import Planner
 from ulara.fusion import methods
 from ulara.fusion.batch import Batch
 from ulara.fusion.fuser import Fuser
+from ulara.fusion.methods import rrf
 from ulara.fusion.weights import Weights
 from ulara.kernels import origins
 from ulara.kernels.compiled import Kernel
@@ -31,12 +32,13 @@ _LISTS = [Ranking(ranker, ["0", "1"], [1.0, 0.0]) for ranker in "abc"]
 
 @cache
 def compile_fusing() -> None:
-    """Get ready to fuse with any method. The default one uses every fusing kernel."""
+    """Get ready to fuse with any method. The default one uses most of the kernels."""
     settings = Settings()
     weights = Weights({"c": MUTED}, spreads={"a": 0.0})
     fuser = Fuser(methods.build(DEFAULT_METHOD), weights, len(_LISTS))
     fuser.decoded(Batch(settings).one(_LISTS), None)
     origins.find.compile()
+    rrf.fill_worth.compile()
     Planner(settings, lambda _: [Statistics()]).plan(DEFAULT_STREAM)
 
 

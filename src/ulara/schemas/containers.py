@@ -3,10 +3,11 @@
 import re
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from itertools import pairwise
 from math import isnan, nan
 from numbers import Integral, Number
-from operator import ge, itemgetter, le
+from operator import ge, gt, itemgetter, le
 from typing import Any
 from uuid import UUID
 
@@ -43,7 +44,9 @@ def listed(ranking: Ranking, names: FieldNames) -> list[Any]:
     """
     results: Any = ranking.items
     if type(results) is dict and _NUMBER_TYPES.issuperset(map(type, results.values())):
-        return _by_score(results, bool(ranking.lower_is_better))
+        return _by_score(ranking, results)
+    if isinstance(results, tuple) and len(results) == 2 and all(map(is_array, results)):
+        return _from_arrays(ranking, *results)
     if isinstance(results, str | bytes | set | frozenset):
         raise TypeError(f"a {type(results).__name__} is not a ranking")
     if _is_frame(results):
@@ -51,9 +54,7 @@ def listed(ranking: Ranking, names: FieldNames) -> list[Any]:
     if (inside := _inside_response(results)) is not None:
         return inside
     if isinstance(results, Mapping):
-        return _by_score(results, bool(ranking.lower_is_better))
-    if isinstance(results, tuple) and len(results) == 2 and all(map(is_array, results)):
-        return _from_arrays(ranking, *results)
+        return _by_score(ranking, results)
     if is_array(results):
         if _may_hold_scores(results):
             raise TypeError("this Series may hold ids or scores: use tolist() or to_dict()")
@@ -142,23 +143,40 @@ def _only_row(array: Any) -> list[Any]:
 
 
 def _holds_integers(array: Any) -> bool:
-    return "int" in str(array.dtype)
+    return "int" in _name_of(array.dtype)
+
+
+@lru_cache(100)
+def _name_of(dtype: Any) -> str:
+    """NumPy takes longer to name a type than we take to fuse a short list."""
+    return str(dtype)
 
 
 def _from_arrays(ranking: Ranking, one: Any, other: Any) -> list[Any]:
     """Libraries differ on whether ids or distances come first, so the floats are the distances."""
-    if ("float" in str(one.dtype)) == ("float" in str(other.dtype)):
+    if (is_scores := "float" in _name_of(one.dtype)) == ("float" in _name_of(other.dtype)):
         raise TypeError("cannot tell the ids from the scores: pass Ranking(ranker, ids, scores)")
-    scores, ids = map(_only_row, (one, other) if "float" in str(one.dtype) else (other, one))
+    scores, ids = map(_only_row, (one, other) if is_scores else (other, one))
     ranking.scores = scores
     if scores and scores[0] < scores[-1]:
         ranking.lower_is_better = True
     return ids
 
 
-def _by_score(scores: Mapping[Any, Any], lower_is_better: bool) -> list[Any]:
-    """Return the pairs of `{id: score}`, best first. Ties fall as they do in trec_eval."""
-    ids, values = list(scores), list(scores.values())
+def _by_score(ranking: Ranking, scores: Mapping[Any, Any]) -> list[Any]:
+    """Return the ids of `{id: score}`, best first, and give the ranking their scores."""
+    ids, values, lower_is_better = list(scores), list(scores.values()), ranking.lower_is_better
+    is_plain = _NUMBER_TYPES.issuperset(map(type, values)) and ID_TYPES.issuperset(map(type, ids))
+    is_plain = is_plain and not (lower_is_better or _PADDING in scores or PADDING_ID in scores)
+    if not (is_plain and all(map(gt, values, values[1:]))):
+        pairs = _sorted_pairs(ids, values, bool(lower_is_better))
+        ids, values = [item for item, _ in pairs], [score for _, score in pairs]
+    ranking.scores = values or ranking.scores
+    return ids
+
+
+def _sorted_pairs(ids: list[Any], values: list[Any], lower_is_better: bool) -> list[Any]:
+    """Return pairs of an id and its score, best first. Ties fall as they do in trec_eval."""
     if not _NUMBER_TYPES.issuperset(map(type, values)):
         if any(is_object(score) or isinstance(score, str | bytes) for score in values):
             raise TypeError("a dict must be {id: score}; for items, pass the list of them")

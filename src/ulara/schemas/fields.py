@@ -52,24 +52,31 @@ def _has_keys(kind: Any) -> bool:
     return hasattr(kind, "keys")
 
 
-def usual_ids_and_scores(items: list[Any]) -> tuple[list[Any], list[Any] | None] | None:
-    """Read `id` and any `score`, if every item has them so named. Otherwise return None.
+def usual_ids_and_scores(
+    items: list[Any], names: FieldNames
+) -> tuple[list[Any], list[Any] | None] | None:
+    """Do as `ids_and_scores` for alike, flat dicts, or for objects with an `id` and a `score`.
 
-    This is `ids_and_scores` for the commonest case. Python reads a field that is named in the
-    source twice as fast as one that is named by a variable, and one loop beats two.
+    Return None for any other items. Python reads an attribute that is named in the source twice as
+    fast as one that is named by a variable, and one loop beats two.
     """
     first, ids, scores = items[0], [], []
     try:
+        if names and (type(first) is not dict or "distance" in names):
+            return None
         if type(first) is not dict:
             for item in items:
                 ids.append(item.id)
                 scores.append(item.score)
-        elif "score" in first or "_score" in first:
-            for item in items:
-                ids.append(item["id"])
-                scores.append(item["score"])
         else:
-            ids = [item["id"] for item in items]
+            id_name = names.get("id") or ("id" if "id" in first else "_id")
+            score_name = names.get("score") or ("score" if "score" in first else "_score")
+            if score_name in first or "score" in names:
+                for item in items:
+                    ids.append(item[id_name])
+                    scores.append(item[score_name])
+            else:
+                ids = [item[id_name] for item in items]
     except (LookupError, TypeError, AttributeError):
         return None
     return None if ids[0] is None or (scores and scores[0] is None) else (ids, scores or None)

@@ -71,9 +71,11 @@ def _from_results(ranker: str, results: Any, fields: Fields | None, hits: Hits) 
                     pass
         elif type(first) is int:
             return Ranking(ranker, results)
-        elif not fields and (found := usual_ids_and_scores(results)):
-            hits[ranker] = results, _NO_NAMES
-            return Ranking(ranker, found[0], found[1])
+        else:
+            names = names_for(ranker, fields) if fields else _NO_NAMES
+            if found := usual_ids_and_scores(results, names):
+                hits[ranker] = results, names
+                return Ranking(ranker, found[0], found[1])
     if results is None or isinstance(results, BaseException):
         return Ranking(ranker, failed=True)
     if type(results) is Ranking:
