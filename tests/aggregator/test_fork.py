@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 from tests.web.conftest import serve
+from ulara import Aggregator
 
 __all__ = ["serve"]
 
@@ -61,3 +62,14 @@ def test_no_thread_imports_with_a_server(serve):
 
 def test_no_thread_imports_when_connected(services, prefix):
     assert late_imports(kafka=services.kafka, redis=services.redis, prefix=prefix) == []
+
+
+def test_embedding_loads_no_library_that_it_does_not_need():
+    Aggregator()  # This fills the kernels' cache, since compiling them imports more.
+    code = "import sys, ulara; ulara.Aggregator().learn({'a': ['x']}); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "numba" in loaded
+    assert not loaded & {
+        *("confluent_kafka", "fastapi", "jinja2", "kafka", "prometheus_client", "pyarrow"),
+        *("redis", "rich", "scipy.linalg", "scipy.special", "typer", "urllib3"),
+    }

@@ -14,8 +14,9 @@ from ulara.schemas.messages import Alert
 from ulara.telemetry import alerts, metrics
 from ulara.telemetry.alerts import AlertSink
 from ulara.telemetry.logs import JsonLines, PlainLines
-from ulara.telemetry.metrics import Metrics, Reading
+from ulara.telemetry.metrics import Metrics
 from ulara.telemetry.probes import probes
+from ulara.telemetry.reading import Reading
 
 ODD = 'a"} 1\nb\\\x1b[2J'
 ALERT = Alert("web", ODD, "degraded", "r-1", 5.0, {"since": 1.0})

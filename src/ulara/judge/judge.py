@@ -18,7 +18,7 @@ from ulara.judge.sampling import Case, Sampler, case_of
 from ulara.schemas.errors import SettingsError, UlaraError
 from ulara.schemas.judge import JudgeFunction, JudgeSettings
 from ulara.schemas.messages import Message
-from ulara.telemetry.metrics import Reading
+from ulara.telemetry.reading import Reading
 
 OUTCOMES = ("labelled", "failed", "no_query", "no_texts")
 _LONGEST_ERROR = 300

@@ -12,8 +12,8 @@ from pydantic import SecretStr
 
 from ulara.schemas.config import Config
 from ulara.schemas.messages import RECOVERED, Alert
-from ulara.telemetry.metrics import Reading
 from ulara.telemetry.posting import PostError, post
+from ulara.telemetry.reading import Reading
 from ulara.telemetry.webhook_bodies import webhook_body
 
 _MOST_WAITING = 1000

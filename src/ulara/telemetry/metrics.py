@@ -4,12 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from ulara.schemas.errors import UlaraError
+from ulara.telemetry.reading import Reading
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MOST_RANKERS = 2000
@@ -23,16 +24,6 @@ _FIGURES = {
 }
 
 log = logging.getLogger(__name__)
-
-
-class Reading(NamedTuple):
-    """A metric named `ulara_<name>`. A name that ends in `_total` is a counter."""
-
-    name: str
-    help: str
-    read: Callable[[], float] | Callable[[], Mapping[Any, float]]
-    label: str | None = None
-    """With a label, `read` returns a mapping from the label's values to numbers."""
 
 
 @dataclass(eq=False)

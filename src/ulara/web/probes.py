@@ -5,7 +5,8 @@ from fastapi.responses import PlainTextResponse
 
 from ulara.judge.judge import judge_readings
 from ulara.telemetry.alerts import AlertSink
-from ulara.telemetry.metrics import CONTENT_TYPE, Metrics, Reading
+from ulara.telemetry.metrics import CONTENT_TYPE, Metrics
+from ulara.telemetry.reading import Reading
 from ulara.web.service import NO_WEIGHTS_YET, Service
 
 _PENDING = "pending"

@@ -11,8 +11,9 @@ from ulara.engine.health import health_report
 from ulara.kafka.errors import server_errors
 from ulara.schemas.errors import UnavailableError
 from ulara.stores.weights import WeightsReader
-from ulara.telemetry.metrics import Metrics, Reading
+from ulara.telemetry.metrics import Metrics
 from ulara.telemetry.probes import probes
+from ulara.telemetry.reading import Reading
 from ulara.worker.fitter import home_of
 from ulara.worker.fuser import FuserRole
 from ulara.worker.fuser_task import FuserTask
