@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from ulara import Aggregator
 from ulara.ingest import urls
 
 _ROUNDS = 7
+_PACED_SECONDS = 0.01
 _second = itemgetter(1)
 
 
@@ -68,10 +70,12 @@ def urls_loop(lists: dict[str, list[str]], top: int | None) -> list[tuple[str, f
     return [(spellings[key], score) for key, score in best]
 
 
-def timed(fresh: Callable[[], list], *rivals: Callable[[object], object]) -> list[float]:
+def timed(
+    fresh: Callable[[], list], *rivals: Callable[[object], object], rounds: int = _ROUNDS
+) -> list[float]:
     """Each rival's µs for a request. The requests are made anew, as a ranker's results are."""
     best = [inf] * len(rivals)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for index, rival in enumerate(rivals):
             requests = fresh()
             (seconds,) = cpu_seconds(partial(deque, map(rival, requests), 0), rounds=1)
@@ -189,6 +193,20 @@ def _learning_rows(
                 ours(request)
         case = f"{shape}, {'repeated' if queries else 'distinct'} queries, after {age:,}"
         yield Row("Aggregator.fuse, learning", case, *timed(fresh, ours, peer), "µs", target)
+    if not queries:
+        idle, *costs = timed(lambda: fresh()[:128], *map(_paced, (bool, ours, peer)), rounds=2)
+        case = f"{shape}, 100 searches a second"
+        yield Row("Aggregator.fuse, learning", case, *(each - idle for each in costs), "µs", None)
+
+
+def _paced(rival: Callable[[object], object]) -> Callable[[object], None]:
+    """After a pause the processor's caches are cold, as they are in a service."""
+
+    def call(request: object) -> None:
+        rival(request)
+        time.sleep(_PACED_SECONDS)
+
+    return call
 
 
 def learning_rows(top: int | None) -> Iterator[Row]:

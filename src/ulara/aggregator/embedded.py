@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from ulara.aggregator.backend import Backend, Output, Render, start
-from ulara.aggregator.learning_queue import BATCH_BYTES, MOST_BYTES, CaughtUpLock, LearningQueue
+from ulara.aggregator.learning_queue import (
+    BATCH_BYTES,
+    MOST_BYTES,
+    SHORT_WAIT_SECONDS,
+    CaughtUpLock,
+    LearningQueue,
+)
 from ulara.engine.local import LocalEngine
 from ulara.engine.planner import Plan
 from ulara.engine.stream import StreamLearner
@@ -92,6 +98,9 @@ class Embedded(Backend):
         if self._saver:
             self._saver.check_open()
         queue, room = self._queue, self._room
+        if may_lag:
+            # The timer alone then keeps the weights fresh.
+            queue.wait_seconds = SHORT_WAIT_SECONDS
         output = self.fuse(message, render, queue.add)
         if self.judge:
             self.judge.offer([message], self.learn)

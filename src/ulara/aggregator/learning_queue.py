@@ -12,8 +12,10 @@ from ulara.aggregator.backend import start
 from ulara.fusion.batch import Batch
 from ulara.schemas.messages import Message
 
-_WAIT_SECONDS = 0.05
-_IDLE_ROUNDS = 100
+_WAIT_SECONDS = 0.25
+"""At 100 requests a second, a fifth of this wait would add half to the cost of each."""
+SHORT_WAIT_SECONDS = 0.05
+_IDLE_ROUNDS = 40
 BATCH_BYTES = 2**19
 """Requests with this many bytes make a batch, however few they are."""
 MOST_BYTES = 2**24
@@ -31,7 +33,7 @@ class LearningQueue:
     def __init__(self, catch_up: Callable[[], object]) -> None:
         self.waiting: deque[Message] = deque()
         self._catch_up = catch_up
-        self.bytes = 0
+        self.bytes, self.wait_seconds = 0, _WAIT_SECONDS
         self._watching = threading.Lock()
 
     def add(self, message: Message, batch: Batch) -> None:
@@ -57,7 +59,7 @@ class LearningQueue:
             idle = 0
             try:
                 while idle < _IDLE_ROUNDS:
-                    time.sleep(_WAIT_SECONDS)
+                    time.sleep(self.wait_seconds)
                     idle += 1
                     if self.waiting:
                         idle = 0
