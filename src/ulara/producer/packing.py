@@ -32,11 +32,12 @@ class Packer:
         hits = hits_of(rankings)
         value = encode(replace(message, rankings=[_packed(each, hits) for each in rankings]))
         read = self._decode(value)
-        rankers = [ranking.ranker for ranking in rankings]
-        if len(set(rankers)) < len(rankers):
+        if len({ranking.ranker for ranking in rankings}) < len(rankings):
+            rankers = [ranking.ranker for ranking in rankings]
             twice = max(rankers, key=rankers.count)
             raise InvalidMessageError(f"ranker {twice!r}: it has two lists in one request")
-        count_losses(losses, self.losses)
+        if losses:
+            count_losses(losses, self.losses)
         return read.request_id.encode(), value
 
 

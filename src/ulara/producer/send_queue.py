@@ -88,14 +88,9 @@ class SendQueue:
     def put(self, record: PendingRecord, wait: float | None) -> bool:
         """Queue a record, waiting up to `wait` seconds for room. Otherwise report it as lost."""
         size = record.size
-        if threading.get_ident() in self._reporting:
-            wait = 0
-
-        def decided() -> bool:
-            return self._closed or self._size + size <= self._capacity or not self._pending
-
         with self._lock:
-            if self._room.wait_for(decided, wait) and not self._closed:
+            has_room = self._size + size <= self._capacity or self._wait_for_room(size, wait)
+            if has_room and not self._closed:
                 self._published += 1
                 self._size += size
                 record.number, record.published = self._published, time.monotonic()
@@ -106,6 +101,12 @@ class SendQueue:
             cause = "the producer is closed" if self._closed else "the buffer is full"
         self.fail(record, cause)
         return False
+
+    def _wait_for_room(self, size: int, wait: float | None) -> bool:
+        def decided() -> bool:
+            return self._closed or self._size + size <= self._capacity or not self._pending
+
+        return self._room.wait_for(decided, 0 if threading.get_ident() in self._reporting else wait)
 
     def start_over(self) -> None:
         """Mark every pending record as unsent again, in the order of publishing."""

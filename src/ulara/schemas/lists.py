@@ -35,7 +35,7 @@ def as_rankings(lists: Lists, fields: Fields | None = None) -> list[Ranking]:
     if type(lists) is RankingsWithHits:
         return lists
     hits: Hits = {}
-    if type(lists) is dict or isinstance(lists, Mapping):
+    if type(lists) is dict or (type(lists) is not list and isinstance(lists, Mapping)):
         rankings = []
         for ranker, results in lists.items():
             if type(results) is list and results and type(results[0]) is str:

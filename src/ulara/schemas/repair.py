@@ -27,10 +27,22 @@ from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, PADDING_ID, PA
 
 _LONGEST_CHARACTER = 4
 _PYTHON_LISTS, _INTEGER = (list, tuple), frozenset({int})
-_FLOATS, _LARGEST_INTEGER = list[float], 2.0**63
-_LARGEST_FLOAT = sys.float_info.max
+_LARGEST_INTEGER, _LARGEST_FLOAT = 2.0**63, sys.float_info.max
 
 log = logging.getLogger(__name__)
+
+
+def _list_of(member: Any) -> Any:
+    """msgspec examines a plain type anew at each conversion, but a struct's only once."""
+    return msgspec.defstruct("Values", [("values", list[member])], array_like=True, gc=False)
+
+
+@cache
+def _short_texts(characters: int) -> Any:
+    return _list_of(Annotated[str, Meta(max_length=characters)])
+
+
+_FLOATS = _list_of(float)
 
 
 class Loss(NamedTuple):
@@ -76,12 +88,15 @@ def repaired(
     if len(rankings) > limits.max_rankers:
         raise InvalidMessageError(_too_many(limits))
     hits, usable = dict(hits_of(rankings)), []
+    max_items, max_id_bytes = limits.max_items, limits.max_id_bytes
     losses: list[Loss] = []
     for place, ranking in enumerate(rankings):
-        if _is_null(ranking):
+        is_ranking = isinstance(ranking, Ranking)
+        # `NULL_LIST` is known by its fields, since it may have been copied or encoded.
+        if ranking is None or (is_ranking and ranking.items is None and ranking.ranker == ""):
             losses.append(Loss("", "dropped_lists", f"rankings[{place}] is null"))
             continue
-        if not isinstance(ranking, Ranking):
+        if not is_ranking:
             raise InvalidMessageError("each of `rankings` must be a Ranking")
         name = ranking.ranker
         if not (isinstance(name, str) and (name.isascii() or _are_ids([name], sys.maxsize))):
@@ -89,7 +104,10 @@ def repaired(
         latency = ranking.latency_ms
         latency = latency if latency is None else _within(latency, 0, LARGEST_MEASURE)
         try:
-            usable.append(_repaired(ranking, limits, fields, hits, losses))
+            if _is_usual(ranking, max_items, max_id_bytes):
+                usable.append(Ranking(name, ranking.items, ranking.scores, ranking.lower_is_better))
+            else:
+                usable.append(_repaired(ranking, limits, fields, hits, losses))
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             cause = str(error).removeprefix(f"ranker {ranking.ranker!r}: ")
             losses.append(Loss(ranking.ranker, "dropped_lists", cause))
@@ -101,12 +119,6 @@ def repaired(
     return with_hits(usable, hits), losses
 
 
-def _is_null(ranking: Any) -> bool:
-    """`NULL_LIST` is known by its fields, since it may have been copied or encoded."""
-    is_blank = isinstance(ranking, Ranking) and ranking.ranker == "" and ranking.items is None
-    return is_blank or ranking is None
-
-
 def _too_many(limits: Limits) -> str:
     return f"`rankings` has more lists than max_rankers, {limits.max_rankers}"
 
@@ -115,8 +127,6 @@ def _repaired(
     given: Ranking, limits: Limits, fields: Fields | None, hits: Hits, losses: list[Loss]
 ) -> Ranking:
     """Return one usable ranking, or raise an error that says why there is none."""
-    if _is_usual(given, limits):
-        return Ranking(given.ranker, given.items, given.scores, given.lower_is_better)
     ranking = _opened(given, limits.max_items)
     if ranking.failed:
         if ranking.items:
@@ -150,7 +160,7 @@ def _repaired(
     return ranking
 
 
-def _is_usual(ranking: Ranking, limits: Limits) -> bool:
+def _is_usual(ranking: Ranking, max_items: int, max_id_bytes: int) -> bool:
     """Whether it is just valid ids and any scores. A producer asks this of every list."""
     items, scores = ranking.items, ranking.scores
     return (
@@ -160,8 +170,8 @@ def _is_usual(ranking: Ranking, limits: Limits) -> bool:
         and ranking.fields is None
         and ranking.failed is False
         and type(ranking.lower_is_better) is bool
-        and len(items) <= limits.max_items
-        and _are_ids(items, limits.max_id_bytes)
+        and len(items) <= max_items
+        and _are_ids(items, max_id_bytes)
         and (
             scores is None
             or (
@@ -176,7 +186,7 @@ def _is_usual(ranking: Ranking, limits: Limits) -> bool:
 def _are_finite(values: Sequence[Any]) -> bool:
     """Test a whole list quickly. A good one may fail, and is then read value by value."""
     try:
-        return bool(abs(sum(msgspec.convert(values, _FLOATS))) < _LARGEST_INTEGER)
+        return bool(abs(sum(msgspec.convert((values,), _FLOATS).values)) < _LARGEST_INTEGER)
     except msgspec.ValidationError:
         return False
 
@@ -250,13 +260,14 @@ def _typical(items: Sequence[Any]) -> Any:
 def _are_ids(items: Sequence[Any], most_bytes: int) -> bool:
     """Test a whole list quickly. A good one may fail, and is then read item by item."""
     try:
-        size = len("".join(items).encode())
-    except UnicodeEncodeError:
+        if len("".join(items).encode()) > most_bytes:
+            msgspec.convert((items,), _short_texts(most_bytes // _LONGEST_CHARACTER))
+    except (UnicodeEncodeError, msgspec.ValidationError):
         return False
     except TypeError:
         are_integers = _INTEGER.issuperset(map(type, items)) and most_bytes > len(str(2**64))
         return are_integers and min(items) >= -(2**63) and max(items) < 2**64
-    return size <= most_bytes or max(map(len, items)) * _LONGEST_CHARACTER <= most_bytes
+    return True
 
 
 def _drop_bad_items(ranking: Ranking, limits: Limits, hits: Hits) -> list[Loss]:
