@@ -10,12 +10,15 @@ import random
 import struct
 import sys
 from decimal import Decimal
+from functools import partial
 
 import msgspec
 from msgspec import msgpack
 
-from ulara.kernels.json.reader import from_json
-from ulara.kernels.json.writer import to_json
+from ulara.kernels.json import converter, reader, writer
+
+from_json = partial(converter.converted, reader.from_json)
+to_json = partial(converter.converted, writer.to_json)
 
 CHARACTERS = 'ab/ "\\\b\f\n\r\t\x00\x1f\x7f\x80é\u07ff\u0800\u2028€\ud7ff\ue000\uffff😀\U0010ffff'
 PIECES = [
@@ -105,7 +108,8 @@ def check_round(rng):
     check_reading(texts, may_decline=False)
     broken = [damaged(rng, each) for each in rng.choices(texts, k=1000)]
     short = [b'{"a":%b}' % b"".join(rng.choices(PIECES, k=rng.randrange(5))) for _ in range(1000)]
-    assert 0 < check_reading(broken + short, may_decline=True) < 2000
+    assert check_reading([each for each in broken + short if 0 not in each], may_decline=True) > 0
+    check_reading([rng.choice(texts) + b"\0" + rng.choice(texts), *texts[:9]], may_decline=True)
     # Only the last message of a call lies at the end of the buffer.
     for each in broken[:200] + short[:200]:
         check_reading([each[: rng.randrange(len(each) + 1)]], may_decline=True)

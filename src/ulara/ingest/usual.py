@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Meta, Raw
 
 from ulara.ingest.preparation import preparer
-from ulara.kernels.json import reader
+from ulara.kernels.json.converter import OPEN_MAP, converted
+from ulara.kernels.json.reader import from_json
 from ulara.schemas.codec import EMPTY_ARRAY_BYTES, RawRanking
 from ulara.schemas.messages import DEFAULT_STREAM, FORMAT_VERSION, Message, Name
 from ulara.schemas.settings import Settings
@@ -43,20 +44,20 @@ class UsualDecoder:
         kind = msgspec.defstruct("Message", fields, bases=(Message,))
         self._decode: Callable[[bytes], Any] = msgspec.msgpack.Decoder(kind).decode
         self._empty, self._most = 0 if opened else EMPTY_ARRAY_BYTES, settings.max_message_bytes
-        reader.convert.compile()
+        from_json.compile()
 
     def one(self, value: bytes, *, json: bool) -> Message | None:
         """Decode a message whose format is known."""
         if len(value) > self._most:
             return None
-        return self._message(reader.from_json([value])[0] if json else value)
+        return self._message(converted(from_json, [value])[0] if json else value)
 
     def many(self, values: Sequence[bytes | None]) -> list[Message | None]:
         """Decode messages in either format. No MessagePack map begins with a brace."""
         usable = [value if value and len(value) <= self._most else b"\0" for value in values]
-        if texts := [value for value in usable if value[0] == reader.OPEN_MAP]:
-            converted = iter(reader.from_json(texts))
-            usable = [next(converted) if each[0] == reader.OPEN_MAP else each for each in usable]
+        if texts := [value for value in usable if value[0] == OPEN_MAP]:
+            packed = iter(converted(from_json, texts))
+            usable = [next(packed) if each[0] == OPEN_MAP else each for each in usable]
         return list(map(self._message, usable))
 
     def _message(self, value: bytes) -> Message | None:

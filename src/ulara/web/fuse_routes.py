@@ -9,7 +9,7 @@ from starlette.types import Receive
 
 from ulara.aggregator.aggregator import Learn
 from ulara.engine.json_output import fused_in_json
-from ulara.kernels.json import writer
+from ulara.kernels.json.writer import to_json
 from ulara.schemas.codec import Decoder, message_type, unknown_fields
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import NO_LABELS, FeedbackResult
@@ -27,10 +27,12 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
     settings = aggregator.settings
     limit, learns = settings.max_message_bytes, not aggregator.is_read_only
     heavy = HeavyWork(settings)
-    writer.convert.compile()
+    to_json.compile()
 
-    def answered(body: bytes, media: bytes, wanted: bytes, learn: bool) -> tuple[Message, bytes]:
-        message = decode_usual(body, json=media is JSON) or decode(body, json=media is JSON)
+    def decoded(body: bytes, media: bytes) -> Message:
+        return decode_usual(body, json=media is JSON) or decode(body, json=media is JSON)
+
+    def answered(message: Message, wanted: bytes, learn: bool) -> tuple[Message, bytes]:
         when: Learn = learn and not message.expected and "later"
         answer = aggregator.process(message, learn=when, encoded=True)
         return message, fused_in_json([answer])[0] if wanted is JSON else answer
@@ -38,11 +40,15 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
     async def fused(learn: bool, headers: Headers, receive: Receive) -> Reply:
         body, media = await read_body(headers, receive, limit)
         wanted = media_type(headers.get(b"accept", media)) or media
-        if heavy.is_heavy(body):
-            work = partial(answered, body, media, wanted, learn)
-            message, answer = await heavy.run(work, len(body))
+        message = None if heavy.is_heavy_to_read(body) else decoded(body, media)
+        if message and not heavy.is_heavy_to_explain(body, message):
+            message, answer = answered(message, wanted, learn)
         else:
-            message, answer = answered(body, media, wanted, learn)
+            # Only the body waits, since the bound on waiting requests counts its bytes.
+            message = None
+            message, answer = await heavy.run(
+                lambda: answered(decoded(body, media), wanted, learn), len(body)
+            )
         if learn and message.expected:
             # A join may yet refuse a part of a split request, and its sender must hear of that.
             await service.change(partial(aggregator.submit, message))

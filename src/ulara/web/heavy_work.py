@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from anyio import CapacityLimiter, to_thread
 
+from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 from ulara.web.exchange import RefusedError
 
@@ -20,11 +21,13 @@ class HeavyWork:
         self._explains = settings.explains_any_stream
         self._one_at_a_time, self._waiting_bytes = CapacityLimiter(1), 0
 
-    def is_heavy(self, body: bytes) -> bool:
-        """Judge by the bytes alone. An explanation is far larger than its request."""
-        if len(body) <= _HEAVY_TO_EXPLAIN:
-            return False
-        return len(body) > _HEAVY_BYTES or self._explains or b"explain" in body
+    def is_heavy_to_read(self, body: bytes) -> bool:
+        """Whether a body is too large even to decode on the event loop."""
+        return len(body) > _HEAVY_BYTES
+
+    def is_heavy_to_explain(self, body: bytes, message: Message) -> bool:
+        """An explanation is far larger than its request."""
+        return len(body) > _HEAVY_TO_EXPLAIN and (message.explain or self._explains)
 
     async def run(self, work: Callable[[], _Result], size: int) -> _Result:
         """Do the work for a request of so many bytes, or refuse it if too many wait already."""

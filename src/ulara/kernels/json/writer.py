@@ -1,26 +1,23 @@
 """From the MessagePack that we have written to the JSON that msgspec would write."""
 
-from collections.abc import Sequence
-
-import numpy as np
-from msgspec import msgpack
-
 from ulara.kernels import wire
 from ulara.kernels.compiled import Bytes, Indexes, Kernel, inlined, signed, unsigned
+from ulara.kernels.json.converter import (
+    CLOSE_MAP,
+    COLON,
+    COMMA,
+    FALSE,
+    MOST_DEPTH,
+    NULL,
+    OPEN_ARRAY,
+    OPEN_MAP,
+    TRUE,
+)
 from ulara.kernels.json.numbers import write_float, write_integer
 from ulara.kernels.json.strings import write_string
-from ulara.kernels.words import WINDOW, load, store, swapped
+from ulara.kernels.words import load, store, swapped
 
-_OPEN_ARRAY, _OPEN_MAP, _CLOSE_MAP, _COMMA, _COLON = b"[{},:"
-_NULL, _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"null", b"true", b"false"))
 _NOT_FINITE = 0x7FF << 52
-_MOST_DEPTH = 32
-_MOST_GROWTH = 6
-"""A control character takes six bytes in JSON, and so does `false` with its comma."""
-_PADDING = bytes(WINDOW)
-# Threads can share the stack, because a kernel holds the interpreter's lock.
-_stack = np.empty(2 * _MOST_DEPTH, np.int32)
-_split = msgpack.Decoder(list[bytes]).decode
 
 
 @inlined
@@ -30,7 +27,7 @@ def _write_scalar(text: bytearray, at: int, output: Bytes, to: int) -> tuple[int
     if tag == wire.FLOAT64 and bits & _NOT_FINITE != _NOT_FINITE:
         return at + 9, write_float(bits, output, to)
     if tag == wire.NIL or tag == wire.TRUE or tag == wire.FALSE:
-        store(output, to, _NULL if tag == wire.NIL else _TRUE if tag == wire.TRUE else _FALSE)
+        store(output, to, NULL if tag == wire.NIL else TRUE if tag == wire.TRUE else FALSE)
         return at + 1, to + 4 + (tag == wire.FALSE)
     magnitude, is_negative, at = wire.read_integer(text, at)
     return at, write_integer(magnitude, is_negative, output, to)
@@ -44,7 +41,7 @@ def _write_message(
     # The open container has `left` keys and values to come, and ends with `closer`.
     depth, left, closer = 0, 1, 0
     while True:
-        is_key, left = closer == _CLOSE_MAP and not left & 1, left - 1
+        is_key, left = closer == CLOSE_MAP and not left & 1, left - 1
         size, start = wire.read_header(text, at, wire.TEXT)
         if start != wire.WRONG:
             after, end = start + size, write_string(text, start, start + size, output, to)
@@ -55,13 +52,13 @@ def _write_message(
         if after != wire.WRONG:
             at, to = after, end
         else:
-            opener, (size, start) = _OPEN_ARRAY, wire.read_header(text, at, wire.ARRAY)
+            opener, (size, start) = OPEN_ARRAY, wire.read_header(text, at, wire.ARRAY)
             if start == wire.WRONG:
-                opener, (size, start) = _OPEN_MAP, wire.read_header(text, at, wire.MAP)
-            if start == wire.WRONG or depth == _MOST_DEPTH:
+                opener, (size, start) = OPEN_MAP, wire.read_header(text, at, wire.MAP)
+            if start == wire.WRONG or depth == MOST_DEPTH:
                 return wire.WRONG, to
             stack[2 * depth], stack[2 * depth + 1], output[unsigned(to)] = left, closer, opener
-            depth, left, closer = depth + 1, size << (opener == _OPEN_MAP), opener + 2
+            depth, left, closer = depth + 1, size << (opener == OPEN_MAP), opener + 2
             at, to = start, to + 1
             if left:
                 continue
@@ -70,24 +67,19 @@ def _write_message(
                 return at, to
             output[unsigned(to)], to, depth = closer, to + 1, depth - 1
             left, closer = signed(stack[2 * depth]), signed(stack[2 * depth + 1])
-        output[unsigned(to)] = _COLON if is_key else _COMMA
+        output[unsigned(to)] = COLON if is_key else COMMA
         to += 1
 
 
 @Kernel
-def convert(text: bytearray, count: int, output: Bytes, stack: Indexes) -> int:
-    """Convert consecutive values to an array of byte strings, and return its size."""
+def to_json(text: bytearray, count: int, output: Bytes, stack: Indexes) -> int:
+    """A kernel for `converted`. It trusts its messages to be well formed."""
     at, to = 0, wire.write_wide(output, 0, wire.ARRAY32, count)
     for _ in range(count):
         start = to + wire.WIDE
         end, to = _write_message(text, at, output, start, stack)
-        at, to = (wire.skip(text, at, len(text)), start) if end == wire.WRONG else (end, to)
+        if end == wire.WRONG:
+            end, to = wire.skip(text, at, len(text)), start
+        at = end + 1
         wire.write_wide(output, start - wire.WIDE, wire.BINARY32, to - start)
     return to
-
-
-def to_json(messages: Sequence[bytes]) -> list[bytes]:
-    """Return each well-formed message in JSON, or empty if it is left to msgspec."""
-    text = bytearray().join([*messages, _PADDING])
-    output = np.empty(_MOST_GROWTH * len(text) + wire.WIDE * len(messages), np.uint8)
-    return _split(output.data[: convert.run(text, len(messages), output, _stack)])
