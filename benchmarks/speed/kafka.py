@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -18,7 +19,8 @@ import numpy as np
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
-from benchmarks.soak import PARTITIONS, committed, cpu_seconds, is_shared
+from benchmarks.processes import cpu_seconds_of
+from benchmarks.soak import PARTITIONS, committed, is_shared
 from benchmarks.speed import workloads
 from benchmarks.speed.kafka_peers import produce
 from benchmarks.speed.timing import Row
@@ -34,6 +36,8 @@ from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 _ROOT = Path(__file__).parents[2]
 _PYTHONS = {"quix": _ROOT / ".venv-quix/bin/python", "echo": sys.executable}
 _BACKLOG_ENTRIES = 3_000_000
+# `Producer` compresses. The example that publishes JSON does not, but others may.
+_FORMS = [("msgpack", "lz4"), ("json", "none"), ("json", "lz4")]
 _ROUNDS = 4
 _LIVE_ROUNDS, _LIVE_SECONDS = 5, 3
 _PATIENCE = 120
@@ -43,8 +47,14 @@ _MOST_AT_ONCE = 500
 class Rival(Deployment):
     """Processes with topics of their own, and the requests that they are sent."""
 
-    def __init__(self, shape: workloads.Shape, *programs: str, form: str = "msgpack") -> None:
-        """`form` is that of both the requests and the fused messages: msgpack or json."""
+    def __init__(
+        self,
+        shape: workloads.Shape,
+        *programs: str,
+        form: str = "msgpack",
+        compression: str = "lz4",
+    ) -> None:
+        """Both the requests and the fused messages are in `form`. Only requests are compressed."""
         services = started_services() or sys.exit("run this under scripts/with-services")
         prefix = f"speed-{uuid.uuid4().hex[:8]}"
         # The processes are stopped while a backlog is published, and must keep their partitions.
@@ -52,6 +62,7 @@ class Rival(Deployment):
             *services, prefix, PARTITIONS, session_timeout_ms=45_000, output_format=form
         )
         self.callback(self._delete_topics)
+        self.producer = kafka_producer(self.config, compression_type=compression)
         self.processes = list(map(self._launch, programs))
         self._programs, self._sent = programs, 0
         self.backlog = _BACKLOG_ENTRIES // (shape.rankers * shape.depth)
@@ -101,6 +112,9 @@ class Rival(Deployment):
             return False
         return sum(end.offset for end in self._ends()) >= self._sent
 
+    def _cpu_seconds(self) -> float:
+        return sum(cpu_seconds_of(process.pid) for process in self.processes)
+
     def _signal(self, number: int) -> None:
         for process in self.processes:
             process.send_signal(number)
@@ -112,13 +126,13 @@ class Rival(Deployment):
         for _ in range(count):
             self._send(self.producer)
         self.producer.flush()
-        cpu, started = sum(map(cpu_seconds, self.processes)), time.monotonic()
+        cpu, started = self._cpu_seconds(), time.monotonic()
         self._signal(signal.SIGCONT)
         eventually(self._is_done, _PATIENCE)
         wall = time.monotonic() - started
         if until_committed and "fuse" in self._programs:
             eventually(lambda: sum(committed(self, "fuse").values()) == self._sent, _PATIENCE)
-        return 1e6 * (sum(map(cpu_seconds, self.processes)) - cpu) / count, 1e6 * wall / count
+        return 1e6 * (self._cpu_seconds() - cpu) / count, 1e6 * wall / count
 
     def warm_up(self) -> None:
         self.work_off(until_committed=False)
@@ -171,12 +185,13 @@ def _least(*rivals: Rival) -> np.ndarray:
     return np.min(rounds, axis=0)
 
 
-def _side_by_side(shape: workloads.Shape, form: str) -> Iterator[Row]:
-    with Rival(shape, "learn", "fuse", form=form) as ours:
-        with Rival(shape, "quix", form=form) as quix:
+def _side_by_side(shape: workloads.Shape, form: str, compression: str) -> Iterator[Row]:
+    rival = partial(Rival, shape, form=form, compression=compression)
+    with rival("learn", "fuse") as ours:
+        with rival("quix") as quix:
             (cpu, wall), (peer_cpu, _) = _least(ours, quix)
             quix.check_output()
-        case = f"{shape}, {form}"
+        case = f"{shape}, {form}, compression {compression}"
         yield Row("Learner and fuser, against Quix Streams", case, cpu, peer_cpu, "µs", 2)
         if form == "msgpack":
             yield from _latencies(ours, shape, rate=1e6 / wall / 2)
@@ -204,6 +219,6 @@ def _second_worker(shape: workloads.Shape) -> Row:
 
 def kafka_rows() -> Iterator[Row]:
     for shape in workloads.STANDARD:
-        for form in ("msgpack", "json"):
-            yield from _side_by_side(shape, form)
+        for form, compression in _FORMS:
+            yield from _side_by_side(shape, form, compression)
     yield _second_worker(workloads.STANDARD[0])
