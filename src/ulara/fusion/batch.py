@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from msgspec import Raw, msgpack
 from numpy.typing import NDArray
 
 from ulara.kernels import wire
-from ulara.kernels.buffers import NAME, NAME_SIZE, Buffers, Capacity, allocate
+from ulara.kernels.buffers import NAME, NAME_SIZE, REQUEST, Buffers, Capacity, allocate
 from ulara.kernels.compiled import Floats
 from ulara.kernels.parsing import errors, parser
 from ulara.schemas.codec import encode, encode_into
@@ -22,6 +23,10 @@ Rankings = Sequence[Ranking] | Raw
 
 _PADDING = bytes(wire.LOOKAHEAD)
 _MOST_IDLE_ENTRIES = 2**19
+# Reading a whole record as a tuple is quicker than reading four of its fields by name.
+_refusal_of = itemgetter(
+    *map(list(REQUEST.names or ()).index, ("at", "error", "error_list", "error_place"))
+)
 _decode_ranker_table = msgpack.Decoder(tuple[list[str], list[int]]).decode
 
 
@@ -90,11 +95,9 @@ class Batch:
             )
         ) < 0:
             if (stop := errors.REFUSED - outcome) >= 0:
-                causes[stop] = self._cause(self.buffers.requests[stop])
-                first, at = (
-                    stop + 1,
-                    self.buffers.requests[stop]["at"] + len(encode(requests[stop])),
-                )
+                at, *refusal = _refusal_of(self.buffers.requests.item(stop))
+                causes[stop] = self._cause(*refusal)
+                first, at = stop + 1, at + len(encode(requests[stop]))
             else:
                 self._grow(outcome)
                 first = at = 0
@@ -137,15 +140,18 @@ class Batch:
             )
         return self._spare
 
-    def _cause(self, request: Any) -> str:
-        cause, ranker = errors.CAUSES[int(request["error"])], ""
+    def _cause(self, error: int, row: int, place: int) -> str:
+        cause, ranker = errors.CAUSES[error], ""
         if "{ranker}" in cause:
-            at, size = self.buffers.outline[request["error_list"], [NAME, NAME_SIZE]]
+            at, size = (
+                self.buffers.outline.item(row, NAME),
+                self.buffers.outline.item(row, NAME_SIZE),
+            )
             ranker = self.buffers.text[at : at + size].decode()
         return cause.format(
             ranker=f"ranker {ranker!r}",
-            list=request["error_list"],
-            place=f"[{request['error_place']}]" if request["error_place"] >= 0 else "",
+            list=row,
+            place=f"[{place}]" if place >= 0 else "",
             limits=self.limits,
         )
 

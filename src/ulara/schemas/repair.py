@@ -135,13 +135,14 @@ def _repaired(
     if ranking.items is None:
         raise ValueError("it has no `items`; send an empty list, or set `failed`")
     ids: Any = ranking.items
-    are_ids = _are_ids(ids, limits.max_id_bytes)
+    are_ids = not (ids and type(ids[0]) is dict) and _are_ids(ids, limits.max_id_bytes)
     if not are_ids and ranking.ranker not in hits:
         split(ranking, fields, hits, _typical(ids))
         are_ids = _are_ids(ranking.items or (), limits.max_id_bytes)
     ranking.fields = None
-    for name in ("scores", "ranks"):
-        if (values := getattr(ranking, name)) is not None and len(values) != len(ids):
+    values: Any
+    for name, values in (("scores", ranking.scores), ("ranks", ranking.ranks)):
+        if values is not None and len(values) != len(ids):
             raise ValueError(f"it has {len(ids)} items and {len(values)} {name}")
     found = [] if are_ids else _drop_bad_items(ranking, limits, hits)
     if ranking.ranks is not None:
@@ -207,9 +208,9 @@ def _opened(given: Ranking, most: int) -> Ranking:
     return Ranking(
         given.ranker,
         items,
-        _as_list("scores", given.scores, most) or None,
+        None if given.scores is None else _as_list("scores", given.scores, most) or None,
         bool(given.lower_is_better),
-        _as_list("ranks", given.ranks, most) or None,
+        None if given.ranks is None else _as_list("ranks", given.ranks, most) or None,
         depth,
         bool(given.failed),
         fields=given.fields,
