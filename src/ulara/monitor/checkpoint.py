@@ -1,12 +1,13 @@
 """A monitor's tables and examples as fields of a checkpoint."""
 
+from functools import cache
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 from ulara.monitor.examples import Example
 from ulara.monitor.monitor import Monitor
-from ulara.monitor.tables import Layout, Stored
+from ulara.monitor.tables import Layout, Stored, Tables, layouts_of, stored_tables
 from ulara.schemas.errors import StateError
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
@@ -19,6 +20,12 @@ FIELDS = _TABLES, _BULKY, _LAYOUTS, _EXAMPLES = (
 """A monitor's fields have these prefixes, followed by the stream's name."""
 
 
+@cache
+def _serialised_layouts(kinds: tuple[type[Tables], ...]) -> bytes:
+    """Every stream stores the same layouts, so they are encoded once and share their memory."""
+    return serialise(layouts_of(kinds))
+
+
 class MonitorFields:
     """Writes only those of one monitor's fields that have changed."""
 
@@ -29,17 +36,13 @@ class MonitorFields:
 
     def changes(self, monitor: Monitor, stream: str) -> Changes:
         """The fields that differ from the last call's."""
-        parts = monitor.parts
-        small, bulky = (
-            {name: table for part in parts for name, table in part.stored(bulky=each).items()}
-            for each in (False, True)
-        )
+        small, bulky = stored_tables(parts := monitor.parts)
         changes: Changes = {_TABLES + stream: serialise(small)}
         if (digest := xxh3_64_intdigest(stored := serialise(bulky))) != self._bulky_digest:
             changes[_BULKY + stream], self._bulky_digest = stored, digest
         if not self._has_layouts:
-            layouts = {name: each for part in parts for name, each in part.layouts().items()}
-            changes[_LAYOUTS + stream], self._has_layouts = serialise(layouts), True
+            changes[_LAYOUTS + stream] = _serialised_layouts(tuple(map(type, parts)))
+            self._has_layouts = True
         if monitor.examples is not self._examples:
             self._examples = monitor.examples
             changes[_EXAMPLES + stream] = serialise(monitor.examples)

@@ -91,18 +91,6 @@ class Tables:
             for axis in range(axes):
                 array.swapaxes(0, axis)[slot] = bytes(array.itemsize)
 
-    def stored(self, *, bulky: bool) -> dict[str, Stored]:
-        """The bulky tables or the others, by their full names."""
-        return {
-            f"{self.name}.{name}": ((array := getattr(self, name)).shape, array.tobytes())
-            for name, table in self.TABLES.items()
-            if table.is_bulky == bulky
-        }
-
-    def layouts(self) -> dict[str, Layout]:
-        """What `restore` needs in order to read the stored tables, by their full names."""
-        return {f"{self.name}.{name}": _layout(each.record) for name, each in self.TABLES.items()}
-
     def restore(self, stored: Mapping[str, Stored], layouts: Mapping[str, Layout]) -> None:
         """Take every field that was stored. Raises ValueError if a table does not fit."""
         for name, table in self.TABLES.items():
@@ -112,6 +100,31 @@ class Tables:
                 if shape[:slots] != getattr(self, name).shape[:slots]:
                     raise ValueError(f"{full_name} has another number of rankers")
                 setattr(self, name, _read(data, layouts[full_name], table.record).reshape(shape))
+
+
+@cache
+def _declared(kinds: tuple[Any, ...]) -> list[tuple[int, str, str, Table]]:
+    """List the tables of these kinds of parts, each after its part's place and its two names."""
+    return [
+        (place, name, f"{kind.name}.{name}", table)
+        for place, kind in enumerate(kinds)
+        for name, table in kind.TABLES.items()
+    ]
+
+
+def stored_tables(parts: Sequence[Tables]) -> tuple[dict[str, Stored], dict[str, Stored]]:
+    """Return the parts' small tables and their bulky ones, by their full names."""
+    small: dict[str, Stored] = {}
+    bulky: dict[str, Stored] = {}
+    for place, name, full_name, table in _declared(tuple(map(type, parts))):
+        array = getattr(parts[place], name)
+        (bulky if table.is_bulky else small)[full_name] = array.shape, array.tobytes()
+    return small, bulky
+
+
+def layouts_of(kinds: tuple[type[Tables], ...]) -> dict[str, Layout]:
+    """Return what `Tables.restore` needs in order to read the stored tables."""
+    return {full_name: _layout(table.record) for _, _, full_name, table in _declared(kinds)}
 
 
 def snapshot(parts: Sequence[Tables]) -> list[bytes]:
