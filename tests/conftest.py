@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import subprocess
 import sys
 import uuid
 from typing import NamedTuple
@@ -94,5 +95,23 @@ def command_line(tmp_path, monkeypatch, capsys):
         with pytest.raises(SystemExit) as ending:
             main()
         return Done(ending.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def assert_passes(pytestconfig):
+    """Runs a module of checks in a process of its own, with some more variables."""
+
+    def run(module, *arguments, **variables):
+        result = subprocess.run(
+            [sys.executable, "-m", module, *arguments],
+            env=os.environ | variables,
+            cwd=pytestconfig.rootpath,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert result.returncode == 0, result.stderr
 
     return run

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, overload
 from msgspec.structs import replace
 
 from ulara.aggregator.backend import Backend, FusingBackend, Render
-from ulara.aggregator.checks import Count, Offset, argument, checked_request, envelope, stream_name
+from ulara.aggregator.checks import argument, checked_request, envelope, stream_name
 from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.experiments import Experiments
 from ulara.aggregator.gathering import Gatherer, Rankers
@@ -30,7 +30,7 @@ from ulara.schemas.feedback import FeedbackResult, feedback_message
 from ulara.schemas.fields import Fields
 from ulara.schemas.hits import with_failures
 from ulara.schemas.lists import Lists, as_rankings
-from ulara.schemas.messages import DEFAULT_STREAM, Alert, Fused, ItemId, Message
+from ulara.schemas.messages import DEFAULT_STREAM, Alert, Count, Fused, ItemId, Message, Offset
 from ulara.schemas.settings import checked
 
 State = str | os.PathLike[str] | None

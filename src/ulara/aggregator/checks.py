@@ -2,20 +2,17 @@
 
 import os
 import secrets
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import DecodeError, Meta, msgpack
+from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
 from ulara.schemas.codec import Decoder, encode
 from ulara.schemas.errors import InvalidMessageError, SettingsError
-from ulara.schemas.limits import Limits
+from ulara.schemas.limits import LONGEST_CHARACTER, Limits
 from ulara.schemas.messages import Message, Name, Ranking
 
-Count = Annotated[int, Meta(ge=1, le=2**31)]
-Offset = Annotated[int, Meta(ge=0, le=2**31)]
 _ID_BYTES, _IDS_AT_ONCE = 12, 128
-_LONGEST_CHARACTER = 4
 _unused_ids: list[str] = []
 _ANY_LISTS = [Ranking("any")]
 
@@ -66,7 +63,7 @@ def checked_request(message: Message, decoder: Decoder, limits: Limits) -> Messa
         and type(message.explain) is bool
         and name.isascii()
         and len(name) <= limits.max_id_bytes
-        and size * 2 * _LONGEST_CHARACTER <= limits.max_message_bytes
+        and size * 2 * LONGEST_CHARACTER <= limits.max_message_bytes
     ):
         message.request_id = name
         return message

@@ -4,11 +4,11 @@ import time
 from typing import Any
 
 from ulara.aggregator.backend import Backend
-from ulara.aggregator.checks import Count, argument, stream_name
+from ulara.aggregator.checks import argument, stream_name
 from ulara.engine.health import health_report
 from ulara.feedback.example import SOURCES
 from ulara.feedback.review import Suspect
-from ulara.schemas.messages import DEFAULT_STREAM, Alert, Name
+from ulara.schemas.messages import DEFAULT_STREAM, Alert, Count, Name
 
 
 class Reports:

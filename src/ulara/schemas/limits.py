@@ -2,6 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+LONGEST_CHARACTER = 4
+"""The limits are in bytes of UTF-8, of which a character takes at most this many."""
+
 
 class Limits(BaseModel):
     """Bounds on one message, and on what a process keeps."""

@@ -16,6 +16,8 @@ PADDING_ID, PADDING_SCORE = -1, 3e38
 
 ItemId = str | int
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
+Count = Annotated[int, Meta(ge=1, le=2**31)]
+Offset = Annotated[int, Meta(ge=0, le=2**31)]
 # The bounds also keep out NaN and the infinities.
 Rank = Annotated[float, Meta(ge=1, le=LARGEST_RANK)]
 Measure = Annotated[float, Meta(ge=0, le=LARGEST_MEASURE)]
@@ -56,13 +58,13 @@ class Message(Struct, omit_defaults=True, gc=False):
     time: Time | None = None
     query: str | None = None
     expected: Sequence[Name] | None = None
-    top: Annotated[int, Meta(ge=1, le=2**31)] | None = None
+    top: Count | None = None
     explain: bool = False
     judgments: Mapping[str, Grade] | None = None
     shown: Sequence[ItemId] | None = None
     clicks: Sequence[ItemId] | None = None
     scores: Mapping[str, Score] | None = None
-    offset: Annotated[int, Meta(ge=0, le=2**31)] | None = None
+    offset: Offset | None = None
     format_version: int = FORMAT_VERSION
 
     @property

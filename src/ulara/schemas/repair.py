@@ -21,11 +21,10 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields, is_object
 from ulara.schemas.hits import Hits, hits_of, with_hits
 from ulara.schemas.ids import as_id
-from ulara.schemas.limits import Limits
+from ulara.schemas.limits import LONGEST_CHARACTER, Limits
 from ulara.schemas.lists import split
 from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, PADDING_ID, PADDING_SCORE, Ranking
 
-_LONGEST_CHARACTER = 4
 _PYTHON_LISTS, _INTEGER = (list, tuple), frozenset({int})
 _LARGEST_INTEGER, _LARGEST_FLOAT = 2.0**63, sys.float_info.max
 
@@ -262,7 +261,7 @@ def _are_ids(items: Sequence[Any], most_bytes: int) -> bool:
     """Test a whole list quickly. A good one may fail, and is then read item by item."""
     try:
         if len("".join(items).encode()) > most_bytes:
-            msgspec.convert((items,), _short_texts(most_bytes // _LONGEST_CHARACTER))
+            msgspec.convert((items,), _short_texts(most_bytes // LONGEST_CHARACTER))
     except (UnicodeEncodeError, msgspec.ValidationError):
         return False
     except TypeError:
