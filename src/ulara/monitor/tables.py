@@ -116,13 +116,14 @@ def stored_tables(parts: Sequence[Tables]) -> tuple[dict[str, Stored], dict[str,
     """Return the parts' small tables and their bulky ones, by their full names."""
     small: dict[str, Stored] = {}
     bulky: dict[str, Stored] = {}
-    for place, name, full_name, table in _declared(tuple(map(type, parts))):
+    kinds: tuple[Any, ...] = tuple(map(type, parts))
+    for place, name, full_name, table in _declared(kinds):
         array = getattr(parts[place], name)
         (bulky if table.is_bulky else small)[full_name] = array.shape, array.tobytes()
     return small, bulky
 
 
-def layouts_of(kinds: tuple[type[Tables], ...]) -> dict[str, Layout]:
+def layouts_of(kinds: tuple[Any, ...]) -> dict[str, Layout]:
     """Return what `Tables.restore` needs in order to read the stored tables."""
     return {full_name: _layout(table.record) for _, _, full_name, table in _declared(kinds)}
 
