@@ -126,3 +126,22 @@ def test_large_requests_wait_aside_within_a_bound(serve, connect, monkeypatch):
         may_end.set()
     assert first.recv(12) == b"HTTP/1.1 200"
     assert client.post("/v1/fuse", json=large).status_code == 200
+
+
+def test_a_client_that_waits_for_leave_to_send_its_body_gets_it(serve, connect):
+    body = json.dumps(REQUEST).encode()
+    head = posted(b"", len(body)).replace(b"Host:", b"Expect: 100-continue\r\nHost:")
+    connection = connect(serve(token=None), head)
+    assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    connection.sendall(body)
+    assert connection.recv(12) == b"HTTP/1.1 200"
+
+
+def test_long_json_gets_the_same_answer_as_short_json(client):
+    short = json.dumps(REQUEST | {"request_id": 'é"\n'})
+    headers = {"Content-Type": "application/json"}
+    first, second = (
+        client.post("/v1/fuse?learn=false", content=body, headers=headers)
+        for body in (short, short + " " * 10_000)
+    )
+    assert (first.status_code, first.content) == (200, second.content)

@@ -113,6 +113,26 @@ class Connections:
         self._sweep = loop.call_later(_SWEEP_SECONDS, self._time_out) if self._open else None
 
 
+class _HeadHolder:
+    """One answer's transport, which sends the head with the body and so spares a system call."""
+
+    __slots__ = ("_head", "_transport")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        else:
+            self._transport.writelines((self._head, data))
+            self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class Connection(HttpToolsProtocol):
     """A request that comes in one piece, and whose answer fits the socket, is never counted."""
 
@@ -144,6 +164,12 @@ class Connection(HttpToolsProtocol):
             self.peers.drop(self, 429, f"over {_MOST_PIPELINED} requests are pipelined")
         elif cycle.more_body and not cycle.response_complete:
             self._hold(len(data))
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        # Other answers may have no body, or begin with a line that the client waits for.
+        if self.scope["method"] == "POST" and not self.expect_100_continue:
+            self.cycle.transport = _HeadHolder(self.transport)  # type: ignore[assignment]
 
     def on_response_complete(self) -> None:
         if self.is_holding and not self.flow.write_paused:
