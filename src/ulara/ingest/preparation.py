@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from ulara.schemas.codec import Decoder
 from ulara.schemas.hits import RankingsWithHits
 from ulara.schemas.messages import Ranking
 from ulara.schemas.settings import Settings, StreamSettings
@@ -39,8 +38,3 @@ def preparer(settings: Settings) -> Prepare | None:
         return rankings
 
     return prepare
-
-
-def quickest_decoder(settings: Settings, new_id: Callable[[], str] | None = None) -> Decoder:
-    """Return a decoder that leaves lists encoded for the parser, unless a setting changes them."""
-    return Decoder(settings, new_id, unopened=preparer(settings) is None)

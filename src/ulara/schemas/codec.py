@@ -34,7 +34,6 @@ from ulara.schemas.settings import Settings
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
 _LONGEST_CAUSE = 300
-EMPTY_ARRAY_BYTES = 5
 _SmallId = str | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
@@ -162,7 +161,6 @@ def message_type(
     new_id: Callable[[], str] | None = None,
     *,
     raw_lists: bool = False,
-    unopened: bool = False,
     accepts: Literal["documented", "plain", "anything"] = "documented",
 ) -> type[Message]:
     """Return `Message` with the limits in its types, so that they hold while it is decoded.
@@ -198,11 +196,7 @@ def message_type(
     default_id = msgspec.field(default_factory=new_id) if new_id else msgspec.NODEFAULT
     fields: list[Any] = [
         ("request_id", request_id | whole, default_id),
-        (
-            "rankings",
-            Raw if unopened else at_most(Sequence[ranking], limits.max_rankers) | None,
-            (),
-        ),
+        ("rankings", at_most(Sequence[ranking], limits.max_rankers) | None, ()),
         ("stream", Name | None, DEFAULT_STREAM),
         ("explain", bool | None, False),
         ("expected", at_most(list[Name], limits.max_rankers) | None, None),
@@ -232,24 +226,19 @@ def _refuse_misspelt_clicks(unknown: list[str]) -> None:
         raise InvalidMessageError(f"there is no field `{meant[0]}`; did you mean `clicks`?")
 
 
+def fill_in(message: Message) -> None:
+    """Make a numeric request id text, and give a field that came as null its default."""
+    if type(message.request_id) is not str:
+        message.request_id = label_ids("request_id", [message.request_id], {})[0]
+    message.stream, message.explain = message.stream or DEFAULT_STREAM, message.explain or False
+
+
 class Decoder:
-    """Reads messages within one set of limits. With `new_id`, `request_id` is optional.
+    """Reads messages within one set of limits. With `new_id`, `request_id` is optional."""
 
-    With `unopened`, a whole request's `rankings` are one `Raw`. Only a batch can read that, but it
-    spares a Python object for each list.
-    """
-
-    def __init__(
-        self, limits: Limits, new_id: Callable[[], str] | None = None, *, unopened: bool = False
-    ) -> None:
-        self.max_bytes = limits.max_message_bytes
-        self._max_id_bytes, self._unopened = limits.max_id_bytes, unopened
-        self._msgpack, self._opened = (
-            msgspec.msgpack.Decoder(
-                message_type(limits, new_id, raw_lists=True, unopened=each)
-            ).decode
-            for each in (unopened, False)
-        )
+    def __init__(self, limits: Limits, new_id: Callable[[], str] | None = None) -> None:
+        self.max_bytes, self._max_id_bytes = limits.max_message_bytes, limits.max_id_bytes
+        self._msgpack = msgspec.msgpack.Decoder(message_type(limits, new_id, raw_lists=True)).decode
         self._plain_json, self._any_json = (
             msgspec.json.Decoder(message_type(limits, new_id, accepts=each)).decode
             for each in ("plain", "anything")
@@ -263,17 +252,7 @@ class Decoder:
                 f"the message has {len(value)} bytes, and max_message_bytes is {self.max_bytes}"
             )
         try:
-            message, is_plain = self._json(value) if json else (self._msgpack(value), True)
-            is_feedback = (
-                message.judgments is not None
-                or message.shown is not None
-                or message.clicks is not None
-                or message.scores is not None
-            )
-            if (self._unopened and not json) and (
-                is_feedback or message.expected or len(message.rankings) <= EMPTY_ARRAY_BYTES
-            ):
-                message = self._opened(value)
+            message = self._json(value) if json else self._msgpack(value)
         except RecursionError:
             raise InvalidMessageError("the message is nested too deeply") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -283,34 +262,29 @@ class Decoder:
             raise InvalidMessageError(_cause(error)) from None
         if type(rankings := message.rankings) is list and not all(rankings):
             message.rankings = [ranking or NULL_LIST for ranking in rankings]
-        if type(message.request_id) is not str:
-            message.request_id = label_ids("request_id", [message.request_id], {})[0]
-        # Serialisers write null for a field that was not set.
-        message.stream, message.explain = message.stream or DEFAULT_STREAM, message.explain or False
+        fill_in(message)
         if message.format_version != FORMAT_VERSION:
             raise InvalidMessageError(
                 f"format_version is {message.format_version}; this release reads {FORMAT_VERSION}"
             )
-        if is_feedback:
+        if message.is_feedback or message.clicks is not None:
             message.rankings = message.rankings or ()
             if message.shown is not None and message.clicks is None:
                 _refuse_misspelt_clicks(unknown_fields(value, json=json))
             self._check_feedback(message)
         elif not message.rankings:
             raise InvalidMessageError("the message has no rankings, judgments, scores or clicks")
-        elif json and is_plain and self._unopened and not message.expected:
-            message.rankings = Raw(encode(message.rankings))  # type: ignore[assignment]
         return message
 
-    def _json(self, value: bytes) -> tuple[Message, bool]:
-        """Decode JSON, and say whether its lists are plain ids, as most are."""
+    def _json(self, value: bytes) -> Message:
+        """Most lists are plain ids, so that type is tried first."""
         try:
-            return self._plain_json(value), True
+            return self._plain_json(value)
         except msgspec.ValidationError:
             message = self._any_json(value)
             loose: Any = message.rankings or ()
             message.rankings = [ranking.settled() if ranking else NULL_LIST for ranking in loose]
-            return message, False
+            return message
 
     def _check_feedback(self, message: Message) -> None:
         fields = self._settings.fields_of(message.stream) if self._settings else {}

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from ulara.engine.warmup import compile_learning
 from ulara.fusion.batch import Batch
-from ulara.ingest.preparation import quickest_decoder
-from ulara.ingest.usual import UsualDecoder
+from ulara.ingest.quick_decoder import QuickDecoder
 from ulara.kafka.changelog import Changelog
 from ulara.kafka.cluster import Cluster
 from ulara.kafka.control_backups import ControlBackups
@@ -16,6 +15,7 @@ from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.group import Membership
 from ulara.kafka.records import OutputFormat
 from ulara.kafka.writer import RecordWriter
+from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.state.position import Position
 from ulara.stores.redis_client import redis_client
@@ -42,8 +42,8 @@ class Role(ABC, Generic[AnyTask]):
         self.topic = self.cluster.requests
         """The requests topic as the loop last saw it."""
         self.totals = Totals()
-        self.batch, self.decoder = Batch(config), quickest_decoder(config)
-        self.usual_decoder = UsualDecoder(config)
+        self.batch, self.decoder = Batch(config), Decoder(config)
+        self.quick_decoder = QuickDecoder(config)
         self.output_format = OutputFormat(config)
         self.writer = RecordWriter(self.cluster)
         self.changelog = Changelog(self.writer)

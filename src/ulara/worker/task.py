@@ -46,7 +46,7 @@ class Task(ABC):
     ) -> None:
         self.partition, self.position, self.intake = partition, position, intake
         self.is_dirty = False
-        self._usual, self._decoder = role.usual_decoder, role.decoder
+        self._quick_decoder, self._decoder = role.quick_decoder, role.decoder
         self._dead_letters = role.dead_letters
         self._clock = PartitionClock(position.clock)
         self.quarantine: Quarantine | None = None
@@ -70,8 +70,10 @@ class Task(ABC):
         usable: list[Record] = []
         arrivals: list[float] = []
         size, last = 0, records[-1]
-        for record, arrival, usual in zip(records, times, self._usual_in(records), strict=True):
-            if message := usual or self.decode(record):
+        for record, arrival, whole in zip(
+            records, times, self._whole_requests(records), strict=True
+        ):
+            if message := whole or self.decode(record):
                 messages.append(message)
                 usable.append(record)
                 arrivals.append(arrival)
@@ -84,12 +86,12 @@ class Task(ABC):
                 yield
                 messages, usable, arrivals, size = [], [], [], 0
 
-    def _usual_in(self, records: list[Record]) -> Iterator[Message | None]:
-        """Each record's message if it is a usual one, decoded about one batch ahead."""
+    def _whole_requests(self, records: list[Record]) -> Iterator[Message | None]:
+        """Each record's message if it is a whole request, decoded about one batch ahead."""
         values = list(map(Record.value, records))
         step = 1 + _ADMIT_BYTES * len(values) // (1 + sum(map(len, records)))
         batches = (values[first : first + step] for first in range(0, len(values), step))
-        return chain.from_iterable(map(self._usual.many, batches))
+        return chain.from_iterable(map(self._quick_decoder.whole_requests, batches))
 
     def decode(self, record: Record) -> Message | None:
         """A record's message. A tombstone has none, and an unusable record is rejected."""

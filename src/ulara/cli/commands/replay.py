@@ -50,7 +50,7 @@ def replay(
     config: Path | None = None,
 ) -> None:
     """Fuse each request of a log or of runs, and then learn from it."""
-    from ulara.ingest.preparation import quickest_decoder
+    from ulara.ingest.quick_decoder import QuickDecoder
     from ulara.judge.judge import judge_of
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
@@ -94,7 +94,7 @@ def replay(
             on_alert=(lambda one: write_alert(encode_json(one) + b"\n")) if alerts else faults.add,
             on_bad_line=bad_lines,
         )
-        entries = given.entries(settings, on_progress, qrels, tables, quickest_decoder(settings))
+        entries = given.entries(settings, on_progress, qrels, tables, QuickDecoder(settings))
         for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
             write(fused)
         if intake.counts == earlier and not intake.open_joins:

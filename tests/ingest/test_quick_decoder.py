@@ -10,7 +10,7 @@ from ulara import InvalidMessageError
 from ulara.engine.json_output import fused_in_json
 from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded, fuse_one
-from ulara.ingest.usual import UsualDecoder
+from ulara.ingest.quick_decoder import QuickDecoder
 from ulara.schemas.codec import Decoder, encode_json
 from ulara.schemas.settings import Settings
 
@@ -50,15 +50,15 @@ def outcome(engine, decode, render, value):
 
 @pytest.mark.parametrize("settings", [Settings(), Settings(kappa=4)], ids=["unopened", "opened"])
 def test_json_through_the_kernels_gives_the_bytes_that_msgspec_alone_gives(settings):
-    rng, usual, decoder = random.Random(0), UsualDecoder(settings), Decoder(settings)
+    rng, usual, decoder = random.Random(0), QuickDecoder(settings), Decoder(settings)
     quick, slow, taken = LocalEngine(settings), LocalEngine(settings), []
 
     def slowly(value):
         return decoder.decode(value, json=True)
 
     def quickly(value):
-        taken.append(usual.one(value, json=True))
-        return taken[-1] or slowly(value)
+        taken.extend(usual.whole_requests([value]))
+        return usual.decode(value, json=True)
 
     def by_kernel(group, plan):
         return fused_in_json(fuse_encoded(group, plan))[0]
@@ -81,15 +81,22 @@ def test_only_whole_requests_within_the_limits_are_taken(opened):
     whole = {"request_id": "r", "rankings": LISTS}
     changes = [
         *({"expected": ["a"]}, {"judgments": {}}, {"scores": {}}, {"shown": []}, {"clicks": []}),
-        *({"request_id": 7}, {"request_id": ""}, {"stream": None}, {"explain": None}, {"top": 0}),
+        *({"request_id": 1.5}, {"request_id": ""}, {"stream": ""}, {"top": 0}),
         *({"rankings": []}, {"rankings": None}, {"format_version": 2}, {"query": "q" * 1024}),
     ]
     messages = [*(whole | each for each in changes), {"rankings": LISTS}, {"request_id": "r"}]
     others = [encode(each) for each in messages for encode in (msgpack.encode, encode_json)]
     values = [encode_json(whole), None, b"", b"{", *others, msgpack.encode(whole)]
-    decoder = UsualDecoder(Settings(max_message_bytes=1024), opened=opened)
-    first, *rest, last = decoder.many(values)
+    decoder = QuickDecoder(Settings(max_message_bytes=1024), opened=opened)
+    first, *rest, last = decoder.whole_requests(values)
     assert (first.request_id, rest, last.request_id) == ("r", [None] * len(rest), "r")
+
+
+@pytest.mark.parametrize("given", [{"request_id": 7}, {"stream": None}, {"explain": None}])
+def test_nulls_and_numeric_ids_are_taken_too(given):
+    value = encode_json({"request_id": "7", "rankings": LISTS} | given)
+    [message] = QuickDecoder(Settings()).whole_requests([value])
+    assert (message.request_id, message.stream, message.explain) == ("7", "default", False)
 
 
 def test_hits_that_json_has_no_type_for_are_written_as_msgspec_writes_them():
