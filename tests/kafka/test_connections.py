@@ -155,10 +155,10 @@ def test_both_kafka_clients_say_why_they_cannot_get_in(secured, change, cause, c
 
 def test_both_kafka_clients_pass_on_a_token_providers_error(secured):
     settings, lost = secured["OAuth"] | {"kafka_token_provider": lambda: {}["region"]}, []
-    assert "KeyError: 'region'" in refusal(check_kafka, **settings)
+    assert "KeyError at test_connections.py" in refusal(check_kafka, **settings)
     with Producer(delivery_timeout=0.1, on_undelivered=lost.append, **settings) as producer:
         producer.publish("r", {"a": ["x"]})
-    assert "KeyError: 'region'" in lost[0].cause
+    assert "KeyError at test_connections.py" in lost[0].cause
 
 
 def grant_the_listed_acls(admin, config, workers, producers):

@@ -28,7 +28,7 @@ def test_a_token_is_reused_for_half_its_life(monkeypatch, unit):
     [
         (lambda: "secret", r"must return \(token, expiry\)"),
         (lambda: ("secret", 3600), "not a duration"),
-        (lambda: {}["region"], "failed with KeyError: 'region'"),
+        (lambda: {}["secret"], r"failed with KeyError at test_tokens.py:\d+"),
     ],
 )
 def test_a_provider_that_fails_is_named_and_its_token_is_not_shown(provider, cause):

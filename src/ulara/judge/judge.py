@@ -3,10 +3,8 @@
 import logging
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from math import isfinite
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +13,7 @@ from pydantic import SecretStr
 
 from ulara.judge.rerank import RerankService
 from ulara.judge.sampling import Case, Sampler, case_of
-from ulara.schemas.errors import SettingsError, UlaraError
+from ulara.schemas.errors import SettingsError, UlaraError, without_text
 from ulara.schemas.judge import JudgeFunction, JudgeSettings
 from ulara.schemas.messages import Message
 from ulara.telemetry.reading import Reading
@@ -117,12 +115,8 @@ def _described(error: BaseException) -> str:
     kind = type(error).__name__
     if isinstance(error, UlaraError):
         return f"{kind}: {error}"
-    frames = [
-        each for each in traceback.extract_tb(error.__traceback__) if each.filename != __file__
-    ]
-    if not frames:
-        return f"{kind}: expected a function of a query and texts that returns a number for each"
-    return f"{kind} at {Path(frames[-1].filename).name}:{frames[-1].lineno}"
+    expected = "expected a function of a query and texts that returns a number for each"
+    return without_text(error, __file__) or f"{kind}: {expected}"
 
 
 def judge_of(settings: JudgeSettings) -> Judge | None:

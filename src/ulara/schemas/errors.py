@@ -1,5 +1,8 @@
 """Errors that a user can mend. Each one's text is a single line that names the cause."""
 
+import traceback
+from pathlib import Path
+
 SHARE_A_SERVER = (
     "To learn in several processes, run one `ulara serve` and give each Aggregator(server=URL)"
 )
@@ -27,3 +30,14 @@ class StateError(UlaraError):
 
 class UnavailableError(UlaraError, ConnectionError):
     """Kafka, Redis or a shared server cannot be reached, or refuses us."""
+
+
+def without_text(error: BaseException, caller: str) -> str | None:
+    """Name the type and place of an error from a user's function, whose text may hold a secret.
+
+    `caller` is the file that called the function. Returns None if the error arose there.
+    """
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename != caller]
+    if not frames:
+        return None
+    return f"{type(error).__name__} at {Path(frames[-1].filename).name}:{frames[-1].lineno}"

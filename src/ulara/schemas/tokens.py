@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ulara.schemas.errors import SettingsError, UnavailableError
+from ulara.schemas.errors import SettingsError, UnavailableError, without_text
 
 # No time in seconds is this large, and Amazon MSK's signer gives its expiry in milliseconds.
 _MILLISECONDS_FROM = 1e11
@@ -38,7 +38,7 @@ def _fetch(provider: Callable[[], Any]) -> Token:
     try:
         answer = provider()
     except Exception as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        cause = without_text(error, __file__) or f"{type(error).__name__} in the call itself"
         raise UnavailableError(f"kafka_token_provider failed with {cause}") from None
     match answer:
         case (str(value), int(expiry) | float(expiry), *rest) if value and len(rest) <= 1:
