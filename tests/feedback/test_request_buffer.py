@@ -1,5 +1,7 @@
 """A late click finds a fair share of the requests, and memory does not grow for it."""
 
+import tracemalloc
+
 import pytest
 
 from ulara.feedback.request_buffer import MOST_REQUESTS, RequestBuffer
@@ -59,3 +61,17 @@ def test_requests_are_found_while_their_run_is_being_passed_on():
         buffer.add([(0, "s", str(n), f"q{n}", bytearray([n] * 100)) for n in some], [1.0])
         for n in range(max(start - 3, 0), start + 7):
             assert buffer.find(("s", str(n))) == (0, "s", str(n), f"q{n}", bytearray([n] * 100))
+
+
+@pytest.mark.parametrize("chunk", [1, 500])
+def test_size_is_near_the_memory_taken_whatever_the_batches(chunk):
+    tracemalloc.start()
+    try:
+        buffer = send(RequestBuffer(2**25), range(3000), rate=10, chunk=chunk)
+        assert found(buffer, [0]) == [0]
+        size, before = buffer.size, tracemalloc.get_traced_memory()[0]
+        del buffer
+        freed = before - tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert size == pytest.approx(freed, rel=0.2)

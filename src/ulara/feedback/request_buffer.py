@@ -13,7 +13,7 @@ from ulara.feedback.request_rows import Name, Row, Run
 MOST_REQUESTS = 10_000
 SAMPLED_MINUTES = 5
 _OVERHEAD = 400
-"""Python spends about this many bytes on a request beyond its lists, and on a run."""
+"""Python spends about this many bytes on a request beyond its lists, and again on each run."""
 _THINNING = 5
 """About one request in so many is dropped at a time, so that thinning is seldom needed."""
 
@@ -118,7 +118,7 @@ class RequestBuffer:
     @property
     def size(self) -> int:
         """About how many bytes of memory it takes."""
-        objects = self._count // 2 + len(self._runs) + self._sample.count
+        objects = self._count + len(self._runs) + self._sample.count
         return self._bytes + self._sample.bytes + _OVERHEAD * objects
 
     def add(self, rows: Sequence[Row], times: Sequence[float]) -> None:
@@ -142,10 +142,9 @@ class RequestBuffer:
             count = min(max(self._count - most_kept, min(for_bytes, self._count - 1)), len(run.ids))
             self._sample.add(run, count)
             for at in range(count if self._index else 0):
-                if self._index.get(name := (run.streams[at], run.ids[at])) == (
-                    run,
-                    run.number + at,
-                ):
+                name = run.streams[at], run.ids[at]
+                # If the id was used again, the index names the later request.
+                if self._index.get(name) == (run, run.number + at):
                     del self._index[name]
             self._count -= count
             self._bytes -= run.bounds[count] - run.bounds[0]
