@@ -13,8 +13,9 @@ from ulara.fusion.batch import Batch
 from ulara.schemas.messages import Message
 
 _WAIT_SECONDS = 0.25
-"""At 100 requests a second, a fifth of this wait would add half to the cost of each."""
+"""A request waits at most this long. Each batch has a fixed cost, so short waits are costly."""
 SHORT_WAIT_SECONDS = 0.05
+"""This is the wait for callers, such as `serve`, whose weights only the timer keeps fresh."""
 _IDLE_ROUNDS = 40
 BATCH_BYTES = 2**19
 """Requests with this many bytes make a batch, however few they are."""

@@ -33,7 +33,8 @@ while a stream is young, and after that every stride of requests, and every fit.
 _SETTLED = 128
 """From this many requests on, the default method's weights move slowly, so its stride grows."""
 _OLD, _LONGEST_STRIDE = 2**14, 128
-"""An old stream's weights barely move, and longer batches spread the cost that each one has."""
+"""After this many requests the default method's weights barely move, so it takes the longest
+stride. Its requests are then learned from in larger batches, which cost less for each."""
 
 
 def _with_override_map(old: Any) -> Any:

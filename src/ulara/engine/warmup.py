@@ -51,7 +51,10 @@ def compile_learning() -> None:
 
 
 def _in_order() -> list[Kernel[..., Any]]:
-    """Put the largest kernels at the ends. Both processes compile the one at which they meet."""
+    """Order the kernels for two processes that start at opposite ends.
+
+    Both compile the kernel at which they meet, so the largest go at the ends.
+    """
     *others, largest = sorted(Kernel.every, key=lambda kernel: code_size(kernel.function))
     return [largest, *others]
 

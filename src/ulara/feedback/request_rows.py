@@ -27,11 +27,11 @@ class Run(Struct, eq=False):
     queries: list[str | None]
     times: list[float]
     bounds: list[int]
-    """Each request's lists lie between two of these. The first stands for the start of `text`."""
+    """Each request's lists lie between two of these offsets. `text` begins at the first one."""
     text: bytearray
     """The lists are copied, since a message may hold a caller's own, or pin a larger record."""
     number: int = 0
-    """Its owner may number the requests. This is the number of the first."""
+    """How many requests the buffer had taken before this run's first."""
 
     @classmethod
     def of_group(cls, group: RequestGroup, times: list[float]) -> Self:

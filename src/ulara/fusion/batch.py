@@ -60,6 +60,7 @@ class Batch:
         causes = self._read(requests)
         self.first_lists = [0, *self._end_lists[: len(requests)].tolist()]
         names, lists, self._single = self.names, self.first_lists[-1], None
+        # If every request has every ranker, each has them in the order of `names`.
         if lists == len(names) * len(requests):
             self.rankers = names * len(requests)
         else:

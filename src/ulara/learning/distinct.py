@@ -22,7 +22,7 @@ FIELDS = tuple(f"queries-{number}:" for number in range(REMEMBERED // _SEGMENT))
 
 
 def query_keys(messages: Sequence[Message]) -> Keys:
-    """By request, a hash of its query's text, or `NO_QUERY`."""
+    """By request, a hash of its query's text, or `NO_QUERY`. A hash of 0 becomes 1."""
     keys = [xxh32_intdigest(q.encode()) or 1 if (q := m.query) else NO_QUERY for m in messages]
     return np.array(keys, np.uint32)
 
@@ -32,7 +32,7 @@ def _admit(ring: Keys, count: int, keys: Keys, is_new: Flags) -> int:
     for position in range(len(keys)):
         if is_new[position]:
             key, least = keys[position], np.uint32(1)
-            # With no early exit, the compiler can compare many keys at once.
+            # Only an equal key gives 0. With no early exit, many keys are compared at once.
             for place in range(min(count, REMEMBERED)):
                 least = min(least, np.uint32(ring[unsigned(place)] ^ key))
             is_new[position] = least > 0

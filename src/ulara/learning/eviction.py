@@ -31,11 +31,11 @@ class Usage(Struct, array_like=True):
         before = self.uses.pop(name, 0) or self.evicted.pop(_hashed(name), 0)
         self.uses[name] = min(before + times, REGULAR)
 
-    def use_in_turn(self, names: list[str], places: int) -> None:
-        """Note a use of each name. `places` is how many names have one, those here among them."""
+    def use_in_turn(self, names: list[str], known: int) -> None:
+        """Note a use of each name. `known` counts all the names that are kept, these included."""
         uses = self.uses
-        # Mostly the last request used every regular in the usual order, and then nothing changes.
-        if sum(uses.values()) < REGULAR * places or names[-places:] != list(uses):
+        # Nothing changes if all are regulars, and `names` ends with them in their present order.
+        if sum(uses.values()) < REGULAR * known or names[-known:] != list(uses):
             # The order of last use does not depend on how the requests were batched.
             for name, times in reversed(Counter(reversed(names)).items()):
                 self.use(name, times)

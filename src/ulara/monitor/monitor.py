@@ -144,6 +144,7 @@ class Monitor:
 
         Detectors take many requests at once. One that ran past that request is rolled back.
         """
+        # `overran` counts the detectors that come before the last one to stop early.
         detectors, is_asked, overran = self.detectors, False, 0
         before = snapshot(detectors) if len(seen.requests) > 1 else []
         for detector in detectors:

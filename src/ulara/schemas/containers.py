@@ -91,7 +91,10 @@ def check_pair_order(firsts: Sequence[Any], seconds: Sequence[Any]) -> None:
 
 
 def _only_the_firsts_fall(firsts: Sequence[Any], seconds: Sequence[Any]) -> bool:
-    """Of two columns of integers, that of the scores is in order. A few ids may be by chance."""
+    """Whether the first column of integers is sorted as scores are, and the second is not.
+
+    A few ids may fall by chance, so a short column counts only if it repeats a value.
+    """
     try:
         if not all(map(ge, firsts, firsts[1:])):
             return False

@@ -7,7 +7,7 @@ from ulara.kernels.compiled import Kernel, unsigned
 
 @Kernel
 def fill_worth(buffers: Buffers, first: int, end: int, k: float) -> None:
-    """On a small request, NumPy's calls would cost as much as all the rest of fusing."""
+    """Give each entry its worth. On a small request, NumPy would double the cost of fusing."""
     for index in range(buffers.requests[first].first_list, buffers.requests[end - 1].end_list):
         row = buffers.lists[unsigned(index)]
         row.gap = 0.0
