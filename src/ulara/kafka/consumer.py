@@ -22,7 +22,8 @@ from ulara.state.position import Position
 
 METADATA_REFRESH_MS = 3000
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
-_MOST_RECORDS = 2000
+# So many small records make one batch, and are still in the cache when they are handled.
+_MOST_RECORDS = 500
 # librdkafka decompresses a whole fetch at once, so it is small. A larger batch still comes, alone.
 _FETCH_BYTES = 2**18
 LARGEST_FETCH_BYTES = 2**22

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from ulara.worker.quarantine import Quarantine
     from ulara.worker.role import Role
 
-# The arrays of this much input stay in the processor's cache.
-_ADMIT_BYTES = 2**19
+# A larger batch shares the fixed costs among more requests, but leaves the processor's cache.
+_ADMIT_BYTES = 3 * 2**18
 # An explained request can take many times longer, so fewer of them come between two commits.
-_EXPLAIN_COST = 64
+_EXPLAIN_COST = 96
 
 log = logging.getLogger(__name__)
 
