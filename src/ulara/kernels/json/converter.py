@@ -10,6 +10,8 @@ from ulara.kernels.compiled import Bytes, Indexes, Kernel
 from ulara.kernels.words import WINDOW
 
 OPEN_ARRAY, OPEN_MAP, CLOSE_MAP, COMMA, COLON = b"[{},:"
+CLOSER_AFTER_OPENER = CLOSE_MAP - OPEN_MAP
+"""In ASCII, both kinds of closing bracket come this far after their opening one."""
 NULL, TRUE, FALSE = (int.from_bytes(word, "little") for word in (b"null", b"true", b"false"))
 MOST_DEPTH = 32
 _MOST_GROWTH = 6

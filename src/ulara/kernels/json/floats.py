@@ -75,6 +75,7 @@ def shortest_decimal(bits: int) -> tuple[int, int]:
     exponent = max(biased, 1) - _BIAS - _FRACTION_BITS
     # Below a power of two, the doubles lie twice as close together.
     is_uneven = signed(fraction == 0 and biased > 1)
+    # This is the base-10 logarithm of the gap between doubles here, rounded down.
     power = (exponent * 1262611 - 524031 * is_uneven) >> 22
     shift, is_odd = exponent + _binary_exponent(-power) + 1, significand & 1
     # The double, and the range that rounds to it, in quarters of the last digit.

@@ -25,6 +25,8 @@ _SIGN_BIT = -(2**63)
 @inlined
 def _append(number: int, word: int, count: int) -> tuple[int, bool]:
     """Append a word's first digits to an unsigned number, and say whether they fit."""
+    # The other bytes are shifted out, in two steps because a shift by 64 is undefined. Each
+    # multiplication then joins neighbours, into numbers of two, four and eight digits.
     word = (word ^ _ZEROS) << 32 - 4 * count << 32 - 4 * count
     word = (word * (10 << 8 | 1) >> 8) & 0x00FF00FF00FF00FF
     word = (word * (100 << 16 | 1) >> 16) & 0x0000FFFF0000FFFF
@@ -81,6 +83,7 @@ def read_number(text: bytearray, at: int, output: Bytes, to: int) -> tuple[int, 
 @inlined
 def _eight_digits(number: int) -> int:
     """Spread a number below 10⁸ over a word, with a digit in each byte and the first one lowest."""
+    # The multiplications and shifts divide all parts at once, by 10,000, by 100 and by 10.
     high = number * 109951163 >> 40
     word = high | (number - high * 10000) << 32
     high = (word * 10486 >> 20) & 0x0000007F0000007F

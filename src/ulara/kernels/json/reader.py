@@ -4,6 +4,7 @@ from ulara.kernels import wire
 from ulara.kernels.compiled import Bytes, Indexes, Kernel, inlined, signed, unsigned
 from ulara.kernels.json.converter import (
     CLOSE_MAP,
+    CLOSER_AFTER_OPENER,
     COLON,
     COMMA,
     FALSE,
@@ -33,7 +34,7 @@ def _after_spaces(text: bytearray, at: int) -> int:
 def _read_scalar(text: bytearray, at: int, output: Bytes, to: int) -> tuple[int, int]:
     if text[unsigned(at)] == QUOTE:
         return read_string(text, at, output, to)
-    if text[unsigned(at)] <= COLON:
+    if text[unsigned(at)] <= COLON:  # The digits and the minus sign come before any letter.
         return read_number(text, at, output, to)
     four, five = load(text, at) & 2**32 - 1, load(text, at) & 2**40 - 1
     output[unsigned(to)] = wire.NIL if four == NULL else wire.TRUE if four == TRUE else wire.FALSE
@@ -57,7 +58,8 @@ def _read_message(
         if (byte == OPEN_ARRAY or byte == OPEN_MAP) and depth < MOST_DEPTH:
             stack[3 * depth], stack[3 * depth + 1], stack[3 * depth + 2] = start, count, closer
             start = to + wire.WIDE * (depth == _LIST_DEPTH and byte == OPEN_ARRAY)
-            depth, count, closer, to = depth + 1, 0, byte + 2, start + wire.WIDE
+            closer = byte + CLOSER_AFTER_OPENER
+            depth, count, to = depth + 1, 0, start + wire.WIDE
             at = _after_spaces(text, at + 1)
             if text[unsigned(at)] != closer:
                 continue

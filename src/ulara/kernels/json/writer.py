@@ -4,6 +4,7 @@ from ulara.kernels import wire
 from ulara.kernels.compiled import Bytes, Indexes, Kernel, inlined, signed, unsigned
 from ulara.kernels.json.converter import (
     CLOSE_MAP,
+    CLOSER_AFTER_OPENER,
     COLON,
     COMMA,
     FALSE,
@@ -58,8 +59,8 @@ def _write_message(
             if start == wire.WRONG or depth == MOST_DEPTH:
                 return wire.WRONG, to
             stack[2 * depth], stack[2 * depth + 1], output[unsigned(to)] = left, closer, opener
-            depth, left, closer = depth + 1, size << (opener == OPEN_MAP), opener + 2
-            at, to = start, to + 1
+            left, closer = size << (opener == OPEN_MAP), opener + CLOSER_AFTER_OPENER
+            at, to, depth = start, to + 1, depth + 1
             if left:
                 continue
         while left == 0:
