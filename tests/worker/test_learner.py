@@ -1,8 +1,10 @@
 import json
 import subprocess
+import time
 from itertools import count
 
 import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions
 
 from tests.services import Redis
 from tests.worker.deployment import eventually, learned_alone, parts, request, requests
@@ -33,6 +35,22 @@ def test_two_learners_on_four_partitions_learn_what_one_process_does(deploy):
     deployment.publish(requests(100, 200) + requests(30, stream="other"))
     deployment.learn()
     assert_learned(deployment, requests(200) + requests(30, stream="other"))
+
+
+def test_an_idle_learner_makes_up_for_an_offset_that_its_group_missed(deployment, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(LearnerRole, "_report_offsets", lambda *_: None)
+        deployment.learner()
+        deployment.publish(requests(5))
+        eventually(lambda: deployment.queries() == 5)
+        time.sleep(0.5)  # The offset would be reported just after the checkpoint.
+    group = ConsumerGroupTopicPartitions(f"{deployment.config.prefix}.learners")
+
+    def offsets():
+        (answer,) = deployment.admin.list_consumer_group_offsets([group]).values()
+        return [place.offset for place in answer.result().topic_partitions]
+
+    eventually(lambda: offsets() == [5])
 
 
 def test_open_joins_and_repeats_are_remembered_over_a_restart(deploy):

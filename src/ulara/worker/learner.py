@@ -38,6 +38,7 @@ from ulara.worker.task import Task
 _BACKUP_BYTES_PER_SECOND = 100_000
 _BACKUP_SECONDS = (2, 60)
 _ROOM_SECONDS = 0.05
+_REPORT_SECONDS = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ class LearnerRole(Role[LearnerTask]):
         # Redis may still list these alerts when a task is opened again.
         self._sent: set[bytes] = set()
         self._posted: set[bytes] = set()
-        self._committed_at = self._room_due = time.monotonic()
+        self._committed_at = self._room_due = self._report_due = time.monotonic()
 
     @property
     def age(self) -> float:
@@ -139,7 +140,7 @@ class LearnerRole(Role[LearnerTask]):
         self._follow_weights(tasks, is_last=is_last)
         if not is_last:
             self.fitter.start(_fits_of(tasks), self.topic.partitions)
-        self._report_offsets(changed, group)
+        self._report_offsets(tasks, changed, group)
         if not self.cluster.offline["checkpoints"]:
             self._back_up(tasks, is_last=is_last)
 
@@ -194,11 +195,16 @@ class LearnerRole(Role[LearnerTask]):
         if evicted := _evicted(changes):
             self.incidents.drop_if_unheld(evicted)
 
-    def _report_offsets(self, tasks: Sequence[LearnerTask], group: Membership) -> None:
+    def _report_offsets(
+        self, tasks: Sequence[LearnerTask], changed: Sequence[LearnerTask], group: Membership
+    ) -> None:
         """Commit offsets to the group, only for the tools that show its lag."""
+        # A rebalance refuses commits, and an idle partition would then seem to lag for ever.
+        if is_due := time.monotonic() > self._report_due:
+            self._report_due = time.monotonic() + _REPORT_SECONDS
         places = [
             TopicPartition(group.topic, task.partition, task.position.offset)
-            for task in tasks
+            for task in (tasks if is_due else changed)
             if task.position.offset >= 0
         ]
         if places:
