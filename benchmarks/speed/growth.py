@@ -67,9 +67,12 @@ def growth_rows() -> Iterator[Row]:
 
 def method_rows() -> Iterator[Row]:
     """Fusing with each method, against the default."""
-    messages, others = _many(_BASE, _COUNT), sorted(REGISTRY.keys() - {DEFAULT_METHOD})
-    cores = [_core(messages, learn=False, method=name) for name in (DEFAULT_METHOD, *others)]
-    default, *costs = (1e6 * seconds / _COUNT for seconds in cpu_seconds(*cores))
+    # BLAS's threads spin for a while after `markov`, which would count against the next method.
+    others = [*sorted(REGISTRY.keys() - {DEFAULT_METHOD, "markov"}), "markov"]
+    messages = _many(_BASE, _COUNT)
+    *cores, last = (_core(messages, learn=False, method=name) for name in (DEFAULT_METHOD, *others))
+    times = cpu_seconds(*cores) + cpu_seconds(last)
+    default, *costs = (1e6 * seconds / _COUNT for seconds in times)
     for name, cost in zip(others, costs, strict=True):
         yield Row("Other methods, 8 × 100", name, cost, default, "µs", None)
 
