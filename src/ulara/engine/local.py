@@ -58,7 +58,7 @@ class _Saved(Struct):
 def _drop_unwanted_queries(stored: _Saved, settings: Settings) -> None:
     """Alerts and incidents may date from before `store_queries` was turned off."""
     for stream in {*stored.incidents, *(alert.stream for alert in stored.alerts)}:
-        if settings.of(stream).store_queries:
+        if settings.stores_queries(stream):
             continue
         if stream in stored.incidents:
             stored.incidents[stream] = without_queries(stored.incidents[stream], stream)

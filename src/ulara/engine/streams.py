@@ -162,7 +162,7 @@ class Streams(BoundedStreams):
         for name in self.usage.uses:
             stream = self.streams[name] = StreamLearner()
             stream.restore(name, fields)
-            if not self._settings.of(name).store_queries:
+            if not self._settings.stores_queries(name):
                 stream.monitor.forget_queries()
                 self._changed.add(name)
             self._pairs += len(stream.slots) ** 2

@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -84,7 +84,7 @@ class FeedbackJoiner:
 
     def rows_to_store(self) -> list[Row]:
         """The recent requests, without their queries where `store_queries` is off."""
-        stores_queries = cache(lambda stream: self._settings.of(stream).store_queries)
+        stores_queries = self._settings.stores_queries
         rows = self.requests.rows()
         return [row if stores_queries(row[1]) else (*row[:3], None, row[4]) for row in rows]
 

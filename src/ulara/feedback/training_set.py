@@ -120,7 +120,7 @@ class TrainingSet:
             self._delete(REVISION + stream)
 
     def _to_store(self, stream: str, example: Example) -> Example:
-        if example.query and not self._settings.of(stream).store_queries:
+        if example.query and not self._settings.stores_queries(stream):
             return replace(example, query=None, query_hash=example.query_key)
         return example
 

@@ -3,7 +3,6 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Sequence
-from functools import cache
 from operator import attrgetter
 
 from msgspec import Struct, msgpack
@@ -203,9 +202,8 @@ class Joiner:
         changed, self._changed = self._changed, False
         if not changed and not self.pending:
             return {}
-        stores_queries = cache(lambda stream: self._settings.of(stream).store_queries)
         pending = [
-            (key, join if stores_queries(key[0]) else _without_query(join))
+            (key, join if self._settings.stores_queries(key[0]) else _without_query(join))
             for key, join in self.pending.items()
         ]
         return {_FIELD: serialise(_Stored(self._messages, pending))}

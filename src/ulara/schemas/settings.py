@@ -103,6 +103,11 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
         own = self.streams.get(stream) if isinstance(stream, str) else None
         return own.fields if own and "fields" in own.model_fields_set else self.fields
 
+    def stores_queries(self, stream: str) -> bool:
+        """Whether the text of one stream's queries may be stored."""
+        own = self.streams.get(stream)
+        return (own if own and "store_queries" in own.model_fields_set else self).store_queries
+
 
 def checked(model: type[_Model], /, **values: Any) -> _Model:
     """Build settings, or say in one line what is wrong. Values may be secret, so none is shown."""
