@@ -44,7 +44,7 @@ def listed(ranking: Ranking, names: FieldNames) -> list[Any]:
     """
     results: Any = ranking.items
     if type(results) is dict and _NUMBER_TYPES.issuperset(map(type, results.values())):
-        return _by_score(ranking, results)
+        return _by_score(ranking, results, list(results.values()))
     if isinstance(results, tuple) and len(results) == 2 and all(map(is_array, results)):
         return _from_arrays(ranking, *results)
     if isinstance(results, str | bytes | set | frozenset):
@@ -54,7 +54,7 @@ def listed(ranking: Ranking, names: FieldNames) -> list[Any]:
     if (inside := _inside_response(results)) is not None:
         return inside
     if isinstance(results, Mapping):
-        return _by_score(ranking, results)
+        return _by_score(ranking, results, _as_numbers(list(results.values())))
     if is_array(results):
         if _may_hold_scores(results):
             raise TypeError("this Series may hold ids or scores: use tolist() or to_dict()")
@@ -166,10 +166,19 @@ def _from_arrays(ranking: Ranking, one: Any, other: Any) -> list[Any]:
     return ids
 
 
-def _by_score(ranking: Ranking, scores: Mapping[Any, Any]) -> list[Any]:
+def _as_numbers(values: list[Any]) -> list[Any]:
+    """Return a dict's values as plain numbers, with NaN for a missing score."""
+    if _NUMBER_TYPES.issuperset(map(type, values)):
+        return values
+    if any(is_object(score) or isinstance(score, str | bytes) for score in values):
+        raise TypeError("a dict must be {id: score}; for items, pass the list of them")
+    return [nan if score is None else float(score) for score in values]
+
+
+def _by_score(ranking: Ranking, scores: Mapping[Any, Any], values: list[Any]) -> list[Any]:
     """Return the ids of `{id: score}`, best first, and give the ranking their scores."""
-    ids, values, lower_is_better = list(scores), list(scores.values()), ranking.lower_is_better
-    is_plain = _NUMBER_TYPES.issuperset(map(type, values)) and ID_TYPES.issuperset(map(type, ids))
+    ids, lower_is_better = list(scores), ranking.lower_is_better
+    is_plain = ID_TYPES.issuperset(map(type, ids))
     is_plain = is_plain and not (lower_is_better or _PADDING in scores or PADDING_ID in scores)
     if not (is_plain and all(map(gt, values, values[1:]))):
         pairs = _sorted_pairs(ids, values, bool(lower_is_better))
@@ -180,10 +189,6 @@ def _by_score(ranking: Ranking, scores: Mapping[Any, Any]) -> list[Any]:
 
 def _sorted_pairs(ids: list[Any], values: list[Any], lower_is_better: bool) -> list[Any]:
     """Return pairs of an id and its score, best first. Ties fall as they do in trec_eval."""
-    if not _NUMBER_TYPES.issuperset(map(type, values)):
-        if any(is_object(score) or isinstance(score, str | bytes) for score in values):
-            raise TypeError("a dict must be {id: score}; for items, pass the list of them")
-        values = [nan if score is None else float(score) for score in values]
     ids = list(map(str if ID_TYPES.issuperset(map(type, ids)) else _key_as_id, ids))
     pairs = list(zip(ids, values, strict=True))
     if _PADDING in ids:
