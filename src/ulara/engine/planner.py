@@ -17,7 +17,7 @@ from ulara.feedback.influence import present_time
 from ulara.feedback.joiner import identity_of
 from ulara.fusion import methods
 from ulara.fusion.fuser import Fuser
-from ulara.fusion.method import FIXED, Method
+from ulara.fusion.method import FIXED, Method, normalised_spec
 from ulara.fusion.weights import Weights
 from ulara.kernels.ranking import MUTED
 from ulara.learning.learner import Learned
@@ -252,7 +252,7 @@ class Planner:
         spec = spec or self.controls.get(stream, _NO_CONTROL).method or own.method
         # Fixed weights go with the method they were set for, and with any other that asks for them.
         is_fixed = bool(own.fixed_weights) and (
-            spec == own.method or "weights=fixed" in spec.replace(" ", "").lower()
+            spec == own.method or "weights=fixed" in normalised_spec(spec)
         )
         return _method(spec, is_fixed)
 

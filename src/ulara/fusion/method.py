@@ -157,9 +157,14 @@ def register(name: str) -> Callable[[_Factory], _Factory]:
     return add
 
 
+def normalised_spec(spec: str) -> str:
+    """Return a method's text without the spaces and capitals, which mean nothing in it."""
+    return spec.replace(" ", "").lower()
+
+
 def build(spec: str, *, has_fixed_weights: bool = False) -> Method:
     """Return the method for a text such as `rrf` or `combsum:norm=z-score,weights=learned`."""
-    name, _, written = spec.replace(" ", "").lower().partition(":")
+    name, _, written = normalised_spec(spec).partition(":")
     if name not in REGISTRY:
         raise SettingsError(f"unknown method {name!r}; choose from {', '.join(sorted(REGISTRY))}")
     options = dict(option.partition("=")[::2] for option in written.split(",") if option)

@@ -23,9 +23,8 @@ class Commit(Struct):
     """What the fusers' group stores for a partition, as the metadata of its offset."""
 
     position: Position
-    pointer: StatePointer | None = field(
-        default=None, name="chain"
-    )  # 0.1.0 stored it under this name.
+    # 0.1.0 stored it under this name.
+    pointer: StatePointer | None = field(default=None, name="chain")
 
     def as_offset(self, topic: str, partition: int) -> TopicPartition:
         """The form in which the group takes it."""

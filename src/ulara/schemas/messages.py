@@ -10,6 +10,8 @@ FORMAT_VERSION = 1
 DEFAULT_STREAM = "default"
 LARGEST_RANK = 1e9
 LARGEST_MEASURE = 1e15
+LATEST_TIME = 1e11
+"""As seconds this is the year 5138, so a greater number counts thousandths or less."""
 LONGEST_NAME = 256
 PADDING_ID, PADDING_SCORE = -1, 3e38
 """FAISS fills a short list with this id, and scores of at least this size."""
@@ -21,7 +23,7 @@ Offset = Annotated[int, Meta(ge=0, le=2**31)]
 # The bounds also keep out NaN and the infinities.
 Rank = Annotated[float, Meta(ge=1, le=LARGEST_RANK)]
 Measure = Annotated[float, Meta(ge=0, le=LARGEST_MEASURE)]
-Time = Annotated[float, Meta(ge=0, le=1e11)]  # Seconds; a time in milliseconds is past this.
+Time = Annotated[float, Meta(ge=0, le=LATEST_TIME)]
 Grade = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Score = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
 

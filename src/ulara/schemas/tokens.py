@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ulara.schemas.errors import SettingsError, UnavailableError, without_text
-
-# No time in seconds is this large, and Amazon MSK's signer gives its expiry in milliseconds.
-_MILLISECONDS_FROM = 1e11
+from ulara.schemas.messages import LATEST_TIME
 
 
 class Token(NamedTuple):
@@ -42,7 +40,8 @@ def _fetch(provider: Callable[[], Any]) -> Token:
         raise UnavailableError(f"kafka_token_provider failed with {cause}") from None
     match answer:
         case (str(value), int(expiry) | float(expiry), *rest) if value and len(rest) <= 1:
-            seconds = expiry / 1000 if expiry > _MILLISECONDS_FROM else expiry
+            # Amazon MSK's signer gives its expiry in milliseconds.
+            seconds = expiry / 1000 if expiry > LATEST_TIME else expiry
             if seconds <= time.time():
                 raise UnavailableError(
                     "kafka_token_provider gave a token that has expired; "

@@ -8,9 +8,8 @@ from functools import partial
 import numpy as np
 
 from ulara.replay.inputs.rows import Numbers, Rows
+from ulara.schemas.messages import LATEST_TIME
 
-# As seconds this is the year 5138, so a greater number counts thousandths or less.
-_LATEST = 1e11
 _SPREADSHEET_DAYS = range(36_526, 55_153)  # These are the years 2000 to 2050.
 _DATE_THEN_CLOCK = re.compile(r"(.*?),?(?:[ T](\d{1,2}:\d\d.*?))? ?([AP]M)?", re.IGNORECASE)
 _DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
@@ -50,7 +49,7 @@ def _standard(text: str) -> float:
     if not re.fullmatch(r"\d{1,19}([.,]\d*)?([eE]\+?\d\d?)?", text):
         return _timestamp(datetime.fromisoformat(text.removesuffix(" UTC")))
     value = float(text.replace(",", "."))
-    while value > _LATEST:
+    while value > LATEST_TIME:
         value /= 1000
     return value
 
