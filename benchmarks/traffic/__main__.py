@@ -12,13 +12,14 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from benchmarks.traffic.collection import collections_in
+from benchmarks.traffic.collection import CACHE, collections_in
 from benchmarks.traffic.drivers.embedded import Embedded
 from benchmarks.traffic.drivers.partitions import Partitions
 from benchmarks.traffic.parts import (
     bursts,
     deep_pools,
     healthy,
+    hybrid,
     incidents,
     repeats,
     small_pools,
@@ -29,6 +30,9 @@ from benchmarks.traffic.run import Run
 
 _PARTITIONS = 4
 PARTS = {
+    "faults": hybrid.measure_faults,
+    "partial-faults": hybrid.measure_partial_faults,
+    "harmless": hybrid.measure_harmless,
     "small-pools": small_pools.measure,
     "repeats": repeats.measure,
     "bursts": bursts.measure,
@@ -62,11 +66,13 @@ def drivers(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
-    add("folder", type=Path, help="holds NAME/runs/ and NAME/qrels.txt, and web-engines/")
+    add("folder", type=Path, help="holds the collections, hybrid-traffic/ and web-engines/")
     add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
     add("--collections", nargs="+", metavar="NAME", help="default: all")
     add("--seed", type=int, default=0, help="draws other pools, traffic and faults")
     add("--cases", type=numbers, help="run only these, such as 3,10-19, and show their alerts")
+    add("--only", action="append", default=[], metavar="TEXT", help="run the cases so named")
+    add("--cache", type=Path, default=CACHE, help="a folder that keeps lists between runs")
     add("--verbose", "-v", action="store_true", help="describe every case")
     add("--healthy", type=int, default=Run.healthy_requests, help="requests in that part")
     add("--partitions", type=int, help="spread each stream over so many, in this process")
@@ -79,7 +85,7 @@ def main():
         parser.error(f"{options.folder} has no folder with a qrels.txt")
     with drivers(options) as new_driver:
         choices = options.seed, options.cases, options.verbose, options.healthy
-        run = Run(options.folder, names, new_driver, *choices)
+        run = Run(options.folder, names, new_driver, *choices, options.only, options.cache)
         for part in options.parts or PARTS:
             print(f"\n{part}", flush=True)
             start = time.process_time()

@@ -16,8 +16,8 @@ from ulara.schemas.settings import Settings
 CATALOGUE = 10**7
 """Items are numbered below this, from 1 and in the order of their ids. 0 is an empty place."""
 PAGE = 10
-_DISCOUNTS = 1 / np.log2(np.arange(PAGE) + 2)
-_CACHE = Path(tempfile.gettempdir()) / "ulara-traffic-benchmark"
+DISCOUNTS = 1 / np.log2(np.arange(PAGE) + 2)
+CACHE = Path(tempfile.gettempdir()) / "ulara-traffic-benchmark"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Collection:
         ideal = np.ones(self.items.shape[1])
         for topic in self.topics:
             best = np.sort(self.grades[self.relevant // CATALOGUE == topic])[::-1][:PAGE]
-            ideal[topic] = best @ _DISCOUNTS[: len(best)]
+            ideal[topic] = best @ DISCOUNTS[: len(best)]
         return ideal
 
     def grades_of(self, topics, items):
@@ -59,7 +59,7 @@ class Collection:
 
     def ndcg(self, topics, pages):
         """The graded nDCG@10 of each row of `pages`, as trec_eval has it."""
-        return self.grades_of(topics[:, None], pages[:, :PAGE]) @ _DISCOUNTS / self._ideal[topics]
+        return self.grades_of(topics[:, None], pages[:, :PAGE]) @ DISCOUNTS / self._ideal[topics]
 
 
 def collections_in(folder):
@@ -68,14 +68,14 @@ def collections_in(folder):
 
 
 @cache
-def load(folder):
+def load(folder, kept_in=CACHE):
     """The collection in a folder. Its arrays are kept on disk until one of its files changes."""
     files = [folder / "qrels.txt", *sorted((folder / "runs").iterdir())]
     stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime) for path in files]
-    cached = _CACHE / hashlib.sha256(repr(stamps).encode()).hexdigest()
+    cached = kept_in / hashlib.sha256(repr(stamps).encode()).hexdigest()
     if not cached.exists():
-        _CACHE.mkdir(exist_ok=True)
-        unfinished = Path(tempfile.mkdtemp(dir=_CACHE))
+        kept_in.mkdir(parents=True, exist_ok=True)
+        unfinished = Path(tempfile.mkdtemp(dir=kept_in))
         for name, array in _parse(folder).items():
             np.save(unfinished / name, array)
         unfinished.rename(cached)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.traffic.collection import PAGE, load
+from benchmarks.traffic.collection import CACHE, PAGE, load
+from benchmarks.traffic.hybrid.cases import Source
 from benchmarks.traffic.pools import small_pools
 from ulara.schemas.settings import Settings
 
@@ -24,11 +25,21 @@ class Run:
     chosen: list[int] | None = None
     is_verbose: bool = False
     healthy_requests: int = 1_000_000
+    only: list[str] = field(default_factory=list)
+    cache: Path = CACHE
     missed: list[str] = field(default_factory=list)
+
+    @property
+    def source(self):
+        return Source(self.folder, self.seed, self.cache)
+
+    def includes(self, case):
+        """Whether the case's name has every text that was asked for."""
+        return all(text in str(case) for text in self.only)
 
     def collections(self, *, deep=False):
         names = [name for name in self.names if deep or name != _WITHOUT_SMALL_POOLS]
-        return [load(self.folder / name) for name in names]
+        return [load(self.folder / name, self.cache) for name in names]
 
     def small_pools(self):
         """Every collection's small pools, which are the same in each part."""

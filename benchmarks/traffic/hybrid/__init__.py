@@ -1,0 +1,1 @@
+"""Real retrievers on `hybrid-traffic`, under faults and harmless changes."""
