@@ -25,6 +25,7 @@ from ulara.fusion.batch import Requests
 from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
+from ulara.schemas.context import Context, checked_context
 from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, SettingsError
 from ulara.schemas.feedback import FeedbackResult, feedback_message
 from ulara.schemas.fields import Fields
@@ -32,6 +33,7 @@ from ulara.schemas.hits import with_failures
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Alert, Count, Fused, ItemId, Message, Offset
 from ulara.schemas.settings import checked
+from ulara.schemas.versions import Versions, set_versions
 
 State = str | os.PathLike[str] | None
 Learn = bool | Literal["later"]
@@ -114,6 +116,8 @@ class Aggregator(Reports, Experiments):
         explain: bool = False,
         learn: bool = False,
         query: str | None = None,
+        context: Context | None = None,
+        versions: Versions | None = None,
         fields: Fields | None = None,
     ) -> Fused:
         """Return one ranking from the lists, with the latest weights.
@@ -129,6 +133,9 @@ class Aggregator(Reports, Experiments):
             explain: Add each ranker's rank and contribution for each item.
             learn: Also learn from the lists. Otherwise nothing is learned or published.
             query: The query's text, for learning and for a judge.
+            context: Whatever else changes the results, such as `{"locale": "de", "user": 7}`.
+                The same text in another context is another query.
+            versions: Which deployment of each ranker answered, such as `{"dense": "v2"}`.
             fields: The names of the items' `id`, `score` or `distance`, and `text`, if they are
                 not the usual ones. A ranker's own go under its name.
 
@@ -151,6 +158,10 @@ class Aggregator(Reports, Experiments):
             fields = fields or self.settings.fields_of(stream)
         rankings = as_rankings(lists, fields)
         message = Message(request_id, rankings, stream, None, query, None, top, explain)
+        if context is not None:
+            message.context = checked_context(context)
+        if versions is not None:
+            set_versions(rankings, versions)
         if offset:
             message.offset = argument("offset", offset, Offset, InvalidMessageError)
         if learn:
@@ -165,6 +176,8 @@ class Aggregator(Reports, Experiments):
         stream: str = DEFAULT_STREAM,
         request_id: str | int = "",
         query: str | None = None,
+        context: Context | None = None,
+        versions: Versions | None = None,
         fields: Fields | None = None,
     ) -> list[Alert]:
         """Learn from the lists without fusing them, unless the same ones came under this id before.
@@ -180,9 +193,12 @@ class Aggregator(Reports, Experiments):
         """
         name: Any = request_id
         rankings = as_rankings(lists, fields or self.settings.fields_of(stream))
-        return self._fusing.learn(
-            envelope(Message(name, rankings, stream, query=query), self._decoder)
-        )
+        message = Message(name, rankings, stream, query=query)
+        if context is not None:
+            message.context = checked_context(context)
+        if versions is not None:
+            set_versions(rankings, versions)
+        return self._fusing.learn(envelope(message, self._decoder))
 
     def feedback(
         self,
@@ -194,6 +210,8 @@ class Aggregator(Reports, Experiments):
         clicks: Sequence[Any] | None = None,
         lists: Lists | None = None,
         query: str | None = None,
+        context: Context | None = None,
+        versions: Versions | None = None,
         fields: Fields | None = None,
         stream: str = DEFAULT_STREAM,
     ) -> FeedbackResult:
@@ -207,6 +225,8 @@ class Aggregator(Reports, Experiments):
             clicks: Those of `shown` that the visitor clicked.
             lists: The request's lists. With them, no earlier request is needed.
             query: The request's query, if `lists` are given and the request may be forgotten.
+            context: The request's context, which goes with `query`.
+            versions: The versions of the rankers in `lists`.
             fields: The names of the items' fields, as in `fuse`.
             stream: The request's stream.
 
@@ -224,6 +244,8 @@ class Aggregator(Reports, Experiments):
             query,
             lists,
             fields or self.settings.fields_of(stream),
+            context=context,
+            versions=versions,
             judgments=judgments,
             scores=scores,
             shown=shown,

@@ -260,6 +260,12 @@ class Requests:
         spans = zip(chosen["at"].tolist(), chosen["size"].tolist(), strict=True)
         return [text[at : at + size].decode() for at, size in spans]
 
+    def version(self, index: int) -> str | None:
+        """The version of a list's ranker, if it gave one. `index` is a position in `rankers`."""
+        row = self.buffers.lists[self.batch.first_lists[self.first] + index]
+        at, size = row["version_at"], row["version_size"]
+        return self.buffers.text[at : at + size].decode() if size else None
+
     def failed(self) -> dict[int, list[str]]:
         """The rankers that gave no answer, by the position of their request."""
         by_position: dict[int, list[str]] = {}

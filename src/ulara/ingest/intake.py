@@ -14,6 +14,7 @@ from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.deduplicator import Deduplicator, name_of, names_of
 from ulara.ingest.join import Joiner, count_reused_name
 from ulara.ingest.loading import Loader
+from ulara.schemas.context import context_key
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
@@ -85,7 +86,11 @@ def _marks(messages: Sequence[Message], digests: list[int]) -> list[bytes]:
         else _encode((m.time, m.query, (m.top, m.offset) if m.offset else m.top, m.explain))
         for m in messages
     ]
-    return list(map(xxh3_64_digest, contents, digests))
+    seeds = [
+        digest ^ context_key(m.context) ^ m.probe if m.context or m.probe else digest
+        for m, digest in zip(messages, digests, strict=True)
+    ]
+    return list(map(xxh3_64_digest, contents, seeds))
 
 
 class Intake:

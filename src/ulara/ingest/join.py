@@ -59,7 +59,7 @@ def _part_mark(digest: int) -> bytes:
 
 
 def _without_query(join: _Pending) -> _Pending:
-    return replace(join, head=encode(msgpack.decode(join.head) | {"query": None}))
+    return replace(join, head=encode(msgpack.decode(join.head) | {"query": None, "context": None}))
 
 
 def count_reused_name(counts: Counts, message: Message, *, looks_split: bool = False) -> None:

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw
 from ulara.ingest.preparation import preparer
 from ulara.kernels.json.converter import OPEN_MAP, converted
 from ulara.kernels.json.reader import from_json
-from ulara.schemas.codec import Decoder, RawRanking, fill_in, message_type
+from ulara.schemas.codec import Decoder, RawRanking, message_type
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import FORMAT_VERSION, Message
 from ulara.schemas.settings import Settings
@@ -66,8 +66,14 @@ class QuickDecoder(Decoder):
     def _request(self, value: bytes) -> Message | None:
         try:
             message: Message = self._whole(value)
-            if type(message.request_id) is not str or not message.stream or message.explain is None:
-                fill_in(message)
+            if (
+                type(message.request_id) is not str
+                or not message.stream
+                or message.explain is None
+                or message.context is not None
+                or message.probe is not False
+            ):
+                self._fill_in(message)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InvalidMessageError):
             return None
         return message if len(message.rankings) > self._empty else None

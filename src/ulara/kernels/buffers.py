@@ -44,7 +44,11 @@ LIST = _record(
     gap="f8",  # the worth of an item that the list left out
     name_at="i4",  # where its ranker's name starts in `text`
     name_size="i4",
+    version_at="i4",  # where its ranker's version starts in `text`
+    version_size="i4",  # 0 if it has none
+    version="u4",  # as `schemas.versions.version_hash` gives it
     first_hit="i4",  # where its hits start among all the caller's own items
+    off_topic="i1",  # 1 if its texts missed the query, 0 if they did not, and -1 if not given
     failed="?",
     has_depth="?",  # `depth` was given, and is not just the request's largest rank
     matched_nothing="?",  # its scores are all 0, as a keyword ranker's are if no word was found
@@ -60,8 +64,12 @@ ITEM = _record(
 
 HEAD = 100
 """How many of a list's first entries are compared with other lists."""
-KEYS = ("ranker", "items", "scores", "ranks", "depth", "latency_ms", "failed", "lower_is_better")
-NAME, ITEMS, SCORES, RANKS, DEPTH, LATENCY, FAILED, FLIPPED, NAME_SIZE, SORTED = range(10)
+KEYS = (
+    *("ranker", "items", "scores", "ranks", "depth", "latency_ms"),
+    *("failed", "lower_is_better", "off_topic", "version"),
+)
+NAME, ITEMS, SCORES, RANKS, DEPTH, LATENCY, FAILED, FLIPPED, OFF_TOPIC, VERSION = range(len(KEYS))
+NAME_SIZE, SORTED = len(KEYS), len(KEYS) + 1
 """The columns of `outline`. The first are where each of `KEYS` has its value in the text, or 0. In
 row n, `SORTED` is the row of the list whose ranker comes n-th."""
 _NAME_SLOTS = 2**14

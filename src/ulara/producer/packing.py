@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ulara.schemas.codec import Decoder, encode, encode_own
+from ulara.schemas.context import checked_context
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import Hits, as_published, hits_of
@@ -30,7 +31,10 @@ class Packer:
         fields, is_part = self._settings.fields_of(message.stream), bool(message.expected)
         rankings, losses = repaired(message.rankings, self._settings, fields, is_part=is_part)
         hits = hits_of(rankings)
-        value = encode(replace(message, rankings=[_packed(each, hits) for each in rankings]))
+        message = replace(message, rankings=[_packed(each, hits) for each in rankings])
+        if message.context is not None:
+            message.context = checked_context(message.context)
+        value = encode(message)
         read = self._decode(value)
         if len({ranking.ranker for ranking in rankings}) < len(rankings):
             rankers = [ranking.ranker for ranking in rankings]

@@ -13,6 +13,7 @@ from ulara.producer.packing import Packer
 from ulara.producer.send_queue import Counts, PendingRecord, SendQueue, Undelivered
 from ulara.producer.sender import Sender
 from ulara.schemas.config import load_config
+from ulara.schemas.context import Context
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import feedback_message
 from ulara.schemas.fields import Fields
@@ -21,6 +22,7 @@ from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Message
 from ulara.schemas.settings import checked
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
+from ulara.schemas.versions import Versions, set_versions
 
 _DAY = 86_400
 _MOST_HEADER_BYTES = 2**14
@@ -91,6 +93,8 @@ class Producer:
         *,
         stream: str = DEFAULT_STREAM,
         query: str | None = None,
+        context: Context | None = None,
+        versions: Versions | None = None,
         expected: Sequence[str] | None = None,
         time: float | None = None,
         top: int | None = None,
@@ -107,6 +111,8 @@ class Producer:
                 published whole, and come back as the fused message's `hits`.
             stream: The model that the request belongs to.
             query: The query's text.
+            context: Whatever else changes the results, as in `Aggregator.fuse`.
+            versions: Which deployment of each ranker answered, by the ranker's name.
             expected: All the request's rankers, if their lists are published separately.
             time: When the search was made, in Unix seconds.
             top: How many items the fused message should hold.
@@ -117,8 +123,10 @@ class Producer:
         """
         name: Any = request_id
         rankings = as_rankings(lists, fields or self._config.fields_of(stream))
+        if versions is not None:
+            set_versions(rankings, versions, expected or ())
         message = Message(name, rankings, stream, time, query, expected, top, explain)
-        message.offset = offset or None
+        message.offset, message.context = offset or None, context
         return self.send(message, headers)
 
     def feedback(
@@ -131,6 +139,8 @@ class Producer:
         clicks: Sequence[Any] | None = None,
         lists: Lists | None = None,
         query: str | None = None,
+        context: Context | None = None,
+        versions: Versions | None = None,
         fields: Fields | None = None,
         stream: str = DEFAULT_STREAM,
     ) -> bool:
@@ -145,6 +155,8 @@ class Producer:
                 query,
                 lists,
                 fields or self._config.fields_of(stream),
+                context=context,
+                versions=versions,
                 judgments=judgments,
                 scores=scores,
                 shown=shown,

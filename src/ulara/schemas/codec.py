@@ -4,6 +4,7 @@ The decoder checks a message's own fields, and leaves the inside of its lists to
 That way no Python object is made for an id that came in MessagePack.
 """
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
@@ -12,6 +13,8 @@ import msgspec
 from msgspec import Meta, Raw
 from msgspec.structs import replace
 
+from ulara.schemas.context import MOST_FIELDS, checked_context
+from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import portable
 from ulara.schemas.ids import label_ids
@@ -35,6 +38,8 @@ JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
 _LONGEST_CAUSE = 300
 _SmallId = str | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+log = logging.getLogger(__name__)
 
 
 def _as_builtin(value: Any) -> Any:
@@ -130,6 +135,8 @@ class RawRanking(Ranking):
     failed: Any = False
     latency_ms: Any = None
     fields: Any = None
+    version: Any = None
+    off_topic: Any = None
 
 
 class _LooseRanking(RawRanking):
@@ -182,9 +189,11 @@ def message_type(
     items = listed(ItemId | dict[str, Any] | None) | None if is_documented else listed(_SmallId)
     scores, ranks = listed(float | None if is_documented else float) | None, listed(float) | None
     flags = [(name, bool | None, False) for name in ("lower_is_better", "failed")]
+    lists = [("items", items, None), ("scores", scores, None), ("ranks", ranks, None)]
+    version = at_most(str, LONGEST_NAME) | float | None if is_documented else str | None
     plain_ranking = msgspec.defstruct(
         "Ranking",
-        [("items", items, None), ("scores", scores, None), ("ranks", ranks, None), *flags],
+        [*lists, *flags, ("version", version, None)],
         bases=(Ranking,),
         namespace={"__doc__": "One ranker's answer to one request, best item first."},
     )
@@ -204,6 +213,8 @@ def message_type(
         ("shown", ids, None),
         ("clicks", ids, None),
         ("scores", at_most(scored, limits.max_items) | None, None),
+        ("context", at_most(dict[str, Any], MOST_FIELDS) | None if is_documented else Any, None),
+        ("probe", bool | None if is_documented else Any, False),
     ]
     namespace = {"__doc__": Message.__doc__}
     return msgspec.defstruct("Message", fields, bases=(Message,), namespace=namespace)  # type: ignore[return-value]
@@ -226,13 +237,6 @@ def _refuse_misspelt_clicks(unknown: list[str]) -> None:
         raise InvalidMessageError(f"there is no field `{meant[0]}`; did you mean `clicks`?")
 
 
-def fill_in(message: Message) -> None:
-    """Make a numeric request id text, and give a field that came as null its default."""
-    if type(message.request_id) is not str:
-        message.request_id = label_ids("request_id", [message.request_id], {})[0]
-    message.stream, message.explain = message.stream or DEFAULT_STREAM, message.explain or False
-
-
 class Decoder:
     """Reads messages within one set of limits. With `new_id`, `request_id` is optional."""
 
@@ -244,6 +248,7 @@ class Decoder:
             for each in ("plain", "anything")
         )
         self._settings = limits if isinstance(limits, Settings) else None
+        self._ignored = Counts()
 
     def decode(self, value: bytes, *, json: bool = False) -> Message:
         """Return one message, or raise `InvalidMessageError` with the cause and the field."""
@@ -262,7 +267,7 @@ class Decoder:
             raise InvalidMessageError(_cause(error)) from None
         if type(rankings := message.rankings) is list and not all(rankings):
             message.rankings = [ranking or NULL_LIST for ranking in rankings]
-        fill_in(message)
+        self._fill_in(message)
         if message.format_version != FORMAT_VERSION:
             raise InvalidMessageError(
                 f"format_version is {message.format_version}; this release reads {FORMAT_VERSION}"
@@ -275,6 +280,27 @@ class Decoder:
         elif not message.rankings:
             raise InvalidMessageError("the message has no rankings, judgments, scores or clicks")
         return message
+
+    def _fill_in(self, message: Message) -> None:
+        """Make a numeric request id and the context text, and give a null field its default."""
+        if type(message.request_id) is not str:
+            message.request_id = label_ids("request_id", [message.request_id], {})[0]
+        message.stream, message.explain = message.stream or DEFAULT_STREAM, message.explain or False
+        message.probe = message.probe is True
+        if message.context is not None:
+            try:
+                message.context = checked_context(message.context)
+            except InvalidMessageError as error:
+                self._ignore(message, "context", str(error))
+
+    def _ignore(self, message: Message, field: str, cause: str) -> None:
+        """Senders may add fields, and may have used a name before this format gave it a meaning."""
+        setattr(message, field, None)
+        if self._ignored.is_worth_logging(field):
+            log.warning(
+                "request %r is read without its `%s` (%d such so far): %s",
+                *(message.request_id, field, self._ignored[field], cause),
+            )
 
     def _json(self, value: bytes) -> Message:
         """Most lists are plain ids, so that type is tried first."""

@@ -1,6 +1,7 @@
 """Errors that a user can mend. Each one's text is a single line that names the cause."""
 
 import traceback
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 SHARE_A_SERVER = (
@@ -30,6 +31,17 @@ class StateError(UlaraError):
 
 class UnavailableError(UlaraError, ConnectionError):
     """Kafka, Redis or a shared server cannot be reached, or refuses us."""
+
+
+def check_rankers(field: str, named: Iterable[object], rankers: Collection[str]) -> None:
+    """Raise `InvalidMessageError` if a field names a ranker that its request does not have."""
+    for name in named:
+        if name not in rankers:
+            known = ", ".join(sorted(map(repr, set(rankers)))) or "none"
+            raise InvalidMessageError(
+                f"`{field}` names {name!r:.260}, which is not among the request's rankers: "
+                f"{known:.500}"
+            )
 
 
 def without_text(error: BaseException, caller: str) -> str | None:

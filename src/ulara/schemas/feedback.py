@@ -6,12 +6,14 @@ from typing import Any, Literal
 from msgspec import Struct
 from pydantic import BaseModel, Field
 
+from ulara.schemas.context import Context, checked_context
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields
 from ulara.schemas.ids import label_ids
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import Message
+from ulara.schemas.versions import Versions, set_versions
 
 Base = Literal["unsupervised", "logistic", "perceptron", "ranksvm", "listnet"]
 Remedy = Literal["none", "sigmoid", "cut-off"]
@@ -46,17 +48,23 @@ def feedback_message(
     lists: Lists | None,
     fields: Fields,
     *,
+    context: Context | None,
+    versions: Versions | None,
     judgments: Mapping[Any, float] | None,
     scores: Mapping[Any, float] | None,
     shown: Sequence[Any] | None,
     clicks: Sequence[Any] | None,
 ) -> Message:
     """Return the message for a call of `feedback`. A decoder checks its values later."""
+    rankings = [] if lists is None else as_rankings(lists, fields)
+    if versions is not None:
+        set_versions(rankings, versions)
     message = Message(
         request_id,
-        () if lists is None else as_rankings(lists, fields),
+        rankings or (),
         stream,
         query=query,
+        context=None if context is None else checked_context(context),
         judgments=judgments,
         scores=scores,
         shown=_as_ids("shown", shown, fields),

@@ -34,6 +34,9 @@ class Ranking(Struct, omit_defaults=True, gc=False):
     The items are ids, or have fields, which `fields` names by role. A list that came as MessagePack
     stays encoded, as `Raw`, because the kernels read it in that form. `codec.unpacked` gives
     Python lists.
+
+    `version` says which deployment of the ranker answered. `off_topic` says whether the items'
+    texts missed the query, as worked out where the texts were, and is None if they were not read.
     """
 
     ranker: Name
@@ -45,6 +48,8 @@ class Ranking(Struct, omit_defaults=True, gc=False):
     failed: bool = False
     latency_ms: Measure | None = None
     fields: Mapping[str, str] | None = None
+    version: str | None = None
+    off_topic: bool | None = None
 
 
 NULL_LIST = Ranking("")
@@ -68,6 +73,8 @@ class Message(Struct, omit_defaults=True, gc=False):
     scores: Mapping[str, Score] | None = None
     offset: Offset | None = None
     format_version: int = FORMAT_VERSION
+    context: Mapping[str, str] | None = None
+    probe: bool = False
 
     @property
     def is_feedback(self) -> bool:

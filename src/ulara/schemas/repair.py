@@ -24,6 +24,7 @@ from ulara.schemas.ids import as_id
 from ulara.schemas.limits import LONGEST_CHARACTER, Limits
 from ulara.schemas.lists import split
 from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, PADDING_ID, PADDING_SCORE, Ranking
+from ulara.schemas.versions import checked_version
 
 _PYTHON_LISTS, _INTEGER = (list, tuple), frozenset({int})
 _LARGEST_INTEGER, _LARGEST_FLOAT = 2.0**63, sys.float_info.max
@@ -50,7 +51,7 @@ class Loss(NamedTuple):
     ranker: str
     """It is empty if the list was null, and so named no ranker."""
     outcome: str
-    """It is counted under this name: `dropped_items`, `dropped_scores` or `dropped_lists`."""
+    """It is counted under this name, such as `dropped_items` or `dropped_lists`."""
     cause: str
     number: int = 1
 
@@ -113,8 +114,17 @@ def repaired(
             usable.append(Ranking(ranking.ranker, failed=True))
             hits.pop(ranking.ranker, None)
         usable[-1].latency_ms = latency
+        if type(ranking.off_topic) is bool:
+            usable[-1].off_topic = ranking.off_topic
+        if ranking.version is not None:
+            try:
+                usable[-1].version = checked_version(ranking.version)
+            except ValueError as error:
+                losses.append(Loss(name, "dropped_versions", str(error)))
     if losses and not is_part and all(ranking.failed for ranking in usable):
-        raise InvalidMessageError(str(losses[0]))
+        for loss in losses:
+            if loss.outcome == "dropped_lists":
+                raise InvalidMessageError(str(loss))
     return with_hits(usable, hits), losses
 
 

@@ -84,7 +84,7 @@ def _require_what_the_server_needs(schemas: dict[str, Schema]) -> None:
     _require(request, "rankings")
     _require(schemas["Ranking"], "items")
     del schemas["Ranking"]["properties"]["items"]["minItems"]
-    shared = ("request_id", "stream", "time", "query", "rankings")
+    shared = ("request_id", "stream", "time", "query", "context", "rankings")
     for name, (description, *own) in _FEEDBACK.items():
         properties = {field: deepcopy(message["properties"][field]) for field in (*shared, *own)}
         schemas[name] = message | {

@@ -23,6 +23,7 @@ BAD_RANKING = _error("rankings[{list}] must be a whole map, with text for its ke
 BAD_NAME = _error("rankings[{list}]: a ranker's name must be text of 1 to 256 characters")
 NAME_TWICE = _error("{ranker} has two lists in one request")
 BAD_FIELD = _error("{ranker}: failed, lower_is_better, depth or latency_ms has an unusable value")
+BAD_VERSION = _error("{ranker}: `version` must be text of up to 256 characters")
 NO_ITEMS = _error("{ranker} has no `items`; send an empty list, or set `failed`")
 FAILED_WITH_ITEMS = _error("{ranker} is marked as failed, and yet has items")
 BAD_ITEMS = _error("{ranker}: `items` is neither a list nor a whole packed list")

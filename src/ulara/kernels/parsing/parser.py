@@ -14,15 +14,36 @@ from ulara.kernels.buffers import (
     ITEMS,
     NAME,
     NAME_SIZE,
+    OFF_TOPIC,
     RANKS,
     SCORES,
     SORTED,
+    VERSION,
     Buffers,
 )
 from ulara.kernels.compiled import Kernel, inlined, signed, unsigned
 from ulara.kernels.parsing import errors, lists, outline, ranker_table
 from ulara.kernels.words import bits_of, mixed
-from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK
+from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, LONGEST_NAME
+
+_CRC32_POLYNOMIAL, _ALL_32_BITS = 0xEDB88320, 0xFFFFFFFF
+
+
+@inlined
+def _read_version(text: bytearray, at: int, row: Any) -> bool:
+    """Note a list's version, with its CRC-32, and say whether it is usable."""
+    size, at = wire.read_header(text, at, wire.TEXT)
+    if size == 0:
+        return at != wire.WRONG
+    if not 0 < ids.characters(text, at, at + size) <= LONGEST_NAME:
+        return False
+    crc = _ALL_32_BITS
+    for place in range(at, at + size):
+        crc ^= signed(text[unsigned(place)])
+        for _ in range(8):
+            crc = (crc >> 1) ^ (_CRC32_POLYNOMIAL & -(crc & 1))
+    row.version_at, row.version_size, row.version = at, size, max(crc ^ _ALL_32_BITS, 1)
+    return True
 
 
 @inlined
@@ -62,6 +83,7 @@ def _read_ranking(
     """Read one outlined ranking into its row, and return an error code."""
     text = buffers.text
     row.depth, row.latency, row.gap, row.failed, row.scored = nan, nan, 0.0, False, False
+    row.version_at, row.version_size, row.version, row.off_topic = 0, 0, 0, -1
     has_items, has_ranks, sign = False, False, 1.0
     for field in range(ITEMS, outline.END):
         at = signed(fields[unsigned(field)])
@@ -83,6 +105,11 @@ def _read_ranking(
                 row.latency = number
             else:
                 return errors.BAD_FIELD
+        elif field == VERSION:
+            if not _read_version(text, at, row):
+                return errors.BAD_VERSION
+        elif field == OFF_TOPIC:
+            row.off_topic = tag - wire.FALSE if wire.FALSE <= tag <= wire.TRUE else -1
         elif tag == wire.TRUE:
             row.failed |= field == FAILED
             sign = -1.0 if field == FLIPPED else sign
