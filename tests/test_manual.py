@@ -1,4 +1,4 @@
-"""The manual's examples run, and so do those of 0.1.0. Its links and its reference are current."""
+"""The manual's examples run, as do those of each release. Its links and reference are current."""
 
 import gzip
 import os
@@ -26,7 +26,8 @@ MANUAL = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/
 TUTORIAL, REFERENCE = ROOT / "docs/tutorial.md", ROOT / "docs/reference"
 # The tutorial runs as a whole, and tests/integrations runs the frameworks' page.
 RUN_ELSEWHERE = {TUTORIAL, ROOT / "docs/how-to/frameworks.md"}
-PAGES = [*(page for page in MANUAL if page not in RUN_ELSEWHERE), ROOT / "tests/manual_0_1_0.md"]
+RELEASED = sorted(ROOT.glob("tests/manual_*.md"))
+PAGES = [*(page for page in MANUAL if page not in RUN_ELSEWHERE), *RELEASED]
 # These never end, or need what only a running deployment has. Their own tests start them.
 NOT_ONE_OFF = re.compile(
     r"ulara (serve|demo|learn|fuse|dead-letters resend|review *(#|$))|DATA_FOLDER"
@@ -136,6 +137,13 @@ def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
             printed = capsys.readouterr().out
     assert not printed
     assert (tmp_path / "report.html").exists()
+
+
+def test_the_tutorial_of_0_2_0_still_finds_the_broken_ranker():
+    [program] = re.findall(r"```py\n(.*?)```", RELEASED[1].read_text("utf-8"), re.DOTALL)
+    exec(program, variables := {})
+    alerts = [(alert.kind, alert.ranker) for alert in variables["alerts"]]
+    assert alerts == [("degraded", "dense"), ("recovered", "dense")]
 
 
 def parsed(page):

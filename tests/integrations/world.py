@@ -24,9 +24,13 @@ def has_learned(aggregator, junk="junk"):
 
 
 def run_manual(heading):
-    """Run a section's code, and return its variables."""
-    page = (Path(__file__).parents[2] / "docs/how-to/frameworks.md").read_text("utf-8")
-    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    """Run a section's code as it was released and as it is now, and return the last variables."""
+    _run(Path(__file__).with_name("manual_0_2_0.md"), heading)
+    return _run(Path(__file__).parents[2] / "docs/how-to/frameworks.md", heading)
+
+
+def _run(page, heading):
+    section = page.read_text("utf-8").partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     blocks, variables = re.findall(r"```python\n(.*?)```", section, re.DOTALL), {}
     assert blocks
     for block in blocks:

@@ -1,26 +1,16 @@
 """What release 0.1.0 stored opens whole, and goes on as it would have in that release."""
 
-import base64
-import gzip
 import json
-import struct
 from pathlib import Path
 
-import msgpack
 import pytest
-from confluent_kafka import Consumer, TopicCollection, TopicPartition
-from xxhash import xxh3_64_intdigest
 
 from tests.state.release_0_1_0 import scenario
-from tests.worker.deployment import Deployment, request
+from tests.state.upgraded import Upgraded, unzipped
 from ulara import Aggregator
 from ulara.worker.state_commands import live_engine
 
-FOLDER = Path(scenario.__file__).parent
-REPORTED = json.loads((FOLDER / "reported.json").read_text())
-SERVERS = msgpack.unpackb(gzip.decompress((FOLDER / "servers.msgpack.gz").read_bytes()))
-ENVELOPE = struct.Struct("<5sHQ")
-"""Format 1 begins with a mark, a version and the checksum of the rest."""
+REPORTED = json.loads(Path(scenario.__file__).with_name("reported.json").read_text())
 NOT_THE_DEFAULTS_WEIGHTS = ("frozen", "rolled-back", "other-method")
 
 
@@ -68,7 +58,7 @@ def assert_as_reported(aggregator, then):
 @pytest.fixture
 def state_file(tmp_path):
     path = tmp_path / "state"
-    path.write_bytes(gzip.decompress((FOLDER / "state.gz").read_bytes()))
+    path.write_bytes(unzipped(scenario, "state.gz"))
     return path
 
 
@@ -88,68 +78,14 @@ def test_a_state_file_keeps_its_clicks_and_its_recent_requests(state_file):
         assert "judged r15 i0 2" in judgments_in(engine_of(aggregator))
 
 
-class Upgraded(Deployment):
-    """New topics and keys, filled with what the release left in its own."""
-
-    def fill_requests_to_the_stored_offsets(self):
-        """A worker that read these records would show a stream that the fixtures lack."""
-        for partition, (offset, _) in enumerate(SERVERS["fuser_offsets"]):
-            filler = [request(number, "already-read") for number in range(offset)]
-            self.publish(filler, partition=partition)
-        [described] = self.admin.describe_topics(TopicCollection([self.topic])).values()
-        self._topic_id = str(described.result().topic_id)
-
-    def restore_redis(self):
-        for name, (kind, value) in SERVERS["redis"].items():
-            key = f"{{{self.config.prefix}}}:{name}"
-            if kind == "hash":
-                fields = {field: self._for_this_topic(each) for field, each in value.items()}
-                self.redis.hset(key, mapping=fields)
-            elif kind == "list":
-                self.redis.rpush(key, *value)
-            else:
-                self.redis.set(key, value)
-
-    def restore_checkpoints_topic(self):
-        topic = self.config.topic("checkpoints")
-        for partition, records in enumerate(SERVERS["checkpoints"]):
-            for key, value in records:
-                self.producer.produce(topic, self._for_this_topic(value), key, partition)
-        assert self.producer.flush(60) == 0
-
-    def restore_fusers_offsets(self):
-        places = []
-        for partition, (offset, metadata) in enumerate(SERVERS["fuser_offsets"]):
-            pointer = base64.b64encode(self._for_this_topic(base64.b64decode(metadata)))
-            places.append(TopicPartition(self.topic, partition, offset, pointer.decode()))
-        group = f"{self.config.prefix}.fusers"
-        consumer = Consumer({"bootstrap.servers": self.config.kafka, "group.id": group})
-        consumer.commit(offsets=places, asynchronous=False)
-        consumer.close()
-
-    def publish_the_later_traffic(self):
-        for message in scenario.after_upgrade():
-            self.producer.produce(self.topic, msgpack.packb(message), message["request_id"])
-        assert self.producer.flush(60) == 0
-
-    def assert_as_reported(self, then):
-        with Aggregator(redis=self._settings["redis"], prefix=self.config.prefix) as aggregator:
-            assert_as_reported(aggregator, then)
-
-    def _for_this_topic(self, stored):
-        """Change only the topic id beside a stored offset, since Kafka draws it at random."""
-        old = SERVERS["topic_id"].encode()
-        if stored is None or old not in stored:
-            return stored
-        mark, version, _ = ENVELOPE.unpack_from(stored)
-        body = stored[ENVELOPE.size :].replace(old, self._topic_id.encode())
-        return ENVELOPE.pack(mark, version, xxh3_64_intdigest(body)) + body
+def assert_servers_as_reported(upgraded, then):
+    with upgraded.reader() as aggregator:
+        assert_as_reported(aggregator, then)
 
 
 @pytest.fixture
 def upgraded(services, prefix):
-    with Upgraded(*services, prefix, scenario.PARTITIONS, **scenario.SETTINGS) as deployment:
-        deployment.fill_requests_to_the_stored_offsets()
+    with Upgraded(services, prefix, scenario) as deployment:
         yield deployment
 
 
@@ -158,12 +94,12 @@ def test_redis_alone_is_read_as_it_is_and_learning_goes_on_from_its_offsets(upgr
     stored = REPORTED["servers"]["stored"]
     # Readers find the open incident once a new learner has taken the partitions over.
     unaffected = {stream: each for stream, each in stored["weights"].items() if stream != "broken"}
-    upgraded.assert_as_reported(stored | {"weights": unaffected})
+    assert_servers_as_reported(upgraded, stored | {"weights": unaffected})
     upgraded.learn()
-    upgraded.assert_as_reported(stored)
+    assert_servers_as_reported(upgraded, stored)
     upgraded.publish_the_later_traffic()
     upgraded.learn()
-    upgraded.assert_as_reported(REPORTED["servers"]["later"])
+    assert_servers_as_reported(upgraded, REPORTED["servers"]["later"])
 
 
 def test_the_checkpoints_topic_alone_restores_an_empty_redis(upgraded):
@@ -172,7 +108,7 @@ def test_the_checkpoints_topic_alone_restores_an_empty_redis(upgraded):
     learner = upgraded.spawn("learn", "--until-end")
     assert learner.wait(120) == 0
     # Only Redis holds the list of the latest alerts.
-    upgraded.assert_as_reported(REPORTED["servers"]["later"] | {"alerts": []})
+    assert_servers_as_reported(upgraded, REPORTED["servers"]["later"] | {"alerts": []})
 
 
 def test_a_fuser_completes_the_open_joins_and_repeats_nothing(upgraded):
@@ -181,10 +117,4 @@ def test_a_fuser_completes_the_open_joins_and_repeats_nothing(upgraded):
     upgraded.restore_fusers_offsets()
     upgraded.publish_the_later_traffic()
     upgraded.fuse(method="rrf")
-    fused = upgraded.read("fused")
-    assert len(fused) == len(REPORTED["servers"]["fused"])
-    assert not any(each.missing for each in fused)
-    items = {f"{each.stream} {each.request_id}": each.items for each in fused}
-    assert items.keys() == REPORTED["servers"]["fused"].keys()
-    for name in (f"judged r{number}" for number in scenario.SPLIT_REQUESTS):
-        assert items[name] == REPORTED["servers"]["fused"][name]
+    upgraded.assert_fused_as(REPORTED["servers"]["fused"])
