@@ -53,7 +53,7 @@ def test_a_failure_before_the_commit_repeats_output_unless_in_a_transaction(
 
     def fail_after_output(role, tasks, group, *, is_last):
         if any(task.position.offset == 1 for task in tasks):
-            role.output.confirm()
+            role.output.writer.confirm()
             raise RuntimeError("the machine dies")
         commit(role, tasks, group, is_last=is_last)
 

@@ -2,10 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
 
 from confluent_kafka import KafkaException
 
@@ -17,15 +14,13 @@ from ulara.kafka.group import Membership
 from ulara.kafka.join_changelog import JoinChangelogs
 from ulara.kafka.transactions import Transactions
 from ulara.kafka.weights_backup import BackedUpWeights
-from ulara.kafka.writer import RecordWriter
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
 from ulara.state.position import Position
 from ulara.stores.redis_client import check_redis
+from ulara.worker.fused_output import FusedOutput
 from ulara.worker.fuser_task import FuserTask
 from ulara.worker.role import Role
-
-_IDS_AT_ONCE = 8
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +38,7 @@ class FuserRole(Role[FuserTask]):
         self._read_first_weights(config)
         super().__init__(config, waits_for_redis=False)
         self._joins = JoinChangelogs(self.changelog)
-        self._options: dict[str, Any] = {
-            "delivery_report_only_error": True,
-            # Scores hardly shrink, and trying takes a tenth of a fuser's time.
-            "compression_type": config.compression or "none",
-        }
-        self.output = RecordWriter(self.cluster, **self._options)
+        self.output = FusedOutput(self.cluster)
         # Consumers see nothing until a transaction commits, so those are frequent. Without
         # transactions, a commit only limits how much output a crash repeats.
         self.commit_seconds = 0.1 if config.exactly_once else 3.0
@@ -79,19 +69,11 @@ class FuserRole(Role[FuserTask]):
         if not (partitions := self._joins.worth_trying(partitions)):
             return []
         if self.config.exactly_once:
-            self._take_transactional_ids(partitions, group)
+            self.output.take_transactional_ids(partitions, group)
         else:
-            self.output.connect("fused")
-        return [FuserTask(self, joins) for joins in self._joins.restore(partitions, group)]
-
-    def _take_transactional_ids(self, partitions: Sequence[int], group: Membership) -> None:
-        """End any transaction that these partitions' former owners left open."""
-        in_use = self.output.partition if isinstance(self.output, Transactions) else None
-        take = partial(Transactions, self.cluster, group=group, **self._options)
-        with ThreadPoolExecutor(_IDS_AT_ONCE) as pool:
-            for taken in pool.map(take, [each for each in partitions if each != in_use]):
-                if not isinstance(self.output, Transactions):
-                    self.output = taken
+            self.output.writer.connect("fused")
+        restored = self._joins.restore(partitions, group)
+        return [FuserTask(self, joins, self.weights, self.output) for joins in restored]
 
     def commit(self, tasks: Sequence[FuserTask], group: Membership, *, is_last: bool) -> None:
         """Store the joins, and commit offsets that point to them."""
@@ -101,21 +83,24 @@ class FuserRole(Role[FuserTask]):
         if can_commit and (dirty := [task for task in tasks if task.is_dirty]):
             self._commit(dirty, group)
         if is_last:
-            self.output.confirm()
+            self.output.writer.confirm()
             self.writer.confirm()
-        if isinstance(self.output, Transactions) and self.output.partition not in group.owned:
+        if (
+            isinstance(writer := self.output.writer, Transactions)
+            and writer.partition not in group.owned
+        ):
             # The partition whose transactional id we use has moved to another fuser.
-            self._discard_output()
+            self.output.discard()
             if kept := [task.partition for task in tasks if task.partition in group.owned]:
-                self._take_transactional_ids([min(kept)], group)
+                self.output.take_transactional_ids([min(kept)], group)
 
     def _commit(self, tasks: Sequence[FuserTask], group: Membership) -> None:
         # Fusing pauses during a commit, so everything is queued before we wait for any of it.
         places = [task.record_changes().as_offset(group.topic, task.partition) for task in tasks]
-        self.output.confirm()
+        self.output.writer.confirm()
         self.writer.confirm()
-        if isinstance(self.output, Transactions):
-            self.output.commit(places, group)
+        if isinstance(self.output.writer, Transactions):
+            self.output.writer.commit(places, group)
         else:
             try:
                 group.commit(places)
@@ -135,8 +120,4 @@ class FuserRole(Role[FuserTask]):
     def abandon(self) -> None:
         """Also give up on the output that is queued, or not yet committed."""
         super().abandon()
-        self._discard_output()
-
-    def _discard_output(self) -> None:
         self.output.discard()
-        self.output = RecordWriter(self.cluster, **self._options)

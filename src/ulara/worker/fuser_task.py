@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from confluent_kafka import Message as Record
 
@@ -15,13 +15,13 @@ from ulara.kafka.commits import Commit
 from ulara.kafka.join_changelog import JoinChangelog
 from ulara.kafka.records import MOST_TRACE_BYTES, Headers, trace_headers
 from ulara.kafka.size_limits import TooLargeError
+from ulara.kafka.weights_backup import BackedUpWeights
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
+from ulara.worker.fused_output import FusedOutput
 from ulara.worker.join_traces import JoinTraces
+from ulara.worker.role import Role
 from ulara.worker.task import Task
-
-if TYPE_CHECKING:
-    from ulara.worker.fuser import FuserRole
 
 _BY_KEY = -1
 _explain_of = attrgetter("explain")
@@ -30,12 +30,15 @@ _explain_of = attrgetter("explain")
 class FuserTask(Task):
     """Fuses one partition."""
 
-    def __init__(self, role: "FuserRole", joins: JoinChangelog) -> None:
+    def __init__(
+        self, role: Role[Any], joins: JoinChangelog, weights: BackedUpWeights, output: FusedOutput
+    ) -> None:
         config = role.config
         intake = Intake(config, role.batch)
         intake.restore(joins.fields)
-        super().__init__(role, joins.partition, joins.committed[0].position, intake)
-        self.joins, self._role, self.fork_lock = joins, role, role.weights.lock
+        super().__init__(role.decoding, joins.partition, joins.committed[0].position, intake)
+        self.joins, self._role, self.fork_lock = joins, role, weights.lock
+        self._weights, self._output = weights, output
         self._traces = JoinTraces(joins.fields, config.join_deadline_ms / 1000)
         self.always_explains = config.explains_any_stream
 
@@ -55,7 +58,7 @@ class FuserTask(Task):
         """Fuse, and queue the fused messages."""
         role = self._role
         for group in admitted.groups:
-            plan = role.weights.plan(group.stream)
+            plan = self._weights.plan(group.stream)
             if self._may_be_large(group, plan):
                 for single in group.singly():
                     self._fuse_singly(single, plan, records)
@@ -85,7 +88,7 @@ class FuserTask(Task):
             return
         role, cluster = self._role, self._role.cluster
         topic = role.topics["fused"].name
-        producer: Any = role.output.producer
+        producer: Any = self._output.writer.producer
         produce = producer.produce
         usual = role.output_format.headers
         # Below this size, a record needs none of the checks that `RecordWriter.send` makes.
@@ -110,7 +113,7 @@ class FuserTask(Task):
         self, value: bytes, message: Message, headers: Headers, record: Record | None
     ) -> None:
         try:
-            self._role.output.send("fused", value, message.request_id, headers)
+            self._output.writer.send("fused", value, message.request_id, headers)
         except TooLargeError as error:
             cause = f"its fused message has {len(value)} bytes, and {error}"
             self.reject_request(message, record, f"{cause}: set `top`, or leave out `explain`")

@@ -51,7 +51,7 @@ class LearnerTask(Task):
         self.state.learner.planner, self.state.learner.now = role.weights.planner, time.time
         self.latest: float | None = None
         """This is the time of the last record, if any has come since the last commit."""
-        super().__init__(role, writer.partition, checkpoint.position, self.state.intake)
+        super().__init__(role.decoding, writer.partition, checkpoint.position, self.state.intake)
         self.findings: list[Finding] = []
         self.incidents = Incidents(role.incidents, writer, checkpoint.fields)
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))

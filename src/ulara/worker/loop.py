@@ -60,6 +60,7 @@ class Worker(Generic[AnyTask]):
     def __init__(self, role: Role[AnyTask], *, until_end: bool = False) -> None:
         self.role = role
         self.tasks: dict[int, AnyTask] = {}
+        self._quarantines: dict[int, Quarantine] = {}
         config, name = role.config, f"{role.config.prefix}.{role.name}"
         with server_errors():
             self._consumer = RequestConsumer(role.cluster, name, role.fetching)
@@ -107,6 +108,7 @@ class Worker(Generic[AnyTask]):
     def _drop_tasks(self) -> None:
         self._consumer.stop(self.tasks)
         self.tasks.clear()
+        self._quarantines.clear()
         self.role.abandon()
 
     def _step(self) -> None:
@@ -148,7 +150,8 @@ class Worker(Generic[AnyTask]):
                 self._consumer.start(task.partition, task.position)
 
     def _process(self, task: AnyTask, records: list[Record]) -> None:
-        steps = task.process(records, self._consumer.identity)
+        times = task.arrivals(records, self._consumer.identity)
+        steps = self._quarantines[task.partition].take(records, times)
         while True:
             with _suspecting_records(task.partition):
                 if next(steps, _DONE) is _DONE:
@@ -198,12 +201,13 @@ class Worker(Generic[AnyTask]):
     def _start(self, task: AnyTask) -> None:
         self.role.totals.track(task.partition, task.intake.counts)
         task.follow(self._consumer.identity)
+        quarantine = Quarantine(task)
         if task.position.is_in_use:
             seconds = 2 * self.role.commit_seconds + _LONGEST_RUN_SECONDS
-            task.quarantine = Quarantine(task, self._consumer.end(task.partition), seconds)
+            quarantine = Quarantine(task, self._consumer.end(task.partition), seconds)
         task.mark_in_use(True)
         self._consumer.start(task.partition, task.position)
-        self.tasks[task.partition] = task
+        self.tasks[task.partition], self._quarantines[task.partition] = task, quarantine
 
     def _close_idle_joins(self) -> None:
         """Close overdue joins on partitions that have no unread record.
@@ -216,7 +220,7 @@ class Worker(Generic[AnyTask]):
             task = self.tasks.get(partition)
             if task and not answer.exception() and answer.result().offset <= task.position.offset:
                 with _suspecting_records(partition):
-                    task.idle(self._asked_at)
+                    self._quarantines[partition].close_joins(self._asked_at)
         waiting = [partition for partition, task in self.tasks.items() if task.intake.open_joins]
         self._asked_at = time.monotonic()
         self._ends = self.ask_ends(waiting, IsolationLevel.READ_UNCOMMITTED)
@@ -237,7 +241,8 @@ class Worker(Generic[AnyTask]):
     def _release(self, partitions: set[int]) -> None:
         """Commit, noting that the work on these partitions has ended cleanly."""
         for partition in partitions & self.tasks.keys():
-            self.tasks[partition].mark_in_use(False)
+            # Suspects that have not been tried yet are left to the next worker.
+            self.tasks[partition].mark_in_use(self._quarantines[partition].has_suspects)
         self._commit(is_last=True)
 
     def _give_up(self, partitions: set[int], is_lost: bool) -> None:
@@ -249,6 +254,7 @@ class Worker(Generic[AnyTask]):
         self._consumer.stop(partitions)
         for partition in partitions:
             self.tasks.pop(partition, None)
+            self._quarantines.pop(partition, None)
 
     def _check_finish(self, finish: FinishLine) -> None:
         if finish.is_reached_by(self.tasks.values()):

@@ -7,15 +7,12 @@ been working on are first tried in a copy of this process. One that fails there 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from confluent_kafka import Message as Record
 
 from ulara.ingest.intake import Admitted
+from ulara.worker.task import Task
 from ulara.worker.trial import failure_of
-
-if TYPE_CHECKING:
-    from ulara.worker.task import Task
 
 # A group of records that overruns its trial is only split, but a single record is rejected.
 _SECONDS_FOR_SEVERAL = 4
@@ -23,9 +20,9 @@ _SECONDS_FOR_ONE = 120
 
 
 class Quarantine:
-    """Guards a task's first records after an unclean stop."""
+    """Passes a task its work. After an unclean stop, the first of it is tried beforehand."""
 
-    def __init__(self, task: "Task", end: int, seconds: float) -> None:
+    def __init__(self, task: Task, end: int = 0, seconds: float = 0) -> None:
         """The last worker saw no offset past `end`, and worked under `seconds` past its commit."""
         self._task, self._end, self._seconds_left = task, end, seconds
 
@@ -35,7 +32,10 @@ class Quarantine:
         return self._seconds_left > 0 and max(self._task.position.offset, 0) < self._end
 
     def take(self, records: list[Record], times: list[float]) -> Iterator[None]:
-        """As `Task.take`, but records that fail their trial are halved until one is left."""
+        """As `Task.take`, but suspects that fail their trial are halved until one is left."""
+        return (self._take_suspects if self.has_suspects else self._task.take)(records, times)
+
+    def _take_suspects(self, records: list[Record], times: list[float]) -> Iterator[None]:
         task = self._task
         if not self._failure_of(lambda: list(task.take(records, times)), _SECONDS_FOR_SEVERAL):
             started = time.thread_time()
@@ -47,11 +47,13 @@ class Quarantine:
         else:
             yield
             half = len(records) // 2
-            yield from self.take(records[:half], times[:half])
-            yield from self.take(records[half:], times[half:])
+            yield from self._take_suspects(records[:half], times[:half])
+            yield from self._take_suspects(records[half:], times[half:])
 
-    def handle_expired(self, admitted: Admitted, times: Sequence[float]) -> None:
-        """Handle joins that closed while the partition was idle."""
+    def close_joins(self, moment: float) -> None:
+        """Handle the joins that were due at a monotonic moment when the partition was idle."""
+        admitted, now = self._task.expire(moment)
+        times = [now]
         if self._seconds_left <= 0:
             self._task.handle(admitted, (), times)
         elif admitted.groups:

@@ -19,7 +19,7 @@ from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.state.position import Position
 from ulara.stores.redis_client import redis_client
-from ulara.worker.task import Task
+from ulara.worker.task import Decoding, Task
 from ulara.worker.totals import Totals
 
 AnyTask = TypeVar("AnyTask", bound=Task)
@@ -42,12 +42,12 @@ class Role(ABC, Generic[AnyTask]):
         self.topic = self.cluster.requests
         """The requests topic as the loop last saw it."""
         self.totals = Totals()
-        self.batch, self.decoder = Batch(config), Decoder(config)
-        self.quick_decoder = QuickDecoder(config)
+        self.batch = Batch(config)
         self.output_format = OutputFormat(config)
         self.writer = RecordWriter(self.cluster)
         self.changelog = Changelog(self.writer)
         self.dead_letters = DeadLetterSender(self.writer, waits_for_redis=waits_for_redis)
+        self.decoding = Decoding(QuickDecoder(config), Decoder(config), self.dead_letters)
         self.cluster.refresh()
         self.controls = ControlBackups(self.cluster, self.redis)
         self.controls.try_sync()

@@ -5,24 +5,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 from confluent_kafka import Message as Record
 from confluent_kafka import murmur2
 from msgspec.structs import replace
 
 from ulara.ingest.intake import Admitted, Intake
+from ulara.ingest.quick_decoder import QuickDecoder
 from ulara.kafka.cluster import TopicIdentity
+from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.records import decode_record
-from ulara.schemas.codec import encode
+from ulara.schemas.codec import Decoder, encode
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.state.position import BEGINNING, Position
 from ulara.worker.clock import PartitionClock
-
-if TYPE_CHECKING:
-    from ulara.worker.quarantine import Quarantine
-    from ulara.worker.role import Role
 
 # A larger batch shares the fixed costs among more requests, but leaves the processor's cache.
 _ADMIT_BYTES = 3 * 2**18
@@ -30,6 +28,14 @@ _ADMIT_BYTES = 3 * 2**18
 _EXPLAIN_COST = 96
 
 log = logging.getLogger(__name__)
+
+
+class Decoding(NamedTuple):
+    """How all of a worker's tasks read records, and where they send those that they cannot."""
+
+    quick_decoder: QuickDecoder
+    decoder: Decoder
+    dead_letters: DeadLetterSender
 
 
 class Task(ABC):
@@ -42,30 +48,25 @@ class Task(ABC):
     """The lock that `handle` shares with other threads, if any."""
 
     def __init__(
-        self, role: "Role[Any]", partition: int, position: Position, intake: Intake
+        self, decoding: Decoding, partition: int, position: Position, intake: Intake
     ) -> None:
         self.partition, self.position, self.intake = partition, position, intake
         self.is_dirty = False
-        self._quick_decoder, self._decoder = role.quick_decoder, role.decoder
-        self._dead_letters = role.dead_letters
+        self._quick_decoder, self._decoder, self._dead_letters = decoding
         self._clock = PartitionClock(position.clock)
-        self.quarantine: Quarantine | None = None
         self._partitions = 1
 
     @abstractmethod
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Use what the intake admitted. Joins that closed while idle have a time but no record."""
 
-    def process(self, records: list[Record], topic: TopicIdentity) -> Iterator[None]:
-        """Take the partition's next records, pausing wherever the task may be committed."""
+    def arrivals(self, records: list[Record], topic: TopicIdentity) -> list[float]:
+        """Advance the partition's clock over its next records, and return their times."""
         self._partitions = topic.partitions
-        times = self._clock.read(list(map(Record.timestamp, records)))
-        if self.quarantine and self.quarantine.has_suspects:
-            return self.quarantine.take(records, times)
-        return self.take(records, times)
+        return self._clock.read(list(map(Record.timestamp, records)))
 
     def take(self, records: list[Record], times: list[float]) -> Iterator[None]:
-        """Decode, admit and handle records that arrived at these times, some at a time."""
+        """Decode, admit and handle records, pausing wherever the task may be committed."""
         messages: list[Message] = []
         usable: list[Record] = []
         arrivals: list[float] = []
@@ -144,19 +145,18 @@ class Task(ABC):
 
     def mark_in_use(self, is_in_use: bool) -> None:
         """Have the next commit say whether the work on the partition goes on after it."""
-        # Suspects that have not been tried yet are left to the next worker.
-        is_in_use = is_in_use or bool(self.quarantine and self.quarantine.has_suspects)
         if is_in_use != self.position.is_in_use:
             self._move(is_in_use=is_in_use)
 
-    def idle(self, moment: float) -> None:
-        """Close the joins that were due at this monotonic moment, when all had been read."""
+    def expire(self, moment: float) -> tuple[Admitted, float]:
+        """Close the joins that were due at this monotonic moment, when all had been read.
+
+        Returns them for `handle`, with the partition's time at that moment.
+        """
         now, before = self._clock.when_idle(moment), self.intake.open_joins
-        if self.quarantine:
-            self.quarantine.handle_expired(self.intake.expire(now), [now])
-        else:
-            self.handle(self.intake.expire(now), (), [now])
+        admitted = self.intake.expire(now)
         self.is_dirty |= self.intake.open_joins != before
+        return admitted, now
 
     def reach(self, end: int) -> None:
         """Step over what is left before the partition's end, such as transactions' markers."""
