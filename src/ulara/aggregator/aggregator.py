@@ -14,8 +14,10 @@ from ulara.aggregator.backend import Backend, FusingBackend, Render
 from ulara.aggregator.checks import argument, checked_request, envelope, stream_name
 from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.experiments import Experiments
-from ulara.aggregator.gathering import Gatherer, Rankers
+from ulara.aggregator.gathering import Gatherer, Rankers, checked_deadline
+from ulara.aggregator.probing import Probes
 from ulara.aggregator.reports import Reports
+from ulara.aggregator.watching import stop_watches
 from ulara.engine.answer_size import check_answer_size
 from ulara.engine.output import fuse_encoded, fuse_one
 from ulara.engine.planner import Plan
@@ -42,7 +44,7 @@ OnAlert = Callable[[Alert], object] | None
 log = logging.getLogger(__name__)
 
 
-class Aggregator(Reports, Experiments):
+class Aggregator(Reports, Experiments, Probes):
     """Fuses rankers' lists, and learns from them how far to trust each ranker.
 
     Threads, asyncio tasks and forked processes may all use one.
@@ -101,7 +103,7 @@ class Aggregator(Reports, Experiments):
             vars(self).update(forwarded(remote))
         else:
             self._fusing = self._backend = _backend_for(config, state, on_alert)
-        self._gatherer, self._has_warned = Gatherer(), False
+        self._gatherer, self._prober, self._has_warned = Gatherer(), Gatherer("probing"), False
         self._names_fields = any(own.fields for own in (config, *config.streams.values()))
         weakref.finalize(self, self._fusing.stop).atexit = False
 
@@ -191,14 +193,26 @@ class Aggregator(Reports, Experiments):
         >>> aggregator.counts()
         {'requests': 1, 'repeated_requests': 1}
         """
-        name: Any = request_id
+        message = self._request(lists, stream, query, context, versions, fields, request_id)
+        return self._fusing.learn(message)
+
+    def _request(
+        self,
+        lists: Lists,
+        stream: str,
+        query: str | None,
+        context: Context | None,
+        versions: Versions | None,
+        fields: Fields | None,
+        request_id: Any = "",
+    ) -> Message:
         rankings = as_rankings(lists, fields or self.settings.fields_of(stream))
-        message = Message(name, rankings, stream, query=query)
+        message = Message(request_id, rankings, stream, query=query)
         if context is not None:
             message.context = checked_context(context)
         if versions is not None:
             set_versions(rankings, versions)
-        return self._fusing.learn(envelope(message, self._decoder))
+        return envelope(message, self._decoder)
 
     def feedback(
         self,
@@ -277,15 +291,16 @@ class Aggregator(Reports, Experiments):
         >>> fused.items, fused.missing
         (['green', 'tea'], ['broken'])
         """
-        rankings = self._gatherer.ask(rankers, arguments, deadline)
-        return self._gatherer.fused(self.fuse, rankings, **options)
+        answers = self._gatherer.ask(rankers, arguments, checked_deadline(rankers, deadline))
+        return self._gatherer.use(answers, self.fuse, self.fuse, options)
 
     async def gather_async(
         self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any
     ) -> Fused:
         """Do as `gather` under asyncio. The rankers may be coroutine functions or plain ones."""
-        rankings = await self._gatherer.ask_async(rankers, arguments, deadline)
-        return self._gatherer.fused(self.fuse, rankings, **options)
+        deadline = checked_deadline(rankers, deadline)
+        answers = await self._gatherer.ask_async(rankers, arguments, deadline)
+        return self._gatherer.use(answers, self.fuse, self.fuse, options)
 
     @overload
     def process(self, message: Message, *, learn: Learn = False) -> Fused: ...
@@ -366,6 +381,7 @@ class Aggregator(Reports, Experiments):
 
     def close(self) -> None:
         """Save the state or deliver what is published, and stop. `fuse` still works."""
+        stop_watches(self._fusing)
         if judge := self._fusing.judge:
             judge.close()
         self._fusing.close()

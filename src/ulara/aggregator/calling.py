@@ -22,7 +22,7 @@ _SHORTEST_REST = 1.0
 _Job = tuple["Future[Any]", Callable[[], Any]]
 
 
-class HungError(Exception):
+class HungError(TimeoutError):
     """So many of the ranker's calls are overdue that it was not called again."""
 
 
@@ -55,7 +55,7 @@ class Caller:
         overdue, now = self._overdue.get(ranker), time.monotonic()
         if overdue and len(overdue.calls) >= MOST_OVERDUE:
             if now < overdue.next_try:
-                future.set_exception(HungError())
+                future.set_exception(HungError("its earlier calls have not returned"))
                 return future
             overdue.next_try = now + max(_SHORTEST_REST, (now - overdue.since) / 8)
         try:

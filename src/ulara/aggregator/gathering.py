@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -21,36 +21,48 @@ from ulara.schemas.messages import Fused, Name, Ranking
 
 Rankers = Mapping[str, Callable[..., Any]]
 
+_Output = TypeVar("_Output")
 _Seconds = Annotated[float, Meta(gt=0, le=3600)]
 _SECONDS_BETWEEN_WARNINGS = 10
+_READING_OPTIONS = ("stream", "fields")
 
 log = logging.getLogger(__name__)
 
 
-class Gatherer:
-    """Whatever a ranker does, the outcome is a `Ranking`, with its latency or marked as failed."""
+class Answer(NamedTuple):
+    """What a ranker returned or raised, and how long that took if it was called."""
 
-    def __init__(self) -> None:
-        self._caller = Caller()
+    results: Any
+    latency_ms: float | None = None
+
+
+class Gatherer:
+    """Whatever a ranker does, the outcome is an `Answer`. A late one's is a `TimeoutError`."""
+
+    def __init__(self, doing: str = "fusing") -> None:
+        """`doing` begins the warning that a ranker has failed."""
+        self._caller, self._doing = Caller(), doing
         self._warned: dict[str, float] = {}
 
-    def ask(self, rankers: Rankers, arguments: tuple[Any, ...], deadline: float) -> list[Ranking]:
+    def ask(
+        self, rankers: Rankers, arguments: tuple[Any, ...], deadline: float
+    ) -> dict[str, Answer]:
         """Call each ranker on a thread."""
-        deadline, started = _checked(rankers, deadline), time.monotonic()
+        started = time.monotonic()
         calls = {
-            name: self._caller.submit(name, partial(self._call, name, ranker, arguments, started))
+            name: self._caller.submit(name, partial(_call, ranker, arguments, started))
             for name, ranker in rankers.items()
         }
         wait(calls.values(), started + deadline - time.monotonic())
         for name, call in calls.items():
             self._caller.note(name, call)
-        return [self._outcome(name, call, started) for name, call in calls.items()]
+        return {name: _outcome(call, started) for name, call in calls.items()}
 
     async def ask_async(
-        self, rankers: Rankers, arguments: tuple[Any, ...], deadline: float
-    ) -> list[Ranking]:
+        self, rankers: Rankers, arguments: tuple[Any, ...], deadline: float | None
+    ) -> dict[str, Answer]:
         """Run coroutines on the loop, and other functions on threads. Late ones are cancelled."""
-        deadline, started = _checked(rankers, deadline), time.monotonic()
+        started = time.monotonic()
         tasks = {
             name: asyncio.create_task(self._call_async(name, ranker, arguments, started))
             for name, ranker in rankers.items()
@@ -58,84 +70,86 @@ class Gatherer:
         try:
             if tasks:
                 await asyncio.wait(tasks.values(), timeout=deadline)
-            return [self._outcome(name, task, started) for name, task in tasks.items()]
+            return {name: _outcome(task, started) for name, task in tasks.items()}
         finally:
             for task in tasks.values():
                 task.cancel()
 
-    def fused(self, fuse: Callable[..., Fused], rankings: list[Ranking], **options: Any) -> Fused:
-        """A list that cannot be read is one ranker's failure, and not the whole search's."""
-        try:
-            return fuse(rankings, **options)
-        except InvalidMessageError:
-            reading = {name: options[name] for name in ("stream", "fields") if name in options}
-            probe = partial(fuse, top=1, **reading)
-            return fuse([self._readable(probe, each) for each in rankings], **options)
-
-    def _readable(self, fuse: Callable[..., Fused], ranking: Ranking) -> Ranking:
-        try:
-            fuse([ranking])
-        except InvalidMessageError as error:
-            self._warn(ranking.ranker, error)
-            return Ranking(ranking.ranker, failed=True, latency_ms=ranking.latency_ms)
-        return ranking
-
-    def _call(
-        self, name: str, ranker: Callable[..., Any], arguments: tuple[Any, ...], started: float
-    ) -> Ranking:
-        try:
-            return _ranking(name, ranker(*arguments), started)
-        except Exception as error:
-            return self._failure(name, error, started)
-
     async def _call_async(
         self, name: str, ranker: Callable[..., Any], arguments: tuple[Any, ...], started: float
-    ) -> Ranking:
+    ) -> Answer:
         try:
             if inspect.iscoroutinefunction(ranker):
-                return _ranking(name, await ranker(*arguments), started)
-            call = self._caller.submit(name, partial(_drained, ranker, arguments))
-            try:
-                results = await asyncio.wrap_future(call)
-            finally:
-                self._caller.note(name, call)
-            return _ranking(
-                name, await results if inspect.isawaitable(results) else results, started
-            )
+                results = ranker(*arguments)
+            else:
+                call = self._caller.submit(name, partial(_call, ranker, arguments, started))
+                try:
+                    results, _ = await asyncio.wrap_future(call)
+                finally:
+                    self._caller.note(name, call)
+            if inspect.isawaitable(results):
+                results = _read_out(await results)
+            return _answer(results, started)
         except Exception as error:
-            return self._failure(name, error, started)
+            return _answer(error, started)
 
-    def _outcome(
-        self, name: str, call: "Future[Ranking] | asyncio.Task[Ranking]", started: float
-    ) -> Ranking:
-        if not call.done() or call.cancelled():
-            return self._failure(name, TimeoutError(), started)
-        error = call.exception()
-        return self._failure(name, error, started) if error else call.result()
+    def use(
+        self,
+        answers: Mapping[str, Answer],
+        take: Callable[..., _Output],
+        fuse: Callable[..., Fused],
+        options: Mapping[str, Any],
+    ) -> _Output:
+        """Pass the answers to `take` as rankings, with the options.
 
-    def _failure(self, name: str, error: BaseException, started: float) -> Ranking:
-        self._warn(name, error)
-        latency = None if isinstance(error, HungError) else _milliseconds_since(started)
-        return Ranking(name, failed=True, latency_ms=latency)
+        A list that `fuse` cannot read is one ranker's failure, and not the whole search's.
+        """
+        rankings = [self._ranking(name, answer) for name, answer in answers.items()]
+        try:
+            return take(rankings, **options)
+        except InvalidMessageError:
+            reading = {name: options[name] for name in _READING_OPTIONS if name in options}
+            read = partial(fuse, top=1, **reading)
+            return take([self._readable(read, each) for each in rankings], **options)
 
-    def _warn(self, name: str, error: BaseException) -> None:
-        """A ranker's own error may quote a URL with a key in it, so only its type is logged."""
-        if (now := time.monotonic()) > self._warned.get(
-            name, -math.inf
-        ) + _SECONDS_BETWEEN_WARNINGS:
+    def _ranking(self, name: str, answer: Answer) -> Ranking:
+        results, latency = answer
+        if isinstance(results, Ranking):
+            return replace(results, ranker=name, latency_ms=latency)
+        if isinstance(results, BaseException):
+            self.warn(name, results)
+            results = None
+        return Ranking(name, results, failed=results is None, latency_ms=latency)
+
+    def _readable(self, read: Callable[..., Fused], ranking: Ranking) -> Ranking:
+        try:
+            read([ranking])
+        except InvalidMessageError as error:
+            return self._ranking(ranking.ranker, Answer(error, ranking.latency_ms))
+        return ranking
+
+    def warn(self, name: str, error: BaseException) -> None:
+        """Log a ranker's failure, unless another of its failures was logged a moment ago."""
+        now = time.monotonic()
+        if now > self._warned.get(name, -math.inf) + _SECONDS_BETWEEN_WARNINGS:
             self._warned[name] = now
+            # A ranker's own error may quote a URL with a key in it, so only its type is logged.
             cause = error if isinstance(error, InvalidMessageError) else type(error).__name__
-            log.warning("fusing without ranker %r: %s", name, cause)
+            log.warning("%s without ranker %r: %s", self._doing, name, cause)
 
 
-def _checked(rankers: Rankers, deadline: float) -> float:
+def checked_deadline(rankers: Rankers, deadline: float) -> float:
+    """Return the deadline, or raise `SettingsError` if it or a ranker's name is unusable."""
     argument("rankers", list(rankers), list[Name])
     seconds: float = argument("deadline, in seconds", deadline, _Seconds)
     return seconds
 
 
-def _drained(ranker: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    return _read_out(ranker(*arguments))
+def _call(ranker: Callable[..., Any], arguments: tuple[Any, ...], started: float) -> Answer:
+    try:
+        return _answer(_read_out(ranker(*arguments)), started)
+    except Exception as error:
+        return _answer(error, started)
 
 
 def _read_out(results: Any) -> Any:
@@ -143,13 +157,13 @@ def _read_out(results: Any) -> Any:
     return list(results) if is_plain_iterable(results) else results
 
 
-def _ranking(name: str, results: Any, started: float) -> Ranking:
-    if isinstance(results, Ranking):
-        ranking = results
-    else:
-        ranking = Ranking(name, _read_out(results), failed=results is None)
-    return replace(ranking, ranker=name, latency_ms=_milliseconds_since(started))
+def _outcome(call: "Future[Answer] | asyncio.Task[Answer]", started: float) -> Answer:
+    if not call.done() or call.cancelled():
+        return _answer(TimeoutError("it did not answer within the deadline"), started)
+    error = call.exception()
+    return _answer(error, started) if error else call.result()
 
 
-def _milliseconds_since(started: float) -> float:
-    return 1000 * (time.monotonic() - started)
+def _answer(results: Any, started: float) -> Answer:
+    was_called = not isinstance(results, HungError)
+    return Answer(results, 1000 * (time.monotonic() - started) if was_called else None)

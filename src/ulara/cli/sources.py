@@ -56,6 +56,7 @@ Order = Annotated[
 _OUTCOMES = {
     "repeated_requests": "repeated requests, left out",
     "repeated_parts": "repeated parts of split requests, left out",
+    "probes": "probes, which are not fused",
     "late_parts": "parts that came after their join had closed, left out",
     "joins_timed_out": "split requests fused without all their rankers",
     "reused_names": "requests under an id that was already used, processed as new",

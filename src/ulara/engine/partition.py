@@ -73,8 +73,10 @@ class Partition:
 
     def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Finding]:
         """Learn from what the intake admitted. `times` are those that the intake was given."""
-        findings = []
-        for group in admitted.groups:
+        findings, groups = [], admitted.groups
+        if admitted.probes:
+            groups = sorted(groups + admitted.probes, key=lambda group: group.positions[0])
+        for group in groups:
             findings += self.learner.learn(group, group.own(times))
         for stream, example in self.labels.take(admitted, times):
             self.learner.measure(stream, example)

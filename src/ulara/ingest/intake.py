@@ -69,6 +69,8 @@ class Admitted:
     groups: list[RequestGroup] = field(default_factory=list)
     feedback: list[RequestGroup] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
+    probes: list[RequestGroup] = field(default_factory=list)
+    """Each holds one probe. They are kept apart because only the monitor may see them."""
 
 
 class _Whole(NamedTuple):
@@ -87,7 +89,7 @@ def _marks(messages: Sequence[Message], digests: list[int]) -> list[bytes]:
         for m in messages
     ]
     seeds = [
-        digest ^ context_key(m.context) ^ m.probe if m.context or m.probe else digest
+        digest ^ context_key(m.context) if m.context else digest
         for m, digest in zip(messages, digests, strict=True)
     ]
     return list(map(xxh3_64_digest, contents, seeds))
@@ -140,6 +142,8 @@ class Intake:
             whole += joiner.expire(now, messages=1)
             if (index := part_at.get(position)) is None:
                 whole.append(message)
+            elif message.probe:
+                admitted.rejections.append(Rejection(position, "a probe must come in one message"))
             elif index in errors:
                 admitted.rejections.append(Rejection(position, errors[index]))
             else:
@@ -182,8 +186,12 @@ class Intake:
                 if first < stop:
                     admitted.groups.append(group(first, stop))
                     self.counts["requests"] += stop - first
-                if stop < end and stop not in errors and messages[stop].is_feedback:
-                    admitted.feedback.append(group(stop, stop + 1))
+                if stop < end and stop not in errors:
+                    if messages[stop].is_feedback:
+                        admitted.feedback.append(group(stop, stop + 1))
+                    elif messages[stop].probe:
+                        admitted.probes.append(group(stop, stop + 1))
+                        self.counts["probes"] += 1
                 first = stop + 1
         return admitted
 
@@ -196,18 +204,19 @@ class Intake:
     ) -> list[int]:
         """Record new requests in the de-duplicator, and return the other messages' indexes.
 
-        Those are repeats, feedback and unusable messages. They come in descending order, so that
-        the caller can pop them as it goes.
+        Those are repeats, feedback, probes and unusable messages. They come in descending order, so
+        that the caller can pop them as it goes. A probe is meant to come again, so it is no repeat.
         """
         excluded = set(errors)
         whole: Sequence[int] = range(len(messages))
-        parts_or_feedback = [
+        unusual = [
             m
             for m in messages
-            if m.expected or m.judgments is not None or m.scores is not None or m.shown is not None
+            if (m.expected or m.probe)
+            or (m.judgments is not None or m.scores is not None or m.shown is not None)
         ]
-        if errors or parts_or_feedback:
-            excluded.update(index for index in whole if messages[index].is_feedback)
+        if errors or unusual:
+            excluded.update(i for i, each in enumerate(messages) if each.is_feedback or each.probe)
             # A joined request is skipped here, because the joiner has recorded its parts.
             whole = [
                 index for index in whole if not (index in excluded or messages[index].expected)

@@ -44,7 +44,7 @@ class Judge:
 
     def sample(self, request: Message, now: float) -> Case | None:
         """The case to judge, if the budget allows and the request's query is new."""
-        if not self.sampler.has_budget(now):
+        if request.probe or not self.sampler.has_budget(now):
             return None
         if not request.query:
             self._skip("no_query", "it has no `query`")
