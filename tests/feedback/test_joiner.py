@@ -176,7 +176,7 @@ def test_the_window_is_bounded_in_bytes():
     for number in range(200):
         driver.send(asked(str(number)))
     held = driver.partition.labels.requests.rows()
-    assert 800 < sum(len(row[-1]) for row in held) <= 1000
+    assert 800 < sum(len(row.lists) for row in held) <= 1000
     assert held[-1][2] == "199"
 
 

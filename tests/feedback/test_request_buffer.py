@@ -5,12 +5,13 @@ import tracemalloc
 import pytest
 
 from ulara.feedback.request_buffer import MOST_REQUESTS, RequestBuffer
+from ulara.feedback.request_rows import Row
 
 
 def send(buffer, numbers, rate, size=lambda _: 100, chunk=500):
     for start in range(0, len(numbers), chunk):
         some = numbers[start : start + chunk]
-        rows = [(at, f"s{n % 2}", str(n), None, bytearray(size(n))) for at, n in enumerate(some)]
+        rows = [Row(at, f"s{n % 2}", str(n), None, bytearray(size(n))) for at, n in enumerate(some)]
         buffer.add(rows, [number / rate for number in some])
     return buffer
 
@@ -49,7 +50,7 @@ def test_what_is_kept_does_not_depend_on_the_batches_and_fits_the_bytes():
 
 def test_a_reused_id_never_finds_its_earlier_lists():
     buffer = send(RequestBuffer(20_000), range(50), 1)
-    rows = [(n, f"s{n % 2}", str(n), "again", bytearray(100)) for n in range(3000)]
+    rows = [Row(n, f"s{n % 2}", str(n), "again", bytearray(100)) for n in range(3000)]
     buffer.add(rows[::-1] + rows[50:], [60.0] * 3000)
     assert {row[3] for row in buffer.rows()} == {"again"}
 
@@ -58,9 +59,9 @@ def test_requests_are_found_while_their_run_is_being_passed_on():
     buffer = RequestBuffer(2000)
     for start in range(0, 70, 7):
         some = range(start, start + 7)
-        buffer.add([(0, "s", str(n), f"q{n}", bytearray([n] * 100)) for n in some], [1.0])
+        buffer.add([Row(0, "s", str(n), f"q{n}", bytearray([n] * 100)) for n in some], [1.0])
         for n in range(max(start - 3, 0), start + 7):
-            assert buffer.find(("s", str(n))) == (0, "s", str(n), f"q{n}", bytearray([n] * 100))
+            assert buffer.find(("s", str(n))) == Row(0, "s", str(n), f"q{n}", bytearray([n] * 100))
 
 
 @pytest.mark.parametrize("chunk", [1, 500])

@@ -148,3 +148,14 @@ def test_a_request_in_another_context_is_no_repeat():
     for context in ({"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 2}, None):
         aggregator.learn(LISTS, request_id="r", query="tea", context=context)
     assert aggregator.counts() == {"requests": 3, "repeated_requests": 1, "reused_names": 2}
+
+
+@pytest.mark.parametrize("store_queries", [True, False])
+def test_labels_of_one_text_in_two_contexts_are_kept_apart(tmp_path, store_queries):
+    with Aggregator(state=tmp_path / "state", store_queries=store_queries) as aggregator:
+        for user in ("user-one", "user-two", "user-one"):
+            fused = aggregator.fuse(LISTS, query="tea", context={"user": user}, learn=True)
+            aggregator.feedback(fused.request_id, scores={"a": 1, "c": 0})
+        counts = aggregator.counts()
+    assert (counts["feedback"], counts["repeated_feedback"]) == (2, 1)
+    assert (b"user-one" in (tmp_path / "state").read_bytes()) is store_queries

@@ -13,7 +13,7 @@ from ulara.aggregator.probing import Probes
 from ulara.aggregator.remote import publisher
 from ulara.aggregator.remote.protocol import SERVER_CALLS
 from ulara.engine.planner import Plan
-from ulara.engine.shipping import ShippedPlan
+from ulara.engine.stored_plan import StoredPlan
 from ulara.fusion.method import REGISTRY, Method
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UnavailableError
 
@@ -66,8 +66,8 @@ def test_a_client_fuses_exactly_as_its_server_does(serve, join, settings):
         )
 
 
-def test_a_shipped_plan_has_all_that_a_plan_has():
-    assert {*ShippedPlan.__struct_fields__, "first_pages"} == {*Plan._fields}
+def test_a_stored_plan_has_all_that_a_plan_has():
+    assert {*StoredPlan.__struct_fields__, "first_pages"} == {*Plan._fields}
 
 
 def test_the_server_says_how_ids_are_compared_and_the_client_how_many_it_wants(serve, join):

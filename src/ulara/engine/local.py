@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from ulara.controls.override_map import OverrideMap, from_controls
 from ulara.engine.partition import Partition
-from ulara.engine.planner import KeptPlan, Planner
+from ulara.engine.planner import Planner
+from ulara.engine.stored_plan import StoredPlan
 from ulara.feedback.fitting import Fit, fit
 from ulara.feedback.influence import present_time
 from ulara.feedback.refit import RefitPolicy
@@ -43,7 +44,19 @@ def _with_override_map(old: Any) -> Any:
     return old | {"overrides": from_controls(controls)}
 
 
-@section("engine", _with_override_map)
+def _with_whole_plans(old: Any) -> Any:
+    """Version 2 held only each plan's method, weights and version, which is all that is resumed."""
+    old["plans"] = {
+        stream: {
+            "fuser": {"method": method, "weights": weights},
+            "version": version,
+        }
+        for stream, (method, weights, version) in old.get("plans", {}).items()
+    }
+    return old
+
+
+@section("engine", _with_override_map, _with_whole_plans)
 class _Saved(Struct):
     fields: Fields = {}
     overrides: OverrideMap = {}
@@ -52,7 +65,7 @@ class _Saved(Struct):
     fits: dict[str, Fit] = {}
     fitted_at: dict[str, int] = {}
     alerts: list[Alert] = []
-    plans: dict[str, KeptPlan] = {}
+    plans: dict[str, StoredPlan] = {}
 
 
 def _drop_unwanted_queries(stored: _Saved, settings: Settings) -> None:
@@ -92,7 +105,7 @@ class LocalEngine:
         self.planner.fits, self.refits = stored.fits, RefitPolicy(stored.fitted_at)
         self._settings = settings
         for stream, plan in stored.plans.items():
-            self.planner.keep(stream, plan)
+            self.planner.keep(stream, plan.fuser.method, plan.fuser.weights, plan.version)
 
     def _parts_of(self, stream: str) -> list[Statistics]:
         learner = self.partition.learner.streams.get(stream)
@@ -233,7 +246,6 @@ class LocalEngine:
     def snapshot(self) -> Struct:
         """What `save` serialises. Later learning leaves it as it is."""
         self._fields = applied(self._fields, self.partition.changes())
-        kept = self.planner.kept()
         return _Saved(
             self._fields,
             self.planner.overrides,
@@ -243,8 +255,8 @@ class LocalEngine:
             self.refits.fitted_at.copy(),
             list(self.alerts),
             {
-                name: plan
-                for name, plan in kept.items()
+                name: StoredPlan.of(plan)
+                for name, plan in self.planner.at_hand().items()
                 if self._stride(name, self._requests(name)) > 1
             },
         )

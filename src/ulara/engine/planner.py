@@ -57,14 +57,6 @@ class Plan(NamedTuple):
         return self.sides is not None and self.sides.experiment.stopped is None
 
 
-class KeptPlan(NamedTuple):
-    """The part of a plan that is stored. The rest comes from the settings."""
-
-    method: str
-    weights: Weights
-    version: int
-
-
 @lru_cache(256)
 def _method(spec: str, has_fixed_weights: bool) -> Method:
     method = methods.build(spec, has_fixed_weights=has_fixed_weights)
@@ -206,20 +198,17 @@ class Planner:
         basis = hash((stream, method.name, revision, self.degraded.get(stream), *silent))
         return plan._replace(first_pages=self._first_pages, basis=basis)
 
-    def kept(self) -> dict[str, KeptPlan]:
-        """The plans at hand, in a form that can be stored."""
-        return {
-            stream: KeptPlan(plan.fuser.method.name, plan.fuser.weights, plan.version)
-            for stream, plan in self._plans.items()
-        }
+    def at_hand(self) -> dict[str, Plan]:
+        """The plans that have been worked out, and are not stale."""
+        return self._plans.copy()
 
-    def keep(self, stream: str, kept: KeptPlan) -> None:
-        """Go on with a stored plan, unless the settings now ask for another method."""
+    def keep(self, stream: str, method: str, weights: Weights, version: int) -> None:
+        """Go on with a stored plan's weights, unless the settings now ask for another method."""
         plan = self.plan_for(stream)
-        if plan.fuser.method.name == kept.method:
+        if plan.fuser.method.name == method:
             if plan.fuser.method.is_learned:
-                plan.fuser.weights = kept.weights
-            self._plans[stream] = self._with_pages(stream, plan._replace(version=kept.version))
+                plan.fuser.weights = weights
+            self._plans[stream] = self._with_pages(stream, plan._replace(version=version))
 
     def statistics(self, stream: str) -> Statistics:
         """What all the partitions know of the stream."""

@@ -8,11 +8,11 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from ulara.fusion import robust_worth
 from ulara.fusion.batch import Requests
 from ulara.kernels.compiled import Floats, Matrix
+from ulara.schemas.context import query_key
 from ulara.schemas.messages import Message
 from ulara.state.format import section
 
@@ -66,11 +66,12 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
     """The hash tells queries apart even where their text is not stored. It is 0 for no query."""
     degraded: tuple[str, ...] = ()
     """These rankers were degraded when the labels came, so a fit learns nothing about them."""
+    context: Mapping[str, str] | None = None
 
     @property
     def query_key(self) -> int:
-        """What identifies the query: its text or, if none was sent, its lists."""
-        return self.query_hash or hash_of(self.query) or self.digest
+        """What identifies the query: its text and context or, if none was sent, its lists."""
+        return self.query_hash or query_key(self.query, self.context) or self.digest
 
     @property
     def _grade_type(self) -> str:
@@ -81,6 +82,7 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
     def size(self) -> int:
         """Roughly how many bytes of memory it takes."""
         texts = [self.request_id, self.query or "", *self.rankers, *self.items]
+        texts += self.context.values() if self.context else ()
         arrays = self.worths, self.grades, self.places
         return sum(map(len, texts)) + sum(map(len, arrays)) + _OBJECT_BYTES * (len(texts) + 8)
 
@@ -109,11 +111,6 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
             grades=grades.astype(self._grade_type).tobytes(),
             places=places.astype("<u4").tobytes(),
         )
-
-
-def hash_of(query: str | None) -> int:
-    """A query's hash, or 0 if there is no query."""
-    return xxh3_64_intdigest(query.encode()) if query else 0
 
 
 def source_of(feedback: Message) -> Source:

@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -11,7 +11,6 @@ from ulara.feedback.example import (
     SOURCES,
     Example,
     ItemKey,
-    hash_of,
     labels_of,
     source_of,
 )
@@ -22,6 +21,7 @@ from ulara.feedback.request_rows import Row, Run, position_of, rankings_of, rows
 from ulara.feedback.training_set import TrainingSet
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, RequestGroup
+from ulara.schemas.context import query_key
 from ulara.schemas.counts import Counts
 from ulara.schemas.feedback import FeedbackResult, Outcome
 from ulara.schemas.messages import Message
@@ -83,10 +83,12 @@ class FeedbackJoiner:
         return self._new
 
     def rows_to_store(self) -> list[Row]:
-        """The recent requests, without their queries where `store_queries` is off."""
+        """The recent requests, without queries and contexts where `store_queries` is off."""
         stores_queries = self._settings.stores_queries
-        rows = self.requests.rows()
-        return [row if stores_queries(row[1]) else (*row[:3], None, row[4]) for row in rows]
+        return [
+            row if stores_queries(row.stream) else row._replace(query=None, context=None)
+            for row in self.requests.rows()
+        ]
 
     def give_up(self) -> None:
         """Count all the waiting feedback as unmatched, as at the end of a log."""
@@ -110,7 +112,7 @@ class FeedbackJoiner:
             for earlier in self.pending.claim(name) if feedback.rankings else ():
                 self._label(earlier, row, time)
             return self._label(feedback, row, time)
-        if self.pending.add(replace(feedback, query=None)):
+        if self.pending.add(replace(feedback, query=None, context=None)):
             self._expire()
         else:
             self._counts["repeated_feedback"] += 1
@@ -130,14 +132,14 @@ class FeedbackJoiner:
         identity = identity_of(self._settings, stream)
         labels = labels_of(feedback, identity)
         request = self._batch.one(rankings_of(row)) if row else None
-        query, query_hash = self._query_of(feedback, row)
+        query, context, query_hash = self._query_of(feedback, row)
         found = labelled(request, feedback, labels, earlier, identity, query_hash)
         if found is None:
             self._unmatched(feedback, _NO_ITEM if row else _NO_REQUEST)
             return FeedbackResult(request_id, stream, "no_item", 0, len(labels))
         example = found.example
         if query_hash and not (example.query or example.query_hash):
-            example = replace(example, query=query, query_hash=query_hash)
+            example = replace(example, query=query, context=context, query_hash=query_hash)
         degraded = tuple(sorted({*self._degraded(stream)}.intersection(example.rankers)))
         if found.corrects and found.corrects.digest == example.digest:
             degraded = found.corrects.degraded
@@ -146,17 +148,22 @@ class FeedbackJoiner:
         matched = len(labels.keys() & map(identity, example.items))
         return FeedbackResult(request_id, stream, outcome, matched, len(labels) - matched)
 
-    def _query_of(self, feedback: Message, row: Row | None) -> tuple[str | None, int]:
-        """The query and its hash. Feedback that brings lists often leaves the query out."""
+    def _query_of(
+        self, feedback: Message, row: Row | None
+    ) -> tuple[str | None, Mapping[str, str] | None, int]:
+        """The query, its context and their key. Feedback with lists often leaves these out."""
         stream, request_id = name = feedback.stream, feedback.request_id
-        for known in (row, self.requests.find(name) if feedback.rankings else None):
-            if known and known[3]:
-                return known[3], hash_of(known[3])
+        request = self.requests.find(name) if feedback.rankings else None
+        if row and request and row.query == request.query and not row.context:
+            row = request
+        for known in (row, request):
+            if known and known.query:
+                return known.query, known.context, query_key(known.query, known.context)
         for source in SOURCES if feedback.rankings else ():
             example = self.training_set.latest(stream, source, request_id)
             if example and example.query_key != example.digest:
-                return example.query, example.query_key
-        return None, 0
+                return example.query, example.context, example.query_key
+        return None, None, 0
 
     def _keep(self, stream: str, example: Example, corrects: Example | None) -> Outcome:
         held = self.training_set.replaced_by(stream, example)

@@ -48,7 +48,9 @@ def labelled(
     corrected = {item for item in named if before.get(item, merged[item]) != merged[item]}
     # A correction must reach the wrong label, even if the latest lists have lost its item.
     if (example := on_latest_lists(merged)) and corrected.issubset(map(identity, example.items)):
-        kept = replace(example, query=earlier.query, query_hash=earlier.query_hash)
+        kept = replace(
+            example, query=earlier.query, context=earlier.context, query_hash=earlier.query_hash
+        )
         return Labelled(kept, earlier)
     return Labelled(earlier.labelled(merged, identity), earlier) if named else None
 

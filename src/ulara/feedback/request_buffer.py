@@ -19,7 +19,7 @@ _THINNING = 5
 
 
 def _size_of(row: Row) -> int:
-    return len(row[4])
+    return len(row.lists)
 
 
 def _hashes_of(names: Iterable[Name]) -> list[int]:

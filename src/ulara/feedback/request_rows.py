@@ -1,9 +1,9 @@
 """What is kept of a request so that feedback can find its lists: a row, or part of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 from operator import itemgetter
-from typing import Self
+from typing import NamedTuple, Self
 
 from msgspec import Raw, Struct
 
@@ -13,8 +13,18 @@ _LONGEST_QUERY = 200
 
 Name = tuple[str, str]
 """A stream and a request's id."""
-Row = tuple[int, str, str, str | None, bytearray]
-"""A position among the admitted messages, a stream, an id, a query, and the encoded lists."""
+
+
+class Row(NamedTuple):
+    """One request, with its position among the admitted messages and its lists encoded."""
+
+    position: int
+    stream: str
+    request_id: str
+    query: str | None
+    lists: bytearray
+    context: Mapping[str, str] | None = None
+
 
 position_of = itemgetter(0)
 
@@ -25,6 +35,7 @@ class Run(Struct, eq=False):
     streams: list[str]
     ids: list[str]
     queries: list[str | None]
+    contexts: list[Mapping[str, str] | None]
     times: list[float]
     bounds: list[int]
     """Each request's lists lie between two of these offsets. `text` begins at the first one."""
@@ -42,26 +53,35 @@ class Run(Struct, eq=False):
             bounds[len(messages) :] = [batch.size]
         ids = [each.request_id for each in messages]
         queries = [each.query and each.query[:_LONGEST_QUERY] for each in messages]
+        contexts = [each.context for each in messages]
         text = requests.buffers.text[bounds[0] : bounds[-1]]
-        return cls([group.stream] * len(ids), ids, queries, times, bounds, text)
+        return cls([group.stream] * len(ids), ids, queries, contexts, times, bounds, text)
 
     @classmethod
     def of_rows(cls, rows: Sequence[Row], times: Sequence[float]) -> Self:
         """Take one row or more. `times` is by position."""
-        positions, streams, ids, queries, lists = map(list, zip(*rows, strict=True))
+        positions, streams, ids, queries, lists, contexts = map(list, zip(*rows, strict=True))
         own, bounds = [times[at] for at in positions], [0, *accumulate(map(len, lists))]
-        return cls(streams, ids, queries, own, bounds, bytearray().join(lists))
+        return cls(streams, ids, queries, contexts, own, bounds, bytearray().join(lists))
 
     def row(self, at: int, position: int = 0) -> Row:
         """Return one of the requests."""
         bounds = self.bounds
         lists = self.text[bounds[at] - bounds[0] : bounds[at + 1] - bounds[0]]
-        return position, self.streams[at], self.ids[at], self.queries[at], lists
+        query, context = self.queries[at], self.contexts[at]
+        return Row(position, self.streams[at], self.ids[at], query, lists, context)
 
     def drop(self, count: int) -> None:
         """Forget so many of the oldest requests."""
         del self.text[: self.bounds[count] - self.bounds[0]]
-        for column in (self.streams, self.ids, self.queries, self.times, self.bounds):
+        for column in (
+            self.streams,
+            self.ids,
+            self.queries,
+            self.contexts,
+            self.times,
+            self.bounds,
+        ):
             del column[:count]
         self.number += count
 
@@ -77,4 +97,4 @@ def rows_in_order(groups: Sequence[RequestGroup]) -> list[Row]:
 
 def rankings_of(row: Row) -> Raw:
     """Return the lists, as a batch read them the first time."""
-    return Raw(row[4])
+    return Raw(row.lists)

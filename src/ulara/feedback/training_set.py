@@ -121,7 +121,7 @@ class TrainingSet:
 
     def _to_store(self, stream: str, example: Example) -> Example:
         if example.query and not self._settings.stores_queries(stream):
-            return replace(example, query=None, query_hash=example.query_key)
+            return replace(example, query=None, context=None, query_hash=example.query_key)
         return example
 
     def _own(self, stream: str) -> list[_Group]:

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from ulara.feedback.example import hash_of
 from ulara.schemas.codec import as_list, packed
+from ulara.schemas.context import query_key
 from ulara.schemas.hits import texts_of
 from ulara.schemas.messages import Message
 
@@ -43,13 +43,13 @@ class Sampler:
 
     def is_new(self, request: Message) -> bool:
         """A query counts as new again after an hour, so that a ranker's quality stays measured."""
-        taken = self._taken.get((request.stream, hash_of(request.query)))
+        taken = self._taken.get((request.stream, query_key(request.query, request.context)))
         return taken is None or self._now >= taken + _HOUR
 
     def take(self, request: Message) -> None:
         """Spend the budget for this request."""
         self._tokens -= 1
-        self._taken[key := (request.stream, hash_of(request.query))] = self._now
+        self._taken[key := (request.stream, query_key(request.query, request.context))] = self._now
         self._taken.move_to_end(key)
         if len(self._taken) > _REMEMBERED_QUERIES:
             self._taken.popitem(last=False)
@@ -68,5 +68,7 @@ def case_of(request: Message) -> Case | None:
     if len(chosen) < 2:
         return None
     rankings = list(map(packed, request.rankings))
-    own = Message(request.request_id, rankings, request.stream, query=request.query)
+    own = Message(
+        request.request_id, rankings, request.stream, query=request.query, context=request.context
+    )
     return Case(own, {item: texts[item][:_LONGEST_TEXT] for item in chosen})

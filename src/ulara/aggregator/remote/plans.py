@@ -8,7 +8,8 @@ from collections.abc import Callable
 from ulara.aggregator.remote.connection import Connection
 from ulara.aggregator.remote.protocol import PLANS
 from ulara.engine.planner import Plan, Planner
-from ulara.engine.shipping import ANY_OTHER, PlanUpdate, ShippedPlan
+from ulara.engine.shipping import ANY_OTHER, PlanUpdate
+from ulara.engine.stored_plan import StoredPlan
 from ulara.fusion.fuser import Fuser
 from ulara.learning.statistics import Statistics
 from ulara.schemas.codec import encode
@@ -27,7 +28,7 @@ class ShippedPlanner(Planner):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, lambda _: [Statistics()])
-        self._shipped: dict[str, ShippedPlan] = {}
+        self._shipped: dict[str, StoredPlan] = {}
         self._warned: set[str] = set()
 
     def take(self, update: PlanUpdate) -> None:
