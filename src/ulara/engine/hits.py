@@ -4,13 +4,12 @@ Several rankers may return their own copy of an item. The best placed copy is ch
 placed ones that of the first ranker by name. An id that came only as a plain id stands for itself.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from operator import itemgetter
 from typing import Any
 
 from ulara.fusion.batch import Requests
 from ulara.kernels import origins
-from ulara.kernels.ranking import MUTED
 from ulara.schemas.hits import RankingsWithHits
 
 _Placed = tuple[float, Any]
@@ -18,17 +17,17 @@ _Placed = tuple[float, Any]
 
 
 def hits_just_ranked(
-    request: Requests, rankings: RankingsWithHits, items: list[str], weights: Mapping[str, float]
+    request: Requests, rankings: RankingsWithHits, items: list[str], left_out: Collection[str]
 ) -> list[Any]:
     """Return the hits for the items that the ranking kernel has just chosen for this request."""
     if rankings.is_respelt:
-        return hits_by_id(rankings, items, weights)
+        return hits_by_id(rankings, items, left_out)
     batch, hits, count = request.batch, rankings.hits, len(items)
     first_hits, index = batch.first_hits, batch.first_lists[request.first]
     candidates: list[Any] = []
     has_plain_ids = False
     for ranker in request.rankers:
-        if ranker in hits and weights.get(ranker) != MUTED:
+        if ranker in hits and ranker not in left_out:
             first_hits[index] = len(candidates)
             candidates += hits[ranker][0]
         else:
@@ -42,12 +41,12 @@ def hits_just_ranked(
 
 
 def hits_by_id(
-    rankings: RankingsWithHits, items: list[str], weights: Mapping[str, float]
+    rankings: RankingsWithHits, items: list[str], left_out: Collection[str]
 ) -> list[Any]:
     """Return the hits that have these ids. It is slower, but needs no kernel's state."""
     best: dict[str, _Placed] = {}
     for ranking in sorted(rankings, key=lambda each: each.ranker):
-        if ranking.ranker in rankings.hits and weights.get(ranking.ranker) != MUTED:
+        if ranking.ranker in rankings.hits and ranking.ranker not in left_out:
             ids: Any = ranking.items
             ranks: Any = range(1, len(ids) + 1) if ranking.ranks is None else ranking.ranks
             own = rankings.hits[ranking.ranker][0]

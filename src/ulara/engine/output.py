@@ -15,8 +15,10 @@ from ulara.schemas.messages import Fused, Message
 
 _NEEDS_FUSE_ONE = -1
 _encode = msgpack.Encoder().encode
-# A fused message is a map of seven entries. They are written in the order of `Fused`'s fields.
+# A fused message is a map of seven entries, or of eight with `left_out`. They are written in the
+# order of `Fused`'s fields.
 _BEFORE_ID, _BEFORE_STREAM = b"\x87" + _encode("request_id"), _encode("stream")
+_BEFORE_ID_OF_EIGHT, _BEFORE_LEFT_OUT = b"\x88" + _encode("request_id"), _encode("left_out")
 _NOTHING_FOUND = b"".join(map(_encode, ("items", [], "scores", [])))
 
 
@@ -33,7 +35,7 @@ def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
         is_diagnosis = message.explain and not message.request_id
         if not is_diagnosis:
             return _interleaved(request, message, plan, sides, visit)
-    items, scores = fuser.decoded(request, top + offset if top and offset else top)
+    items, scores = fuser.decoded(request, top + offset if top and offset else top, (message,))
     fused = Fused(
         message.request_id,
         message.stream,
@@ -44,8 +46,10 @@ def fuse_one(request: Requests, message: Message, plan: Plan) -> Fused:
         request.failed().get(0, []) if request.batch.failed else [],
         fuser.explanations(request, len(items)) if message.explain or plan.explain else None,
     )
+    if request.left_out:
+        fused.left_out = request.left_out[0]
     if type(rankings := message.rankings) is RankingsWithHits:
-        fused.hits = hits_just_ranked(request, rankings, items, fuser.weights.by_ranker)
+        fused.hits = hits_just_ranked(request, rankings, items, fused.left_out or ())
     elif not items:
         fused.hits = []  # Empty lists do not tell whether the caller's items have fields.
     if offset:
@@ -60,19 +64,20 @@ def _interleaved(
 ) -> Fused:
     """Return a page of an experiment. Any explanations are those of the stream's own method."""
     fuser, top, offset = plan.fuser, message.top or plan.top, message.offset or 0
-    items, scores = sides.page(request, visit, top and top + offset)
+    items, scores = sides.page(request, visit, top and top + offset, (message,))
     del items[:offset], scores[:offset]
     missing = request.failed().get(0, [])
     fused = Fused(
         message.request_id, message.stream, items, scores, sides.name, plan.version, missing
     )
+    fused.left_out = request.left_out.get(0)
     if message.explain or plan.explain:
         # The other method may bring up an item from far down in our order.
-        ours = fuser.decoded(request, None)[0]
+        ours = fuser.decoded(request, None, (message,))[0]
         parts = dict(zip(ours, fuser.explanations(request, len(ours)), strict=True))
         fused.explanations = [parts.get(item, {}) for item in items]
     if type(rankings := message.rankings) is RankingsWithHits:
-        fused.hits = hits_by_id(rankings, items, fuser.weights.by_ranker)
+        fused.hits = hits_by_id(rankings, items, fused.left_out or ())
     elif not items:
         fused.hits = []
     return fused
@@ -90,16 +95,18 @@ def fuse_encoded(group: RequestGroup, plan: Plan) -> list[bytes]:
     }
     if plan.explain or len(tops) > 1 or _NEEDS_FUSE_ONE in tops:
         return [encode_own(fuse_one(requests[i], m, plan)) for i, m in enumerate(messages)]
-    ranked = plan.fuser.encoded(requests, top := tops.pop() or plan.top)
+    ranked = plan.fuser.encoded(requests, top := tops.pop() or plan.top, messages)
     if top and plan.first_pages:
         plan.first_pages.add(requests, messages, plan.basis, plan)
     closings = [_closing(plan, [])] * len(messages)
     for position, missing in requests.failed().items():
         closings[position] = _closing(plan, missing)
+    openings = [_BEFORE_ID] * len(messages)
+    for position, left_out in requests.left_out.items():
+        openings[position] = _BEFORE_ID_OF_EIGHT
+        closings[position] += _BEFORE_LEFT_OUT + _encode(left_out)
     ids = map(_encode, [message.request_id for message in messages])
-    pieces = zip(
-        repeat(_BEFORE_ID), ids, repeat(_BEFORE_STREAM + _encode(stream)), ranked, closings
-    )
+    pieces = zip(openings, ids, repeat(_BEFORE_STREAM + _encode(stream)), ranked, closings)
     encoded = list(map(b"".join, pieces))
     if _NOTHING_FOUND in ranked:
         for i in (i for i, each in enumerate(ranked) if each == _NOTHING_FOUND):

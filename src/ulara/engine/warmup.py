@@ -18,7 +18,7 @@ from ulara.fusion import methods
 from ulara.fusion.batch import Batch
 from ulara.fusion.fuser import Fuser
 from ulara.fusion.methods import rrf
-from ulara.fusion.weights import Weights
+from ulara.fusion.weights import Degraded, Weights
 from ulara.kernels import origins
 from ulara.kernels.compiled import Kernel
 from ulara.kernels.fingerprint import code_size
@@ -34,7 +34,7 @@ _LISTS = [Ranking(ranker, ["0", "1"], [1.0, 0.0]) for ranker in "abc"]
 def compile_fusing() -> None:
     """Get ready to fuse with any method. The default one uses most of the kernels."""
     settings = Settings()
-    weights = Weights({"c": MUTED}, spreads={"a": 0.0})
+    weights = Weights({"c": MUTED}, spreads={"a": 0.0}, degraded=(Degraded("b"),))
     fuser = Fuser(methods.build(DEFAULT_METHOD), weights, len(_LISTS))
     fuser.decoded(Batch(settings).one(_LISTS), None)
     origins.find.compile()

@@ -16,6 +16,7 @@ from xxhash import xxh3_64_intdigest
 from ulara.fusion.batch import Requests
 from ulara.fusion.fuser import Fuser
 from ulara.schemas.controls import Experiment
+from ulara.schemas.messages import Message
 
 _PAGE_SIZES = 5
 """Pages tend to end at multiples of this. A pair across such an end has one order for all ids."""
@@ -81,10 +82,16 @@ class Sides:
         # Requests without an id have one hash, so they would all be inside a small share, or none.
         return visit if share == 1 or (request_id and visit < share * 2**64) else None
 
-    def page(self, request: Requests, visit: int, top: int | None) -> tuple[list[str], list[float]]:
+    def page(
+        self, request: Requests, visit: int, top: int | None, messages: Sequence[Message] = ()
+    ) -> tuple[list[str], list[float]]:
         """The interleaved items. Each place keeps our score for it, so that scores still fall."""
-        theirs, their_scores = self.theirs.decoded(request, top)
-        ours, scores = self.ours.decoded(request, top)
+        theirs, their_scores = self.theirs.decoded(request, top, messages)
+        unused = request.left_out.get(0, ())
+        ours, scores = self.ours.decoded(request, top, messages)
+        # A list that either method uses may bring items to the page.
+        by_both = [ranker for ranker in request.left_out.get(0, ()) if ranker in unused]
+        request.left_out = {0: by_both} if by_both else {}
         page: list[str] = []
         tosses = []
         for place, items in rounds(ours, theirs):

@@ -1,7 +1,7 @@
 """Many requests' lists as flat arrays."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -164,7 +164,12 @@ class Requests:
     entry" for each entry. A failed ranker has a list with no entries.
     """
 
-    __slots__ = ("batch", "buffers", "end", "first", "rankers")
+    __slots__ = ("batch", "buffers", "end", "first", "left_out", "rankers", "weights")
+
+    left_out: dict[int, list[str]]
+    """Once they are fused, the rankers whose answers were not used, by their request's position."""
+    weights: Floats
+    """Once they are fused, each list's weight."""
 
     def __init__(self, batch: Batch, first: int, end: int) -> None:
         self.batch, self.buffers, self.first, self.end = batch, batch.buffers, first, end
@@ -268,11 +273,17 @@ class Requests:
 
     def failed(self) -> dict[int, list[str]]:
         """The rankers that gave no answer, by the position of their request."""
+        if not (failed := self.batch.failed):
+            return {}
+        first_lists = self.batch.first_lists
+        first, end = (bisect_left(failed, first_lists[at]) for at in (self.first, self.end))
+        return self.rankers_by_request(failed[first:end])
+
+    def rankers_by_request(self, lists: Iterable[int]) -> dict[int, list[str]]:
+        """The rankers of the batch's lists with these numbers, by the position of their request."""
         by_position: dict[int, list[str]] = {}
-        if failed := self.batch.failed:
-            first_lists = self.batch.first_lists
-            first, end = (bisect_left(failed, first_lists[at]) for at in (self.first, self.end))
-            for index in failed[first:end]:
-                position = bisect_right(first_lists, index) - 1 - self.first
-                by_position.setdefault(position, []).append(self.batch.rankers[index])
+        first_lists, rankers, second = self.batch.first_lists, self.batch.rankers, self.first + 1
+        for index in lists:
+            position = bisect_right(first_lists, index) - second
+            by_position.setdefault(position, []).append(rankers[index])
         return by_position

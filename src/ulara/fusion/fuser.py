@@ -1,5 +1,6 @@
 """Fusing a batch with one method and one set of weights."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -7,13 +8,14 @@ import numpy as np
 
 from ulara.fusion.batch import Requests
 from ulara.fusion.explanations import explain_pool, explain_worths
+from ulara.fusion.leaving_out import LeaveOut, leaving_out
 from ulara.fusion.method import Adjust, Method, checked
 from ulara.fusion.pool import Pool
 from ulara.fusion.weights import Weights
 from ulara.kernels.compiled import Floats
 from ulara.kernels.muting import copy_unmuted
 from ulara.kernels.ranking import BEFORE_FIRST, MUTED, rank
-from ulara.schemas.messages import Contribution
+from ulara.schemas.messages import Contribution, Message
 
 _EVERYTHING = 2**31
 _MAP_OF_TWO = 0x82
@@ -31,15 +33,20 @@ class _ByList(NamedTuple):
     weights: Floats
     has_muted: bool
     adjust: Adjust | None
+    leave_out: LeaveOut | None
 
 
-_NO_LISTS = _ByList([], np.empty(0), False, None)
+_NO_LISTS = _ByList([], np.empty(0), False, None, None)
+_NOBODY: dict[int, list[str]] = {}
 _decode = msgspec.msgpack.Decoder(_Ranked).decode
 _split = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
 class Fuser:
-    """A method with its weights. Threads may share it."""
+    """A method with its weights. Threads may share it.
+
+    The requests' `messages` give their contexts. Without them, no request is in any segment.
+    """
 
     __slots__ = ("_by_hits", "_last", "confidence", "method", "weights")
 
@@ -51,43 +58,51 @@ class Fuser:
         self._last = _NO_LISTS
         self._by_hits = method.combine.factors(max_rankers, method.name)
 
-    def encoded(self, requests: Requests, top: int | None) -> list[bytes]:
+    def encoded(
+        self, requests: Requests, top: int | None, messages: Sequence[Message] = ()
+    ) -> list[bytes]:
         """Return each request's `items` and `scores`, as two entries of a MessagePack map."""
-        return _split(requests.batch.output[: self._rank(requests, top)])
+        return _split(requests.batch.output[: self._rank(requests, top, messages)])
 
-    def items(self, requests: Requests, top: int | None) -> list[list[str]]:
+    def items(
+        self, requests: Requests, top: int | None, messages: Sequence[Message] = ()
+    ) -> list[list[str]]:
         """Return each request's items."""
         header = bytes([_MAP_OF_TWO])
-        return [_decode(header + each).items for each in self.encoded(requests, top)]
+        return [_decode(header + each).items for each in self.encoded(requests, top, messages)]
 
-    def decoded(self, request: Requests, top: int | None) -> tuple[list[str], list[float]]:
+    def decoded(
+        self, request: Requests, top: int | None, messages: Sequence[Message] = ()
+    ) -> tuple[list[str], list[float]]:
         """Return a single request's items and scores."""
         output = request.batch.output
-        end, output[BEFORE_FIRST - 1] = self._rank(request, top), _MAP_OF_TWO
+        end, output[BEFORE_FIRST - 1] = self._rank(request, top, messages), _MAP_OF_TWO
         ranked = _decode(output[BEFORE_FIRST - 1 : end])
         return ranked.items, ranked.scores
 
     def explanations(self, request: Requests, count: int) -> list[dict[str, Contribution]]:
         """Return each ranker's part in the first items of the request that was just fused."""
-        _, weights, has_muted, adjust = self._by_list(request)
-        heard, first = request.in_spare() if has_muted else request, request.buffers.indexes[:count]
+        heard = request.in_spare() if request.left_out else request
+        first = request.buffers.indexes[:count]
         if self.method.score is None:
             return explain_worths(heard, first, self.method.combine, self._by_hits)
-        if adjust:
-            adjust(heard, weights := weights.copy())
-        return explain_pool(Pool(heard, weights), first, self.method) if count else []
+        return explain_pool(Pool(heard, request.weights), first, self.method) if count else []
 
-    def _rank(self, requests: Requests, top: int | None) -> int:
+    def _rank(self, requests: Requests, top: int | None, messages: Sequence[Message]) -> int:
         method = self.method
-        rankers, weights, has_muted, adjust = self._last
+        rankers, weights, has_muted, adjust, leave_out = self._last
         if rankers != requests.rankers:
-            _, weights, has_muted, adjust = self._by_list(requests)
-        if has_muted:
-            whole, requests = requests, requests.in_spare()
+            _, weights, has_muted, adjust, leave_out = self._by_list(requests)
+        if leave_out:
+            leave_out(requests, messages, weights := weights.copy())
+        whole = requests
+        whole.left_out = _muted(whole, weights) if has_muted or leave_out else _NOBODY
+        if whole.left_out:
+            requests = whole.in_spare()
             copy_unmuted.run(whole.buffers, requests.buffers, whole.first, whole.end, weights)
         if adjust:
             adjust(requests, weights := weights.copy())
-        combine = method.combine
+        whole.weights, combine = weights, method.combine
         take_max = combine.take_max
         if method.worth is None:
             # Each entry is given its item's score, so the largest unweighted one is that score.
@@ -114,7 +129,8 @@ class Fuser:
         adjuster = self.method.adjuster
         adjust = adjuster(requests, self.weights, self.confidence) if adjuster else None
         has_muted = MUTED in self.weights.by_ranker.values() and MUTED in weights
-        found = _ByList(requests.rankers, weights, has_muted, adjust)
+        leave_out = leaving_out(requests, self.weights)
+        found = _ByList(requests.rankers, weights, has_muted, adjust, leave_out)
         # Most requests have the same rankers as the one before.
         if len(requests) == 1:
             self._last = found
@@ -141,3 +157,13 @@ class Fuser:
             if pool.size:
                 scores = checked(score(pool), (pool.size,), self.method.name, "score", "item")
                 request.buffers.worth[request.entries] = scores[pool.items]
+
+
+def _muted(requests: Requests, weights: Floats) -> dict[int, list[str]]:
+    """Return the rankers that answered and have the weight `MUTED`, by their request's position."""
+    batch = requests.batch
+    by_number = enumerate(weights.tolist(), batch.first_lists[requests.first])
+    muted = [index for index, weight in by_number if weight == MUTED]
+    if muted and batch.failed:
+        muted = [index for index in muted if not batch.buffers.lists["failed"][index]]
+    return requests.rankers_by_request(muted)

@@ -3,7 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import field
+
 from ulara.kernels.compiled import Floats
+from ulara.schemas.scope import Scope
+
+
+class Degraded(Scope, frozen=True):
+    """Lists that may be bad. One is left out if it is apart from all its request's trusted lists.
+
+    A list is trusted if it has results, is not muted, and no `Degraded` covers it. A request with
+    no trusted list loses none.
+    """
+
+    apart_below: dict[str, float] = field(default_factory=dict)
+    """By peer, the overlap under which the list is apart. From any other peer it always is."""
+    kept_weight: float = 0.0
+    """Above 0, a list that is apart is not left out, but has its weight lowered to this."""
 
 
 class Weights(NamedTuple):
@@ -15,6 +31,9 @@ class Weights(NamedTuple):
     """By ranker, the usual logarithm of the spread of its scores. Only `ulara-robust` reads it."""
     absent: frozenset[str] = frozenset()
     """Rankers that have not been answering. They hold no share, but keep a weight to return to."""
+    degraded: tuple[Degraded, ...] = ()
+    muted_in: tuple[Scope, ...] = ()
+    """The lists of these versions and segments are always left out."""
 
     @classmethod
     def relative(cls, rankers: Sequence[str], values: Floats, newcomer: float) -> "Weights":

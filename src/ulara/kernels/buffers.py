@@ -50,6 +50,7 @@ LIST = _record(
     first_hit="i4",  # where its hits start among all the caller's own items
     off_topic="i1",  # 1 if its texts missed the query, 0 if they did not, and -1 if not given
     failed="?",
+    is_trusted="?",  # scratch: a degraded ranker's list is compared with this one
     has_depth="?",  # `depth` was given, and is not just the request's largest rank
     matched_nothing="?",  # its scores are all 0, as a keyword ranker's are if no word was found
     scored="?",  # the ranker sent scores, and they fall along the list

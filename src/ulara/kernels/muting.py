@@ -10,7 +10,7 @@ def copy_unmuted(source: Buffers, copy: Buffers, first: int, end: int, weights: 
     """Copy requests as they would have been read if the muted rankers had failed.
 
     `weights` has one value for each list of these requests. The source stays whole, because a
-    muted ranker is still learned from. Its lists get their weights, which show the muted ones.
+    muted ranker is still learned from.
     """
     offset, kept = source.requests[first].first_list, 0
     for request_index in range(first, end):
@@ -18,7 +18,6 @@ def copy_unmuted(source: Buffers, copy: Buffers, first: int, end: int, weights: 
         for index in range(request.first_list, request.end_list):
             copy.lists[index] = source.lists[index]
             row, start = copy.lists[index], kept
-            source.lists[index].weight = weights[index - offset]
             if weights[index - offset] == MUTED:
                 row.failed, row.scored = True, False
             else:

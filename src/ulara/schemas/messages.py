@@ -93,6 +93,7 @@ class Fused(Struct, omit_defaults=True, gc=False):
     """One request's fused ranking, best first; higher scores are better.
 
     If the lists held items with fields, `hits` has those items, in the order of `items`.
+    `left_out` names the rankers whose lists were not used, being muted or bad, if there are any.
     """
 
     request_id: str
@@ -105,6 +106,7 @@ class Fused(Struct, omit_defaults=True, gc=False):
     explanations: list[dict[str, Contribution]] | None = None
     format_version: int = FORMAT_VERSION
     hits: list[Any] | None = None
+    left_out: list[str] | None = None
 
 
 RECOVERED = "recovered"

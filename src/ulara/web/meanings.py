@@ -44,6 +44,7 @@ _REQUESTS = {
     "Fused.method": "The method that fused it, or both methods of an experiment.",
     "weights_version": "A number that rises as requests, labels and overrides come.",
     "missing": "The rankers that failed, or were expected and did not answer.",
+    "left_out": "The rankers that answered, but whose lists were muted or bad, and not used.",
     "explanations": "For each item, each ranker's part in its score.",
     "hits": "Your own items, in the order of `items`, if you sent objects.",
     "rank": "The ranker's own rank of the item, or null if it left the item out.",
