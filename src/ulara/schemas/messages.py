@@ -110,7 +110,9 @@ class Fused(Struct, omit_defaults=True, gc=False):
 
 
 RECOVERED = "recovered"
-"""The kind of the alert that ends an incident."""
+"""The kind of the alert that ends an incident, because the ranker has mended."""
+CLOSED = "closed"
+"""This kind ends an incident in which nothing mended. Only PagerDuty and Alertmanager get it."""
 
 
 class Alert(Struct):

@@ -1,6 +1,9 @@
 """Posting JSON to a URL that a user has set. The URL may hold a secret, so no error shows it."""
 
 import base64
+import time
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
@@ -12,13 +15,27 @@ from pydantic import SecretStr
 from ulara.schemas.codec import JSON_CONTENT_TYPE
 from ulara.schemas.errors import UnavailableError
 
+_REFUSAL_BYTES = 2048
+
 
 class PostError(UnavailableError):
-    """A post failed. `status` is None if no answer came."""
+    """A post failed.
 
-    def __init__(self, cause: str, status: int | None = None) -> None:
+    Attributes:
+        status: The answer's status, or None if no answer came.
+        retry_after: How many seconds the service has asked us to wait, if it has.
+        body: The start of the refusal. It may quote what was posted, so no message shows it.
+    """
+
+    def __init__(
+        self,
+        cause: str,
+        status: int | None = None,
+        retry_after: float | None = None,
+        body: bytes = b"",
+    ) -> None:
         super().__init__(cause)
-        self.status = status
+        self.status, self.retry_after, self.body = status, retry_after, body
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -44,7 +61,18 @@ def post(
         with build_opener(_NoRedirects).open(request, timeout=timeout) as response:
             return bytes(response.read(most_bytes))
     except HTTPError as error:
-        error.close()
-        raise PostError(f"status {error.code}", error.code) from None
+        refusal = b""
+        with error, suppress(OSError, HTTPException):
+            refusal = error.read(_REFUSAL_BYTES)
+        wait = _seconds(error.headers.get("Retry-After", ""))
+        raise PostError(f"status {error.code}", error.code, wait, refusal) from None
     except (OSError, HTTPException, ValueError) as error:
         raise PostError(type(getattr(error, "reason", error)).__name__) from None
+
+
+def _seconds(retry_after: str) -> float | None:
+    """The header holds either a number of seconds or a date."""
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(retry_after)
+        return max(0.0, mktime_tz(date) - time.time() if date else float(retry_after))
+    return None
