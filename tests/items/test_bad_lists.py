@@ -178,7 +178,6 @@ TABLE = {"id": [5, 3, 4], "score": [4.0, 3, 0], "title": list("xyz")}
         Ranking("any", [5, 3, 4, -1], [0, 1, 4, inf], lower_is_better=True),
         Ranking("any", {4: 4, 5: 0, 3: 1}, lower_is_better=True),
         {-1: LARGEST, 5: 4, 3: 3, 4: 0},
-        np.array([[5, 4.0], [3, 3], [4, 0]]),
         pd.DataFrame(TABLE),
         pa.table(TABLE),
     ],
@@ -214,7 +213,7 @@ def test_a_data_frame_s_hits_are_its_rows():
         (pd.DataFrame({"id": list("abc"), "score": [1, 3, 2]}), "sort them"),
         (pd.Series({"a": 2.0, "b": 1.0}), "to_dict"),
         (pd.Series({"a": 2, "b": 1}), "to_dict"),
-        ({"ids": [["a", "b"]], "documents": [["Assam", "Bancha"]]}, "pass the list of them"),
+        ({"ids": ["a", "b"], "documents": ["Assam", "Bancha"]}, "the list of its results"),
         (np.array([[1, 2, 3], [4, 5, 6]]), "the row of one query"),
         ((IDS, IDS), "cannot tell the ids from the scores"),
         ({"a": {"title": "x"}}, "must be {id: score}"),
@@ -230,7 +229,7 @@ def test_what_is_ambiguous_is_refused_with_the_way_out(results, cause):
 def test_a_dict_that_is_short_or_does_not_rise_is_ordered_by_its_scores():
     assert fused_with({"a": 1, "b": 2, "c": 3}).items == ["c", "b", "a"]
     assert fused_with(dict.fromkeys("abcdefghijkl", 1)).items == list("lkjihgfedcba")
-    assert fused_with({"a": 1, "b": None, "c": 3}).items == ["a", "b", "c"]
+    assert fused_with({"a": 1, "b": None, "c": 3}).items == ["c", "a", "b"]
 
 
 def test_ids_of_other_types_are_read_as_their_text_and_none_is_dropped():

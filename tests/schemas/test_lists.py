@@ -50,6 +50,7 @@ def test_anything_else_is_refused(lists, cause):
         [(Decimal(9), "a")],
         [(9, {"id": "a"})],
         [(2, 17), (2, 4), (1, 8)],
+        [(7, 2), (5, 9), (3, 1)],
         list(zip(range(8, 0, -1), [5, 3, 9, 1, 7, 2, 8, 4], strict=True)),
     ],
     ids=str,
@@ -63,7 +64,6 @@ def test_pairs_with_the_score_first_are_refused_though_it_is_whole(pairs):
     "pairs",
     [
         [(7, 9), (3, 2), (5, 1)],
-        [(7, 2), (5, 9), (3, 1)],
         [(7, "0.9"), (3, "0.5")],
         [(7, b"0.9"), (3, b"0.5")],
         [(Decimal(7), 9), (Decimal(3), 1)],

@@ -34,6 +34,7 @@ from ulara.schemas.fields import Fields
 from ulara.schemas.hits import with_failures
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Alert, Count, Fused, ItemId, Message, Offset
+from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.versions import Versions, set_versions
 
@@ -104,6 +105,7 @@ class Aggregator(Reports, Experiments, Probes):
         else:
             self._fusing = self._backend = _backend_for(config, state, on_alert)
         self._gatherer, self._prober, self._has_warned = Gatherer(), Gatherer("probing"), False
+        self._rises: Rises = {}
         self._names_fields = any(own.fields for own in (config, *config.streams.values()))
         weakref.finalize(self, self._fusing.stop).atexit = False
 
@@ -158,7 +160,7 @@ class Aggregator(Reports, Experiments, Probes):
             request_id = str(argument("request_id", request_id, ItemId, InvalidMessageError))
         if self._names_fields:
             fields = fields or self.settings.fields_of(stream)
-        rankings = as_rankings(lists, fields)
+        rankings = as_rankings(lists, fields, self._rises, stream)
         message = Message(request_id, rankings, stream, None, query, None, top, explain)
         if context is not None:
             message.context = checked_context(context)
@@ -206,7 +208,8 @@ class Aggregator(Reports, Experiments, Probes):
         fields: Fields | None,
         request_id: Any = "",
     ) -> Message:
-        rankings = as_rankings(lists, fields or self.settings.fields_of(stream))
+        fields = fields or self.settings.fields_of(stream)
+        rankings = as_rankings(lists, fields, self._rises, stream)
         message = Message(request_id, rankings, stream, query=query)
         if context is not None:
             message.context = checked_context(context)

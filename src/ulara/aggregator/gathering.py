@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ulara.aggregator.calling import Caller, HungError
 from ulara.aggregator.checks import argument
-from ulara.schemas.containers import is_plain_iterable
+from ulara.schemas.containers import drained
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Fused, Name, Ranking
 
@@ -88,7 +88,7 @@ class Gatherer:
                 finally:
                     self._caller.note(name, call)
             if inspect.isawaitable(results):
-                results = _read_out(await results)
+                results = drained(await results)
             return _answer(results, started)
         except Exception as error:
             return _answer(error, started)
@@ -147,14 +147,9 @@ def checked_deadline(rankers: Rankers, deadline: float) -> float:
 
 def _call(ranker: Callable[..., Any], arguments: tuple[Any, ...], started: float) -> Answer:
     try:
-        return _answer(_read_out(ranker(*arguments)), started)
+        return _answer(drained(ranker(*arguments)), started)
     except Exception as error:
         return _answer(error, started)
-
-
-def _read_out(results: Any) -> Any:
-    """Read a generator or a cursor to its end, so that its work is on the ranker's thread."""
-    return list(results) if is_plain_iterable(results) else results
 
 
 def _outcome(call: "Future[Answer] | asyncio.Task[Answer]", started: float) -> Answer:

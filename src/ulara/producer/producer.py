@@ -20,6 +20,7 @@ from ulara.schemas.fields import Fields
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Message
+from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 from ulara.schemas.versions import Versions, set_versions
@@ -82,6 +83,7 @@ class Producer:
         )
         self._on_undelivered = on_undelivered
         self._packer = Packer(self._config)
+        self._rises: Rises = {}
         self._senders: dict[int, Sender] = {}
         self._retire = weakref.finalize(self, _retire, self._senders)
         self._retire.atexit = False
@@ -122,7 +124,7 @@ class Producer:
             headers: Kafka headers. Trace headers, such as `traceparent`, reach the fused message.
         """
         name: Any = request_id
-        rankings = as_rankings(lists, fields or self._config.fields_of(stream))
+        rankings = as_rankings(lists, fields or self._config.fields_of(stream), self._rises, stream)
         if versions is not None:
             set_versions(rankings, versions, expected or ())
         message = Message(name, rankings, stream, time, query, expected, top, explain)

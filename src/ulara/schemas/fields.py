@@ -3,98 +3,143 @@
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from enum import Enum
 from operator import attrgetter
+from pathlib import PurePath
 from types import NoneType
 from typing import Any
 from uuid import UUID
 
+from msgspec import Struct
+
 from ulara.schemas.errors import InvalidMessageError
 
-FieldNames = Mapping[str, str]
-"""The name of the field that plays each role. A dot in a name leads into a nested field."""
-Fields = Mapping[str, str | FieldNames]
+FieldNames = Mapping[str, Any]
+"""The name of the field that plays each role, or for `id` a tuple of names.
+
+A dot in a name leads into a nested field.
+"""
+Fields = Mapping[str, str | Sequence[str] | FieldNames]
 """Field names for all rankers, by role, beside those for single rankers, by ranker."""
 
-# These are the names that Elasticsearch, Qdrant, LangChain, LlamaIndex, Haystack and PyTerrier use.
-_USUAL_NAMES = {
-    "id": ("id", "_id", "node_id", "docno"),
-    "score": ("score", "_score"),
-    "distance": (),
-    "text": ("text", "page_content", "content", "_source.text", "payload.text"),
-}
-ROLES = tuple(_USUAL_NAMES)
-_SCALARS = (str, int, float, bytes, NoneType, Decimal, UUID)
-_MOST_NAMES_SHOWN = 12
+ROLES = ("id", "score", "distance", "text")
+_SCALARS = (str, int, float, bytes, NoneType, Decimal, UUID, PurePath)
+_MOST_NAMES_SHOWN, _MOST_ID_FIELDS, _MOST_TYPES = 12, 8, 1000
+_ITEMS_PROBED = 3
+_ABSENT = object()
 # A message chooses these names, so they are short, shallow, and never Python's own attributes.
 _is_name = re.compile(r"(?!__)[^.]{1,128}(?:\.(?!__)[^.]{1,128}){0,7}").fullmatch
 
 
+class _Better(Enum):
+    """Which way a field's numbers run."""
+
+    HIGHER, LOWER = "higher", "lower"
+    BY_ORDER = "by order"
+    """One field holds similarities or distances, as the index's metric has it."""
+
+
+_HIGHER, _LOWER, _BY_ORDER = _Better
+
+
+class _Names(Struct):
+    """The fields that are found unasked in one kind of item. The first that it has counts."""
+
+    ids: tuple[str, ...] = ("id", "_id", "node_id", "docno")
+    scores: tuple[tuple[str, _Better], ...] = (("score", _HIGHER), ("_score", _HIGHER))
+    texts: tuple[str, ...] = ("text", "page_content", "content")
+    index: str | None = None
+    """The field with the name of an Elasticsearch index, within which alone an id is unique."""
+
+
+_NESTED_TEXTS = ("_source.text", "payload.text", "metadata.text", "entity.text", "fields.text")
+_OF_MAPS = _Names(
+    # LanceDB's own columns come first, since a table may have a `score` that means something else.
+    scores=(
+        ("_relevance_score", _HIGHER),
+        ("_score", _HIGHER),
+        ("_distance", _LOWER),
+        ("score", _HIGHER),
+        ("vector_distance", _LOWER),
+        ("distance", _BY_ORDER),
+    ),
+    texts=(*_Names().texts, *_NESTED_TEXTS, "document"),
+    index="_index",
+)
+_OF_DSL = _Names(("meta.id",), (("meta.score", _HIGHER),), index="meta.index")
+_OF_VECTOR_INDEXES = _Names(
+    scores=(("score", _BY_ORDER), ("_score", _BY_ORDER), ("vector_distance", _LOWER)),
+    texts=_OF_MAPS.texts,
+)
+_BY_PACKAGE = {
+    "elasticsearch": _OF_DSL,
+    "elasticsearch_dsl": _OF_DSL,
+    "opensearchpy": _OF_DSL,
+    "pinecone": _OF_VECTOR_INDEXES,
+    "qdrant_client": _OF_VECTOR_INDEXES,
+    "redis": _OF_VECTOR_INDEXES,
+    "weaviate": _Names(
+        ("uuid",),
+        # A vector search that is asked for all its metadata gives a `score` of 0.
+        (
+            ("metadata.rerank_score", _HIGHER),
+            ("metadata.distance", _LOWER),
+            ("metadata.score", _HIGHER),
+        ),
+        ("properties.text", "properties.content"),
+    ),
+}
+
+
+class _Kind(Struct):
+    """What is known of an item from its type alone."""
+
+    is_object: bool
+    has_keys: bool
+    usual: _Names
+
+
+class _Kinds(dict[type, _Kind]):
+    """Each type is examined once. A dict finds it again in a third of the time of `lru_cache`."""
+
+    def __missing__(self, of: type) -> _Kind:
+        if len(self) > _MOST_TYPES:
+            self.clear()
+        is_id = issubclass(of, _SCALARS) or hasattr(of, "dtype") or of.__name__ == "ObjectId"
+        packages = (base.__module__.partition(".")[0] for base in of.__mro__)
+        usual = next(filter(None, map(_BY_PACKAGE.get, packages)), None)
+        # A database's row may have keys without being a `Mapping`. The clients' own items are read
+        # by attribute, since some have keys for only a few of their fields.
+        has_keys = usual is None and hasattr(of, "keys")
+        self[of] = kind = _Kind(not is_id, has_keys, usual or (_OF_MAPS if has_keys else _Names()))
+        return kind
+
+
+_KINDS = _Kinds()
+
+
 def is_object(item: Any) -> bool:
     """Whether an item has fields, as opposed to being an id itself."""
-    kind: Any = type(item)
-    return _has_fields(kind)
+    return _KINDS[type(item)].is_object
 
 
-@lru_cache(1000)
-def _has_fields(kind: Any) -> bool:
-    return not (issubclass(kind, _SCALARS) or hasattr(kind, "dtype"))
-
-
-def _is_mapping(item: Any) -> bool:
-    """A database's row may have keys without being a `Mapping`."""
-    kind: Any = type(item)
-    return _has_keys(kind)
-
-
-@lru_cache(1000)
-def _has_keys(kind: Any) -> bool:
-    return hasattr(kind, "keys")
-
-
-def usual_ids_and_scores(
-    items: list[Any], names: FieldNames
-) -> tuple[list[Any], list[Any] | None] | None:
-    """Do as `ids_and_scores` for alike, flat dicts, or for objects with an `id` and a `score`.
-
-    Return None for any other items. Python reads an attribute that is named in the source twice as
-    fast as one that is named by a variable, and one loop beats two.
-    """
-    first, ids, scores = items[0], [], []
+def names_for(ranker: str, fields: Fields) -> dict[str, Any]:
+    """Return the field names that apply to one ranker. Its own come before those for all."""
     try:
-        if names and (type(first) is not dict or "distance" in names):
-            return None
-        if type(first) is not dict:
-            for item in items:
-                ids.append(item.id)
-                scores.append(item.score)
-        else:
-            id_name = names.get("id") or ("id" if "id" in first else "_id")
-            score_name = names.get("score") or ("score" if "score" in first else "_score")
-            if score_name in first or "score" in names:
-                for item in items:
-                    ids.append(item[id_name])
-                    scores.append(item[score_name])
-            else:
-                ids = [item[id_name] for item in items]
-    except (LookupError, TypeError, AttributeError):
-        return None
-    return None if ids[0] is None or (scores and scores[0] is None) else (ids, scores or None)
-
-
-def names_for(ranker: str, fields: Fields) -> dict[str, str]:
-    """Return the field names that apply to one ranker.
-
-    Its own come before those for all rankers.
-    """
-    try:
-        names = {role: name for role, name in fields.items() if type(name) is str}
-        if (own := fields.get(ranker)) is not None and not isinstance(own, str):
-            if "score" in own:
+        names: dict[str, Any] = {
+            role: name for role, name in fields.items() if not hasattr(name, "keys")
+        }
+        if hasattr(own := fields.get(ranker), "keys"):
+            if "score" in own:  # type: ignore[operator]
                 names.pop("distance", None)
-            names.update(own)
+            names.update(own)  # type: ignore[arg-type]
         for role, name in names.items():
-            if role not in _USUAL_NAMES or not _is_name(name):
+            if role == "id" and isinstance(name, list | tuple):
+                names[role] = tuple(name)
+                is_valid = 0 < len(name) <= _MOST_ID_FIELDS and all(map(_is_name, name))
+            else:
+                is_valid = role in ROLES and bool(_is_name(name))
+            if not is_valid:
                 raise ValueError(role)
     except (AttributeError, TypeError, ValueError):
         raise InvalidMessageError(
@@ -104,75 +149,152 @@ def names_for(ranker: str, fields: Fields) -> dict[str, str]:
     return names
 
 
-def ids_and_scores(items: Sequence[Any], names: FieldNames) -> tuple[list[Any], list[Any] | None]:
-    """Return each item's id and score, with None for what an item lacks.
+def ids_of(items: Sequence[Any], names: FieldNames, indexes: dict[Any, Any]) -> list[Any]:
+    """Return each item's id, or None for one that has none.
 
-    Raises `ValueError` if the items have no ids at all, since the field is then misnamed.
+    `indexes` collects the Elasticsearch index of each id, over all of a request's lists. Raises
+    `ValueError` if no item has an id, since the field is then misnamed, or an id names two items.
     """
-    id_name = names.get("id") or _usual_id_name(items)
-    ids = _column(items, id_name)
-    if ids[0] is None and ids.count(None) == len(ids) and (ids[1:] or not _has(items[0], id_name)):
+    first = items[0]
+    if (name := names.get("id")) is None:
+        name = _KINDS[type(first)].usual.ids[0]
+        if _field(first, name) is None:
+            name = _usual_name(items, "ids") or name
+    ids = column(items, name) if type(name) is str else _joined(items, name)
+    if not ids[0] and all(each is None or each == "" for each in ids):
+        # A lone item whose id is null or empty is a bad item, and no sign of a wrong name.
+        if len(ids) == 1 and type(name) is str and _field(first, name, _ABSENT) is not _ABSENT:
+            return ids
         raise ValueError(
-            f"its items have no {id_name!r}; name the field that identifies them, as in "
+            f"its items have no {name!r}; name the field that identifies them, as in "
             f"fields={{'id': …}}. They have: {_described(items)}"
         )
-    if score_name := names.get("distance") or names.get("score"):
-        return ids, _column(items, score_name)
-    for score_name in _USUAL_NAMES["score"]:
-        if _has(items[0], score_name):
-            scores = _column(items, score_name)
-            is_unscored = scores[0] is None and scores.count(None) == len(scores)
-            return ids, None if is_unscored else scores
-    return ids, None
+    if name != "id" and "id" not in names:
+        _check_indexes(items, ids, name, indexes)
+    return ids
+
+
+def _joined(items: Sequence[Any], names: Sequence[str]) -> list[str | None]:
+    """Return ids such as `index/id`. A slash is escaped wherever it could be taken for a joint."""
+    ids: list[str | None] = []
+    for *outer, last in zip(*(column(items, name) for name in names), strict=True):
+        if any(part is None or part == "" or is_object(part) for part in (*outer, last)):
+            ids.append(None)
+        else:
+            escaped = [str(part).replace("%", "%25").replace("/", "%2F") for part in outer]
+            ids.append("/".join([*escaped, str(last)]))
+    return ids
+
+
+def _check_indexes(items: Sequence[Any], ids: list[Any], name: str, known: dict[Any, Any]) -> None:
+    index_name = _KINDS[type(items[0])].usual.index
+    if index_name is None or _field(items[0], index_name) is None:
+        return
+    own = column(items, index_name)
+    if (others := list(map(known.setdefault, ids, own))) == own:
+        return
+    for item, index, other in zip(ids, own, others, strict=True):
+        if index != other and item and index and other:
+            raise ValueError(
+                f"the indexes {other!r:.80} and {index!r:.80} have hits with the same {name!r}. If "
+                f"those are different items, set fields={{'id': [{index_name!r}, {name!r}]}}; if "
+                f"they are one, set fields={{'id': {name!r}}}"
+            )
+
+
+def scores_of(items: Sequence[Any], names: FieldNames) -> tuple[list[Any] | None, bool]:
+    """Return the items' scores, if they have any, and whether those are distances."""
+    if names and (name := names.get("distance") or names.get("score")):
+        return as_numbers(column(items, name)), "distance" in names
+    first = items[0]
+    is_dict = type(first) is dict
+    for name, better in _KINDS[type(first)].usual.scores:
+        if name in first if is_dict else _field(first, name, _ABSENT) is not _ABSENT:
+            scores = column(items, name)
+            if type(scores[0]) is not float:
+                if all(score is None for score in scores):
+                    continue
+                scores = as_numbers(scores)
+            return scores, _are_distances(scores) if better is _BY_ORDER else better is _LOWER
+    return None, False
+
+
+def as_numbers(scores: list[Any]) -> list[Any]:
+    """Redis gives its scores as text. Other text is left as it is, to be found a bad score."""
+    if isinstance(scores[0], str | bytes):
+        try:
+            return list(map(float, scores))
+        except (TypeError, ValueError):
+            pass
+    return scores
+
+
+def _are_distances(scores: list[Any]) -> bool:
+    """The list is best first, so its ends tell. Nothing but 0 is the distance of exact matches."""
+    try:
+        return bool(scores[0] < scores[-1] or scores[0] == scores[-1] == 0)
+    except TypeError:
+        return False
 
 
 def texts(items: Sequence[Any], names: FieldNames) -> list[str | None]:
     """Return each item's text, or None where it has none."""
-    for name in (names["text"],) if "text" in names else _USUAL_NAMES["text"]:
-        found = [text if isinstance(text, str) and text else None for text in _column(items, name)]
-        if any(found):
-            break
-    return found
+    if (name := names.get("text") or _usual_name(items, "texts", str)) is None:
+        return [None] * len(items)
+    return [text if isinstance(text, str) and text else None for text in column(items, name)]
 
 
-def _usual_id_name(items: Sequence[Any]) -> str:
-    for item in items:
-        for name in _USUAL_NAMES["id"]:
-            if _has(item, name):
-                return name
-    return "id"
+def _usual_name(items: Sequence[Any], role: str, kind: type = object) -> str | None:
+    """Return the first usual name under which one of the first few items has such a value."""
+    for item in items[:_ITEMS_PROBED]:
+        for name in getattr(_KINDS[type(item)].usual, role):
+            if (value := _field(item, name)) is not None and isinstance(value, kind):
+                return str(name)
+    return None
 
 
-def _has(item: Any, name: str) -> bool:
-    if type(item) is dict:
-        return name in item
-    return name in item.keys() if _is_mapping(item) else hasattr(item, name)  # noqa: SIM118
+def column(items: Sequence[Any], name: str) -> list[Any]:
+    """Return one field of every item, or None where an item lacks it.
 
-
-def _column(items: Sequence[Any], name: str) -> list[Any]:
-    """Return one field of every item. It is read a list at a time, unless the items are unalike."""
+    >>> column([{"meta": {"page": 3}}, {}], "meta.page")
+    [3, None]
+    """
     try:
-        if type(items[0]) is dict:
-            return [item[name] for item in items]
-        if is_object(items[0]) and not _is_mapping(items[0]):
+        if type(first := items[0]) is dict:
+            if name in first:
+                return [item[name] for item in items]
+            outer, _, inner = name.partition(".")
+            if inner:
+                return column([item[outer] for item in items], inner)
+        elif (kind := _KINDS[type(first)]).is_object and not kind.has_keys:
+            # Python reads an attribute that is named in the source twice as fast as any other.
+            if name == "id":
+                return [item.id for item in items]
+            if name == "score":
+                return [item.score for item in items]
             return list(map(attrgetter(name), items))
-    except (LookupError, TypeError, AttributeError, ValueError):
+    except (LookupError, TypeError, AttributeError):
         pass
-    outer, _, inner = name.partition(".")
-    if inner and not _has(items[0], name):
-        return _column(_column(items, outer), inner)
     return [_field(item, name) for item in items]
 
 
-def _field(item: Any, name: str) -> Any:
-    try:
-        return item[name] if _is_mapping(item) else getattr(item, name)
-    except (LookupError, AttributeError, ValueError):
-        return None
+def _field(item: Any, name: str, default: Any = None) -> Any:
+    """Return one field of one item. A key that has a dot in it comes before a nested field."""
+    if type(item) is dict:
+        if name in item:
+            return item[name]
+    elif not (kind := _KINDS[type(item)]).is_object:
+        return default
+    elif kind.has_keys and name in item.keys():  # noqa: SIM118
+        return item[name]
+    if "." in name:
+        outer, _, inner = name.partition(".")
+        return default if (part := _field(item, outer)) is None else _field(part, inner, default)
+    return default if type(item) is dict else getattr(item, name, default)
 
 
 def _described(items: Sequence[Any]) -> str:
-    item = next(filter(is_object, items), None)
-    names = item.keys() if _is_mapping(item) else getattr(item, "__dict__", ())  # type: ignore[union-attr]
+    item: Any = next(filter(is_object, items), None)
+    names = item.keys() if hasattr(type(item), "keys") else getattr(item, "__dict__", ())
     shown = [repr(name)[:40] for name in list(names)[:_MOST_NAMES_SHOWN]]
     return ", ".join(shown) or f"the type {type(item).__name__}"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.fields import Fields, ids_and_scores, is_object, names_for
+from ulara.schemas.fields import Fields, ids_of, is_object, names_for
 
 ID_TYPES = frozenset({str, int})
 
@@ -29,7 +29,7 @@ def label_ids(field: str, items: Collection[Any], fields: Fields) -> list[str]:
         found = as_id(item)
         for names in choices if is_object(item) else ():
             with suppress(ValueError):
-                found = as_id(ids_and_scores([item], names)[0][0]) if found is None else found
+                found = as_id(ids_of([item], names, {})[0]) if found is None else found
         if found is None:
             raise InvalidMessageError(
                 f"`{field}`: {item!r:.80} has no id that is text or an integer"
@@ -39,16 +39,16 @@ def label_ids(field: str, items: Collection[Any], fields: Fields) -> list[str]:
 
 
 def as_id(item: Any) -> str | int | None:
-    """Return the item as text or as a 64-bit integer, or None if it is not an id."""
+    """Return the item as text or as a 64-bit integer, or None if it is empty or not an id."""
     if hasattr(type(item), "dtype") and not is_array(item):
         item = item.tolist()
     if item is None or isinstance(item, bool) or is_object(item) or is_array(item):
         return None
     try:
         if isinstance(item, bytes):
-            return item.decode()
+            return item.decode() or None
         if isinstance(item, str):
-            return item.encode().decode()
+            return item.encode().decode() or None
         if not hasattr(item, "as_integer_ratio"):
             return str(item)
         whole, denominator = item.as_integer_ratio()

@@ -1,23 +1,21 @@
 """The ways in which a caller may hand over a request's lists, and their one common form."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from ulara.schemas.containers import check_pair_order, listed
+from ulara.schemas.containers import listed
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.fields import (
-    FieldNames,
-    Fields,
-    ids_and_scores,
-    is_object,
-    names_for,
-    usual_ids_and_scores,
-)
+from ulara.schemas.fields import FieldNames, Fields, ids_of, is_object, names_for, scores_of
 from ulara.schemas.hits import Hits, RankingsWithHits, with_hits
 from ulara.schemas.messages import NULL_LIST, Ranking
+from ulara.schemas.pairs import is_pair, unzipped
+from ulara.schemas.responses import PartialResponseError
+from ulara.schemas.score_dicts import Rises
 
 Results = Iterable[Any] | Mapping[Any, Any] | BaseException | None
 """What one ranker returned, best first. None or an exception says that it failed."""
@@ -25,117 +23,130 @@ Lists = Mapping[str, Results] | Iterable[Ranking] | Iterable[Mapping[str, Any]]
 
 _NO_NAMES: FieldNames = {}
 
+log = logging.getLogger(__name__)
 
-def as_rankings(lists: Lists, fields: Fields | None = None) -> list[Ranking]:
+
+def as_rankings(
+    lists: Lists, fields: Fields | None = None, rises: Rises | None = None, stream: str = ""
+) -> list[Ranking]:
     """Return rankings of ids from `{ranker: results}`, or from `Ranking`s or dicts of their fields.
 
     Single items are not checked here. Items that have fields stay attached to the result, as its
-    hits.
+    hits. A caller that lives long passes the same `rises` each time, with the request's `stream`.
     """
     if type(lists) is RankingsWithHits:
         return lists
-    hits: Hits = {}
     if type(lists) is dict or (type(lists) is not list and isinstance(lists, Mapping)):
         rankings = []
         for ranker, results in lists.items():
-            if type(results) is list and results and type(results[0]) is str:
-                rankings.append(Ranking(ranker, results))
-            else:
-                rankings.append(_from_results(ranker, results, fields, hits))
+            is_list = type(results) is list
+            rankings.append(Ranking(ranker, results) if is_list else _named(ranker, results))  # type: ignore[arg-type]
     else:
         try:
-            given = [each if isinstance(each, Ranking) else _from_dict(each) for each in lists]
+            rankings = list(map(_copied, lists))
         except TypeError as error:
             raise InvalidMessageError(f"expected {{ranker: ids}} or rankings: {error}") from None
-        rankings = [_from_ranking(each, fields, hits) for each in given]
+    hits: Hits = {}
+    indexes: dict[Any, Any] = {}
+    for ranking in rankings:
+        if type(items := ranking.items) is list:
+            if items and type(items[0]) is str and ranking.fields is None:
+                continue
+        elif items is None or isinstance(items, Raw | bytes):
+            continue
+        else:
+            _open(ranking, fields, {} if rises is None else rises, stream)
+        split(ranking, fields, hits, None, indexes)
     return with_hits(rankings, hits) if hits else rankings
 
 
-def _from_dict(fields: Any) -> Ranking:
-    return NULL_LIST if fields is None else Ranking(**fields)
-
-
-def _from_results(ranker: str, results: Any, fields: Fields | None, hits: Hits) -> Ranking:
-    # The commonest forms come first, since finding out the form can cost more than fusing does.
-    if type(results) is list and results:
-        first = results[0]
-        if type(first) is tuple:
-            # Any other pair that begins with a number may be the wrong way round.
-            if len(first) == 2 and (
-                type(first[0]) is str or (type(first[0]) is int and type(first[1]) is float)
-            ):
-                try:
-                    ids, scores = zip(*results, strict=True)
-                    return Ranking(ranker, ids, scores)
-                except (TypeError, ValueError):
-                    pass
-        elif type(first) is int:
-            return Ranking(ranker, results)
-        else:
-            names = names_for(ranker, fields) if fields else _NO_NAMES
-            if found := usual_ids_and_scores(results, names):
-                hits[ranker] = results, names
-                return Ranking(ranker, found[0], found[1])
+def _named(ranker: str, results: Any) -> Ranking:
     if results is None or isinstance(results, BaseException):
         return Ranking(ranker, failed=True)
     if type(results) is Ranking:
-        return _from_ranking(replace(results, ranker=ranker), fields, hits)
-    return split(Ranking(ranker, results), fields, hits)
+        return replace(results, ranker=ranker)
+    # Only within a `Ranking` do bytes stand for an encoded list.
+    return Ranking(ranker, bytearray(results) if type(results) is bytes else results)
 
 
-def _from_ranking(ranking: Ranking, fields: Fields | None, hits: Hits) -> Ranking:
-    items = ranking.items
-    is_plain = type(items) is list and items and type(items[0]) is str
-    if (is_plain and ranking.fields is None) or items is None or isinstance(items, Raw | bytes):
-        return ranking
-    return split(replace(ranking), fields, hits)
+def _copied(given: Any) -> Ranking:
+    if isinstance(given, Ranking):
+        return replace(given)
+    return NULL_LIST if given is None else Ranking(**given)
 
 
-def split(ranking: Ranking, fields: Fields | None, hits: Hits, typical: Any = None) -> Ranking:
-    """Give the ranking lists of ids and scores, in place. Items that have fields go to `hits`.
+def _names(ranking: Ranking, fields: Fields | None) -> FieldNames:
+    names = names_for(ranking.ranker, fields) if fields else _NO_NAMES
+    if ranking.fields is None:
+        return names
+    return {**names, **names_for(ranking.ranker, ranking.fields)}
+
+
+def _open(ranking: Ranking, fields: Fields | None, rises: Rises, stream: str) -> None:
+    """Put the list of its results in place of a ranking's dict, array, frame or response."""
+    names = _names(ranking, fields)
+    try:
+        ranking.items = listed(ranking, names, rises, stream)
+    except PartialResponseError as error:
+        _warn_once(ranking.ranker, str(error))
+        ranking.items, ranking.scores, ranking.ranks, ranking.failed = None, None, None, True
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise InvalidMessageError(f"ranker {ranking.ranker!r:.260}: {error}") from None
+
+
+@lru_cache(1000)
+def _warn_once(ranker: str, cause: str) -> None:
+    log.warning(
+        "ranker %r counts as failed, now and whenever %s. To fuse part of an answer, pass the "
+        "list of its hits",
+        *(ranker, cause),
+    )
+
+
+def split(
+    ranking: Ranking,
+    fields: Fields | None,
+    hits: Hits,
+    typical: Any = None,
+    indexes: dict[Any, Any] | None = None,
+) -> None:
+    """Turn a ranking's list into ids and scores, in place. Items that have fields go to `hits`.
 
     The `typical` item, which is the first unless it is given, tells what kind of list this is.
+    `indexes` is for `ids_of`, and lasts for one request.
     """
-    names = names_for(ranking.ranker, fields) if fields else _NO_NAMES
-    if ranking.fields is not None:
-        names, ranking.fields = {**names, **names_for(ranking.ranker, ranking.fields)}, None
+    names = _names(ranking, fields) if fields or ranking.fields is not None else _NO_NAMES
+    items: Any = ranking.items
+    ranking.fields = None
+    if not items:
+        return
+    if typical is None:
+        typical = _first_of(items) if items[0] is None else items[0]
     try:
-        items: Any = ranking.items
-        if type(items) is not list:
-            ranking.items = items = listed(ranking, names)
-        if typical is None and items:
-            typical = _first_of(items) if items[0] is None else items[0]
         if type(typical) is not dict:
-            if _is_pair(typical):
-                items, scores = _unzipped(items, typical)
-                check_pair_order(items, scores)
-                ranking.items, ranking.scores, typical = items, scores, _first_of(items)
+            if is_pair(typical):
+                if ranking.scores is not None:
+                    raise ValueError("it has scores, so its items must be ids and not pairs")
+                items, ranking.scores = unzipped(items, typical)
+                ranking.items, typical = items, _first_of(items)
             if not is_object(typical):
-                return ranking
-        ranking.items, scores = ids_and_scores(items, names)
+                if isinstance(typical, float):
+                    _check_whole_numbers(items)
+                return
+        ranking.items = ids_of(items, names, {} if indexes is None else indexes)
+        if ranking.scores is None:
+            ranking.scores, are_distances = scores_of(items, names)
+            ranking.lower_is_better = ranking.lower_is_better or are_distances
     except (TypeError, ValueError, ArithmeticError) as error:
         raise InvalidMessageError(f"ranker {ranking.ranker!r:.260}: {error}") from None
     hits[ranking.ranker] = items, names
-    if ranking.scores is None:
-        ranking.scores = scores
-        if "distance" in names:
-            ranking.lower_is_better = True
-    return ranking
 
 
 def _first_of(items: Sequence[Any]) -> Any:
     return next((item for item in items if item is not None), None)
 
 
-def _is_pair(item: Any) -> bool:
-    return isinstance(item, tuple | list) and not hasattr(item, "id")
-
-
-def _unzipped(pairs: Sequence[Any], first: Sequence[Any]) -> tuple[Any, Any]:
-    if len(first) != 2:
-        raise ValueError(f"expected ids or (id, score) pairs, but an item has {len(first)} parts")
-    try:
-        return [item for item, _ in pairs], [score for _, score in pairs]
-    except (TypeError, ValueError):
-        whole = [each if _is_pair(each) and len(each) == 2 else (None, None) for each in pairs]
-        return _unzipped(whole, first)
+def _check_whole_numbers(items: Sequence[Any]) -> None:
+    """A list of scores would otherwise keep its whole numbers, such as 0.0, as ids."""
+    if any(isinstance(item, float) and item % 1 > 0 for item in items):
+        raise ValueError("it holds scores, and not ids: pass (id, score) pairs, or {id: score}")

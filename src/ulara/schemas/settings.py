@@ -43,10 +43,10 @@ class StreamSettings(BaseModel):
     identity: Literal["exact", "url"] = Field(
         "exact", description="How ids are compared: exactly, or as spellings of a web address."
     )
-    fields: dict[str, str | dict[str, str]] = Field(
+    fields: dict[str, str | list[str] | dict[str, str | list[str]]] = Field(
         {},
         description="The names of the items' `id`, `score`, `distance` and `text` fields. One "
-        "ranker's own go under its name.",
+        "ranker's own go under its name. The `id` may be a list of fields.",
     )
     theta: int | None = Field(
         None,

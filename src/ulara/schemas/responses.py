@@ -1,0 +1,74 @@
+"""Finding the hits in a search client's whole response. No client is imported."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ulara.schemas.fields import column, is_object
+from ulara.schemas.messages import Ranking
+
+# Elasticsearch; Meilisearch; Qdrant; Pinecone, for vectors and for records; Weaviate; Redis;
+# and Haystack.
+_PLACES = ("hits.hits", "hits", "points", "matches", "result.hits", "objects", "docs", "documents")
+_CHROMA_COLUMNS = {"id": "ids", "document": "documents", "metadata": "metadatas"}
+
+
+class PartialResponseError(Exception):
+    """The search did not run to its end, so the best hits may be absent."""
+
+
+def hits_in(response: Any, ranking: Ranking) -> list[Any] | None:
+    """Return the hits of a response that is known, or None for anything else."""
+    package = type(response).__module__.partition(".")[0]
+    if package == "pymilvus" and isinstance(response, list):
+        is_batch = bool(response) and isinstance(response[0], list)
+        return list(only_query(response) if is_batch else response)
+    body = response.body if package == "elastic_transport" else response
+    if isinstance(hits := _part(body, "hits"), Mapping):
+        _check_whole(body)
+        # With `filter_path`, Elasticsearch leaves out a list of hits that is empty.
+        if "total" in hits and "hits" not in hits:
+            return []
+    elif hasattr(type(body), "success") and hits is not None:
+        # This is a response of `elasticsearch.dsl`, or of OpenSearch's copy of it.
+        _check_whole(body.to_dict())
+        return list(hits)
+    elif isinstance(body, Mapping) and isinstance(body.get("ids"), list):
+        return _chroma_rows(body, ranking)
+    elif isinstance(_part(body, "groups"), list | Mapping):
+        raise TypeError("its response is grouped: pass one list, such as each group's first hit")
+    for place in _PLACES:
+        if isinstance(hits := _part(body, place), list) and (not hits or is_object(hits[0])):
+            return hits
+    return None
+
+
+def only_query(batch: Any) -> Any:
+    """Vector indexes take several queries at once, and answer even one with a list of lists."""
+    if len(batch) != 1:
+        raise ValueError(f"it answers {len(batch)} queries: pass the row of one query")
+    return batch[0]
+
+
+def _part(response: Any, name: str) -> Any:
+    return column([response], name)[0]
+
+
+def _check_whole(body: Mapping[str, Any]) -> None:
+    clusters = body.get("_clusters") or {}
+    if body.get("timed_out"):
+        raise PartialResponseError("its search timed out")
+    if _part(body, "_shards.failed"):
+        raise PartialResponseError("some of its shards failed")
+    if any(map(clusters.get, ("skipped", "partial", "failed"))):
+        raise PartialResponseError("some of its clusters failed")
+
+
+def _chroma_rows(body: Mapping[str, Any], ranking: Ranking) -> list[dict[str, Any]]:
+    """Chroma answers in columns, with a row for each query. Its `scores` are distances too."""
+    if not (body["ids"] and isinstance(body["ids"][0], list)):
+        raise TypeError("its `ids` are not those of a Chroma query: pass the list of its results")
+    names = _CHROMA_COLUMNS | {"distance": "scores" if "scores" in body else "distances"}
+    columns = {name: only_query(body[key]) for name, key in names.items() if body.get(key)}
+    columns = {name: values for name, values in columns.items() if values is not None}
+    ranking.lower_is_better = True
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
