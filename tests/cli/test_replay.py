@@ -260,6 +260,7 @@ def test_a_warning_is_a_note_in_which_a_name_stays_text(ulara, monkeypatch):
     [
         ("replay log.jsonl --method rrf --fixed-weight a=2", "", "not in the input: a\n"),
         ("compare log.jsonl --fixed-weight a=2 --fixed-weight B=2", "", "not in the input: a\n"),
+        ("compare log.jsonl --queries -", "Q1\ttea\n", "which has ids like 'Q1', so none"),
         ("compare log.jsonl --qrels -", "1 0 doc-a 1\n", "no ranker returned a relevant item"),
         ("replay -", line("1", judgments={"a": 1}), "feedback is never fused"),
         ("replay log.jsonl --qrels qrels --learn-first", "", "do not score them"),

@@ -67,6 +67,14 @@ class MessageSource:
         )
         return [f"the topic {config.topic('requests')}{times}"]
 
+    def arguments(self, config: "Config") -> list[str]:
+        """The arguments with which another command reads the same."""
+        if self.files:
+            return list(map(str, self.files))
+        span = {"--since": self._since, "--until": self._until}
+        times = [f"{option}={time!r}" for option, time in span.items() if time is not None]
+        return ["--from-topic", f"--kafka={config.kafka}", f"--prefix={config.prefix}", *times]
+
     def entries(
         self,
         config: "Config",

@@ -55,10 +55,13 @@ def test_a_poor_ranker_shows_in_weight_and_agreement():
     assert report.methods["rrf"].weights_over_time is None
 
 
-def test_fixed_weights_are_compared_and_leave_the_baseline_alone():
+def test_fixed_weights_are_the_baseline_and_leave_other_methods_alone():
     settings = Settings(method="rrf", fixed_weights={"B": 9})
     log = [message("1", A="ab", B="ba", C="ab")]
-    methods = stream_of(log, settings, qrels={"1": {"b": 1}}).methods
+    report = stream_of(log, settings, qrels={"1": {"b": 1}})
+    methods = report.methods
+    assert report.about_baseline == "The baseline is rrf:weights=fixed, with the weights B=9."
+    assert methods["rrf"].quality.against_baseline["map"].difference == -0.5
     assert methods["rrf"].quality.means["map"] == 0.5
     assert methods["rrf:weights=fixed"].quality.means["map"] == 1
 

@@ -5,7 +5,9 @@ from playwright.sync_api import expect
 
 from tests.replay.compare.logs import MESSAGES, QRELS, message, report_of
 from ulara.replay.compare.page import page
+from ulara.schemas.lists import as_rankings
 from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.settings import Settings
 
 MARKUP = '"><script>document.title="ran"</script>'
 A4_WIDTH = 718
@@ -56,15 +58,30 @@ def test_the_report_stands_alone_fits_a_phone_and_keeps_names_as_text(show, coun
 def test_it_begins_with_the_decision_and_lists_queries_with_both_top_tens(show):
     report = report_of(MESSAGES, qrels=QRELS, methods=["ulara-robust"])
     tab, changes = show(report), report.streams["default"].changes
-    first = tab.locator("h1 + *")
+    first = tab.locator(".decision")
+    expect(first.locator(".baseline")).to_contain_text("The baseline is RRF with k = 60. If you")
+    expect(first).to_be_in_viewport(ratio=1)
     expect(first).to_contain_text("Switch to the default")
-    expect(first.locator("pre")).to_have_text('method = "ulara-robust"')
+    expect(tab.locator("pre.toml")).to_have_text('method = "ulara-robust"')
     for kind, query in (("gained", changes.gained[0]), ("lost", changes.lost[0])):
         shown = tab.locator(f".{kind} .query").first
         expect(shown.locator("summary")).to_contain_text(f"{query.gain:+.3f} {query.text}")
         items = [each.item for each in (*query.before, *query.after)]
         assert (shown.locator("li bdi").all_inner_texts(), len(items)) == (items, 20)
     assert not tab.locator("h2", has_text="Agreement").count()
+
+
+@pytest.mark.parametrize("qrels", [{}, {"0": {"m": 1}}])
+def test_a_ranker_of_empty_lists_comes_first_and_k_results_have_their_texts(show, qrels):
+    items = [{"id": name, "text": f"{MARKUP} {name}"} for name in "abcdefghijklmnop"]
+    lists = [{"A": items, "B": items[::-1], "bing": items[:2] * (n > 2)} for n in range(4)]
+    log = [Message(str(n), as_rankings(each)) for n, each in enumerate(lists)]
+    settings = Settings(fixed_weights={"B": 9})
+    tab = show(report_of(log, settings, methods=["rrf"], qrels=qrels, k=12), 390)
+    expect(tab.locator("h1 + *")).to_contain_text("bing: It returned nothing for 75% of the")
+    expect(tab.locator("tr", has_text="bing").last).to_contain_text("25%")
+    texts = tab.locator(".query ol").first.locator("p").all_text_contents()
+    assert texts == [each["text"] for each in items[:-13:-1]]
 
 
 def test_an_injected_fault_is_the_first_thing_said(show):

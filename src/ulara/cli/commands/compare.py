@@ -37,6 +37,10 @@ def compare(
         list[str] | None,
         Option("--method", "-m", help="A method, such as rrf:k=20; may be repeated."),
     ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(help="The method that you run today.", show_default="the settings' method, or rrf"),
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Also write a report: .html or .json.")
     ] = None,
@@ -70,7 +74,7 @@ def compare(
     until: message_source.Until = None,
     config: Path | None = None,
 ) -> None:
-    """Set methods and single rankers side by side, and say whether to switch from RRF."""
+    """Set methods and single rankers side by side, and say whether to switch from yours."""
     from ulara.judge.judge import judge_of
     from ulara.replay import compare as comparing
     from ulara.replay.files import check_outputs
@@ -83,6 +87,9 @@ def compare(
         raise SettingsError(f"{output}: end the report's name in .html or .json")
     check_outputs({"--output": output}, [*given.files, qrels, queries, config])
     tables, bad_lines = sources.table_options(column, grade, order), sources.BadLines()
+    if baseline:
+        settings = _with_method(settings, baseline)
+    reading = [f"--column={each}" for each in column or ()] + [f"--order={order}"] * bool(order)
 
     with unwinding_on_sigterm(), recording_notes() as notes, ExitStack() as stack:
         question = comparing.Question(
@@ -95,12 +102,17 @@ def compare(
             comparing.Measuring(relevance_level, drop_query_id, trec_eval),
             read_query_texts(queries) if queries else {},
             judge_of(settings),
+            [*given.arguments(settings), *reading],
+            ["--qrels", str(qrels), *(f"--grade={each}" for each in grade or ())],
         )
         write = stack.enter_context(atomic_file(output)) if output else None
         with progress_bar("Comparing") as on_progress:
             entries = given.entries(settings, on_progress, qrels, tables)
             report = comparing.compare(entries, settings, question, bad_lines)
         _note_doubts(report, settings, qrels)
+        if queries and not report.topics.with_text:
+            known = "".join(f", which has ids like {id_!r}" for id_ in [*question.query_texts][:1])
+            note(f"no request's id is in {queries}{known}, so none of its texts is shown")
         if question.judge and fault:
             note("the judge was not asked, since the items of an injected fault have no texts")
         elif question.judge:
@@ -119,6 +131,13 @@ def compare(
     else:
         _print(report)
     bad_lines.fail_if_any()
+
+
+def _with_method(settings: "Config", method: str) -> "Config":
+    """The settings with this method for every stream."""
+    update = {"method": method}
+    streams = {name: own.model_copy(update=update) for name, own in settings.streams.items()}
+    return settings.model_copy(update={**update, "streams": streams})
 
 
 def _encoded(report: "Report", *, as_page: bool) -> bytes:
@@ -156,10 +175,21 @@ def _print(report: "Report") -> None:
             print_table(named + table.title, table.header, table.rows, table.note)
         if stream.fault:
             print_text(named + fault_notice(stream), "bold")
+        for ranker, sentences in stream.faulty_rankers.items():
+            print_text(f"{named}Ranker {ranker} may be broken. {' '.join(sentences)}")
         print_text(named + stream.decision.headline, "bold")
-        for reason in stream.decision.reasons:
-            print_text(reason)
-        if stream.decision.settings:
-            print_text("Settings, for the file that --config names:")
-            for line in stream.decision.settings.split("\n"):
-                print_text(f"    {line}")
+        for sentence in (stream.about_baseline, *stream.decision.reasons):
+            print_text(sentence)
+    if setup := report.setup:
+        _print_block("Settings, for the file that --config names:", setup.toml)
+        _print_block("Or in Python:", setup.python)
+        for need in setup.needs:
+            print_text(need)
+        if setup.command:
+            print_text(f"    {setup.command}")
+
+
+def _print_block(title: str, text: str) -> None:
+    print_text(title)
+    for line in text.split("\n"):
+        print_text(f"    {line}")

@@ -4,10 +4,20 @@ import heapq
 from collections.abc import Sequence
 
 from ulara.replay.compare.report import ChangedQuery, Result
+from ulara.schemas.hits import texts_of
 from ulara.schemas.messages import Message
 
 MOST_SHOWN = 10
-"""How many queries are listed at each end, and how many results of each."""
+"""How many queries are listed at each end."""
+_LONGEST_TEXT = 120
+
+
+def excerpts(message: Message) -> dict[str, str]:
+    """The start of the text of each of a request's items that has one."""
+    return {
+        item: text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+        for item, text in texts_of(message.rankings).items()
+    }
 
 
 class MostChanged:
@@ -23,7 +33,8 @@ class MostChanged:
         """Consider a request. A query that repeats is listed once."""
         if overlap >= self._bar or (name := message.query or message.request_id) in self._kept:
             return
-        tops = ([Result(item) for item in each[:MOST_SHOWN]] for each in (before, after))
+        texts = excerpts(message)
+        tops = ([Result(item, 0, texts.get(item)) for item in each] for each in (before, after))
         self._kept[name] = overlap, ChangedQuery(message.request_id, message.query, None, *tops)
         if len(self._kept) > MOST_SHOWN:
             del self._kept[max(self._kept, key=lambda each: self._kept[each][0])]

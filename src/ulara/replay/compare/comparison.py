@@ -6,17 +6,26 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from statistics import fmean
 
-from msgspec.structs import asdict
+from msgspec import structs
 
 from ulara.engine.local import LocalEngine
 from ulara.feedback.joiner import identity_of
+from ulara.fusion.methods import build
 from ulara.judge.judge import Judge
 from ulara.replay import faults
+from ulara.replay.compare.baseline import (
+    asked_for,
+    baseline_of,
+    described,
+    has_fixed_weights,
+    methods_for,
+    neutral,
+)
 from ulara.replay.compare.decision import decide
+from ulara.replay.compare.deployment import Conditions, setup
+from ulara.replay.compare.faulty_rankers import faults_of
 from ulara.replay.compare.observation import Observation, shared
 from ulara.replay.compare.report import (
-    BASELINE,
-    Decision,
     FaultReport,
     Measuring,
     Report,
@@ -24,28 +33,20 @@ from ulara.replay.compare.report import (
     TopicCounts,
 )
 from ulara.replay.compare.scoring import changes, stream_report
-from ulara.replay.compare.trained import (
-    FOLDS,
-    TRAINED_METHODS,
-    CrossValidation,
-    is_trained,
-    settings_of,
-)
+from ulara.replay.compare.trained import CrossValidation, deployable, is_trained
 from ulara.replay.evaluation import Evaluator, Qrels, by_measure, means
 from ulara.replay.inputs import BadLine
 from ulara.replay.replayer import Replayer
 from ulara.replay.timeline import Entries, OnBadLine, as_entries, refuse, steps
-from ulara.schemas.errors import InputError, SettingsError
-from ulara.schemas.messages import Message
-from ulara.schemas.settings import DEFAULT_METHOD, Settings
-
-USUAL_METHODS = (DEFAULT_METHOD, BASELINE, "combsum", "combmnz", "borda", "ulara-add", "ulara-exp")
-_FIXED = f"{BASELINE}:weights=fixed"
+from ulara.schemas.errors import InputError
+from ulara.schemas.judge import JudgeSettings
+from ulara.schemas.messages import Alert, Message
+from ulara.schemas.settings import Settings
 
 
 @dataclass(frozen=True)
 class Question:
-    """What to compare, and how. RRF is always among the methods."""
+    """What to compare, and how. The baseline and RRF are always among the methods."""
 
     methods: Sequence[str] = ()
     qrels: Qrels = field(default_factory=dict)
@@ -58,27 +59,39 @@ class Question:
     """By request id, for the queries that the report lists."""
     judge: Judge | None = None
     """Its scores teach the methods that learn. It is not used with a fault."""
+    input_arguments: Sequence[str] = ("INPUT",)
+    """How `ulara replay` would be told to read the same requests, for a command in the advice."""
+    qrels_arguments: Sequence[str] = ("--qrels", "FILE")
+
+    @property
+    def asks_judge(self) -> bool:
+        """Whether the figures draw on the judge."""
+        return bool(self.judge and not self.fault)
 
 
 def compare(
     entries: Entries, settings: Settings, question: Question, on_bad_line: OnBadLine = refuse
 ) -> Report:
-    """A report on each stream. No method is scored on a query that it learned `qrels` of."""
-    question = replace(question, methods=_specs(question, settings))
-    settings = _neutral(settings)
+    """A report on each stream, against the method that its settings name, or else RRF.
+
+    No method is scored on a query that it learned `qrels` of.
+    """
+    question = replace(question, methods=asked_for(question.methods, len(question.qrels)))
     if question.learn_first:
         entries = _without_feedback_on(question.qrels, entries)
     run = _Pass(settings, question)
-    intake, in_input = run.engine.partition.intake, set[tuple[str, str]]()
-    entries = _noting_judged(question.qrels, entries, in_input)
+    # With a fault the messages are read before the pass, whose intake would take them for repeats.
+    intake = (LocalEngine(neutral(settings)) if question.fault else run.engine).partition.intake
+    in_input = set[tuple[str, str]]()
+    entries = _noting_known(question, entries, in_input)
     if question.fault:
         messages: dict[str, list[Message]] = defaultdict(list)
         for step in steps(entries, intake, on_bad_line):
             messages[step.group.stream] += step.group.messages
+        for own in messages.values():
+            run.observe(as_entries(own, "the input"))
         streams = {
-            stream: _with_fault(stream, own, settings, question, question.fault)
-            for stream, own in sorted(messages.items())
-            if not all(message.is_feedback for message in own)
+            stream: _with_fault(stream, messages[stream], run) for stream in sorted(run.seen)
         }
     else:
         run.observe(entries, on_bad_line, question.judge)
@@ -92,30 +105,54 @@ def compare(
         )
     counts = dict(sorted(intake.counts.items()))
     topics = _topic_counts(question, in_input, sum(each.requests for each in streams.values()))
-    return Report(question.k, question.learn_first, streams, counts, question.measuring, topics)
+    report = Report(question.k, question.learn_first, streams, counts, question.measuring, topics)
+    report.baseline = baseline_of(settings)
+    _add_setup(report, run)
+    return report
 
 
-def _noting_judged(qrels: Qrels, entries: Entries, found: set[tuple[str, str]]) -> Entries:
-    """Pass the entries on, and add the stream and id of each request that has judgments."""
+def _add_setup(report: Report, run: "_Pass") -> None:
+    decided = [each for each in report.streams.values() if each.decision.action != "undecided"]
+    if not decided:
+        return
+    settings, question = run.settings, run.question
+    had = Conditions(
+        any(each.has_scores for each in run.seen.values()),
+        bool(report.counts.get("feedback")),
+        settings if question.asks_judge and isinstance(settings, JudgeSettings) else None,
+        question.learn_first,
+        question.input_arguments,
+        question.qrels_arguments,
+    )
+    advised = {stream: each.decision.advised for stream, each in report.streams.items()}
+    report.setup = setup(advised, settings, run.engine.planner, had)
+    for each in decided:
+        each.decision = structs.replace(each.decision, settings=report.setup.toml)
+
+
+def _noting_known(question: Question, entries: Entries, found: set[tuple[str, str]]) -> Entries:
+    """Pass the entries on, and add the stream and id of each request with judgments or a text."""
     for each in entries:
-        if not isinstance(each, BadLine):
-            message = each.message
-            if message.request_id in qrels and not message.is_feedback:
-                found.add((message.stream, message.request_id))
+        if not (isinstance(each, BadLine) or each.message.is_feedback):
+            topic = each.message.request_id
+            if topic in question.qrels or topic in question.query_texts:
+                found.add((each.message.stream, topic))
         yield each
 
 
-def _topic_counts(question: Question, judged: set[tuple[str, str]], requests: int) -> TopicCounts:
+def _topic_counts(question: Question, known: set[tuple[str, str]], requests: int) -> TopicCounts:
+    with_text = sum(topic in question.query_texts for _, topic in known)
     if not question.qrels:
-        return TopicCounts()
-    topics, measuring = {topic for _, topic in judged}, question.measuring
+        return TopicCounts(with_text=with_text)
+    judged = [topic for _, topic in known if topic in question.qrels]
+    topics, measuring = set(judged), question.measuring
     scored = sum(
         measuring.as_trec_eval
         or max(question.qrels[topic].values(), default=0) >= measuring.relevance_level
         for topic in topics
     )
-    absent = len(question.qrels) - len(topics)
-    return TopicCounts(scored, absent, len(topics) - scored, max(0, requests - len(judged)))
+    absent, unjudged = len(question.qrels) - len(topics), max(0, requests - len(judged))
+    return TopicCounts(scored, absent, len(topics) - scored, unjudged, with_text)
 
 
 def _without_feedback_on(qrels: Qrels, entries: Entries) -> Entries:
@@ -128,77 +165,78 @@ def _without_feedback_on(qrels: Qrels, entries: Entries) -> Entries:
     )
 
 
-def _specs(question: Question, settings: Settings) -> list[str]:
-    own = () if settings.fixed_weights else (settings.method,)
-    usual = [*own, *USUAL_METHODS, *(TRAINED_METHODS if len(question.qrels) >= FOLDS else ())]
-    specs = [spec.replace(" ", "").lower() for spec in question.methods or usual]
-    for spec in filter(is_trained, specs):
-        settings_of(spec)
-        if len(question.qrels) < 2:
-            raise SettingsError(f"method {spec} needs --qrels with at least two topics")
-    if settings.fixed_weights and not any("weights=fixed" in spec for spec in specs):
-        specs.append(_FIXED)
-    return list(dict.fromkeys([*specs, BASELINE]))
-
-
-def _neutral(settings: Settings) -> Settings:
-    """Settings under which fixed weights reach only the methods that ask for them."""
-
-    def method(fixed_weights: object) -> dict[str, str]:
-        return {"method": _FIXED if fixed_weights else BASELINE}
-
-    streams = {
-        name: own.model_copy(update=method(settings.of(name).fixed_weights))
-        for name, own in settings.streams.items()
-    }
-    return settings.model_copy(update={**method(settings.fixed_weights), "streams": streams})
-
-
 class _Pass:
     """A fresh engine, and what is seen as it runs through a log."""
 
     def __init__(self, settings: Settings, question: Question) -> None:
-        self._settings, self._question = settings, question
-        self.engine = LocalEngine(settings)
-        self.untrained = [method for method in question.methods if not is_trained(method)]
-        for method in self.untrained:
-            self.engine.planner.plan_for("", method)
-        how = {"k": question.k, **asdict(question.measuring)}
+        self.settings, self.question = settings, question
+        self._neutral = neutral(settings)
+        self.engine = LocalEngine(self._neutral)
+        self._check_methods()
+        how = {"k": question.k, **structs.asdict(question.measuring)}
         self._evaluator = cache(
             lambda identity: Evaluator(question.qrels, identity=identity, **how)
         )
         self.seen: dict[str, Observation] = {}
-        self.heads: dict[str, dict[str, list[str]]] = defaultdict(dict)
-        """The first k items by method and request, kept only if a fault is to be injected."""
+        self.heads: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(dict)
+        """The first k items by stream, method and request, kept only if a fault is injected."""
+        self._alerts: dict[tuple[str, str, str], Alert] = {}
+
+    def _check_methods(self) -> None:
+        """Refuse a method that cannot be built before the log is read, and not after."""
+        streams, settings = ["", *self.settings.streams], self.settings
+        weighted = next((each for each in streams if settings.of(each).fixed_weights), "")
+        for method in self.question.methods:
+            if not is_trained(method):
+                self.engine.planner.method(weighted if has_fixed_weights(method) else "", method)
+        for stream in streams:
+            own = settings.of(stream)
+            build(baseline_of(own), has_fixed_weights=bool(own.fixed_weights))
 
     def observe(
         self, entries: Entries, on_bad_line: OnBadLine = refuse, judge: Judge | None = None
     ) -> "_Pass":
-        replayer = Replayer(self._settings, self.engine, judge=judge, on_bad_line=on_bad_line)
-        for group in replayer.requests(entries, learn_first=self._question.learn_first):
+        replayer = Replayer(
+            self._neutral, self.engine, judge=judge, on_alert=self._note, on_bad_line=on_bad_line
+        )
+        for group in replayer.requests(entries, learn_first=self.question.learn_first):
             heads = self._observation(group.stream).add(group, self.engine.planner)
-            if self._question.fault:
+            if self.question.fault:
                 names = [message.request_id for message in group.messages]
                 for method, own in heads.items():
-                    self.heads[method].update(zip(names, own, strict=True))
+                    self.heads[group.stream, method].update(zip(names, own, strict=True))
         return self
+
+    def _note(self, alert: Alert) -> None:
+        self._alerts.setdefault((alert.stream, alert.ranker, alert.kind), alert)
 
     def _observation(self, stream: str) -> Observation:
         if stream not in self.seen:
-            identity, question = identity_of(self._settings, stream), self._question
+            question, own = self.question, self.settings.of(stream)
+            identity = identity_of(self.settings, stream)
             evaluator = self._evaluator(identity) if question.qrels else None
-            self.seen[stream] = Observation(self.untrained, evaluator, question.k)
+            methods = [each for each in methods_for(own, question.methods) if not is_trained(each)]
+            self.seen[stream] = Observation(methods, baseline_of(own), evaluator, question.k)
         return self.seen[stream]
 
-    def report(self, stream: str, decision: Decision | None = None) -> StreamReport:
-        seen, question, planner = self.seen[stream], self._question, self.engine.planner
+    def report(self, stream: str, clean: StreamReport | None = None) -> StreamReport:
+        """A stream's report. With an injected fault, its advice is that of the `clean` one."""
+        seen, question, planner = self.seen[stream], self.question, self.engine.planner
         if seen.evaluator and len(seen.judged) > 1:
-            folds = CrossValidation(stream, seen.judged, question.qrels, self._settings, planner)
+            folds = CrossValidation(stream, seen.judged, question.qrels, self._neutral, planner)
             for method in filter(is_trained, question.methods):
                 for topic, items in folds.rankings(method, seen.evaluator.depth).items():
                     seen.score(method, topic, items)
         report = stream_report(stream, seen, planner, learn_first=question.learn_first)
-        report.decision = decision or decide(stream, report, self._settings, question.k)
+        has_judge = question.asks_judge and planner.method(stream, seen.baseline).is_learned
+        report.about_baseline = described(self.settings.of(stream), has_judge=has_judge)
+        if clean:
+            report.decision, report.faulty_rankers = clean.decision, clean.faulty_rankers
+        else:
+            usable = deployable(list(report.methods), has_other_streams=len(self.seen) > 1)
+            report.decision = decide(report, usable, question.k)
+            alerts = (each for each in self._alerts.values() if each.stream == stream)
+            report.faulty_rankers = faults_of(report.rankers, alerts)
         if found := changes(report, seen, question.k):
             for query in (*found.gained, *found.lost, *found.changed):
                 query.text = question.query_texts.get(query.request_id, query.text)
@@ -206,35 +244,32 @@ class _Pass:
         return report
 
 
-def _with_fault(
-    stream: str,
-    messages: list[Message],
-    settings: Settings,
-    question: Question,
-    fault: faults.Fault,
-) -> StreamReport:
+def _with_fault(stream: str, messages: list[Message], clean: _Pass) -> StreamReport:
+    """The report on a stream with the fault in it, given a pass that has seen it without."""
+    question, fault = clean.question, clean.question.fault
+    assert fault
+
     def run(own: Iterable[Message], methods: Sequence[str] = question.methods) -> _Pass:
         entries = as_entries(own, f"the fault {fault}")
-        return _Pass(settings, replace(question, methods=methods)).observe(entries)
+        return _Pass(clean.settings, replace(question, methods=methods)).observe(entries)
 
-    clean = run(messages)
     before = clean.report(stream)
     quality = {name: r.quality.means["map"] for name, r in before.rankers.items() if r.quality}
     faulty = faults.inject(messages, fault, seed=question.seed, quality=quality or None)
     broken = run(faulty.messages)
     healthy_means = {}
     if before.judged_queries:
-        healthy = run(faults.only(messages, faulty.healthy), [BASELINE]).seen[stream]
+        healthy = run(faults.only(messages, faulty.healthy), []).seen[stream]
         for topic in clean.seen[stream].judged.keys() - healthy.judged.keys():
-            healthy.score(BASELINE, topic, [])
-        healthy_means = means(by_measure(healthy.scores[BASELINE]))
-    report = broken.report(stream, before.decision)
+            healthy.score(before.baseline, topic, [])
+        healthy_means = means(by_measure(healthy.scores[before.baseline]))
+    report = broken.report(stream, before)
     report.fault = FaultReport(
         fault,
         faulty.broken,
         {
-            method: fmean(shared(head, clean.heads[method][name]) for name, head in heads.items())
-            for method, heads in broken.heads.items()
+            key[1]: fmean(shared(head, clean.heads[key][name]) for name, head in heads.items())
+            for key, heads in broken.heads.items()
         },
         {name: method.quality.means for name, method in before.methods.items() if method.quality},
         healthy_means,

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from ulara.engine.planner import Plan, Planner
 from ulara.ingest.intake import RequestGroup
-from ulara.replay.compare.changed_queries import MOST_SHOWN, MostChanged
+from ulara.replay.compare.changed_queries import MostChanged, excerpts
 from ulara.replay.compare.pool import Pool
-from ulara.replay.compare.report import BASELINE
 from ulara.replay.evaluation import Evaluator, Scores
 from ulara.replay.weight_history import WeightRecorder
-from ulara.schemas.codec import packed
+from ulara.schemas.codec import as_list, packed
 from ulara.schemas.messages import Message
 
 
@@ -26,12 +25,18 @@ def shared(ours: Sequence[str], theirs: Sequence[str]) -> float:
 class Observation:
     """What is kept of a stream: sums over all requests, and the scores of the judged ones."""
 
-    def __init__(self, methods: Sequence[str], evaluator: Evaluator | None, k: int) -> None:
-        self._methods, self.evaluator, self._k = methods, evaluator, k
+    def __init__(
+        self, methods: Sequence[str], baseline: str, evaluator: Evaluator | None, k: int
+    ) -> None:
+        self._methods, self.baseline, self.evaluator, self._k = methods, baseline, evaluator, k
+        self.has_scores = False
+        """Whether a list of a judged request had scores."""
         self.requests = 0
         self.pool = Pool()
         self.judged: dict[str, Message] = {}
         """The first request under each judged topic."""
+        self.texts: dict[str, dict[str, str]] = {}
+        """The items' texts, by judged topic and id."""
         self.scores: dict[str, dict[str, Scores]] = {method: {} for method in methods}
         """By method and judged topic. Whatever is put here is tested as a method."""
         self.tops: dict[str, dict[str, list[str]]] = defaultdict(dict)
@@ -58,7 +63,7 @@ class Observation:
                 for count in range(self.requests, self.requests + len(rankings)):
                     history.offer(count, shares)
         for method, own in heads.items():
-            for message, head, usual in zip(group.messages, own, heads[BASELINE], strict=True):
+            for message, head, usual in zip(group.messages, own, heads[self.baseline], strict=True):
                 self.overlaps[method] += (overlap := shared(head, usual))
                 self.most_changed[method].offer(message, overlap, usual, head)
                 self.same_firsts[method] += head[:1] == usual[:1]
@@ -71,7 +76,7 @@ class Observation:
         assert self.evaluator
         self.scores.setdefault(method, {})[topic] = self.evaluator.score(topic, items)
         kept = (item for item in items if not self.evaluator.is_dropped(topic, item))
-        self.tops[method][topic] = list(islice(kept, MOST_SHOWN))
+        self.tops[method][topic] = list(islice(kept, self._k))
 
     def _follow(self, stream: str, planner: Planner) -> None:
         """Take new weights when the engine does, so that each method fuses as its replay would."""
@@ -85,5 +90,7 @@ class Observation:
             topic = message.request_id
             if self.evaluator and self.evaluator.is_scored(topic) and topic not in self.judged:
                 self.judged[topic] = replace(message, rankings=list(map(packed, message.rankings)))
+                self.texts[topic] = excerpts(message)
+                self.has_scores |= any(as_list(each.scores) for each in message.rankings)
                 topics[position] = topic
         return topics

@@ -5,7 +5,7 @@ from importlib.resources import files
 from markupsafe import Markup
 
 from ulara import charts
-from ulara.replay.compare.report import BASELINE, Report, StreamReport
+from ulara.replay.compare.report import Report, StreamReport
 from ulara.replay.compare.tables import fault_notice, tables
 
 
@@ -70,13 +70,13 @@ def _gains(stream: StreamReport) -> dict[str, Markup]:
     by_method = {
         name: each.quality.by_query["map"] for name, each in stream.methods.items() if each.quality
     }
-    baseline = by_method.pop(BASELINE, {})
+    baseline = by_method.pop(stream.baseline, {})
     gains = {
         name: {topic: value - baseline[topic] for topic, value in values.items()}
         for name, values in sorted(by_method.items(), key=lambda pair: -sum(pair[1].values()))
     }
     ends = [end(own.values()) for own in gains.values() for end in (min, max)]
     return {
-        name: charts.bars(own, label=f"Gains of {name} over RRF", covering=ends)
+        name: charts.bars(own, label=f"Gains of {name} over the baseline", covering=ends)
         for name, own in gains.items()
     }

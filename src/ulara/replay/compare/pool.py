@@ -36,7 +36,7 @@ class Pool:
     def _add_alike(self, requests: Requests, rankers: list[str]) -> None:
         slots = np.array([self._slots[ranker] for ranker in rankers])
         count, size = len(requests), len(rankers)
-        own = requests.lists["failed"] == 0, requests.lengths
+        own = requests.lengths > 0, requests.lengths
         self._own[:, slots] += np.reshape(own, (2, count, size)).sum(1)
         values = np.reshape(agreement.measure(requests, count * size**2), (2, count, size, size))
         cells, is_known = (slice(None), slots[:, None], slots), ~np.isnan(values)

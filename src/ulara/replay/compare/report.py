@@ -7,7 +7,7 @@ from msgspec import Struct
 from ulara.replay.evaluation import ByTopic, Comparison
 from ulara.replay.weight_history import WeightHistory
 
-BASELINE = "rrf"
+RRF = "rrf"
 
 
 class Measuring(Struct, frozen=True):
@@ -27,7 +27,7 @@ class Quality(Struct):
 
 
 class MethodReport(Struct):
-    """A method, and the shares of its first k items and of its first item that RRF has too."""
+    """A method, and the shares of its first k items and of its first item in the baseline too."""
 
     quality: Quality | None
     overlap_with_baseline: float | None
@@ -41,6 +41,7 @@ class RankerReport(Struct):
     quality: Quality | None
     weight: float
     answer_rate: float
+    """The share of the requests for which it returned at least one item."""
     mean_length: float | None
     agreement: float | None
     overlaps: dict[str, float]
@@ -58,23 +59,41 @@ class FaultReport(Struct):
 
 
 class Decision(Struct, frozen=True):
-    """What to do, why, and the TOML settings that do it."""
+    """What to do, and why."""
 
     action: Literal["switch", "stay", "undecided"]
     headline: str
     reasons: list[str]
     candidate: str | None = None
     """The method to switch to, or else the one that was weighed first."""
-    current: str = BASELINE
-    """RRF, with the fixed weights if those were given and do better."""
+    current: str = RRF
+    """The baseline."""
     settings: str | None = None
+    """The TOML of the report's `setup`, which is the same for all streams."""
+
+    @property
+    def advised(self) -> str:
+        """The method to run from now on."""
+        return self.candidate if self.candidate and self.action == "switch" else self.current
+
+
+class Setup(Struct, frozen=True):
+    """How to follow the advice on all streams, and so get the report's figures."""
+
+    toml: str
+    python: str
+    needs: list[str]
+    """What else it takes, in sentences."""
+    command: str | None = None
+    """The command that makes a state to start from, if one is needed."""
 
 
 class Result(Struct):
-    """An item in a ranking, with its grade if that is above 0."""
+    """An item in a ranking, with its grade if that is above 0, and the start of its text."""
 
     item: str
     grade: int = 0
+    text: str | None = None
 
 
 class ChangedQuery(Struct):
@@ -104,9 +123,14 @@ class StreamReport(Struct):
     judged_queries: int
     methods: dict[str, MethodReport]
     rankers: dict[str, RankerReport]
+    baseline: str = RRF
+    """The method that the user runs today, against which the others are tested."""
+    about_baseline: str = ""
+    faulty_rankers: dict[str, list[str]] = {}
+    """By ranker, what looks wrong with it in the lists as they were given."""
     fault: FaultReport | None = None
     decision: Decision = Decision("undecided", "", [])
-    """With a fault, this alone is of the lists as they were given."""
+    """With a fault, this is still of the lists as they were given."""
     changes: Changes | None = None
 
     @property
@@ -122,6 +146,8 @@ class TopicCounts(Struct):
     not_in_input: int = 0
     without_relevant: int = 0
     unjudged_requests: int = 0
+    with_text: int = 0
+    """How many of the requests' ids were found among the queries' texts."""
 
 
 class Report(Struct):
@@ -137,5 +163,7 @@ class Report(Struct):
     """The names of what was read, by kind."""
     notes: list[str] = []
     """All that the command said on standard error."""
-    baseline: str = BASELINE
+    baseline: str = RRF
+    """The baseline of a stream that has no settings of its own."""
+    setup: Setup | None = None
     format_version: int = 1

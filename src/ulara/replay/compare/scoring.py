@@ -6,7 +6,6 @@ from ulara.engine.planner import Planner
 from ulara.replay.compare.changed_queries import extremes
 from ulara.replay.compare.observation import Observation
 from ulara.replay.compare.report import (
-    BASELINE,
     ChangedQuery,
     Changes,
     MethodReport,
@@ -29,8 +28,9 @@ def stream_report(
     of_rankers: dict[str, Quality] = {}
     if seen.evaluator and seen.judged:
         values = {method: by_measure(scores) for method, scores in seen.scores.items()}
-        baseline = values.pop(BASELINE)
-        of_methods = _tested(values, baseline) | {BASELINE: Quality(means(baseline), baseline, {})}
+        baseline = values.pop(seen.baseline)
+        of_methods = _tested(values, baseline)
+        of_methods[seen.baseline] = Quality(means(baseline), baseline, {})
         of_rankers = _tested(_alone(seen, seen.evaluator), baseline)
 
     def shares(method: str) -> dict[str, float]:
@@ -56,7 +56,7 @@ def stream_report(
         name: seen.pool.report(name, seen.requests, weights.get(name, 0.0), of_rankers.get(name))
         for name in seen.pool.rankers
     }
-    return StreamReport(seen.requests, len(seen.judged), methods, rankers)
+    return StreamReport(seen.requests, len(seen.judged), methods, rankers, seen.baseline)
 
 
 def changes(report: StreamReport, seen: Observation, k: int) -> Changes | None:
@@ -70,9 +70,10 @@ def changes(report: StreamReport, seen: Observation, k: int) -> Changes | None:
     gains = {topic: after[topic][measure] - before[topic][measure] for topic in seen.judged}
 
     def query(topic: str) -> ChangedQuery:
+        texts = seen.texts[topic]
         tops = (
-            [Result(item, evaluator.grade(topic, item)) for item in seen.tops[each][topic]]
-            for each in (against, method)
+            [Result(item, evaluator.grade(topic, item), texts.get(item)) for item in items]
+            for items in (seen.tops[against][topic], seen.tops[method][topic])
         )
         return ChangedQuery(topic, seen.judged[topic].query, gains[topic], *tops)
 

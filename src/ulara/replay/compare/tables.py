@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ulara.replay.compare.report import BASELINE, FaultReport, Quality, StreamReport
+from ulara.replay.compare.decision import deciding_measures
+from ulara.replay.compare.report import FaultReport, Quality, StreamReport
 from ulara.replay.compare.trained import is_trained
-from ulara.replay.compare.wording import LEVEL, change, measure_name, number
+from ulara.replay.compare.wording import LEVEL, change, measure_name, number, p_value
 
 
 class Table(NamedTuple):
@@ -38,17 +39,18 @@ def tables(report: StreamReport, k: int) -> list[Table]:
     methods = {name: each.quality for name, each in report.methods.items() if each.quality}
     if methods and report.found_relevant:
         rankers = {name: each.quality for name, each in report.rankers.items() if each.quality}
-        baseline = methods[BASELINE].means["map"]
+        base = {each: methods[report.baseline].means[each] for each in deciding_measures(k)}
+        note = (
+            f"* differs from the baseline, {report.baseline}, at p < {LEVEL}, by a paired t-test "
+            "with Holm's correction over the rows. Each Δ and its p are against the baseline."
+        )
         trained = ", ".join(filter(is_trained, methods))
-        more = f" Trained on other queries' judgments, and only for comparing: {trained}."
+        more = f" Trained on other queries' judgments: {trained}." if trained else ""
         found += [
             _quality(
-                f"Methods (judged queries: {report.judged_queries:,})",
-                methods,
-                baseline,
-                more if trained else "",
+                f"Methods (judged queries: {report.judged_queries:,})", methods, base, note + more
             ),
-            _quality("Each ranker alone", rankers, baseline),
+            _quality("Each ranker alone", rankers, base, note),
         ]
     found += [table for table in (_differences(report, k), _rankers(report)) if table.rows]
     if report.fault:
@@ -57,7 +59,9 @@ def tables(report: StreamReport, k: int) -> list[Table]:
     return found
 
 
-def _quality(title: str, by_name: Mapping[str, Quality], baseline: float, more: str = "") -> Table:
+def _quality(
+    title: str, by_name: Mapping[str, Quality], baseline: Mapping[str, float], note: str
+) -> Table:
     rows = []
     for name, quality in sorted(by_name.items(), key=lambda pair: -pair[1].means["map"]):
         p_values = {key: test.corrected_p_value for key, test in quality.against_baseline.items()}
@@ -65,27 +69,24 @@ def _quality(title: str, by_name: Mapping[str, Quality], baseline: float, more: 
             f"{'*' if p_values.get(measure, 1) < LEVEL else ''}{mean:.4f}"
             for measure, mean in quality.means.items()
         ]
-        gain = change(quality.means["map"], baseline) if p_values else "–"
-        rows.append(
-            [name, *cells, gain, number(p_values.get("map"), ".3f").replace("0.000", "<0.001")]
-        )
-    header = ["", *map(measure_name, next(iter(by_name.values())).means), "ΔMAP", "p"]
-    note = (
-        f"* differs from RRF at p < {LEVEL}, by a paired t-test with Holm's correction over the "
-        "rows. ΔMAP and p are against RRF."
-    )
-    return Table(title, header, rows, note + more)
+        for measure, base in baseline.items():
+            gain = change(quality.means[measure], base)
+            cells += [gain, p_value(p_values[measure])] if p_values else ["–", "–"]
+        rows.append([name, *cells])
+    header = ["", *map(measure_name, next(iter(by_name.values())).means)]
+    header += [cell for measure in baseline for cell in (f"Δ{measure_name(measure)}", "p")]
+    return Table(title, header, rows, note)
 
 
 def _differences(report: StreamReport, k: int) -> Table:
     rows = [
         [name, number(each.overlap_with_baseline, ".0%"), number(each.same_first_item, ".0%")]
         for name, each in report.methods.items()
-        if name != BASELINE and each.overlap_with_baseline is not None
+        if name != report.baseline and each.overlap_with_baseline is not None
     ]
     return Table(
         f"How the methods differ (requests: {report.requests:,})",
-        ["", f"Top {k} shared with RRF", "Same first item"],
+        ["", f"Top {k} shared with the baseline", "Same first item"],
         rows,
         "A difference is not a gain.",
     )
@@ -108,8 +109,8 @@ def _rankers(report: StreamReport) -> Table:
         )
     note = (
         "Weight is the default method's, at the end. Agreement is with the others' order, and "
-        "about 0 for a random list. Overlap is in the items near the top, whatever their order; "
-        "none usually means that ids do not match."
+        "about 0 for a random list. An empty list is no answer. Overlap is in the items near the "
+        "top, whatever their order; none usually means that ids do not match."
     )
     header = ["", "Weight", "Agreement", "Answered", "Items", "Most overlap"]
     return Table("Rankers", header, rows, note)
@@ -121,8 +122,8 @@ def _cost(fault: FaultReport, methods: Mapping[str, Quality], k: int) -> Table:
     note = f"Faulty: {', '.join(fault.broken)}. All else is measured with the fault in place."
     if methods:
         healthy = fault.healthy_baseline_means["map"]
-        header += ["Clean MAP", "Faulty MAP", "Change", "vs healthy RRF"]
-        note = f"RRF on the healthy rankers alone has MAP {healthy:.4f}. {note}"
+        header += ["Clean MAP", "Faulty MAP", "Change", "vs healthy"]
+        note = f"The baseline on the healthy rankers alone has MAP {healthy:.4f}. {note}"
         for name, row in rows.items():
             clean, now = fault.clean_means[name]["map"], methods[name].means["map"]
             row += [f"{clean:.4f}", f"{now:.4f}", change(now, clean), change(now, healthy)]

@@ -1,6 +1,6 @@
 """Methods that learn from judgments, each scored only on queries that it did not learn from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import get_args
 
@@ -33,6 +33,14 @@ TRAINED_METHODS = {
 def is_trained(spec: str) -> bool:
     """Whether a method needs judgments to train on."""
     return spec.partition(":")[0] in TRAINED_METHODS
+
+
+def deployable(methods: Sequence[str], *, has_other_streams: bool) -> list[str]:
+    """The methods that a deployment can run. Its streams all fit their labels in the same way."""
+    ours = [each for each in methods if each.partition(":")[0] == TRAINED_DEFAULT]
+    return [each for each in methods if not is_trained(each)] + (
+        ours[:1] if has_other_streams else ours
+    )
 
 
 def settings_of(spec: str) -> dict[str, str]:
