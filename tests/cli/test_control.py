@@ -33,6 +33,11 @@ def test_every_action_and_its_backup(services, prefix, caplog):
         assert "no ranker named '[b]typo'" in run("show --stream web").stderr
         for line in ("unfreeze", "release odd"):
             run(line)
+        run("mute odd --version v2")
+        assert "in locale=de; muted as version v2" in " ".join(
+            run("mute odd --segment locale=de").stdout.split()
+        )
+        run("release odd --version v2")
         run("cap bm25 0.1", "--kafka", services.kafka)
 
         deployment.wipe_keys()
@@ -41,4 +46,5 @@ def test_every_action_and_its_backup(services, prefix, caplog):
         assert shown.keys() == {"default", "web"}
         assert (shown["default"]["capped"], shown["web"]["muted"]) == ({"bm25": 0.1}, ["[b]typo"])
         assert not shown["default"].get("pinned")
+        assert shown["default"]["muted_in"] == [{"ranker": "odd", "segment": "locale=de"}]
         assert "[b]typo" in run("show --stream web").stdout

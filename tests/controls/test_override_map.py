@@ -5,10 +5,12 @@ from msgspec.structs import replace
 from ulara.controls import override_map
 from ulara.controls.override_map import amended, control_of, merged
 from ulara.schemas.controls import Control, Frozen
+from ulara.schemas.scope import Scope
 
 MUTE, PIN = Control(muted=frozenset("a")), Control(pinned={"b": 0.5})
+CANARY = Control(pinned={"b": 0.5}, muted_in=(Scope("a", segment="x=y"), Scope("b", "v2")))
 controls = st.sampled_from(
-    [Control(), MUTE, PIN, Control("rrf", capped={"a": 0.1}), Control(frozen=Frozen({}, 1))]
+    [Control(), MUTE, PIN, CANARY, Control("rrf", capped={"a": 0.1}), Control(frozen=Frozen({}, 1))]
 )
 
 

@@ -145,6 +145,11 @@ def test_controls_take_effect_at_once(client):
         return client.get("/v1/weights").json()["default"]["weights"]
 
     client.post("/v1/fuse", json=REQUEST)
+    act("mute", ranker="dense", segment={"shop": 7})
+    in_shop = client.post("/v1/fuse", json=REQUEST | {"context": {"shop": 7}}).json()
+    assert ("d" in in_shop["items"], in_shop["left_out"]) == (False, ["dense"])
+    assert "left_out" not in client.post("/v1/fuse", json=REQUEST).json()
+    assert "muted_in" not in act("release", ranker="dense", segment="shop=7")
     act("mute", ranker="dense")
     assert "d" not in client.post("/v1/fuse", json=REQUEST).json()["items"]
     act("pin", ranker="dense", share=0.5)

@@ -96,6 +96,9 @@ def test_every_call_is_either_local_or_the_servers():
 def test_a_control_holds_here_at_once_and_elsewhere_soon(client, join):
     one, other = join(client), join(client)
     assert "junk" in other.fuse(LISTS, learn=True).items
+    one.mute("spam", version="v2", segment={"locale": "de"})
+    canary = {"versions": {"spam": "v2"}, "context": {"locale": "de"}}
+    eventually(lambda: other.fuse(LISTS, **canary).left_out == ["spam"])
     assert one.mute("spam").muted == {"spam"}
     assert "junk" not in one.fuse(LISTS).items
     eventually(lambda: "junk" not in other.fuse(LISTS).items)

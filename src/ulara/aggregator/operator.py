@@ -15,6 +15,10 @@ from ulara.engine.health import weights_at
 from ulara.schemas.controls import Control, Frozen, Share
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
+from ulara.schemas.scope import Scope, Segment
+
+_MOST_SCOPED_MUTES = 100
+"""A stream may mute so many versions and segments. Each request is held against them all."""
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +27,7 @@ class Controls:
     """Each action applies to one `stream`, and returns its control. Learning goes on underneath.
 
     A ranker has one override at a time: a pin, a floor, a cap or a mute replaces the one before.
+    Mutes of its versions and segments stand beside that.
     An override may come before its ranker does. It then logs a warning, in case of a misspelling.
     """
 
@@ -57,13 +62,65 @@ class Controls:
         """Give a ranker at most this share of the weight."""
         return self._override(stream, ranker, cap=argument("share", share, Share))
 
-    def mute(self, ranker: str, *, stream: str = DEFAULT_STREAM) -> Control:
-        """Fuse as if a ranker had not answered."""
-        return self._override(stream, ranker, mute=True)
+    def mute(
+        self,
+        ranker: str,
+        *,
+        version: str | int | None = None,
+        segment: Segment | None = None,
+        stream: str = DEFAULT_STREAM,
+    ) -> Control:
+        """Fuse as if a ranker had not answered, always or only for one version or segment.
 
-    def release(self, ranker: str, *, stream: str = DEFAULT_STREAM) -> Control:
-        """End a ranker's pin, floor, cap or mute."""
-        return self._override(stream, ranker)
+        Args:
+            ranker: The ranker's name.
+            version: Mute only the lists of this version.
+            segment: Mute only in this context, as `{"locale": "de"}` or `"locale=de"`.
+            stream: The stream's name.
+
+        >>> from ulara import Aggregator
+        >>> aggregator, lists = Aggregator(), {"bm25": ["a"], "dense": ["b"]}
+        >>> _ = aggregator.learn(lists)
+        >>> _ = aggregator.mute("dense", segment={"locale": "de"})
+        >>> [aggregator.fuse(lists, context={"locale": each}).items for each in ("de", "en")]
+        [['a'], ['b', 'a']]
+        """
+        if version is None and segment is None:
+            return self._override(stream, ranker, mute=True)
+        scope = Scope.checked(argument("ranker", ranker, Name), version, segment)
+
+        def change(control: Control) -> Control:
+            if len(muted_in := {*control.muted_in, scope}) > _MOST_SCOPED_MUTES:
+                raise SettingsError(f"{_MOST_SCOPED_MUTES} versions and segments are muted already")
+            changed = replace(control, muted_in=tuple(muted_in))
+            shares.check(self._backend.planner.underlying(stream), changed, shares_must_hold=False)
+            return changed
+
+        return self._amend_ranker(stream, scope.ranker, change)
+
+    def release(
+        self,
+        ranker: str,
+        *,
+        version: str | int | None = None,
+        segment: Segment | None = None,
+        stream: str = DEFAULT_STREAM,
+    ) -> Control:
+        """End all of a ranker's overrides, or only its mute for one version or segment."""
+        scope = Scope.checked(argument("ranker", ranker, Name), version, segment)
+
+        def change(control: Control) -> Control:
+            if scope in control.muted_in:
+                return replace(control, muted_in=tuple(set(control.muted_in) - {scope}))
+            if scope.limits:
+                raise SettingsError(f"{ranker!r} has no mute {scope.limits} in stream {stream!r}")
+            if ranker not in control.named:
+                raise SettingsError(
+                    f"{ranker!r} has no pin, floor, cap or mute in stream {stream!r}"
+                )
+            return _released(control, ranker)
+
+        return self._amend(stream, change)
 
     def retire(self, ranker: str, *, stream: str = DEFAULT_STREAM) -> Control:
         """Forget a ranker now, with its override and incidents. If it answers again, it is new."""
@@ -71,10 +128,10 @@ class Controls:
 
         def change(control: Control) -> Control:
             known = self._backend.planner.statistics(stream).rankers
-            if ranker not in known and ranker not in control.rankers:
+            if ranker not in known and ranker not in control.named:
                 raise SettingsError(f"stream {stream!r} has no ranker named {ranker!r}")
             retired = control.retired | {ranker: time.time()}
-            return replace(_with_override(control, ranker), retired=retired)
+            return replace(_released(control, ranker), retired=retired)
 
         return self._amend(stream, change)
 
@@ -130,12 +187,6 @@ class Controls:
 
         def change(control: Control) -> Control:
             changed = _with_override(control, ranker, **override)
-            if ranker not in changed.rankers:
-                if ranker not in control.rankers:
-                    raise SettingsError(
-                        f"{ranker!r} has no pin, floor, cap or mute in stream {stream!r}"
-                    )
-                return changed
             if len(changed.rankers) > most:
                 raise SettingsError(f"max_rankers rankers, {most}, have an override already")
             shares.check(
@@ -143,6 +194,11 @@ class Controls:
             )
             return changed
 
+        return self._amend_ranker(stream, ranker, change)
+
+    def _amend_ranker(
+        self, stream: str, ranker: str, change: Callable[[Control], Control]
+    ) -> Control:
         control = self._amend(stream, change)
         if warning := unknown_ranker_warning(self, stream, ranker):
             log.warning("%s", warning)
@@ -155,7 +211,7 @@ class Controls:
 
 def unknown_ranker_warning(controls: Controls, stream: str, ranker: str | None) -> str | None:
     """Return a warning if the ranker has an override, though the stream has not seen it."""
-    if ranker not in controls.control(stream).rankers:
+    if ranker not in controls.control(stream).named:
         return None
     with (backend := controls._backend).lock:
         if ranker in backend.planner.statistics(stream).rankers:
@@ -164,6 +220,11 @@ def unknown_ranker_warning(controls: Controls, stream: str, ranker: str | None) 
         f"stream {stream!r} has no ranker named {ranker!r}, so its override has no effect until "
         "one of that name answers"
     )
+
+
+def _released(control: Control, ranker: str) -> Control:
+    others = tuple(scope for scope in control.muted_in if scope.ranker != ranker)
+    return replace(_with_override(control, ranker), muted_in=others)
 
 
 def _with_override(

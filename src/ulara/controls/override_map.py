@@ -7,7 +7,7 @@ made while Redis was empty does not hide the mute that Redis had lost.
 from collections.abc import Mapping
 from heapq import nlargest
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from ulara.schemas.controls import Control
@@ -57,6 +57,7 @@ def control_of(override_map: OverrideMap, stream: str) -> Control:
         floors={ranker: share for part in parts for ranker, share in part.floors.items()},
         retired={ranker: time for part in parts for ranker, time in part.retired.items()},
         experiment=next((part.experiment for part in parts if part.experiment), None),
+        muted_in=tuple(scope for part in parts for scope in part.muted_in),
     )
 
 
@@ -87,6 +88,7 @@ def _by_subject(control: Control) -> dict[str, Control]:
         **{f"ranker:{r}": Control(floors={r: share}) for r, share in control.floors.items()},
         **{f"retired:{r}": Control(retired={r: time}) for r, time in control.retired.items()},
         **{f"ranker:{r}": Control(muted=frozenset([r])) for r in control.muted},
+        **{f"muted:{json.encode(s).decode()}": Control(muted_in=(s,)) for s in control.muted_in},
     }
 
 

@@ -6,6 +6,7 @@ from ulara.fusion.weights import Weights
 from ulara.kernels.ranking import MUTED
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError
+from ulara.schemas.scope import Scope
 
 _ROUNDING = 1e-9
 
@@ -16,6 +17,8 @@ def overridden(weights: Weights, control: Control) -> Weights:
     Shares are among the rankers that are not absent. If none of those can take the rest, the pins
     and caps keep their ratios, and a newcomer gets it.
     """
+    if control.muted_in:
+        weights = weights._replace(muted_in=control.muted_in)
     if not control.rankers:
         return weights
     silenced = _silenced(weights, control)
@@ -77,6 +80,9 @@ def check(weights: Weights, control: Control, *, shares_must_hold: bool) -> None
         return
     if not (voting := present - _silenced(weights, control)):
         raise SettingsError("every ranker would be muted, and every ranking empty")
+    for segment in {scope.segment for scope in control.muted_in if scope.segment}:
+        if all(Scope(ranker, segment=segment) in control.muted_in for ranker in voting):
+            raise SettingsError(f"every ranker would be muted in {segment}, and its rankings empty")
     bounded = control.pinned | control.capped
     unable = weights.absent | _silenced(weights, control)
     allowed = fsum(share for ranker, share in bounded.items() if ranker not in unable)

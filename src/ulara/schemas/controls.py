@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from ulara.schemas.messages import Name
+from ulara.schemas.scope import Scope
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -46,11 +47,18 @@ class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     """When each ranker was last retired, in Unix seconds. A learner acts once on each time."""
     experiment: Experiment | None = None
     """The latest experiment stays here after it is stopped, so that its result can be read."""
+    muted_in: tuple[Scope, ...] = ()
+    """The mutes of one version or one segment. They stand beside a ranker's other override."""
 
     @property
     def rankers(self) -> frozenset[str]:
-        """The rankers with a pin, a floor, a cap or a mute."""
+        """The rankers with a pin, a floor, a cap or a mute of all their lists."""
         return self.muted.union(self.pinned, self.floors, self.capped)
+
+    @property
+    def named(self) -> frozenset[str]:
+        """The rankers with any override, be it only of a version or a segment."""
+        return self.rankers.union(scope.ranker for scope in self.muted_in)
 
     @property
     def exempt(self) -> frozenset[str]:

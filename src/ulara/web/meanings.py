@@ -107,6 +107,12 @@ _CONTROLS = {
     "floors": "The rankers that get at least this share.",
     "capped": "The rankers that get at most this share.",
     "muted": "The rankers that are fused as if they had not answered.",
+    "muted_in": "The rankers that are muted only for one version or one segment.",
+    **dict.fromkeys(("OnLists.version", "Scope.version"), "Only this version of the ranker."),
+    **dict.fromkeys(
+        ("OnLists.segment", "Scope.segment"),
+        "Only requests whose context has this value, written as `locale=de`.",
+    ),
     "retired": "When each ranker was last retired, in Unix seconds.",
     "frozen": "The weights that a freeze or a rollback keeps in force.",
     "revision": "A number that rises with every change.",

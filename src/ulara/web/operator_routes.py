@@ -31,6 +31,13 @@ class OnRanker(OnStream):
     ranker: Name
 
 
+class OnLists(OnRanker):
+    """An action on one ranker, or only on one of its versions or one segment of the requests."""
+
+    version: str | int | None = None
+    segment: str | dict[str, Any] | None = None
+
+
 class ShareOfRanker(OnRanker):
     """A share of the stream's total weight, from 0 to 1."""
 
@@ -99,8 +106,8 @@ def add_controls(router: APIRouter, service: Service) -> None:
     add("pin", aggregator.pin, ShareOfRanker)
     add("floor", aggregator.floor, ShareOfRanker)
     add("cap", aggregator.cap, ShareOfRanker)
-    add("mute", aggregator.mute, OnRanker)
-    add("release", aggregator.release, OnRanker)
+    add("mute", aggregator.mute, OnLists)
+    add("release", aggregator.release, OnLists)
     add("retire", aggregator.retire, OnRanker)
     add("freeze", aggregator.freeze, OnStream)
     add("unfreeze", aggregator.unfreeze, OnStream)

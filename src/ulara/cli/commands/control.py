@@ -25,6 +25,10 @@ app.add_typer(control, name="control")
 
 Ranker = Annotated[str, Argument(help="The ranker's name.")]
 Share = Annotated[float, Argument(help="A share of the stream's weight, from 0 to 1.")]
+Version = Annotated[str | None, Option(help="Only this version of the ranker.")]
+Segment = Annotated[
+    str | None, Option(help="Only requests whose context has this value, such as locale=de.")
+]
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -58,16 +62,36 @@ def cap(settings: "Config", ranker: Ranker, share: Share, stream: Stream = "defa
 
 @control.command()
 @options.with_settings(*options.SERVERS)
-def mute(settings: "Config", ranker: Ranker, stream: Stream = "default") -> None:
-    """Fuse as if a ranker had not answered."""
-    _act(settings, stream, lambda on: on.mute(ranker, stream=stream))
+def mute(
+    settings: "Config",
+    ranker: Ranker,
+    version: Version = None,
+    segment: Segment = None,
+    stream: Stream = "default",
+) -> None:
+    """Fuse as if a ranker had not answered, always or only for one version or segment."""
+    _act(
+        settings,
+        stream,
+        lambda on: on.mute(ranker, version=version, segment=segment, stream=stream),
+    )
 
 
 @control.command()
 @options.with_settings(*options.SERVERS)
-def release(settings: "Config", ranker: Ranker, stream: Stream = "default") -> None:
-    """End a ranker's pin, floor, cap or mute."""
-    _act(settings, stream, lambda on: on.release(ranker, stream=stream))
+def release(
+    settings: "Config",
+    ranker: Ranker,
+    version: Version = None,
+    segment: Segment = None,
+    stream: Stream = "default",
+) -> None:
+    """End all of a ranker's overrides, or only its mute for one version or segment."""
+    _act(
+        settings,
+        stream,
+        lambda on: on.release(ranker, version=version, segment=segment, stream=stream),
+    )
 
 
 @control.command()
@@ -131,7 +155,7 @@ def show(
             return
         for name, each in shown.items():
             _print(backend, name, each)
-            for ranker in sorted(each.rankers):
+            for ranker in sorted(each.named):
                 if warning := unknown_ranker_warning(Controls(backend), name, ranker):
                     note(warning)
     if not shown:
@@ -164,7 +188,10 @@ def _print(backend: "Connected", stream: str, held: "Control") -> None:
         **{ranker: f"capped at {share:g}" for ranker, share in held.capped.items()},
         **dict.fromkeys(held.muted, "muted"),
     }
-    shares = dict.fromkeys(sorted(held.rankers), 0.0) | fuser.weights.shares()
+    for scope in held.muted_in:
+        earlier = overrides.get(scope.ranker)
+        overrides[scope.ranker] = "; ".join(filter(None, (earlier, f"muted {scope.limits}")))
+    shares = dict.fromkeys(sorted(held.named), 0.0) | fuser.weights.shares()
     rows = [(ranker, f"{share:.4f}", overrides.get(ranker, "")) for ranker, share in shares.items()]
     title = f"{stream}: {fuser.method.name}{', frozen' if held.frozen else ''}"
     if held.experiment and held.experiment.stopped is None:
