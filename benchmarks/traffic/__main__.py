@@ -21,6 +21,8 @@ from benchmarks.traffic.parts import (
     healthy,
     hybrid,
     incidents,
+    kafka_delay,
+    probes,
     repeats,
     small_pools,
     swap,
@@ -33,6 +35,8 @@ PARTS = {
     "faults": hybrid.measure_faults,
     "partial-faults": hybrid.measure_partial_faults,
     "harmless": hybrid.measure_harmless,
+    "probes": probes.measure,
+    "kafka-delay": kafka_delay.measure,
     "small-pools": small_pools.measure,
     "repeats": repeats.measure,
     "bursts": bursts.measure,
@@ -42,6 +46,7 @@ PARTS = {
     "web-engines": web_engines.measure,
     "deep-pools": deep_pools.measure,
     "deep-faults": deep_pools.measure_faults,
+    "short-lists": deep_pools.measure_short_lists,
 }
 
 

@@ -77,10 +77,11 @@ def pages(messages, plan, settings):
     entries = sum(len(ranking.items) for ranking in messages[0].rankings)
     step = 1 + _ENTRIES_AT_ONCE // (1 + entries)
     for first in range(0, len(messages), step):
-        lists = [message.rankings for message in messages[first : first + step]]
+        own = messages[first : first + step]
+        lists = [message.rankings for message in own]
         if causes := batch.load(lists):
             raise ValueError(causes)
-        fused += plan.fuser.items(Requests(batch, 0, len(lists)), settings.top)
+        fused += plan.fuser.items(Requests(batch, 0, len(lists)), settings.top, own)
     return fused
 
 

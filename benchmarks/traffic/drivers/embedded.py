@@ -17,7 +17,8 @@ class Embedded(Driver):
     def send(self, messages):
         groups = self._replay(self._numbered(messages))
         top = self.settings.top
-        return [page for group in groups for page in self.plan().fuser.items(group.requests, top)]
+        fused = (self.plan().fuser.items(each.requests, top, each.messages) for each in groups)
+        return [page for pages in fused for page in pages]
 
     def _learn(self, messages):
         for _ in self._replay(messages):

@@ -26,7 +26,7 @@ from ulara import Aggregator
 
 IDS, SCORES, TEXTS, REPEATS = WAYS = ("ids", "scores", "texts", "repeats")
 """Lists are sent in these ways. Queries repeat only in the last, which sends ids."""
-_POOLS = ((BM25, DENSE), (BM25, DENSE, TITLE))
+POOLS = ((BM25, DENSE), (BM25, DENSE, TITLE))
 
 
 class Request(NamedTuple):
@@ -110,7 +110,7 @@ class Case:
         """The requests in their order. The change comes after the first `HEALTHY_REQUESTS`."""
         life, corpus = self.life, corpus_in(self.source.folder)
         rankers = [ranker for ranker in life.lists if ranker != TITLE or TITLE in self.pool]
-        columns = {ranker: _as_sent(life.lists[ranker], self.way, corpus) for ranker in rankers}
+        columns = {ranker: as_sent(life.lists[ranker], self.way, corpus) for ranker in rankers}
         requests = []
         for at, query in enumerate(life.queries.tolist()):
             absent = life.joins_later if at < HEALTHY_REQUESTS else None
@@ -163,7 +163,8 @@ def _stamp(folder):
     ).digest()
 
 
-def _as_sent(lists, way, corpus):
+def as_sent(lists, way, corpus):
+    """Each of a retriever's lists, as a caller who sends them in this way would hold it."""
     items = corpus.hits if way == TEXTS else corpus.ids
     rows = [[items[item] for item in row] for row in lists.rows()]
     if way == SCORES:
@@ -175,7 +176,7 @@ def _as_sent(lists, way, corpus):
 def cases(part, source):
     """The cases of `faults`, `partial-faults` or `harmless`."""
     if part == "faults":
-        struck = (("dense", [DENSE], _POOLS), ("both", [DENSE, TITLE], _POOLS[1:]))
+        struck = (("dense", [DENSE], POOLS), ("both", [DENSE, TITLE], POOLS[1:]))
         for (name, fault), (who, rankers, pools) in product(changes.FAULTS.items(), struck):
             for pool, way in product(pools, WAYS):
                 yield Case(source, f"{name} in {who}", partial(fault, rankers=rankers), pool, way)
@@ -183,5 +184,5 @@ def cases(part, source):
     table = {"partial-faults": changes.PARTIAL_FAULTS, "harmless": changes.HARMLESS}[part]
     for name, change in table.items():
         told = (True, False) if name in changes.DESCRIBABLE else (True,)
-        for is_described, pool, way in product(told, _POOLS, WAYS):
+        for is_described, pool, way in product(told, POOLS, WAYS):
             yield Case(source, name, change, pool, way, is_described)

@@ -1,6 +1,7 @@
 """Deep pools: all the rankers of a collection in one pass, by MAP against RRF on healthy ones."""
 
 from collections import defaultdict
+from itertools import product
 from statistics import fmean
 
 import numpy as np
@@ -12,6 +13,9 @@ from benchmarks.traffic.pools import Pool
 from benchmarks.traffic.requests import Requests
 from ulara.replay.evaluation import TREC_DEPTH, Evaluator, means
 from ulara.replay.faults import FAULTS, inject, only
+
+_MANY_RANKERS, _SHORT_LIST = 9, 10
+_SIZES, _DRAWS = (9, 12, 16, 20, 25), 4
 
 
 def measure(run):
@@ -51,13 +55,45 @@ def measure_faults(run):
         run.figure(f"  Worst collection ({min(own, key=own.get)})", min(own.values()), least=-0.05)
 
 
+def measure_short_lists(run):
+    """Many rankers with a few items each, as in LETOR's aggregation sets, with topics shuffled."""
+    for collection in run.collections(deep=True):
+        lengths = (collection.items > 0).sum(2)
+        if len(lengths) < _MANY_RANKERS or np.median(lengths[lengths > 0]) > _SHORT_LIST:
+            continue
+        gains = []
+        for number, (size, scored, _) in run.cases(product(_SIZES, (True, False), range(_DRAWS))):
+            rng, driver = run.rng("short-lists", number), run.driver(top=TREC_DEPTH)
+            members = tuple(sorted(rng.permutation(len(lengths))[:size].tolist()))
+            topics = rng.permutation(np.flatnonzero(lengths[list(members)].any(0)))
+            # A short history gives thin evidence, so half the cases have a fifth of the topics.
+            topics = topics[: len(topics) // (5 if number % 2 else 1)]
+            messages, mean_ap = _pass(Pool(collection, members, TREC_DEPTH, scored), topics)
+            baseline = mean_ap(rrf(messages, driver.settings))
+            first = mean_ap(driver.send(messages)) / baseline - 1
+            gains.append((first, mean_ap(driver.fuse(messages)) / baseline - 1))
+            changes = (f"{gain:+.1%}" for gain in gains[-1])
+            run.detail(
+                number, f"{size} rankers", f"{len(topics)} topics", *changes, alerts=driver.faults()
+            )
+        for title, own in zip(("in one pass", "after learning"), np.transpose(gains), strict=True):
+            run.figure(
+                f"{collection.name}, {len(own)} pools, {title}: mean", own.mean(), least=-0.005
+            )
+            run.figure("  Worst pool", own.min(), least=-0.02)
+
+
 def _whole(collection):
-    """A request for each topic, and a function from their pages to MAP."""
     rankers, topics, _ = collection.items.shape
-    pool = Pool(collection, tuple(range(rankers)), TREC_DEPTH, scored=True)
+    return _pass(Pool(collection, tuple(range(rankers)), TREC_DEPTH, True), np.arange(topics))
+
+
+def _pass(pool, topics):
+    """A request for each of these topics, and a function from their pages to MAP."""
+    collection = pool.collection
     messages = [
         replace(message, rankings=[ranking for ranking in message.rankings if ranking.items])
-        for message in Requests.of(pool, np.arange(topics)).messages()
+        for message in Requests.of(pool, topics).messages()
     ]
     qrels = defaultdict(dict)
     for key, grade in zip(collection.relevant.tolist(), collection.grades.tolist(), strict=True):
@@ -65,6 +101,6 @@ def _whole(collection):
     evaluator = Evaluator(qrels)
 
     def mean_ap(pages):
-        return means(evaluator.evaluate({str(at): page for at, page in enumerate(pages)}))["map"]
+        return means(evaluator.evaluate(dict(zip(map(str, topics), pages, strict=True))))["map"]
 
     return messages, mean_ap

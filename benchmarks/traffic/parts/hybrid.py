@@ -36,7 +36,7 @@ def serve(requests):
 
     with Aggregator(top=PAGE, on_alert=hear) as aggregator:
         for lists, query, context, versions, _ in requests:
-            told = {"context": context, "versions": versions} if context or versions else {}
+            told = {"context": context, "versions": versions}
             pages.append(aggregator.fuse(lists, query=query, learn=True, **told).items)
     return pages, heard
 

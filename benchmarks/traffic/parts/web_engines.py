@@ -20,8 +20,10 @@ def measure(run):
     driver = run.driver()
     first = driver.send(five)
     _reported(run, driver)
-    run.figure("Their results on the pages, in one pass", _own(five, first, _BROKEN), "d", most=10)
-    run.figure("The same after learning", _own(five, driver.fuse(five), _BROKEN), "d", most=10)
+    junk = _own(five, rrf(five, driver.settings), _BROKEN)
+    title = "Their results on the pages, in one pass (the bar is RRF's)"
+    run.figure(title, _own(five, first, _BROKEN), "d", most=junk)
+    run.figure("The same after learning", _own(five, driver.fuse(five), _BROKEN), "d", most=junk)
 
     rng = run.rng("web-engines")
     six = [_thinned(each, rng) for each in _only(log, {*_HEALTHY, *_BROKEN, _OWN_INDEX})]
