@@ -92,6 +92,18 @@ def test_a_clock_that_jumps_for_a_moment_spoils_no_rollback(service, jump):
     assert max(service.history("a")) <= service.now
 
 
+def test_a_rollback_warns_if_it_favours_a_ranker_whose_quality_fell(service, caplog):
+    service.serve(100)
+    service.favour("a")
+    service.serve(30)
+    moment = service.now
+    service.serve(10)
+    service.favour("c")
+    service.serve(30, 60)
+    service.aggregator.roll_back("default", moment)
+    assert "give more to 'a', whose quality has fallen" in caplog.messages[-1]
+
+
 def test_an_old_fault_leaves_a_dip_and_idle_hours_a_gap(service):
     usual = service.serve(485, 30)["c"]
     service.serve(80, 30, c="random")

@@ -30,9 +30,32 @@ def test_each_override_holds_until_it_is_released(method):
     aggregator.mute("odd")
     assert ranking(aggregator, LISTS) == ranking(aggregator, LISTS | {"odd": None})
     assert "z" not in aggregator.fuse(LISTS).items
+    assert aggregator.release("odd").capped == {"odd": 1e-4}
     assert not aggregator.release("odd").overrides
     assert ranking(aggregator, LISTS) == before
-    assert aggregator.fuse(LISTS).weights_version == version + 4
+    assert aggregator.fuse(LISTS).weights_version == version + 5
+
+
+@pytest.mark.parametrize("action", ["pin", "floor", "cap"])
+def test_a_share_outlasts_a_mute_and_a_restart(action, tmp_path):
+    with teach(Aggregator(state=tmp_path / "state")) as aggregator:
+        getattr(aggregator, action)("odd", 0.02 if action == "cap" else 0.7)
+        before = aggregator.weights()
+        aggregator.mute("odd")
+    with Aggregator(state=tmp_path / "state") as aggregator:
+        assert aggregator.weights()["odd"] == 0
+        aggregator.release("odd")
+        assert aggregator.weights() == pytest.approx(before)
+
+
+@pytest.mark.parametrize("silence", [lambda on: on.mute("odd"), lambda on: on.pin("odd", 0)])
+def test_neither_retiring_nor_a_cap_lets_a_muted_ranker_back(aggregator, silence, caplog):
+    silence(aggregator)
+    aggregator.retire("odd")
+    aggregator.cap("odd", 0.5)
+    assert "z" not in teach(aggregator).fuse(LISTS).items
+    assert not aggregator.floor("odd", 0.1).muted
+    assert "no ranker named" not in caplog.text
 
 
 def test_a_control_is_for_one_stream_and_may_come_before_its_requests(aggregator):
@@ -50,13 +73,13 @@ def test_freezing_keeps_all_that_bears_on_a_ranking():
     before = ranking(aggregator, probe)
     aggregator.freeze()
     for seed in range(60):
-        lists = scored(seed, broken="d") | {"newcomer": scored(seed, broken="a")["a"]}
+        lists = scored(seed) | {"newcomer": scored(seed)["a"]}
         aggregator.learn(lists, request_id=seed)
     aggregator.feedback(0, judgments={"0-0": 1, "0-9": 0})
     aggregator.freeze()
     assert ranking(aggregator, probe) == before
     aggregator.unfreeze()
-    assert aggregator.weights()["d"] < aggregator.weights()["a"] / 2
+    assert ranking(aggregator, probe) != before
 
 
 def test_freezing_before_any_request_keeps_the_weights_equal():
@@ -88,18 +111,18 @@ def test_another_method_is_that_method_even_when_frozen(aggregator):
     assert aggregator.fuse(LISTS).method == "ulara-robust"
 
 
-def test_rolling_back_restores_earlier_weights(monkeypatch):
+def test_a_rollback_says_its_time_and_does_not_bring_back_a_broken_ranker(monkeypatch):
     aggregator, clock = Aggregator(), SimpleNamespace(time_ns=lambda: 0)
     monkeypatch.setattr(embedded, "time", clock)
-    for second in range(1000, 1120):
+    for second in range(1000, 1200):
         clock.time = lambda second=second: second
-        aggregator.learn(scored(second, "d" * (second > 1060)))
-        if second == 1060:
-            healthy = aggregator.weights()
-    assert aggregator.weights()["d"] < healthy["d"] - 0.05
-    aggregator.roll_back("default", datetime.fromtimestamp(1060, UTC))
-    assert aggregator.weights() == pytest.approx(healthy, abs=0.02)
-    with pytest.raises(UlaraError, match="does not reach back"):
+        stuck = {"d": ["junk", "more junk", "yet more"]} if second > 1100 else {}
+        aggregator.learn(scored(second) | stuck, query=str(second))
+    assert aggregator.health()["rankers"]["d"]["status"] == "degraded"
+    frozen = aggregator.roll_back("default", datetime.fromtimestamp(1100, UTC)).frozen
+    assert 1090 < frozen.time <= 1100
+    assert "junk" not in aggregator.fuse(scored(1) | stuck, top=10).items
+    with pytest.raises(UlaraError, match="not reach back so far: it begins at 1970-01-01 00:16"):
         aggregator.roll_back("default", 999)
 
 
@@ -110,8 +133,8 @@ def test_rolling_back_restores_earlier_weights(monkeypatch):
             (lambda on, share=share: on.cap("b", share), "share")
             for share in (-0.1, 1.1, float("nan"), "0.5", None)
         ],
-        (lambda on: on.pin("b", 0.6), "add up to 1.1"),
-        (lambda on: on.cap("b", 0.1), "to 0.6 of the weight"),
+        (lambda on: on.pin("b", 0.6), "add up to 110%"),
+        (lambda on: on.cap("b", 0.1), "to 60% of the weight"),
         (lambda on: on.mute(""), "ranker"),
         (lambda on: on.mute("\ud800"), "encode"),
         (lambda on: on.mute("b", stream=""), "stream"),

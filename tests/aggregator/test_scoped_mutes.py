@@ -59,9 +59,9 @@ def test_it_stands_beside_a_pin_and_a_plain_release_ends_both(aggregator):
     assert not aggregator.release("dense").overrides
 
 
-def test_it_ends_when_the_ranker_is_retired(aggregator):
+def test_it_outlasts_retiring_the_ranker(aggregator):
     aggregator.mute("dense", version="v2")
-    assert not aggregator.retire("dense").muted_in
+    assert aggregator.retire("dense").muted_in
 
 
 def test_a_later_page_follows_it_at_once(aggregator):

@@ -10,7 +10,15 @@ from ulara.schemas.scope import Scope
 MUTE, PIN = Control(muted=frozenset("a")), Control(pinned={"b": 0.5})
 CANARY = Control(pinned={"b": 0.5}, muted_in=(Scope("a", segment="x=y"), Scope("b", "v2")))
 controls = st.sampled_from(
-    [Control(), MUTE, PIN, CANARY, Control("rrf", capped={"a": 0.1}), Control(frozen=Frozen({}, 1))]
+    [
+        Control(),
+        MUTE,
+        PIN,
+        CANARY,
+        Control("rrf", capped={"a": 0.1}),
+        Control(frozen=Frozen({}, 1)),
+        replace(PIN, muted=frozenset("b")),
+    ]
 )
 
 

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
+from math import ceil
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,12 +12,14 @@ from msgspec.structs import replace
 from ulara.aggregator.backend import Backend
 from ulara.aggregator.checks import argument, stream_name
 from ulara.controls import shares
-from ulara.engine.health import weights_at
+from ulara.engine.health import health_report, weights_at
+from ulara.monitor.findings import QUALITY_FELL
 from ulara.schemas.controls import Control, Frozen, Share
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
 from ulara.schemas.scope import Scope, Segment
 
+_NOTABLE_SHARE = 0.01
 _MOST_SCOPED_MUTES = 100
 """A stream may mute so many versions and segments. Each request is held against them all."""
 
@@ -26,8 +29,8 @@ log = logging.getLogger(__name__)
 class Controls:
     """Each action applies to one `stream`, and returns its control. Learning goes on underneath.
 
-    A ranker has one override at a time: a pin, a floor, a cap or a mute replaces the one before.
-    Mutes of its versions and segments stand beside that.
+    A ranker has one pin, floor or cap at a time, and each replaces the one before. Mutes stand
+    beside that, and last until they are released, or until a pin or a floor promises it a share.
     An override may come before its ranker does. It then logs a warning, in case of a misspelling.
     """
 
@@ -106,7 +109,10 @@ class Controls:
         segment: Segment | None = None,
         stream: str = DEFAULT_STREAM,
     ) -> Control:
-        """End all of a ranker's overrides, or only its mute for one version or segment."""
+        """End a ranker's mute, which brings back any pin, floor or cap. If it has none, end those.
+
+        With a `version` or a `segment`, it ends just that mute. Such mutes also end with the rest.
+        """
         scope = Scope.checked(argument("ranker", ranker, Name), version, segment)
 
         def change(control: Control) -> Control:
@@ -118,20 +124,26 @@ class Controls:
                 raise SettingsError(
                     f"{ranker!r} has no pin, floor, cap or mute in stream {stream!r}"
                 )
-            return _released(control, ranker)
+            if ranker in control.muted:
+                return replace(control, muted=control.muted - {ranker})
+            others = tuple(each for each in control.muted_in if each.ranker != ranker)
+            return replace(_with_share(control, ranker), muted_in=others)
 
         return self._amend(stream, change)
 
     def retire(self, ranker: str, *, stream: str = DEFAULT_STREAM) -> Control:
-        """Forget a ranker now, with its override and incidents. If it answers again, it is new."""
+        """Forget a ranker now, with its share and incidents. Its mutes stay, should it return."""
         ranker = argument("ranker", ranker, Name)
 
         def change(control: Control) -> Control:
             known = self._backend.planner.statistics(stream).rankers
             if ranker not in known and ranker not in control.named:
                 raise SettingsError(f"stream {stream!r} has no ranker named {ranker!r}")
+            # A share of 0 is a mute by another name.
+            is_silenced = (control.pinned | control.capped).get(ranker) == 0
+            muted = control.muted | {ranker} if is_silenced else control.muted
             retired = control.retired | {ranker: time.time()}
-            return replace(_released(control, ranker), retired=retired)
+            return replace(_with_share(control, ranker), muted=muted, retired=retired)
 
         return self._amend(stream, change)
 
@@ -141,7 +153,10 @@ class Controls:
         def change(control: Control) -> Control:
             if control.frozen is not None:
                 return control
-            return replace(control, frozen=self._learned(stream))
+            learned = self._backend.planner.learned(stream)
+            weights, spreads = dict(learned.by_ranker), dict(learned.spreads)
+            frozen = Frozen(weights, float(learned.newcomer), spreads, time.time())
+            return replace(control, frozen=frozen)
 
         return self._amend(stream, change)
 
@@ -151,6 +166,8 @@ class Controls:
 
     def roll_back(self, stream: str, to_time: float | datetime) -> Control:
         """Freeze the weights that were in force at this time, as far as their history tells.
+
+        The answer's `frozen.time` says when exactly. A `degraded` ranker still loses its bad lists.
 
         Args:
             stream: The stream's name.
@@ -162,14 +179,21 @@ class Controls:
             stream_name(stream), lambda parts, _: weights_at(parts, seconds)
         )
         if point is None or not point[1]:
-            raise SettingsError(f"the history of stream {stream!r} does not reach back so far")
-        shares = point[1]
+            times = _health(self, stream)["history_times"][:1]
+            start = "".join(f": it begins at {utc(ceil(each))}" for each in times)
+            raise SettingsError(
+                f"the history of stream {stream!r} does not reach back so far{start}"
+            )
+        then, shares = point
 
         def change(control: Control) -> Control:
-            frozen = Frozen(shares, 1 / len(shares), self._learned(stream).spreads)
-            return replace(control, frozen=frozen)
+            spreads = dict(self._backend.planner.learned(stream).spreads)
+            return replace(control, frozen=Frozen(shares, 1 / len(shares), spreads, then))
 
-        return self._amend(stream, change)
+        control = self._amend(stream, change)
+        if warning := frozen_warning(self, stream):
+            log.warning("%s", warning)
+        return control
 
     def set_method(self, method: str | None, *, stream: str = DEFAULT_STREAM) -> Control:
         """Fuse with another method; with None, again with the one in the settings."""
@@ -177,16 +201,15 @@ class Controls:
             self._backend.planner.method(stream_name(stream), argument("method", method, Name))
         return self._amend(stream, lambda control: replace(control, method=method))
 
-    def _learned(self, stream: str) -> Frozen:
-        learned = self._backend.planner.learned(stream)
-        return Frozen(dict(learned.by_ranker), float(learned.newcomer), dict(learned.spreads))
-
     def _override(self, stream: str, ranker: str, **override: Any) -> Control:
         ranker = argument("ranker", ranker, Name)
         planner, most = self._backend.planner, self._backend.config.max_rankers
 
         def change(control: Control) -> Control:
-            changed = _with_override(control, ranker, **override)
+            if "mute" in override:
+                changed = replace(control, muted=control.muted | {ranker})
+            else:
+                changed = _with_share(control, ranker, **override)
             if len(changed.rankers) > most:
                 raise SettingsError(f"max_rankers rankers, {most}, have an override already")
             shares.check(
@@ -209,9 +232,46 @@ class Controls:
         return self.control(stream)
 
 
+def utc(seconds: float) -> str:
+    """A time as operators are told it."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _health(controls: Controls, stream: str) -> dict[str, Any]:
+    return controls._backend.inspect(
+        stream, lambda parts, record: health_report(stream, parts, record, {})
+    )
+
+
+def frozen_warning(controls: Controls, stream: str) -> str | None:
+    """Return a warning if frozen weights do nothing, or favour a ranker that labels have faulted.
+
+    Such a ranker does get its weight back, since wrong labels are the usual cause of a rollback.
+    """
+    backend, rankers = controls._backend, _health(controls, stream)["rankers"]
+    with backend.lock:
+        method, learned = backend.planner.method(stream), backend.planner.learned(stream).shares()
+        in_force = backend.planner.underlying(stream).shares()
+    if not method.is_learned:
+        return f"{method.name} learns no weights, so this changes no ranking"
+    favoured = [
+        repr(ranker)
+        for ranker, own in rankers.items()
+        if any(each["kind"] == QUALITY_FELL for each in own["incidents"])
+        and in_force.get(ranker, 0) > learned.get(ranker, 0) + _NOTABLE_SHARE
+    ]
+    if not favoured:
+        return None
+    return (
+        f"the earlier weights are in force, and give more to {', '.join(favoured)}, whose quality "
+        "has fallen since: if the labels are right, cap or mute it, or unfreeze"
+    )
+
+
 def unknown_ranker_warning(controls: Controls, stream: str, ranker: str | None) -> str | None:
     """Return a warning if the ranker has an override, though the stream has not seen it."""
-    if ranker not in controls.control(stream).named:
+    control = controls.control(stream)
+    if ranker not in control.named or ranker in control.retired:
         return None
     with (backend := controls._backend).lock:
         if ranker in backend.planner.statistics(stream).rankers:
@@ -222,25 +282,19 @@ def unknown_ranker_warning(controls: Controls, stream: str, ranker: str | None) 
     )
 
 
-def _released(control: Control, ranker: str) -> Control:
-    others = tuple(scope for scope in control.muted_in if scope.ranker != ranker)
-    return replace(_with_override(control, ranker), muted_in=others)
-
-
-def _with_override(
+def _with_share(
     control: Control,
     ranker: str,
     pin: float | None = None,
     floor: float | None = None,
     cap: float | None = None,
-    mute: bool = False,
 ) -> Control:
     return replace(
         control,
         pinned=_with(control.pinned, ranker, pin),
         floors=_with(control.floors, ranker, floor),
         capped=_with(control.capped, ranker, cap),
-        muted=control.muted | {ranker} if mute else control.muted - {ranker},
+        muted=control.muted - {ranker} if pin or floor else control.muted,
     )
 
 

@@ -58,11 +58,16 @@ class Reports:
         """Return the status, figures and history of each ranker of `stream`, as plain data."""
         weights = self.weights(stream)
         with self._backend.lock:
-            fit = self._backend.planner.fits.get(stream)
+            planner = self._backend.planner
+            fit, method = planner.fits.get(stream), planner.method(stream)
         report = self._backend.inspect(
             stream, lambda parts, record: health_report(stream, parts, record, weights, time.time())
         )
-        return report | {"labels": dict.fromkeys(SOURCES, 0) | (fit.labelled if fit else {})}
+        return report | {
+            "labels": dict.fromkeys(SOURCES, 0) | (fit.labelled if fit else {}),
+            "method": method.name,
+            "is_learned": method.is_learned,
+        }
 
     def alerts(self, limit: int = 100) -> list[Alert]:
         """Return up to `limit` of the latest alerts of all streams, newest first."""

@@ -83,13 +83,22 @@ def _by_subject(control: Control) -> dict[str, Control]:
         "method": Control(method=control.method),
         "frozen": Control(frozen=control.frozen),
         "experiment": Control(experiment=control.experiment),
-        **{f"ranker:{r}": Control(pinned={r: share}) for r, share in control.pinned.items()},
-        **{f"ranker:{r}": Control(capped={r: share}) for r, share in control.capped.items()},
-        **{f"ranker:{r}": Control(floors={r: share}) for r, share in control.floors.items()},
+        **{f"ranker:{ranker}": _of_ranker(control, ranker) for ranker in control.rankers},
         **{f"retired:{r}": Control(retired={r: time}) for r, time in control.retired.items()},
-        **{f"ranker:{r}": Control(muted=frozenset([r])) for r in control.muted},
         **{f"muted:{json.encode(s).decode()}": Control(muted_in=(s,)) for s in control.muted_in},
     }
+
+
+def _of_ranker(control: Control, ranker: str) -> Control:
+    def own(shares: dict[str, float]) -> dict[str, float]:
+        return {ranker: shares[ranker]} if ranker in shares else {}
+
+    return Control(
+        pinned=own(control.pinned),
+        capped=own(control.capped),
+        floors=own(control.floors),
+        muted=control.muted & {ranker},
+    )
 
 
 def from_controls(controls: Mapping[str, Control]) -> OverrideMap:

@@ -75,7 +75,7 @@ def check(weights: Weights, control: Control, *, shares_must_hold: bool) -> None
     """Refuse a control that could not do what it says to the rankers that are present."""
     promised = control.pinned | control.floors
     if (least := fsum(promised.values())) > 1 + _ROUNDING:
-        raise SettingsError(f"the pins and floors would add up to {least:g}, which is more than 1")
+        raise SettingsError(f"the pins and floors would add up to {100 * least:g}% of the weight")
     if not (present := weights.by_ranker.keys() - weights.absent):
         return
     if not (voting := present - _silenced(weights, control)):
@@ -88,7 +88,7 @@ def check(weights: Weights, control: Control, *, shares_must_hold: bool) -> None
     allowed = fsum(share for ranker, share in bounded.items() if ranker not in unable)
     if shares_must_hold and voting <= bounded.keys() and allowed < 1 - _ROUNDING:
         raise SettingsError(
-            f"every ranker would be pinned or capped, to {allowed:g} of the weight in all: "
+            f"every ranker would be pinned or capped, to {100 * allowed:g}% of the weight in all: "
             "release one, to take the rest"
         )
 

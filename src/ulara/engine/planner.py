@@ -264,7 +264,7 @@ class Planner:
             weights = Weights(by_ranker, frozen.newcomer, frozen.spreads)
         else:
             weights = self._weights(stream, method, statistics, self.fits.get(stream, _NO_FIT))
-            weights = self._without_degraded(stream, method, weights, statistics)
+        weights = self._without_degraded(stream, method, weights, statistics)
         # While a stream is young, a ranker that only a setting or a control names may yet come.
         is_young = statistics.queries < ABSENT_AFTER
         named = frozenset(control.retired) if is_young else control.rankers.union(weights.by_ranker)

@@ -16,6 +16,8 @@ class Frozen(Struct, frozen=True):
     weights: dict[Name, float]
     newcomer: float
     spreads: dict[Name, float] = {}
+    time: float | None = None
+    """When these weights were last in force by themselves, in Unix seconds."""
 
 
 class Experiment(Struct, frozen=True):
@@ -48,7 +50,7 @@ class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     experiment: Experiment | None = None
     """The latest experiment stays here after it is stopped, so that its result can be read."""
     muted_in: tuple[Scope, ...] = ()
-    """The mutes of one version or one segment. They stand beside a ranker's other override."""
+    """The mutes of one version or one segment. They stand beside a ranker's other overrides."""
 
     @property
     def rankers(self) -> frozenset[str]:
@@ -63,7 +65,8 @@ class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     @property
     def exempt(self) -> frozenset[str]:
         """The rankers that are promised a share, and so are not judged by their agreement."""
-        return frozenset(r for r, share in (self.pinned | self.floors).items() if share > 0)
+        promised = (self.pinned | self.floors).items()
+        return frozenset(ranker for ranker, share in promised if share > 0) - self.muted
 
     @property
     def overrides(self) -> bool:

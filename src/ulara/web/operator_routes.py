@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from ulara.aggregator.operator import unknown_ranker_warning
+from ulara.aggregator.operator import frozen_warning, unknown_ranker_warning
 from ulara.schemas.controls import Control, Share
 from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
 from ulara.web.exchange import as_json, read_as
@@ -96,9 +96,10 @@ def add_controls(router: APIRouter, service: Service) -> None:
         @wraps(action)
         def amended(**arguments: Any) -> Amended:
             control = action(**arguments)
-            warning = unknown_ranker_warning(
-                aggregator, arguments["stream"], arguments.get("ranker")
-            )
+            stream = arguments["stream"]
+            warning = unknown_ranker_warning(aggregator, stream, arguments.get("ranker"))
+            if name == "roll-back":
+                warning = frozen_warning(aggregator, stream)
             return Amended(**asdict(control), warning=warning)
 
         add_action(router, service, f"/controls/{name}", amended, takes, Amended)

@@ -65,6 +65,8 @@ class Health(Struct):
     history_gaps: list[list[float]]
     alike: Alike
     labels: dict[str, int]
+    method: str
+    is_learned: bool
 
 
 _DoubtfulLabel: Any = defstruct(

@@ -49,7 +49,7 @@ def floor(settings: "Config", ranker: Ranker, share: Share, stream: Stream = "de
 @control.command()
 @options.with_settings(*options.SERVERS)
 def retire(settings: "Config", ranker: Ranker, stream: Stream = "default") -> None:
-    """Forget a ranker now, with its override and incidents. If it answers again, it is new."""
+    """Forget a ranker now, with its share and incidents. Its mutes stay, should it return."""
     _act(settings, stream, lambda on: on.retire(ranker, stream=stream))
 
 
@@ -86,7 +86,7 @@ def release(
     segment: Segment = None,
     stream: Stream = "default",
 ) -> None:
-    """End all of a ranker's overrides, or only its mute for one version or segment."""
+    """End a ranker's mute or, if it is not muted, its other overrides."""
     _act(
         settings,
         stream,
@@ -115,7 +115,7 @@ def rollback(
     to: Annotated[str, Argument(help="An age, such as 15m, or a time, such as 2024-01-31T09:30Z.")],
     stream: Stream = "default",
 ) -> None:
-    """Freeze the weights that were in force at an earlier time."""
+    """Freeze the weights of an earlier time. Lists that are bad now are still left out."""
     seconds = _unix_time(to)
     _act(settings, stream, lambda on: on.roll_back(stream, seconds))
 
@@ -180,20 +180,25 @@ def _act(settings: "Config", stream: str, action: Callable[["Controls"], "Contro
 
 
 def _print(backend: "Connected", stream: str, held: "Control") -> None:
+    from ulara.aggregator.operator import utc
+
     with backend.lock:
         fuser = backend.planner.plan(stream).fuser
     overrides = {
         **{ranker: f"pinned at {share:g}" for ranker, share in held.pinned.items()},
         **{ranker: f"at least {share:g}" for ranker, share in held.floors.items()},
         **{ranker: f"capped at {share:g}" for ranker, share in held.capped.items()},
-        **dict.fromkeys(held.muted, "muted"),
     }
-    for scope in held.muted_in:
-        earlier = overrides.get(scope.ranker)
-        overrides[scope.ranker] = "; ".join(filter(None, (earlier, f"muted {scope.limits}")))
+    for ranker, text in (
+        *((ranker, "muted") for ranker in held.muted),
+        *((scope.ranker, f"muted {scope.limits}") for scope in held.muted_in),
+    ):
+        overrides[ranker] = "; ".join(filter(None, (overrides.get(ranker), text)))
     shares = dict.fromkeys(sorted(held.named), 0.0) | fuser.weights.shares()
     rows = [(ranker, f"{share:.4f}", overrides.get(ranker, "")) for ranker, share in shares.items()]
     title = f"{stream}: {fuser.method.name}{', frozen' if held.frozen else ''}"
+    if held.frozen and held.frozen.time:
+        title += f" as of {utc(held.frozen.time)}"
     if held.experiment and held.experiment.stopped is None:
         title += f", in an experiment against {held.experiment.against}"
     print_table(title, ["ranker", "weight", "control"], rows)
