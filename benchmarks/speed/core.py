@@ -13,8 +13,7 @@ from ulara import Aggregator
 from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded
 from ulara.ingest.intake import Intake
-from ulara.ingest.quick_decoder import QuickDecoder
-from ulara.schemas.codec import encode, packed
+from ulara.schemas.codec import Decoder, encode, packed
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 
@@ -31,7 +30,10 @@ class Core:
     def __init__(self, records: list[bytes], *, learn: bool, **settings: object) -> None:
         # A short memory, so that forgetting requests is timed too.
         self._settings = Settings(remembered_requests=1, **settings)
-        self._engine, self._decoder = LocalEngine(self._settings), QuickDecoder(self._settings)
+        self._engine, self._decoder = (
+            LocalEngine(self._settings),
+            Decoder(self._settings, opens=False),
+        )
         self._records, self._learn = records, True
         self()  # So that what is timed fuses with learned weights.
         self._learn = learn

@@ -5,7 +5,7 @@ import msgpack
 from ulara import InvalidMessageError
 from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded
-from ulara.ingest.quick_decoder import QuickDecoder
+from ulara.schemas.codec import Decoder
 from ulara.schemas.settings import Settings
 
 
@@ -23,7 +23,7 @@ class Pipeline:
     def __init__(self, **settings):
         self.settings = Settings(**{"method": "rrf", **settings})
         self.engine = LocalEngine(self.settings)
-        self.decode = QuickDecoder(self.settings).decode
+        self.decode = Decoder(self.settings, opens=False).decode
         self.causes = []
 
     @property

@@ -20,7 +20,7 @@ def scores_of(method, lists, **settings):
     return dict(zip(fused.items, fused.scores, strict=True))
 
 
-ids = st.sampled_from(["", "a", "a\0", "b", "é", "7", "prefix--1", "prefix--2", "x" * 40, "😀"])
+ids = st.sampled_from([" ", "a", "a\0", "b", "é", "7", "prefix--1", "prefix--2", "x" * 40, "😀"])
 scores = st.floats(allow_nan=False, allow_infinity=False) | st.sampled_from([0.0, 1.0, 2.0])
 
 

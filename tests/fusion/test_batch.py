@@ -28,7 +28,9 @@ def raw(value):
 
 @given(
     lists=st.lists(
-        st.lists(st.text(max_size=20) | st.integers(-(2**63), 2**64 - 1) | st.integers(-3, 3)),
+        st.lists(
+            st.text(min_size=1, max_size=20) | st.integers(-(2**63), 2**64 - 1) | st.integers(-3, 3)
+        ),
         max_size=4,
     ),
     pack=st.booleans(),
@@ -63,7 +65,7 @@ def test_utf8_is_judged_as_python_judges_it(values):
     text = bytes(values)
     items = Raw(bytes([0x91, 0xA0 + len(text)]) + text)
     causes = Batch(LIMITS).load([[Ranking("A", items)]])
-    assert bool(causes) == (text.decode(errors="ignore").encode() != text)
+    assert bool(causes) == (text.decode(errors="ignore").encode() != text or not text)
 
 
 @given(

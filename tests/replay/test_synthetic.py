@@ -6,7 +6,7 @@ from scipy.stats import rankdata, spearmanr
 
 from ulara.replay.evaluation import Evaluator, means
 from ulara.replay.synthetic import HYBRID_RANKERS, POOR_RANKER, hybrid_search, paper_experiment
-from ulara.schemas.codec import Decoder, encode_json
+from ulara.schemas.codec import Decoder, as_list, encode_json
 from ulara.schemas.limits import Limits
 
 
@@ -16,7 +16,9 @@ def test_generators_are_seeded_and_give_valid_messages(generate):
     assert first == next(generate(1))
     assert first.message.rankings != next(generate(2)).message.rankings
     decoded = Decoder(Limits()).decode(encode_json(first.message), json=True)
-    assert encode_json(decoded.rankings[0].items) == encode_json(first.message.rankings[0].items)
+    assert encode_json(as_list(decoded.rankings[0].items)) == encode_json(
+        first.message.rankings[0].items
+    )
 
 
 def test_the_paper_experiment_has_tied_ranks_and_the_papers_baseline():

@@ -40,7 +40,7 @@ def test_integer_ids_in_feedback_become_text():
         ({"request_id": ""}, r"\$.request_id"),
         ({"request_id": "x" * 11}, r"\$.request_id"),
         ({"rankings": []}, "no rankings, judgments, scores or clicks"),
-        ({"rankings": GOOD["rankings"] * 3}, r"length <= 2 - at `\$.rankings`"),
+        ({"rankings": GOOD["rankings"] * 3}, "more lists than max_rankers, 2"),
         ({"rankings": [{"items": []}]}, r"`ranker` - at `\$.rankings\[0\]`"),
         ({"time": math.nan}, r"\$.time"),
         ({"judgments": {"a": math.inf}}, r"\$.judgments"),

@@ -11,7 +11,6 @@ from xxhash import xxh3_64_intdigest, xxh32_intdigest
 from ulara import Aggregator, InvalidMessageError, Ranking
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Intake
-from ulara.ingest.quick_decoder import QuickDecoder
 from ulara.learning.distinct import query_keys
 from ulara.producer.packing import Packer
 from ulara.schemas.codec import Decoder
@@ -21,7 +20,7 @@ from ulara.schemas.settings import Settings
 from ulara.schemas.versions import version_hash
 
 SETTINGS = Settings()
-DECODERS = [Decoder(SETTINGS), QuickDecoder(SETTINGS)]
+DECODERS = [Decoder(SETTINGS), Decoder(SETTINGS, opens=False)]
 LISTS = {"bm25": ["a", "b"], "dense": ["b", "c"]}
 TOO_MANY = dict.fromkeys(map(str, range(33)), 1)
 NAMES = st.text("abé", min_size=1, max_size=3)
@@ -113,7 +112,7 @@ def test_the_kernel_gets_versions_and_verdicts_in_every_format(items):
         {"ranker": "c", "items": items, "version": None},
         {"ranker": "d", "failed": True, "version": "canary"},
     ]
-    sent = {"request_id": "r", "rankings": rankings, "context": {"user": 7}, "probe": True}
+    sent = {"request_id": "r", "rankings": rankings, "context": {"user": 7}}
     for decoded in every_decoding(sent):
         for message in (decoded, DECODERS[1].decode(Packer(SETTINGS).pack(decoded)[1])):
             (group,) = admitted(message)[0].groups
@@ -121,7 +120,7 @@ def test_the_kernel_gets_versions_and_verdicts_in_every_format(items):
             assert versions == ["vé2", "3", None, "canary"]
             assert group.requests.lists["version"].tolist() == list(map(version_hash, versions))
             assert group.requests.lists["off_topic"].tolist() == [1, 0, -1, -1]
-            assert (message.context, message.probe) == ({"user": "7"}, True)
+            assert message.context == {"user": "7"}
 
 
 @pytest.mark.parametrize("own", [["a", 1], {"a=b": {"c": 1}}, "x" * 300])

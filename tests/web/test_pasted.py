@@ -1,13 +1,15 @@
 import pytest
 
-from ulara.schemas.codec import Decoder
+from ulara.schemas.codec import Decoder, unpacked
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
 from ulara.web.pasted import pasted_request
 
 
 def request(text):
-    return pasted_request(text, "shown", Decoder(Limits(), str))
+    read = pasted_request(text, "shown", Decoder(Limits(), str))
+    read.rankings = list(map(unpacked, read.rankings))
+    return read
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from msgspec import Raw
-
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.preparation import preparer
 from ulara.schemas.counts import Counts
@@ -67,11 +65,7 @@ class Loader:
         self, batch: Batch, messages: Sequence[Message], left_out: dict[int, str]
     ) -> dict[int, str]:
         prepare = self._prepare
-        # Lists that are still encoded have been prepared already, or need no preparing.
-        requests = [
-            prepare(m.stream, m.rankings) if prepare and type(m.rankings) is not Raw else m.rankings  # type: ignore[comparison-overlap]
-            for m in messages
-        ]
+        requests = [prepare(m.stream, m.rankings) if prepare else m.rankings for m in messages]
         for position in left_out:
             requests[position] = ()
         return batch.load(requests)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from ulara.schemas.codec import opened
+from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import RankingsWithHits
 from ulara.schemas.messages import Ranking
 from ulara.schemas.settings import Settings, StreamSettings
@@ -25,6 +27,12 @@ def preparer(settings: Settings) -> Prepare | None:
 
     def prepare(stream: str, rankings: Sequence[Ranking]) -> Sequence[Ranking]:
         own, given = by_stream.get(stream, settings), rankings
+        if not _changes_lists(own):
+            return rankings
+        try:
+            rankings = opened(rankings, settings)
+        except InvalidMessageError:
+            return rankings  # The kernel refuses them too, and they come back if they are repaired.
         if own.kappa or own.kappas:
             rankings = [
                 replace(each, depth=each.depth or own.kappas.get(each.ranker, own.kappa))

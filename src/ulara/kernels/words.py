@@ -10,9 +10,8 @@ from numba.extending import intrinsic
 from ulara.kernels.compiled import inlined
 from ulara.kernels.numba_internals import element_pointer
 
-BLOCK, WINDOW = 16, 32
+BLOCK = 16
 _WORD, _BLOCK = ir.IntType(64), ir.VectorType(ir.IntType(8), BLOCK)
-_WINDOW = ir.VectorType(ir.IntType(8), WINDOW)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
 _PI = 0x243F6A8885A308D3
 
@@ -66,25 +65,6 @@ def same_block(_typing: Any, buffer: Any, _a: Any, _b: Any) -> Any:
     return types.boolean(buffer, types.int64, types.int64), emit
 
 
-@primitive
-def between(_typing: Any, buffer: Any, _at: Any, _least: Any, _most: Any) -> Any:
-    """A bit for each of the `WINDOW` bytes from an offset, which is set if it is in the range."""
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        pointer = pointer_into(context, builder, buffer, args[0], args[1], _WINDOW)
-        window = builder.load(pointer, align=1)
-        least, most = (_spread(builder, bound) for bound in args[2:])
-        inside = builder.icmp_unsigned("<=", builder.sub(window, least), builder.sub(most, least))
-        return builder.zext(builder.bitcast(inside, ir.IntType(WINDOW)), _WORD)
-
-    return types.int64(buffer, types.int64, types.int64, types.int64), emit
-
-
-def _spread(builder: Any, byte: Any) -> Any:
-    first = builder.insert_element(_WINDOW(None), builder.trunc(byte, _WINDOW.element), _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WINDOW)(None))
-
-
 def _unary(signature: Any, operation: Callable[[Any, Any], Any]) -> Any:
     return signature, lambda _context, builder, _signature, args: operation(builder, args[0])
 
@@ -113,18 +93,6 @@ def as_double(_typing: Any, _word: Any) -> Any:
 def as_single(_typing: Any, _word: Any) -> Any:
     """The single-precision number with these 32 bits."""
     return _unary(types.float32(types.int32), lambda builder, x: builder.bitcast(x, ir.FloatType()))
-
-
-@primitive
-def leading_zeros(_typing: Any, _word: Any) -> Any:
-    """How many zeros lie above a word's highest set bit; 64 if it has none."""
-    return _unary(types.int64(types.int64), lambda builder, x: builder.ctlz(x, ir.IntType(1)(0)))
-
-
-@primitive
-def trailing_zeros(_typing: Any, _word: Any) -> Any:
-    """How many zeros lie below a word's lowest set bit; 64 if it has none."""
-    return _unary(types.int64(types.int64), lambda builder, x: builder.cttz(x, ir.IntType(1)(0)))
 
 
 @primitive

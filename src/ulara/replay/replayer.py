@@ -16,7 +16,7 @@ from ulara.ingest.loading import Loader
 from ulara.judge.judge import Judge
 from ulara.replay.evaluation import Qrels
 from ulara.replay.timeline import Entries, OnBadLine, Step, refuse, steps
-from ulara.schemas.codec import encode, message_type
+from ulara.schemas.codec import encode, opened, wire_type
 from ulara.schemas.hits import as_published, hits_of
 from ulara.schemas.messages import Alert, Fused, Message
 from ulara.schemas.settings import Settings
@@ -127,7 +127,7 @@ class Replayer:
 
     def _read_twice(self, groups: Iterable[RequestGroup]) -> Iterator[RequestGroup]:
         """Learn all there is, then give the groups again. A pipe or a long log waits on disk."""
-        kind: Any = message_type(self._settings, raw_lists=True)
+        kind: Any = wire_type(self._settings)
         decode = msgpack.Decoder(list[kind]).decode
         batch, loader = self.engine.batch, Loader(self._settings, None)
         with tempfile.TemporaryFile() as spool:
@@ -138,6 +138,8 @@ class Replayer:
             spool.seek(0)
             while length := int.from_bytes(spool.read(_LENGTH_BYTES)):
                 messages = decode(spool.read(length))
+                for message in messages:
+                    message.rankings = opened(message.rankings, self._settings)
                 stream, count = messages[0].stream, len(messages)
                 loader.many(batch, messages)
                 yield RequestGroup(stream, Requests(batch, 0, count), messages, range(count))

@@ -1,13 +1,15 @@
 """Encoding messages, and decoding them within the limits.
 
 The decoder checks a message's own fields, and leaves the inside of its lists to the parsing kernel.
-That way no Python object is made for an id that came in MessagePack.
+That way no Python object is made for an id that came in MessagePack. The kernel reads only that
+format, so lists that came in JSON are encoded in it.
 """
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw
@@ -37,7 +39,7 @@ from ulara.schemas.settings import Settings
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
 _LONGEST_CAUSE = 300
-_SmallId = str | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_LONGEST_EMPTY_ARRAY = 5
 
 log = logging.getLogger(__name__)
 
@@ -139,85 +141,102 @@ class RawRanking(Ranking):
     off_topic: Any = None
 
 
-class _LooseRanking(RawRanking):
-    """A ranking from JSON that may hold anything. What is wrong in it costs only that ranker."""
-
-    items: Any = msgspec.UNSET
-    scores: Any = None
-    ranks: Any = None
-
-    def settled(self) -> Ranking:
-        """Return it with values that MessagePack holds, since the kernel reads lists in that."""
-        self.items = (
-            None if self.items is msgspec.UNSET else [] if self.items is None else self.items
-        )
-        values = msgspec.structs.astuple(self)
-        try:
-            encode(values)
-        except InvalidMessageError:
-            values = portable(values)
-        ranking = Ranking(*values)
-        for name in _LISTS:
-            if not isinstance(given := getattr(ranking, name), list | None):
-                setattr(ranking, name, Raw(encode(given)))
-        return ranking
-
-
-def message_type(
-    limits: Limits,
-    new_id: Callable[[], str] | None = None,
-    *,
-    raw_lists: bool = False,
-    accepts: Literal["documented", "plain", "anything"] = "documented",
-) -> type[Message]:
-    """Return `Message` with the limits in its types, so that they hold while it is decoded.
-
-    Unless the lists stay raw, `accepts` says what they may hold: what the manual describes, only
-    what the kernel reads as it is, or anything.
-    """
-
-    def at_most(kind: Any, length: int) -> Any:
-        return Annotated[kind, Meta(max_length=length)]
-
-    def listed(kind: Any) -> Any:
-        return at_most(list[kind], limits.max_items)
-
-    is_documented = accepts == "documented" and not raw_lists
-    # Some encoders write a large integer as a float.
-    whole: Any = int if is_documented else int | float
-    ids = listed(str | whole | dict[str, Any]) | None
-    items = listed(ItemId | dict[str, Any] | None) | None if is_documented else listed(_SmallId)
-    scores, ranks = listed(float | None if is_documented else float) | None, listed(float) | None
-    flags = [(name, bool | None, False) for name in ("lower_is_better", "failed")]
-    lists = [("items", items, None), ("scores", scores, None), ("ranks", ranks, None)]
-    version = at_most(str, LONGEST_NAME) | float | None if is_documented else str | None
-    plain_ranking = msgspec.defstruct(
+def message_type(limits: Limits, new_id: Callable[[], str] | None = None) -> type[Message]:
+    """Return `Message` as the manual describes it, with the limits, for a JSON Schema."""
+    most = limits.max_items
+    ranking = msgspec.defstruct(
         "Ranking",
-        [*lists, *flags, ("version", version, None)],
+        [
+            ("items", _at_most(list[ItemId | dict[str, Any] | None], most) | None, None),
+            ("scores", _at_most(list[float | None], most) | None, None),
+            ("ranks", _at_most(list[float], most) | None, None),
+            ("lower_is_better", bool | None, False),
+            ("failed", bool | None, False),
+            ("version", _at_most(str, LONGEST_NAME) | float | None, None),
+        ],
         bases=(Ranking,),
         namespace={"__doc__": "One ranker's answer to one request, best item first."},
     )
-    ranking: Any = RawRanking | None if raw_lists else plain_ranking
-    ranking = _LooseRanking | None if accepts == "anything" else ranking
+    rankings = _at_most(Sequence[ranking], limits.max_rankers) | None  # type: ignore[valid-type]
+    later = [
+        ("context", _at_most(dict[str, Any], MOST_FIELDS) | None, None),
+        ("probe", bool | None, False),
+    ]
+    return _limited(limits, new_id, rankings, number=int, key=str, later=later)
+
+
+def wire_type(
+    limits: Limits, new_id: Callable[[], str] | None = None, *, json: bool = False
+) -> type[Message]:
+    """Return `Message` as it is decoded, with the limits, and with its lists unchecked."""
+    # Some encoders write a large integer as a float.
+    number = int | float
+    later = [("context", Any, None), ("probe", Any, False)]
+    if json:
+        return _limited(limits, new_id, Any, number=number, key=str, later=later)
+    return _limited(limits, new_id, Raw, number=number, key=str | number, later=later)
+
+
+def _at_most(kind: Any, length: int) -> Any:
+    return Annotated[kind, Meta(max_length=length)]
+
+
+def _limited(
+    limits: Limits,
+    new_id: Callable[[], str] | None,
+    rankings: Any,
+    *,
+    number: Any,
+    key: Any,
+    later: list[Any],
+) -> type[Message]:
+    """`number` is the type of a numeric id, and `key` that of an id that is a map's key.
+
+    `later` has the fields that the format gained after its release, whose names senders may have
+    used for fields of their own.
+    """
+    ids = _at_most(list[str | number | dict[str, Any]], limits.max_items) | None
     request_id: Any = Annotated[str, Meta(min_length=1, max_length=limits.max_id_bytes)]
-    judged: Any = Mapping[str | whole, Grade] if raw_lists else Mapping[str, Grade]
-    scored: Any = Mapping[str | whole, Score] if raw_lists else Mapping[str, Score]
     default_id = msgspec.field(default_factory=new_id) if new_id else msgspec.NODEFAULT
     fields: list[Any] = [
-        ("request_id", request_id | whole, default_id),
-        ("rankings", at_most(Sequence[ranking], limits.max_rankers) | None, ()),
+        ("request_id", request_id | number, default_id),
+        ("rankings", rankings, ()),
         ("stream", Name | None, DEFAULT_STREAM),
         ("explain", bool | None, False),
-        ("expected", at_most(list[Name], limits.max_rankers) | None, None),
-        ("judgments", at_most(judged, limits.max_items) | None, None),
+        ("expected", _at_most(list[Name], limits.max_rankers) | None, None),
+        ("judgments", _at_most(Mapping[key, Grade], limits.max_items) | None, None),
         ("shown", ids, None),
         ("clicks", ids, None),
-        ("scores", at_most(scored, limits.max_items) | None, None),
-        ("context", at_most(dict[str, Any], MOST_FIELDS) | None if is_documented else Any, None),
-        ("probe", bool | None if is_documented else Any, False),
+        ("scores", _at_most(Mapping[key, Score], limits.max_items) | None, None),
+        *later,
     ]
     namespace = {"__doc__": Message.__doc__}
     return msgspec.defstruct("Message", fields, bases=(Message,), namespace=namespace)  # type: ignore[return-value]
+
+
+@cache
+def list_decoder(member: Any, most: int, other: Any = None) -> "msgspec.msgpack.Decoder[Any]":
+    """Return a decoder of a list, or else of `other`. It checks the length before the members."""
+    return msgspec.msgpack.Decoder(_at_most(list[member], most) | other)
+
+
+def opened(rankings: Sequence[Ranking] | Raw, limits: Limits) -> Sequence[Ranking]:
+    """Return a request's rankings as objects, whose lists are still encoded and unchecked."""
+    if not isinstance(rankings, Raw):
+        return rankings
+    try:
+        found = list_decoder(RawRanking | None, limits.max_rankers).decode(rankings)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        cause, _, path = str(error)[:_LONGEST_CAUSE].partition(" - at `$")
+        if not path and cause.endswith(f"length <= {limits.max_rankers}"):
+            raise too_many_lists(limits) from None
+        raise InvalidMessageError(f"{cause} - at `$.rankings{path or '`'}") from None
+    return [ranking or NULL_LIST for ranking in found] if found else ()
+
+
+def too_many_lists(limits: Limits) -> InvalidMessageError:
+    """Return the error for a request that has more lists than it may."""
+    return InvalidMessageError(f"`rankings` has more lists than max_rankers, {limits.max_rankers}")
 
 
 def _cause(error: Exception) -> str:
@@ -238,15 +257,22 @@ def _refuse_misspelt_clicks(unknown: list[str]) -> None:
 
 
 class Decoder:
-    """Reads messages within one set of limits. With `new_id`, `request_id` is optional."""
+    """Reads messages within one set of limits. Threads may share it.
 
-    def __init__(self, limits: Limits, new_id: Callable[[], str] | None = None) -> None:
+    Args:
+        limits: The limits. If they are `Settings`, those say how to read hits in feedback.
+        new_id: Names a request that has no `request_id`, which is otherwise refused.
+        opens: Whether each ranking becomes an object. Otherwise a whole request's `rankings` stay
+            one `Raw` in MessagePack, even if they came in JSON, which is all that a batch needs.
+    """
+
+    def __init__(
+        self, limits: Limits, new_id: Callable[[], str] | None = None, *, opens: bool = True
+    ) -> None:
         self.max_bytes, self._max_id_bytes = limits.max_message_bytes, limits.max_id_bytes
-        self._msgpack = msgspec.msgpack.Decoder(message_type(limits, new_id, raw_lists=True)).decode
-        self._plain_json, self._any_json = (
-            msgspec.json.Decoder(message_type(limits, new_id, accepts=each)).decode
-            for each in ("plain", "anything")
-        )
+        self._msgpack = msgspec.msgpack.Decoder(wire_type(limits, new_id)).decode
+        self._json = msgspec.json.Decoder(wire_type(limits, new_id, json=True)).decode
+        self._limits, self._opens = limits, opens
         self._settings = limits if isinstance(limits, Settings) else None
         self._ignored = Counts()
 
@@ -257,7 +283,11 @@ class Decoder:
                 f"the message has {len(value)} bytes, and max_message_bytes is {self.max_bytes}"
             )
         try:
-            message = self._json(value) if json else self._msgpack(value)
+            if json:
+                message = self._json(value)
+                message.rankings = Raw(encode_own(message.rankings))  # type: ignore[assignment]
+            else:
+                message = self._msgpack(value)
         except RecursionError:
             raise InvalidMessageError("the message is nested too deeply") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -265,20 +295,22 @@ class Decoder:
                 cause = f"JSON needs the header content-type: {JSON_CONTENT_TYPE}"
                 raise InvalidMessageError(f"the message is not MessagePack; {cause}") from None
             raise InvalidMessageError(_cause(error)) from None
-        if type(rankings := message.rankings) is list and not all(rankings):
-            message.rankings = [ranking or NULL_LIST for ranking in rankings]
-        self._fill_in(message)
         if message.format_version != FORMAT_VERSION:
             raise InvalidMessageError(
                 f"format_version is {message.format_version}; this release reads {FORMAT_VERSION}"
             )
+        self._fill_in(message)
         if message.is_feedback or message.clicks is not None:
-            message.rankings = message.rankings or ()
+            message.rankings = opened(message.rankings, self._limits)
             if message.shown is not None and message.clicks is None:
                 _refuse_misspelt_clicks(unknown_fields(value, json=json))
             self._check_feedback(message)
-        elif not message.rankings:
-            raise InvalidMessageError("the message has no rankings, judgments, scores or clicks")
+        elif self._opens or message.expected or len(message.rankings) <= _LONGEST_EMPTY_ARRAY:
+            message.rankings = opened(message.rankings, self._limits)
+            if not message.rankings:
+                raise InvalidMessageError(
+                    "the message has no rankings, judgments, scores or clicks"
+                )
         return message
 
     def _fill_in(self, message: Message) -> None:
@@ -301,16 +333,6 @@ class Decoder:
                 "request %r is read without its `%s` (%d such so far): %s",
                 *(message.request_id, field, self._ignored[field], cause),
             )
-
-    def _json(self, value: bytes) -> Message:
-        """Most lists are plain ids, so that type is tried first."""
-        try:
-            return self._plain_json(value)
-        except msgspec.ValidationError:
-            message = self._any_json(value)
-            loose: Any = message.rankings or ()
-            message.rankings = [ranking.settled() if ranking else NULL_LIST for ranking in loose]
-            return message
 
     def _check_feedback(self, message: Message) -> None:
         fields = self._settings.fields_of(message.stream) if self._settings else {}

@@ -15,10 +15,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta, Raw
 
-from ulara.schemas.codec import RawRanking
+from ulara.schemas.codec import list_decoder, opened, too_many_lists
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.fields import Fields, is_object
+from ulara.schemas.fields import Fields, as_numbers, is_object
 from ulara.schemas.hits import Hits, hits_of, with_hits
 from ulara.schemas.ids import as_id
 from ulara.schemas.limits import LONGEST_CHARACTER, Limits
@@ -77,19 +77,12 @@ def repaired(
 
     Raises `InvalidMessageError` if no list is usable, unless they are part of a split request.
     """
-    if isinstance(rankings, Raw):
-        try:
-            rankings = _decoder(RawRanking | None, limits.max_rankers).decode(rankings)
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            cause, _, path = str(error).partition(" - at `$")
-            if not path and cause.endswith(f"length <= {limits.max_rankers}"):
-                raise InvalidMessageError(_too_many(limits)) from None
-            raise InvalidMessageError(f"{cause} - at `$.rankings{path or '`'}") from None
-    if len(rankings) > limits.max_rankers:
-        raise InvalidMessageError(_too_many(limits))
+    if len(rankings := opened(rankings, limits)) > limits.max_rankers:
+        raise too_many_lists(limits)
     hits, usable = dict(hits_of(rankings)), []
     max_items, max_id_bytes = limits.max_items, limits.max_id_bytes
     losses: list[Loss] = []
+    indexes: dict[Any, Any] = {}
     for place, ranking in enumerate(rankings):
         is_ranking = isinstance(ranking, Ranking)
         # `NULL_LIST` is known by its fields, since it may have been copied or encoded.
@@ -107,7 +100,7 @@ def repaired(
             if _is_usual(ranking, max_items, max_id_bytes):
                 usable.append(Ranking(name, ranking.items, ranking.scores, ranking.lower_is_better))
             else:
-                usable.append(_repaired(ranking, limits, fields, hits, losses))
+                usable.append(_repaired(ranking, limits, fields, hits, indexes, losses))
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             cause = str(error).removeprefix(f"ranker {ranking.ranker!r}: ")
             losses.append(Loss(ranking.ranker, "dropped_lists", cause))
@@ -128,15 +121,16 @@ def repaired(
     return with_hits(usable, hits), losses
 
 
-def _too_many(limits: Limits) -> str:
-    return f"`rankings` has more lists than max_rankers, {limits.max_rankers}"
-
-
 def _repaired(
-    given: Ranking, limits: Limits, fields: Fields | None, hits: Hits, losses: list[Loss]
+    given: Ranking,
+    limits: Limits,
+    fields: Fields | None,
+    hits: Hits,
+    indexes: dict[Any, Any],
+    losses: list[Loss],
 ) -> Ranking:
     """Return one usable ranking, or raise an error that says why there is none."""
-    ranking = _opened(given, limits.max_items)
+    ranking = _decoded(given, limits.max_items)
     if ranking.failed:
         if ranking.items:
             raise ValueError("it is marked as failed, and yet has items")
@@ -146,7 +140,7 @@ def _repaired(
     ids: Any = ranking.items
     are_ids = not (ids and type(ids[0]) is dict) and _are_ids(ids, limits.max_id_bytes)
     if not are_ids and ranking.ranker not in hits:
-        split(ranking, fields, hits, _typical(ids))
+        split(ranking, fields, hits, _typical(ids), indexes)
         are_ids = _are_ids(ranking.items or (), limits.max_id_bytes)
     ranking.fields = None
     values: Any
@@ -158,7 +152,7 @@ def _repaired(
         ranking.ranks = _checked_ranks(ranking.ranks)
     if ranking.scores is not None:
         scores: Any = ranking.scores
-        ranking.scores, place = _finite(scores)
+        ranking.scores, place = _finite(scores := scores and as_numbers(scores))
         if ranking.scores is None:
             ranking.scores, place = _finite(
                 list(map(_finite_if_padding, ranking.items or (), scores))
@@ -201,7 +195,7 @@ def _are_finite(values: Sequence[Any]) -> bool:
         return False
 
 
-def _opened(given: Ranking, most: int) -> Ranking:
+def _decoded(given: Ranking, most: int) -> Ranking:
     """Return a copy with Python lists.
 
     Go writes null for an empty list, and 0 for an unset number.
@@ -229,9 +223,9 @@ def _opened(given: Ranking, most: int) -> Ranking:
 def _as_list(name: str, values: Any, most: int) -> Any:
     try:
         if isinstance(values, Raw):
-            values = _decoder(Any, most, bytes | None).decode(values)
+            values = list_decoder(Any, most, bytes | None).decode(values)
         if isinstance(values, bytes):
-            values = _decoder(Any, most).decode(values)
+            values = list_decoder(Any, most).decode(values)
     except msgspec.ValidationError as error:
         is_long = "length" in str(error)
         cause = f"is longer than max_items, {most}" if is_long else "must be a list"
@@ -247,13 +241,6 @@ def _as_list(name: str, values: Any, most: int) -> Any:
     if len(values) > most:
         raise ValueError(f"`{name}` is longer than max_items, {most}")
     return values
-
-
-@cache
-def _decoder(member: Any, most: int, other: Any = None) -> "msgspec.msgpack.Decoder[Any]":
-    """The length is checked before the members are read."""
-    kind: Any = Annotated[list[member], Meta(max_length=most)]
-    return msgspec.msgpack.Decoder(kind if other is None else kind | other)
 
 
 def _typical(items: Sequence[Any]) -> Any:
@@ -277,7 +264,7 @@ def _are_ids(items: Sequence[Any], most_bytes: int) -> bool:
     except TypeError:
         are_integers = _INTEGER.issuperset(map(type, items)) and most_bytes > len(str(2**64))
         return are_integers and min(items) >= -(2**63) and max(items) < 2**64
-    return True
+    return all(items)
 
 
 def _drop_bad_items(ranking: Ranking, limits: Limits, hits: Hits) -> list[Loss]:

@@ -8,9 +8,6 @@ from msgspec.structs import replace
 from starlette.types import Receive
 
 from ulara.aggregator.aggregator import Learn
-from ulara.engine.json_output import fused_in_json
-from ulara.kernels.json.reader import from_json
-from ulara.kernels.json.writer import to_json
 from ulara.schemas.codec import Decoder, encode_json, message_type, unknown_fields
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import NO_LABELS, FeedbackResult
@@ -20,9 +17,6 @@ from ulara.web.guard import Shortcuts
 from ulara.web.heavy_work import HeavyWork
 from ulara.web.service import Service
 
-_LEAST_TO_CONVERT = 2**12
-"""For one request of fewer bytes, calling the JSON kernels costs more than they save."""
-
 
 def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
     """Add the routes. Return shortcuts for the usual calls, since the router is slow."""
@@ -30,32 +24,27 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
     settings = aggregator.settings
     limit, learns = settings.max_message_bytes, not aggregator.is_read_only
     heavy = HeavyWork(settings)
-    from_json.compile()
-    to_json.compile()
 
     def decoded(body: bytes, media: bytes) -> Message:
-        is_short_json = media is JSON and len(body) < _LEAST_TO_CONVERT
-        decoder = service.opening_decoder if is_short_json else service.decoder
-        return decoder.decode(body, json=media is JSON)
+        return service.decoder.decode(body, json=media is JSON)
 
-    def answered(message: Message, size: int, wanted: bytes, learn: bool) -> tuple[Message, bytes]:
+    def answered(message: Message, wanted: bytes, learn: bool) -> tuple[Message, bytes]:
         when: Learn = learn and not message.expected and "later"
-        if wanted is JSON and size < _LEAST_TO_CONVERT:
+        if wanted is JSON:
             return message, encode_json(aggregator.process(message, learn=when))
-        answer = aggregator.process(message, learn=when, encoded=True)
-        return message, fused_in_json([answer])[0] if wanted is JSON else answer
+        return message, aggregator.process(message, learn=when, encoded=True)
 
     async def fused(learn: bool, headers: Headers, receive: Receive) -> Reply:
         body, media = await read_body(headers, receive, limit)
         wanted = media_type(headers.get(b"accept", media)) or media
         message = None if heavy.is_heavy_to_read(body) else decoded(body, media)
         if message and not heavy.is_heavy_to_explain(body, message):
-            message, answer = answered(message, len(body), wanted, learn)
+            message, answer = answered(message, wanted, learn)
         else:
             # Only the body waits, since the bound on waiting requests counts its bytes.
             message = None
             message, answer = await heavy.run(
-                lambda: answered(decoded(body, media), len(body), wanted, learn), len(body)
+                lambda: answered(decoded(body, media), wanted, learn), len(body)
             )
         if learn and message.expected:
             # A join may yet refuse a part of a split request, and its sender must hear of that.

@@ -10,7 +10,6 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Query, Request
 
 from ulara.aggregator import Aggregator
-from ulara.ingest.quick_decoder import QuickDecoder
 from ulara.schemas.codec import Decoder
 from ulara.schemas.messages import LONGEST_NAME
 from ulara.telemetry.access import Access
@@ -31,8 +30,7 @@ class Service:
     def __init__(self, aggregator: Aggregator, access: Access) -> None:
         self.aggregator, self.access, self.document = aggregator, access, Document()
         new_id = map(f"{secrets.token_hex(8)}-{{}}".format, count(1)).__next__
-        # A producer packs each list by itself, so a connected server has to open them.
-        self.decoder = QuickDecoder(aggregator.settings, new_id, opened=aggregator.is_connected)
+        self.decoder = Decoder(aggregator.settings, new_id, opens=False)
         self.opening_decoder = Decoder(aggregator.settings, new_id)
         self.link_token = None if access.has_token else secrets.token_urlsafe(24)
         """Where no token is set, this fresh one allows operator actions until the server stops."""

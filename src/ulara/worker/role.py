@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from ulara.engine.warmup import compile_learning
 from ulara.fusion.batch import Batch
-from ulara.ingest.quick_decoder import QuickDecoder
 from ulara.kafka.changelog import Changelog
 from ulara.kafka.cluster import Cluster
 from ulara.kafka.control_backups import ControlBackups
@@ -47,7 +46,7 @@ class Role(ABC, Generic[AnyTask]):
         self.writer = RecordWriter(self.cluster)
         self.changelog = Changelog(self.writer)
         self.dead_letters = DeadLetterSender(self.writer, waits_for_redis=waits_for_redis)
-        self.decoding = Decoding(QuickDecoder(config), Decoder(config), self.dead_letters)
+        self.decoding = Decoding(Decoder(config, opens=False), self.dead_letters)
         self.cluster.refresh()
         self.controls = ControlBackups(self.cluster, self.redis)
         self.controls.try_sync()

@@ -4,7 +4,6 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
 from typing import NamedTuple
 
 from confluent_kafka import Message as Record
@@ -12,7 +11,6 @@ from confluent_kafka import murmur2
 from msgspec.structs import replace
 
 from ulara.ingest.intake import Admitted, Intake
-from ulara.ingest.quick_decoder import QuickDecoder
 from ulara.kafka.cluster import TopicIdentity
 from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.records import decode_record
@@ -33,7 +31,6 @@ log = logging.getLogger(__name__)
 class Decoding(NamedTuple):
     """How all of a worker's tasks read records, and where they send those that they cannot."""
 
-    quick_decoder: QuickDecoder
     decoder: Decoder
     dead_letters: DeadLetterSender
 
@@ -52,7 +49,7 @@ class Task(ABC):
     ) -> None:
         self.partition, self.position, self.intake = partition, position, intake
         self.is_dirty = False
-        self._quick_decoder, self._decoder, self._dead_letters = decoding
+        self._decoder, self._dead_letters = decoding
         self._clock = PartitionClock(position.clock)
         self._partitions = 1
 
@@ -71,10 +68,8 @@ class Task(ABC):
         usable: list[Record] = []
         arrivals: list[float] = []
         size, last = 0, records[-1]
-        for record, arrival, whole in zip(
-            records, times, self._whole_requests(records), strict=True
-        ):
-            if message := whole or self.decode(record):
+        for record, arrival in zip(records, times, strict=True):
+            if message := self.decode(record):
                 messages.append(message)
                 usable.append(record)
                 arrivals.append(arrival)
@@ -86,13 +81,6 @@ class Task(ABC):
                 self.move_past(record, arrival)
                 yield
                 messages, usable, arrivals, size = [], [], [], 0
-
-    def _whole_requests(self, records: list[Record]) -> Iterator[Message | None]:
-        """Each record's message if it is a whole request, decoded about one batch ahead."""
-        values = list(map(Record.value, records))
-        step = 1 + _ADMIT_BYTES * len(values) // (1 + sum(map(len, records)))
-        batches = (values[first : first + step] for first in range(0, len(values), step))
-        return chain.from_iterable(map(self._quick_decoder.whole_requests, batches))
 
     def decode(self, record: Record) -> Message | None:
         """A record's message. A tombstone has none, and an unusable record is rejected."""

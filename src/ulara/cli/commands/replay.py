@@ -50,13 +50,12 @@ def replay(
     config: Path | None = None,
 ) -> None:
     """Fuse each request of a log or of runs, and then learn from it."""
-    from ulara.ingest.quick_decoder import QuickDecoder
     from ulara.judge.judge import judge_of
     from ulara.replay.files import check_outputs
     from ulara.replay.inputs import read_qrels
     from ulara.replay.outputs import open_output
     from ulara.replay.replayer import Replayer
-    from ulara.schemas.codec import encode_json
+    from ulara.schemas.codec import Decoder, encode_json
     from ulara.stores.atomic_file import atomic_file
 
     given = message_source.MessageSource(inputs, from_topic, since, until)
@@ -94,7 +93,9 @@ def replay(
             on_alert=(lambda one: write_alert(encode_json(one) + b"\n")) if alerts else faults.add,
             on_bad_line=bad_lines,
         )
-        entries = given.entries(settings, on_progress, qrels, tables, QuickDecoder(settings))
+        entries = given.entries(
+            settings, on_progress, qrels, tables, Decoder(settings, opens=False)
+        )
         for fused in replayer.fused(entries, learn_first=learn_first, close_joins=not save_state):
             write(fused)
         if intake.counts == earlier and not intake.open_joins:

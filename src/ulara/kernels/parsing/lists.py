@@ -92,8 +92,16 @@ def read_ids(
             start = ids.write_decimal(magnitude, negative, text, request.text_end)
             size = request.text_end - start
         digest, is_ascii = ids.digest_of(text, start, size)
-        if size > max_id_bytes or not (is_ascii or ids.characters(text, start, start + size)):
-            error = errors.LONG_ID if size > max_id_bytes else errors.NOT_UTF8
+        if not 0 < size <= max_id_bytes or not (
+            is_ascii or ids.characters(text, start, start + size)
+        ):
+            error = (
+                errors.LONG_ID
+                if size > max_id_bytes
+                else errors.NOT_UTF8
+                if size
+                else errors.BAD_ID
+            )
             break
         new = items[unsigned(item_count)]
         new.at, new.size, new.hits = start, size, -1
