@@ -17,7 +17,7 @@ CATALOGUE = 10**7
 """Items are numbered below this, from 1 and in the order of their ids. 0 is an empty place."""
 PAGE = 10
 DISCOUNTS = 1 / np.log2(np.arange(PAGE) + 2)
-CACHE = Path(tempfile.gettempdir()) / "ulara-traffic-benchmark"
+CACHE = Path.home() / ".cache" / "ulara-traffic-benchmark"
 
 
 @dataclass(frozen=True)
