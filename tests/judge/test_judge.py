@@ -3,7 +3,6 @@
 import asyncio
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -40,31 +39,6 @@ def ask(aggregator, numbers):
 def settled(aggregator):
     eventually(lambda: not aggregator.judge_status()["waiting"])
     return aggregator.judge_status()
-
-
-class Rerank(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.calls.append((self.headers["Authorization"], body))
-        scores = enumerate(by_text(body["query"], body["documents"]))
-        results = [{"index": index, "relevance_score": score} for index, score in scores]
-        status, answer = self.server.answer or (200, json.dumps({"results": results[::-1]}))
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(answer.encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def service():
-    with HTTPServer(("127.0.0.1", 0), Rerank) as server:
-        server.calls, server.answer = [], None
-        server.url = f"http://127.0.0.1:{server.server_port}/v1/rerank"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 def test_a_function_teaches_once_for_each_query_and_within_the_budget():
@@ -163,7 +137,9 @@ def test_a_judge_is_a_function_or_a_web_address(judge):
 
 
 def test_serve_asks_a_service_and_shows_it_in_the_metrics(service, serve):  # noqa: F811
-    client = serve(Aggregator(judge=service.url, judge_model="small", judge_token="key"))
+    client = serve(
+        Aggregator(judge=service.url, judge_model="small", judge_token="key", judge_budget=120)
+    )
     for number in range(20):
         client.post("/v1/fuse", json=message(number)).raise_for_status()
     line = 'ulara_judge_requests_total{outcome="labelled"} 20.0'

@@ -21,18 +21,18 @@ class BackgroundJudge:
     """Any thread may use it. Its own thread lives only while there is work."""
 
     def __init__(self, settings: JudgeSettings) -> None:
-        self._judge = Judge(settings)
+        self._judge = Judge(settings, is_live=True)
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Case, int]] = deque()
         self._bytes = 0
         self._thread: threading.Thread | None = None
-        self._is_closed = False
+        self._closed = threading.Event()
 
     def offer(self, requests: Iterable[Message], submit: Callable[[Message], object]) -> None:
         """Sample from checked, whole requests. Their scores will be passed to `submit`."""
         with self._lock:
             for request in requests:
-                if self._is_closed or self._bytes > _MOST_BYTES:
+                if self._closed.is_set() or self._bytes > _MOST_BYTES:
                     break
                 if case := self._judge.sample(request, time.monotonic()):
                     size = len(encode(case.request)) + sum(map(len, case.texts.values()))
@@ -53,16 +53,16 @@ class BackgroundJudge:
         """Give the judge a moment to finish, and then ask it no more."""
         if thread := self._thread:
             thread.join(_CLOSE_SECONDS)
-        self._is_closed = True
+        self._closed.set()
 
     def _work(self, submit: Callable[[Message], object]) -> None:
         while True:
             case, size = self._waiting[0]
-            self._judge.label(case, submit)
+            self._judge.label(case, submit, self._closed.wait)
             with self._lock:
                 self._waiting.popleft()
                 self._bytes -= size
-                if self._is_closed:
+                if self._closed.is_set():
                     self._waiting.clear()
                 if not self._waiting:
                     self._thread = None

@@ -26,33 +26,42 @@ class Case(NamedTuple):
 class Sampler:
     """Takes distinct queries as they come, while the budget lasts.
 
-    The budget is a token bucket that holds an hour's worth, so a new stream learns at once.
+    The budget is a token bucket that holds a `burst` of queries, so a new stream learns at once.
     """
 
-    def __init__(self, per_hour: int) -> None:
-        self._per_hour = per_hour
-        self._tokens, self._now = float(per_hour), 0.0
+    def __init__(self, per_hour: int, burst: int) -> None:
+        self._per_hour, self._burst = per_hour, burst
+        self._tokens, self._now = float(burst), 0.0
         self._taken: OrderedDict[tuple[str, int], float] = OrderedDict()
 
     def has_budget(self, now: float) -> bool:
         """Whether another query may be judged by now."""
         if now > self._now:
             earned = (now - self._now) * self._per_hour / _HOUR
-            self._tokens, self._now = min(self._per_hour, self._tokens + earned), now
+            self._tokens, self._now = min(self._burst, self._tokens + earned), now
         return self._tokens >= 1
 
     def is_new(self, request: Message) -> bool:
         """A query counts as new again after an hour, so that a ranker's quality stays measured."""
-        taken = self._taken.get((request.stream, query_key(request.query, request.context)))
+        taken = self._taken.get(_key(request))
         return taken is None or self._now >= taken + _HOUR
 
     def take(self, request: Message) -> None:
         """Spend the budget for this request."""
         self._tokens -= 1
-        self._taken[key := (request.stream, query_key(request.query, request.context))] = self._now
+        self._taken[key := _key(request)] = self._now
         self._taken.move_to_end(key)
         if len(self._taken) > _REMEMBERED_QUERIES:
             self._taken.popitem(last=False)
+
+    def give_back(self, request: Message) -> None:
+        """Undo `take`, for a request that the service would not look at."""
+        self._tokens = min(self._burst, self._tokens + 1)
+        self._taken.pop(_key(request), None)
+
+
+def _key(request: Message) -> tuple[str, int]:
+    return request.stream, query_key(request.query, request.context)
 
 
 def case_of(request: Message) -> Case | None:

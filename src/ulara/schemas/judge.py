@@ -28,7 +28,8 @@ class JudgeSettings(BaseModel):
     judge: Annotated[SecretStr | JudgeFunction | None, BeforeValidator(_function_or_url)] = Field(
         None,
         description="A model that scores a sample of the requests: the full URL of a rerank "
-        "service in Cohere's form, or in Python a function `(query, texts) -> scores`.",
+        "service in the form of Cohere, Voyage or Text Embeddings Inference, or in Python a "
+        "function `(query, texts) -> scores`.",
     )
     judge_model: str | None = Field(None, description="The model to ask the service for.")
     judge_token: Token | None = Field(None, description="The service's bearer token.")
