@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from benchmarks.feedback.collection import replayed
 from ulara.engine.local import LocalEngine
 from ulara.feedback.fitting import fit
-from ulara.feedback.review import suspects
+from ulara.feedback.review import review as review_of
 from ulara.fusion.batch import Batch
 from ulara.replay.evaluation import TREC_DEPTH
 from ulara.schemas.codec import unpacked
@@ -74,7 +74,8 @@ def review(collection):
     total = sum(map(len, true.values()))
     engine = _taught(collection.log(collection.requests, noisy))
     examples = engine.partition.labels.training_set.examples(DEFAULT_STREAM)
-    found = suspects(DEFAULT_STREAM, examples, engine.planner.fits[DEFAULT_STREAM], total // 20)
+    fitted = engine.planner.fits[DEFAULT_STREAM]
+    found = review_of(DEFAULT_STREAM, examples, fitted, total // 20).suspects
     hits = sum((each.request_id, each.item) in flipped for each in found)
     return hits / len(found) / (len(flipped) / total)
 

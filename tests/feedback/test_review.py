@@ -6,7 +6,7 @@ import pytest
 
 from tests.feedback.world import World
 from ulara import Aggregator
-from ulara.feedback.review import suspects
+from ulara.feedback.review import review
 
 ITEMS = ["=1+1", "b", "c", "d", "e", "f"]
 RIGHT = dict(zip(ITEMS, [1, 1, 1, 0, 0, 0], strict=True))
@@ -22,7 +22,7 @@ def test_flipped_labels_come_first():
         return noisy
 
     world.judge(30, flip)
-    found = suspects("default", world.examples(), world.engine.planner.fits["default"], 50)
+    found = review("default", world.examples(), world.engine.planner.fits["default"], 50).suspects
     assert sum((each.request_id, each.item) in flipped for each in found) > 35
     assert [each.doubt for each in found] == sorted((each.doubt for each in found), reverse=True)
 
@@ -40,6 +40,28 @@ def test_only_a_wrong_label_is_listed_and_only_until_it_is_corrected(scale, item
     assert found == [("7", ITEMS[item], looks)]
     aggregator.feedback(7, judgments={ITEMS[item]: scale[item]})
     assert aggregator.review() == []
+
+
+def judged(aggregator, grades, requests=range(10), items=ITEMS, **more):
+    for number in requests:
+        aggregator.feedback(number, judgments=grades, lists={"A": items, "B": items}, **more)
+    return aggregator
+
+
+@pytest.mark.parametrize("place", [37, 90])
+def test_one_doubtful_label_accuses_no_crowd_and_can_be_dismissed(place):
+    items = [f"d{number}" for number in range(100)]
+    zeros = dict.fromkeys(items, 0)
+    aggregator = judged(Aggregator(), zeros | {"d0": 1}, items=items)
+    [suspect] = judged(aggregator, zeros | {items[place]: 1}, ["odd"], items).review()
+    assert suspect.item == ("d90" if place == 90 else "d0")
+
+
+def test_reversed_grades_are_called_that(caplog):
+    aggregator = judged(Aggregator(), {item: 1 - grade for item, grade in RIGHT.items()})
+    assert len(aggregator.review()) >= 10
+    assert "Is the scale reversed?" in caplog.text
+    assert not judged(Aggregator(), RIGHT).full_review().looks_reversed
 
 
 @pytest.fixture
@@ -62,6 +84,7 @@ def test_csv_has_the_evidence_and_no_formula(ulara, source):
     status, out, _ = ulara(f"review {source} --top 3 -o -")
     first, *rest = csv.DictReader(io.StringIO(out))
     assert (status, rest) == (0, [])
+    assert len(first.pop("key")) == 16
     assert float(first.pop("decision_score")) < 0 < float(first.pop("doubt"))
     assert ",".join(first.values()) == "default,7,'@home,'=1+1,0,too low,2,2,1,6,2,2,c"
 

@@ -13,7 +13,7 @@ from ulara.aggregator.checks import stream_name
 from ulara.engine.planner import Plan, Planner
 from ulara.engine.stream import StreamLearner
 from ulara.experiments.verdict import Tally
-from ulara.feedback.review import Suspect
+from ulara.feedback.review import Review
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.loading import Loader
 from ulara.judge.background import BackgroundJudge
@@ -169,8 +169,8 @@ class Backend(FusingBackend):
         """Return the latest alerts, newest first."""
 
     @abstractmethod
-    def review(self, stream: str, limit: int) -> list[Suspect]:
-        """Return the most doubtful judgments first."""
+    def review(self, stream: str, limit: int) -> Review:
+        """Return what a review of the stream's judgments finds."""
 
 
 def start(work: Callable[..., object], name: str, *arguments: Any) -> threading.Thread:

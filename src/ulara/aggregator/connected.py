@@ -8,7 +8,7 @@ from ulara.aggregator.backend import Backend, Output
 from ulara.aggregator.publishing import Publishing
 from ulara.engine.stream import StreamLearner
 from ulara.experiments.verdict import Tally
-from ulara.feedback.review import Suspect, suspects
+from ulara.feedback.review import Review, review
 from ulara.kafka.weights_backup import BackedUpWeights
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
@@ -69,12 +69,11 @@ class Connected(Publishing, Backend):
         with redis_errors():
             return self._incidents.recent(limit)
 
-    def review(self, stream: str, limit: int) -> list[Suspect]:
+    def review(self, stream: str, limit: int) -> Review:
         """Check all the partitions' judgments against the fit that is in force."""
-        if not (fit := self.planner.fits.get(stream)) or not fit.rankers:
-            return []
         with redis_errors():
-            return suspects(stream, chain.from_iterable(self._live.samples(stream)), fit, limit)
+            examples = chain.from_iterable(self._live.samples(stream))
+            return review(stream, examples, self.planner.fits.get(stream), limit)
 
     def forked(self) -> None:
         """The Redis client and the producer open new connections in a child by themselves."""

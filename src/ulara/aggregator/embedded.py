@@ -25,7 +25,7 @@ from ulara.engine.local import LocalEngine
 from ulara.engine.planner import Plan
 from ulara.engine.stream import StreamLearner
 from ulara.experiments.verdict import Tally
-from ulara.feedback.review import Suspect, suspects
+from ulara.feedback.review import Review, review
 from ulara.ingest.intake import Admitted
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
@@ -273,12 +273,12 @@ class Embedded(Backend):
         with self.lock:
             return list(islice(reversed(self._engine.alerts), limit))
 
-    def review(self, stream: str, limit: int) -> list[Suspect]:
+    def review(self, stream: str, limit: int) -> Review:
         """Check the judgments against the fit that is in force."""
         with self.lock:
             examples = self._engine.partition.labels.training_set.examples(stream)
             fit = self.planner.fits.get(stream)
-        return suspects(stream, examples, fit, limit) if fit and fit.rankers else []
+        return review(stream, examples, fit, limit)
 
     def counts(self) -> dict[str, int]:
         """Count the messages by outcome, such as `requests` or `unmatched_feedback`."""

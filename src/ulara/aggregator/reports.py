@@ -1,5 +1,6 @@
 """What an `Aggregator` can tell of its streams."""
 
+import logging
 import time
 from typing import Any
 
@@ -7,8 +8,10 @@ from ulara.aggregator.backend import Backend
 from ulara.aggregator.checks import argument, stream_name
 from ulara.engine.health import health_report
 from ulara.feedback.example import SOURCES
-from ulara.feedback.review import Suspect
+from ulara.feedback.review import REVERSED, Review, Suspect
 from ulara.schemas.messages import DEFAULT_STREAM, Alert, Count, Name
+
+log = logging.getLogger(__name__)
 
 
 class Reports:
@@ -75,4 +78,11 @@ class Reports:
 
     def review(self, stream: str = DEFAULT_STREAM, limit: int = 50) -> list[Suspect]:
         """Return up to `limit` judgments of `stream` that are likely to be wrong, with evidence."""
+        found = self.full_review(stream, limit)
+        if found.looks_reversed:
+            log.warning("%s", REVERSED)
+        return found.suspects
+
+    def full_review(self, stream: str = DEFAULT_STREAM, limit: int = 50) -> Review:
+        """Return the `suspects` of `review`, the `reviewed` judgments, and `looks_reversed`."""
         return self._backend.review(stream_name(stream), argument("limit", limit, Count))

@@ -67,6 +67,13 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
     degraded: tuple[str, ...] = ()
     """These rankers were degraded when the labels came, so a fit learns nothing about them."""
     context: Mapping[str, str] | None = None
+    reviewed: Mapping[str, float] = {}
+    """A person has looked again at these items' judgments. Each has the grade that it had then."""
+
+    @property
+    def key(self) -> str:
+        """What tells it from other requests under the same id."""
+        return f"{self.digest % 2**64:016x}"
 
     @property
     def query_key(self) -> int:
@@ -82,7 +89,7 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
     def size(self) -> int:
         """Roughly how many bytes of memory it takes."""
         texts = [self.request_id, self.query or "", *self.rankers, *self.items]
-        texts += self.context.values() if self.context else ()
+        texts += [*(self.context or {}).values(), *self.reviewed]
         arrays = self.worths, self.grades, self.places
         return sum(map(len, texts)) + sum(map(len, arrays)) + _OBJECT_BYTES * (len(texts) + 8)
 

@@ -69,6 +69,19 @@ class TrainingSet:
         """The example that was last labelled under this request id."""
         return self._latest.get(((stream, source), request_id))
 
+    def all_named(self, stream: str, source: Source, request_id: str) -> list[Example]:
+        """Every example under this request id, newest first. It searches all of the source's."""
+        group = self._groups.get((stream, source), OrderedDict())
+        return [each for each in reversed(group.values()) if each.request_id == request_id]
+
+    def amend(self, stream: str, example: Example) -> None:
+        """Replace an example with a new version. Its id goes on naming the request that it did."""
+        name = (stream, example.source), example.request_id
+        latest = self._latest.get(name)
+        self.put(stream, replace(example, serial=self.revisions[stream] + 1))
+        if latest and latest.digest != example.digest and self.replaced_by(stream, latest):
+            self._latest[name] = latest
+
     def replaced_by(self, stream: str, example: Example) -> Example | None:
         """The example whose place this one would take."""
         group = self._groups.get((stream, example.source))

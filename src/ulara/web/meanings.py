@@ -70,7 +70,8 @@ _FEEDBACK = {
     "judged": "How many of the request's items are judged.",
     "returned_by": "How many rankers returned it.",
     "DoubtfulLabel.rankers": "How many rankers answered the request.",
-    "rival": "The other item of its worst pair.",
+    "rival": "The other item of its worst pair, of those that accuse no other judgment.",
+    "key": "What tells a judged request from others under the same id.",
 }
 _HEALTH = {
     "queries": "How many requests were learned from.",

@@ -46,7 +46,8 @@ def review(
 
     With no INPUT and no --state, they are those of the live deployment.
     """
-    from ulara.feedback.review import as_csv, most_doubtful, suspects
+    from ulara.feedback.review import REVERSED, as_csv, most_doubtful
+    from ulara.feedback.review import review as review_of
     from ulara.replay.files import check_outputs
     from ulara.stores.atomic_file import atomic_file
 
@@ -75,14 +76,15 @@ def review(
             f"no request{f' of stream {stream!r}' if stream else ''} has judgments on its items; "
             "they come as feedback in a log, or from --qrels with request ids as topics"
         )
-    found = most_doubtful(
-        (each for name, own in judged.items() for each in suspects(name, own, fits[name], top)), top
-    )
+    reviews = {name: review_of(name, own, fits[name], top) for name, own in judged.items()}
+    found = most_doubtful((one for each in reviews.values() for one in each.suspects), top)
+    for name in (name for name, each in reviews.items() if each.looks_reversed):
+        note(f"stream {name!r}: {REVERSED}")
     if output:
         with atomic_file(output) as write:
             write(as_csv(found).encode())
     elif not found:
-        note("the rankers contradict none of the judgments")
+        note("no judgment looks wrong")
     else:
         rows = [_row(each, with_stream=len(judged) > 1) for each in found]
         print_table("The most doubtful judgments", _HEADER, rows, _LEGEND)
