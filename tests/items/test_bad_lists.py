@@ -252,6 +252,25 @@ def test_a_list_whose_scores_are_all_zero_has_no_vote_with_the_default(send):
     assert send(ZEROS, settings=settings)["items"] == ZEROS["items"]
 
 
+@pytest.mark.parametrize("padding", [1, 5])
+@pytest.mark.parametrize("scores", [[7.5], [7.5, 3.1, 0.2]])
+def test_padding_with_score_zero_has_no_vote_with_the_default(send, scores, padding):
+    settings, matches = {"method": "ulara-robust"}, ["x", "y", "z"][: len(scores)]
+    dense = {"ranker": "dense", "items": ["a", "b", "c"]}
+    filler = ["b", "junk", "c", "trash", "a"][:padding]
+    padded = other(items=matches + filler, scores=scores + [0] * padding)
+    fused = send(padded, dense, settings=settings)
+    plain = send(other(items=matches, scores=scores), dense, settings=settings)
+    by_item = dict(zip(fused["items"], fused["scores"], strict=True))
+    assert [by_item[item] for item in plain["items"]] == pytest.approx(plain["scores"])
+    assert fused["items"][len(plain["items"]) :] == [each for each in filler if len(each) > 1]
+
+
+def test_the_last_of_scores_that_are_scaled_from_one_to_zero_keeps_its_vote():
+    fused = fused_with({"a": 1, "b": 0.6, "c": 0}, method="ulara-robust")
+    assert fused.scores[-1] > 0.5
+
+
 @pytest.mark.parametrize(
     ("method", "change"),
     [

@@ -157,6 +157,16 @@ def test_a_keyword_ranker_is_not_marked_down_for_queries_that_matched_nothing():
     assert learned(history).weights() == learned(without).weights()
 
 
+def test_a_keyword_ranker_is_not_marked_down_for_its_padding():
+    def history(padding):
+        filler = [f"filler-{place}" for place in range(padding)]
+        for lists in searches(100):
+            scores = [9.0, 7.0, 2.0] + [0.0] * padding
+            yield [*as_rankings(lists)[:3], Ranking("D", [*lists["D"][:3], *filler], scores)]
+
+    assert learned(history(17)).weights() == learned(history(0)).weights()
+
+
 def test_a_ranker_that_is_left_out_has_no_bearing_on_the_others():
     learning = learned(searches(100, "ABCD", D="A"))
     assert learning.ratio("A", "B") < 0.7

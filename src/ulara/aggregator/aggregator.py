@@ -31,6 +31,7 @@ from ulara.schemas.context import Context, checked_context
 from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, SettingsError
 from ulara.schemas.feedback import FeedbackResult, feedback_message
 from ulara.schemas.fields import Fields
+from ulara.schemas.fixed_weights import check_spelling
 from ulara.schemas.hits import with_failures
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Alert, Count, Fused, ItemId, Message, Offset
@@ -106,7 +107,9 @@ class Aggregator(Reports, Experiments, Probes):
             self._fusing = self._backend = _backend_for(config, state, on_alert)
         self._gatherer, self._prober, self._has_warned = Gatherer(), Gatherer("probing"), False
         self._rises: Rises = {}
-        self._names_fields = any(own.fields for own in (config, *config.streams.values()))
+        streams = config, *config.streams.values()
+        self._names_fields = any(own.fields for own in streams)
+        self._unseen = {name for own in streams for name in own.fixed_weights}
         weakref.finalize(self, self._fusing.stop).atexit = False
 
     def fuse(
@@ -161,6 +164,9 @@ class Aggregator(Reports, Experiments, Probes):
         if self._names_fields:
             fields = fields or self.settings.fields_of(stream)
         rankings = as_rankings(lists, fields, self._rises, stream)
+        if self._unseen:
+            weights, rankers = self.settings.weights_of(stream), [r.ranker for r in rankings]
+            check_spelling(stream, weights, rankers, self._unseen)
         message = Message(request_id, rankings, stream, None, query, None, top, explain)
         if context is not None:
             message.context = checked_context(context)

@@ -26,6 +26,7 @@ from ulara.learning.presence import ABSENT_AFTER
 from ulara.learning.statistics import Statistics, merged
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError
+from ulara.schemas.fixed_weights import warn_of_unused
 from ulara.schemas.settings import DEFAULT_METHOD, Settings, StreamSettings
 
 _NO_CONTROL = Control()
@@ -276,6 +277,8 @@ class Planner:
         rankers, settings = statistics.rankers, self.settings_of(stream)
         if not method.is_learned:
             given = settings.fixed_weights if method.weighting == FIXED else {}
+            for name in given.keys() - rankers if statistics.queries >= ABSENT_AFTER else ():
+                warn_of_unused(stream, name)
             return Weights(dict.fromkeys(rankers, 1.0) | {r: w or MUTED for r, w in given.items()})
         learner, left_out = learner_of(method.weighting), self._degraded(stream) | statistics.absent
         learned = Learned(rankers, statistics.sums[learner.name], settings, left_out)

@@ -15,41 +15,60 @@ _MOST_BEND = 2.0
 _MOST_EXCESS = log(1.5)
 _TOP, _DEPTH = 20, 100
 _LEAST_MEAN = 0.02
+UNMATCHED = 1e-9
+"""Items that matched nothing count for this little, so they come last and keep their order."""
 
 
 @inlined
-def _belief(row: Any) -> float:
+def matched_end(buffers: Buffers, row: Any) -> int:
+    """Where a list's matches end. A keyword ranker may pad a short answer with scores of 0.
+
+    The one 0 of scores that are scaled from 1 to 0 is not padding.
+    """
+    end: int = row.end
+    if row.scored and end > row.start and buffers.score[row.start] > 0:
+        while buffers.score[unsigned(end - 1)] == 0:
+            end -= 1
+        if end == row.end - 1 and buffers.score[row.start] == 1:
+            return end + 1
+    return end
+
+
+@inlined
+def _belief(length: int) -> float:
     """How far a list's scores are believed, from 0 to 1. A few scores say little of their scale."""
-    length: int = row.end - row.start
     return (length - 1) / (length + _HALF_BELIEVED)
 
 
 @inlined
 def _fill_list(buffers: Buffers, row: Any) -> None:
-    worth, length = buffers.worth, row.end - row.start
+    worth, end = buffers.worth, matched_end(buffers, row)
+    length = end - row.start
+    for entry in range(end, row.end):
+        worth[unsigned(entry)] = UNMATCHED / buffers.rank[unsigned(entry)]
     # On a flat curve, a slightly lower weight would keep all of a short list off the page.
-    offset = min(_RANK_OFFSET, _SHORT_RANK_OFFSET + buffers.rank[row.end - 1])
-    for entry in range(row.start, row.end):
+    offset = min(_RANK_OFFSET, _SHORT_RANK_OFFSET + buffers.rank[end - 1])
+    for entry in range(row.start, end):
         value = offset / (offset - 1 + buffers.rank[unsigned(entry)])
         # With a copy to read from, the last loop can use vector instructions.
         worth[unsigned(entry)] = buffers.keys[unsigned(entry)] = value
     # The rank curve stands in for missing scores, so that sending scores changes nobody's vote.
-    has_scores = row.scored and buffers.score[row.start] > buffers.score[row.end - 1]
+    has_scores = row.scored and buffers.score[row.start] > buffers.score[end - 1]
     source = buffers.score if has_scores else buffers.keys
-    low = source[row.end - 1]
+    low = source[end - 1]
     span = source[row.start] - low
     if not span > 0:
         return
     above = by_rank = 0.0
-    for entry in range(row.start, row.end):
+    for entry in range(row.start, end):
         above, by_rank = above + (source[unsigned(entry)] - low), by_rank + worth[unsigned(entry)]
     # Rankers' scores fall in very different shapes. Scaling their odds by one factor brings them
     # near the rank curve, and keeps both the ends and the gaps that stand out.
     mean = min(max(above / span / length, _LEAST_MEAN), 1 - _LEAST_MEAN)
     target = min(by_rank / length, 1 - _LEAST_MEAN)
     bend = min((1 - mean) / mean * target / (1 - target), _MOST_BEND)
-    part = _belief(row) / 2
-    for entry in range(row.start, row.end):
+    part = _belief(length) / 2
+    for entry in range(row.start, end):
         scaled = (source[unsigned(entry)] - low) / span
         bent = bend * scaled / (bend * scaled + (1 - scaled))
         worth[unsigned(entry)] += part * (bent - worth[unsigned(entry)])
@@ -74,7 +93,8 @@ def log_spread(buffers: Buffers, row: Any) -> float:
     """How far a list's top scores stand above its later ones; NaN if they do not."""
     if not row.scored or row.end == row.start:
         return nan
-    low, top = buffers.score[min(row.end, row.start + _DEPTH) - 1], min(row.end - row.start, _TOP)
+    end = matched_end(buffers, row)
+    low, top = buffers.score[min(end, row.start + _DEPTH) - 1], min(end - row.start, _TOP)
     above = 0.0
     for entry in range(row.start, row.start + top):
         above += buffers.score[unsigned(entry)] - low
@@ -92,7 +112,7 @@ def _apply_confidence(
         # NaN fails this test, and a muted list's negative weight is a mark that must stay as it is.
         if abs(excess) > 0 and weights[index] > 0:
             excess = min(max(excess, -_MOST_EXCESS), _MOST_EXCESS)
-            weights[index] *= exp(power * _belief(row) * excess)
+            weights[index] *= exp(power * _belief(matched_end(buffers, row) - row.start) * excess)
 
 
 def by_confidence(requests: Requests, weights: Weights, power: float) -> Adjust | None:

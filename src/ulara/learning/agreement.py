@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ulara.fusion.batch import Requests
+from ulara.fusion.robust_worth import matched_end
 from ulara.kernels import simd
 from ulara.kernels.buffers import HEAD, Buffers
 from ulara.kernels.compiled import Floats, Indexes, Kernel, Matrix, inlined, signed, unsigned
@@ -56,7 +57,7 @@ def _cast_votes(buffers: Buffers, request: Any, starts: Indexes) -> None:
             items[unsigned(buffers.item[unsigned(entry)])].hits = -1
     for i in range(request.end_list - request.first_list):
         row = buffers.lists[unsigned(request.first_list + i)]
-        length, rank, vote = min(row.end - row.start, HEAD), 0.0, 0.0
+        length, rank, vote = min(matched_end(buffers, row) - row.start, HEAD), 0.0, 0.0
         for place in range(length):
             entry = unsigned(row.start + place)
             if buffers.rank[entry] != rank:

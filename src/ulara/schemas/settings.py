@@ -103,6 +103,11 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
         own = self.streams.get(stream) if isinstance(stream, str) else None
         return own.fields if own and "fields" in own.model_fields_set else self.fields
 
+    def weights_of(self, stream: str) -> dict[str, float]:
+        """The fixed weights in force for one stream."""
+        own = self.streams.get(stream)
+        return (own if own and "fixed_weights" in own.model_fields_set else self).fixed_weights
+
     def stores_queries(self, stream: str) -> bool:
         """Whether the text of one stream's queries may be stored."""
         own = self.streams.get(stream)

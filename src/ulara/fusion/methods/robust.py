@@ -14,6 +14,5 @@ def ulara_robust() -> Method:
         weighting=DEFAULT_LEARNER,
         in_place=True,
         adjuster=robust_worth.by_confidence,
-        # Such a list's items come after all the others, and still keep their order.
-        unmatched=1e-9,
+        unmatched=robust_worth.UNMATCHED,
     )

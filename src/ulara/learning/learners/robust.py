@@ -11,7 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from ulara.fusion.method import DEFAULT_LEARNER
-from ulara.fusion.robust_worth import log_spread
+from ulara.fusion.robust_worth import log_spread, matched_end
 from ulara.fusion.weights import Weights
 from ulara.kernels.buffers import HEAD, Buffers
 from ulara.kernels.compiled import Flags, Indexes, Kernel, Matrices, Matrix, inlined, unsigned
@@ -40,9 +40,9 @@ _GRAIN = 2.0**-40
 
 
 @inlined
-def _length(row: Any) -> int:
+def _length(buffers: Buffers, row: Any) -> int:
     """How many entries are evidence. A ranker that says that nothing matched has given none."""
-    return unsigned(0 if row.matched_nothing else min(row.end - row.start, HEAD))
+    return unsigned(0 if row.matched_nothing else min(matched_end(buffers, row) - row.start, HEAD))
 
 
 @inlined
@@ -52,7 +52,7 @@ def _add_query(buffers: Buffers, request: Any, base: int, cell: int, lists: Any,
     has_newcomer, first = False, request.first_list
     for i in range(request.first_list, request.end_list):
         row, mine = buffers.lists[unsigned(i)], unsigned(slots[unsigned(i - base)])
-        length = _length(row)
+        length = _length(buffers, row)
         if length and is_trusted[mine]:
             has_newcomer |= sums.pairs[MET, mine, mine] < _FEW_ANSWERS
             spread = log_spread(buffers, row)
@@ -61,9 +61,10 @@ def _add_query(buffers: Buffers, request: Any, base: int, cell: int, lists: Any,
                 sums.own[mine, _SPREAD_COUNT] += 1
             for j in range(request.first_list, request.end_list):
                 other, theirs = buffers.lists[unsigned(j)], unsigned(slots[unsigned(j - base)])
-                if _length(other) and is_trusted[theirs]:
+                other_length = _length(buffers, other)
+                if other_length and is_trusted[theirs]:
                     at = unsigned(cell + (i - first) * (request.end_list - first) + j - first)
-                    best = ORDER_OF_EQUALS[length, _length(other)]
+                    best = ORDER_OF_EQUALS[length, other_length]
                     sums.pairs[MET, mine, theirs] += 1
                     sums.pairs[OVERLAP, mine, theirs] += overlap[at]
                     # A list that gives no order, only ties or one item, is taken to be in order.
