@@ -1,4 +1,6 @@
+import errno
 import gc
+import os
 import sqlite3
 import subprocess
 import sys
@@ -9,7 +11,7 @@ import pytest
 from tests.aggregator.lists import LISTS, teach
 from tests.worker.deployment import eventually
 from ulara import Aggregator
-from ulara.aggregator import saving
+from ulara.aggregator import embedded
 from ulara.engine.local import LocalEngine
 from ulara.schemas.errors import StateError, UlaraError
 from ulara.schemas.settings import Settings
@@ -18,7 +20,7 @@ from ulara.stores import state_database, state_file
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "_SAVE_SECONDS", 0.02)
+    monkeypatch.setattr(embedded, "_SAVE_SECONDS", 0.02)
     monkeypatch.setattr(state_file, "_PATIENCE", 0.1)
     return tmp_path / "new" / "state"
 
@@ -46,7 +48,7 @@ def test_it_is_saved_in_the_background_and_only_after_a_change(path):
 
 
 def test_one_that_is_dropped_saves_and_lets_go(path, monkeypatch):
-    monkeypatch.setattr(saving, "_SAVE_SECONDS", 60)
+    monkeypatch.setattr(embedded, "_SAVE_SECONDS", 60)
     monkeypatch.setattr(state_file, "_PATIENCE", 30)
     teach(Aggregator(state=path), 3)
     gc.collect()
@@ -124,17 +126,17 @@ def test_a_control_that_cannot_be_saved_does_not_take_effect(path, monkeypatch):
 KILLED = """
 import os, sys
 from ulara import Aggregator
-from ulara.aggregator import saving
+from ulara.aggregator import embedded
 from ulara.stores import state_database
 
-saving._SAVE_SECONDS = 600
+embedded._SAVE_SECONDS = 600
 aggregator = Aggregator(state=sys.argv[1])
 if sys.argv[2] == "later":
     aggregator.mute("a")
 # There are more pages than SQLite keeps in memory, so it has begun to change the file.
 for _ in range(40):
     aggregator.learn({"b": [f"{number:01000}" for number in range(100)]})
-state_database._Head = lambda *_: os._exit(9)
+state_database._shape = lambda *_: os._exit(9)
 aggregator.mute("c")
 """
 
@@ -177,7 +179,7 @@ def test_a_forked_child_leaves_the_file_alone_and_an_exit_saves(path):
 
 
 def test_a_save_changes_little_of_a_file_whose_buffers_are_full(path, monkeypatch):
-    monkeypatch.setattr(saving, "_SAVE_SECONDS", 600)
+    monkeypatch.setattr(embedded, "_SAVE_SECONDS", 600)
     lists = {"a": [f"{number:0500}" for number in range(10)], "b": ["x"]}
     with Aggregator(state=path, max_feedback_bytes=2**21) as aggregator:
         for number in range(600):
@@ -191,3 +193,72 @@ def test_a_save_changes_little_of_a_file_whose_buffers_are_full(path, monkeypatc
             pages = range(0, len(after), 4096)
             changed = sum(before[at : at + 4096] != after[at : at + 4096] for at in pages)
             assert 0 < changed < len(pages) / 10
+
+
+def requests_in(path):
+    with path.open("rb") as file:
+        engine = LocalEngine(Settings(), state_file.saved_state(path, file))
+    return engine.partition.intake.counts["requests"]
+
+
+def test_saving_goes_on_after_a_touch(path):
+    with teach(Aggregator(state=path), 1) as aggregator:
+        eventually(path.exists)
+        os.utime(path, (0, 0))
+        teach(aggregator, 1)
+        eventually(lambda: requests_in(path) == 2)
+
+
+@pytest.mark.parametrize("leaves_a_mount_point", [False, True])
+def test_saving_goes_on_when_its_folder_is_back(path, tmp_path, leaves_a_mount_point):
+    with teach(Aggregator(state=path), 1) as aggregator:
+        aggregator.freeze()
+        away = path.parent.rename(tmp_path / "away")
+        if leaves_a_mount_point:
+            path.parent.mkdir()
+        teach(aggregator, 1)
+        if leaves_a_mount_point:
+            eventually(lambda: path.exists() and requests_in(path) == 2)
+            path.parent.rename(tmp_path / "mount point")
+        else:
+            eventually(lambda: aggregator.saving_error)
+        away.rename(path.parent)
+        teach(aggregator, 1)
+        eventually(lambda: requests_in(path) == 3 and not aggregator.saving_error)
+
+
+@pytest.mark.parametrize("content", [b"", LocalEngine(Settings()).save()], ids=["empty", "export"])
+def test_a_file_that_is_mounted_on_its_own_is_written_in_place(path, monkeypatch, content):
+    def refuse(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    monkeypatch.setattr(os, "replace", refuse)
+    path.parent.mkdir()
+    path.write_bytes(content)
+    for count in (3, 6):
+        teach(Aggregator(state=path), 3).close()
+        assert (requests_in(path), path.stat().st_mode & 0o777) == (count, 0o600)
+
+
+CHILDREN = """
+import multiprocessing, sys, threading, time
+from ulara import Aggregator
+
+def work(path):
+    aggregator, lists = Aggregator(state=path), {"a": ["x"]}
+    aggregator.fuse(lists, learn=True)
+    threading.Timer(0.1, aggregator.learn, [lists]).start()
+
+if __name__ == "__main__":
+    Aggregator(state=sys.argv[1] + "parent")
+    for method in ("fork", "forkserver"):
+        child = multiprocessing.get_context(method).Process(target=work, args=[sys.argv[1]])
+        child.start()
+        child.join()
+"""
+
+
+def test_a_child_process_that_returns_saves_what_all_its_threads_learned(path, tmp_path):
+    (script := tmp_path / "children.py").write_text(CHILDREN)
+    subprocess.run([sys.executable, script, path], check=True)
+    assert requests_in(path) == 4

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.state.release_0_1_0.scenario import SETTINGS, submit
+from tests.state.release_0_1_0.scenario import SETTINGS, request, submit
 from tests.state.release_0_2_0 import scenario
 from tests.state.upgraded import Upgraded, unzipped
 from ulara import Aggregator, Ranking
@@ -55,6 +55,17 @@ def test_a_state_file_opens_goes_on_and_is_saved_again(tmp_path):
         assert_as_reported(aggregator, FILE["later"])
     with Aggregator(state=path, **SETTINGS) as aggregator:
         assert_as_reported(aggregator, FILE["later"])
+
+
+def test_a_file_that_ctrl_c_damaged_opens_with_every_other_stream_whole(tmp_path):
+    (path := tmp_path / "state").write_bytes(unzipped(scenario, "damaged.gz"))
+    stored = {topic: each for topic, each in FILE["stored"].items() if topic != "counts"}
+    stored["queries"] = stored["queries"] | {"interrupted": 1}
+    with Aggregator(state=path, **SETTINGS) as aggregator:
+        assert_as_reported(aggregator, stored)
+        submit(aggregator, [request("interrupted", 2)])
+    with Aggregator(state=path, **SETTINGS) as aggregator:
+        assert aggregator.report()["interrupted"]["queries"] == 2
 
 
 @pytest.fixture

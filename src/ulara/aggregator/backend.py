@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakSet
 
 from ulara.aggregator.checks import stream_name
@@ -20,10 +20,12 @@ from ulara.judge.background import BackgroundJudge
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.counts import Counts
+from ulara.schemas.errors import UlaraError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
 
 Output = TypeVar("Output")
+Lock: TypeAlias = "threading.Lock | threading.RLock"
 Render = Callable[[Requests, Message, Plan], Output]
 """Fuses one request that has been read into a batch."""
 
@@ -32,13 +34,10 @@ _forking = threading.local()
 
 
 class FusingBackend(ABC):
-    """Fuses, and takes messages to learn from. Every mode has one.
+    """Fuses, and takes messages to learn from. Every mode has one."""
 
-    `lock` guards `planner` and all that is learned. Nobody holds it while waiting for I/O.
-    """
-
-    def __init__(self, config: Config, planner: Planner, lock: threading.Lock) -> None:
-        self.config, self.planner, self.lock = config, planner, lock
+    def __init__(self, config: Config, planner: Planner, lock: Lock) -> None:
+        self.config, self.planner, self._lock = config, planner, lock
         self._ready = planner.ready
         self.losses = Counts()
         """What `fuse` has dropped from bad lists."""
@@ -47,6 +46,11 @@ class FusingBackend(ABC):
         """Each call of `fuse` takes a batch out of this list, so fusing needs no lock."""
         self._stops: SimpleQueue[None] = SimpleQueue()
         self.judge = None if config.judge is None else BackgroundJudge(config)
+
+    @property
+    def lock(self) -> Lock:
+        """It guards `planner` and all that is learned, and no reader holds it during I/O."""
+        return self._lock
 
     def plan(self, stream: str) -> Plan:
         """Return the stream's method with its latest weights."""
@@ -73,9 +77,12 @@ class FusingBackend(ABC):
             output = render(self.loader.one(batch, message), message, plan)
             if keep:
                 keep(message, batch)
-            return output
-        finally:
+        except UlaraError:
             self._idle_batches.append(batch)
+            raise
+        # After any other exception, such as Ctrl-C, the batch may be half changed and is let go.
+        self._idle_batches.append(batch)
+        return output
 
     @abstractmethod
     def fuse_and_learn(
@@ -184,13 +191,13 @@ def _before_fork() -> None:
     """Take every backend's lock, so that the child inherits no state that is half changed."""
     _forking.held = sorted(_open, key=id)
     for backend in _forking.held:
-        backend.lock.acquire()
+        backend._lock.acquire()
 
 
 def _after_fork() -> list[FusingBackend]:
     held: list[FusingBackend] = vars(_forking).pop("held", [])
     for backend in held:
-        backend.lock.release()
+        backend._lock.release()
     return held
 
 

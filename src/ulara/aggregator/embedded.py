@@ -9,22 +9,24 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from msgspec.structs import replace
 
-from ulara.aggregator.backend import Backend, Output, Render, start
+from ulara.aggregator.backend import Backend, Lock, Output, Render, start
 from ulara.aggregator.learning_queue import (
     BATCH_BYTES,
     MOST_BYTES,
     SHORT_WAIT_SECONDS,
-    CaughtUpLock,
     LearningQueue,
 )
+from ulara.aggregator.steps import Steps
 from ulara.engine.local import LocalEngine
 from ulara.engine.planner import Plan
 from ulara.engine.stream import StreamLearner
 from ulara.experiments.verdict import Tally
+from ulara.feedback.fitting import Fit
 from ulara.feedback.review import Review, review
 from ulara.ingest.intake import Admitted
 from ulara.schemas.config import Config
@@ -32,10 +34,16 @@ from ulara.schemas.controls import Control
 from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, StateError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
+from ulara.telemetry.exit_hooks import run_at_exit
 
 if TYPE_CHECKING:
     from ulara.aggregator.saving import Saver
 
+_SAVE_SECONDS = 1.0
+_REST_AFTER_SAVE = 4
+"""The pause is at least this many times the last save's CPU time, so that requests still run."""
+
+_saving: "WeakSet[Embedded]" = WeakSet()
 log = logging.getLogger(__name__)
 
 
@@ -45,12 +53,6 @@ def _now() -> float:
 
 def _log_alert(alert: Alert) -> None:
     log.warning("%s: ranker %r of stream %r", alert.kind, alert.ranker, alert.stream)
-
-
-def _raise_if_rejected(admitted: Admitted) -> None:
-    """Raise for a rejected message. Announce alerts first, or those of other requests are lost."""
-    if admitted.rejections:
-        raise InvalidMessageError(admitted.rejections[0].cause)
 
 
 class Embedded(Backend):
@@ -64,28 +66,65 @@ class Embedded(Backend):
         state: str | os.PathLike[str] | None,
         on_alert: Callable[[Alert], object] | None,
     ) -> None:
-        lock = self._engine_lock = threading.Lock()
         self._saver: Saver | None = None
         if state is None:
             self._engine = LocalEngine(config)
         else:
-            from ulara.aggregator.saving import opened
+            from ulara.aggregator import saving
 
-            self._engine, self._saver = opened(config, state, lock)
-        caught_up: Any = CaughtUpLock(lock, self._drain)
-        super().__init__(config, self._engine.planner, caught_up)
+            self._saver = saving.Saver(state)
+            try:
+                self._engine = self._saver.engine(config)
+            except BaseException:
+                self._saver.release()
+                raise
+        self._steps = Steps(self._repair, is_shielded=state is not None)
+        super().__init__(config, self._engine.planner, self._steps.lock)
         self._queue, self._ready = LearningQueue(self._drain), self._latest_plan
         self._room: dict[str, int] = {}
         """By stream, how many more requests may wait before its plan is due to change."""
         self._engine.partition.learner.now = _now
-        self._on_alert = on_alert or _log_alert
+        self._on_alert, self._unannounced = on_alert or _log_alert, deque[Alert]()
         self._times = [0.0]
         """When the last messages were admitted. The times never go back, though the clock may."""
-        self._fitting, self._is_forked = threading.Lock(), False
+        self._fitting, self._is_forked, self._has_changes = threading.Lock(), False, False
         self.register_for_forks()
         if self._saver:
+            _saving.add(self)
             atexit.register(self.close)
-            start(self._keep_saved, "state", self._saver)
+            start(self._keep_saved, "state")
+
+    def _repair(self) -> None:
+        """Replace an engine that a step has left half changed.
+
+        With a file, the last snapshot takes its place. Without one, it is rebuilt from its own
+        state, which sets aside what no longer fits together.
+        """
+        log.warning("learning was interrupted, so the latest requests may not count")
+        if self._saver:
+            engine = self._saver.engine(self.config)
+        else:
+            try:
+                engine = LocalEngine(self.config, self._engine.save(), "the state in memory")
+            except Exception:
+                log.exception("the state in memory is damaged, and learning starts afresh")
+                engine = LocalEngine(self.config)
+                engine.follow(self.planner.overrides)
+        engine.partition.learner.now = _now
+        self._engine, self.planner = engine, engine.planner
+        self._room.clear()
+
+    @property
+    def lock(self) -> Lock:
+        """Asking for it catches up first, so that its holder sees all earlier requests."""
+        if self._is_behind:
+            self._drain()
+        return self._lock
+
+    @property
+    def _is_behind(self) -> bool:
+        has_joins = self._engine.partition.intake.open_joins
+        return bool(self._queue.waiting or self._steps.is_unfinished or has_joins)
 
     def fuse_and_learn(
         self, message: Message, render: Render[Output], *, may_lag: bool = False
@@ -113,17 +152,20 @@ class Embedded(Backend):
 
     def _drain(self, *, may_wait: bool = True) -> None:
         """Learn from the waiting requests, unless the state is in use and we may not wait."""
-        if not self._engine_lock.acquire(may_wait):
+        if not self._steps.is_inside and (may_wait or not self._steps.is_busy):
+            self._steps.take(self._catch_up)
+            self._follow_up()
+
+    def _catch_up(self) -> None:
+        """Learn from the waiting requests, and from joins whose time is up. It begins each step."""
+        batch, intake = self._queue.take(), self._engine.partition.intake
+        if self._saver and self._saver.refusal:
+            if batch:
+                log.warning("requests that came while closing are not learned from")
             return
-        try:
-            alerts, _ = self._learn_batch(batch := self._queue.take(), is_offered=True)
-        except StateError as error:
-            log.warning("requests that came while closing are not learned from: %s", error)
-            return
-        finally:
-            self._engine_lock.release()
-        if batch:
-            self._follow_up(alerts)
+        self._learn_batch(batch, is_offered=True)
+        if intake.open_joins and (closed := intake.expire(self._advance_time(1))).groups:
+            self._learn(closed)
 
     def _latest_plan(self, stream: str) -> Plan | None:
         if self._queue.waiting:
@@ -132,39 +174,45 @@ class Embedded(Backend):
 
     def learn_many(self, messages: Sequence[Message]) -> dict[int, str]:
         """Learn from all the messages as one batch."""
-        with self.lock:
-            alerts, causes = self._learn_batch(messages)
-        self._follow_up(alerts)
+
+        def step() -> dict[int, str]:
+            self._catch_up()
+            return self._learn_batch(messages)
+
+        causes = self._steps.take(step)
+        self._follow_up()
         return causes
 
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
         """Learn from the whole queue as one batch."""
-        self._drain(may_wait=may_wait)
-        if not self.lock.acquire(may_wait):
+
+        def step() -> None:
+            self._catch_up()
+            self._learn_batch([fused.popleft() for _ in range(len(fused))])
+
+        if not may_wait and self._steps.is_busy:
             return False
-        try:
-            alerts, _ = self._learn_batch([fused.popleft() for _ in range(len(fused))])
-        finally:
-            self.lock.release()
-        self._follow_up(alerts)
+        self._steps.take(step)
+        self._follow_up()
         return True
 
     def _learn_batch(
         self, messages: Sequence[Message], *, is_offered: bool = False
-    ) -> tuple[list[Alert], dict[int, str]]:
+    ) -> dict[int, str]:
         if not messages:
-            return [], {}
+            return {}
         admitted = self._admit(*messages)
-        alerts = self._learn(admitted, is_offered=is_offered)
+        self._learn(admitted, is_offered=is_offered)
         # With its plan ready, the next request needs no lock.
         for stream in {message.stream for message in messages}:
             self.planner.plan(stream)
-        return alerts, dict(admitted.rejections)
+        return dict(admitted.rejections)
 
-    def _follow_up(self, alerts: list[Alert]) -> None:
+    def _follow_up(self) -> None:
         if self._engine.refits.due and not self._fitting.locked():
-            start(self._fit, "fit")
-        self._announce(alerts)
+            with suppress(RuntimeError):  # No thread can start while the process ends.
+                start(self._fit, "fit")
+        self._announce()
 
     def learn(self, message: Message) -> list[Alert]:
         """As in `replay`, a fit that falls due ends before the caller's next request."""
@@ -177,26 +225,35 @@ class Embedded(Backend):
         return result
 
     def _learn_now(self, message: Message) -> tuple[list[Alert], FeedbackResult | None]:
-        with self.lock:
+        def step() -> tuple[Admitted, list[Alert], FeedbackResult | None]:
+            self._catch_up()
             admitted = self._admit(message)
-            alerts, result = self._learn(admitted), self._engine.partition.labels.last_result
+            return admitted, self._learn(admitted), self._engine.partition.labels.last_result
+
+        admitted, alerts, result = self._steps.take(step)
         if self._engine.refits.due:
-            self._fit()
-        self._announce(alerts)
-        _raise_if_rejected(admitted)
+            self._steps.shielded(self._fit)
+        self._announce()
+        if admitted.rejections:
+            raise InvalidMessageError(admitted.rejections[0].cause)
         return alerts, result
+
+    def _advance_time(self, messages: int) -> float:
+        self._times = [max(self._times[0], time.time())] * messages
+        return self._times[0]
 
     def _admit(self, *messages: Message) -> Admitted:
         if self._saver:
             self._saver.check_open()
-            self._saver.note_change()
-        self._times = [max(self._times[0], time.time())] * len(messages)
+        self._advance_time(len(messages))
         return self._engine.partition.intake.admit(messages, self._times)
 
     def _learn(self, admitted: Admitted, *, is_offered: bool = False) -> list[Alert]:
         """`is_offered` says that the judge saw these requests when they were fused."""
+        self._has_changes = True
         alerts = self._engine.learn(admitted, self._times, fit_now=False)
         self._engine.alerts.extend(alerts)
+        self._unannounced.extend(alerts)
         if len(self._room) >= 2 * self.config.max_streams:
             self._room.clear()
         came_meanwhile = len(self._queue.waiting)
@@ -207,48 +264,52 @@ class Embedded(Backend):
                 self.judge.offer(group.messages, self.learn)
         return alerts
 
-    def _announce(self, alerts: list[Alert]) -> None:
-        for alert in alerts:
+    def _announce(self) -> None:
+        """Call `on_alert` outside any step, since it may well set a control."""
+        while self._unannounced:
+            try:
+                alert = self._unannounced.popleft()
+            except IndexError:
+                return
             try:
                 self._on_alert(alert)
             except Exception:
                 log.exception("on_alert raised an error")
 
     def _fit(self) -> None:
+        def due() -> list[str]:
+            streams, self._engine.refits.due = sorted(self._engine.refits.due), set()
+            return streams
+
+        def fitting(stream: str) -> Callable[[], Fit] | None:
+            return self._engine.fitting(stream) if self._engine.unfitted(stream) else None
+
+        def take(stream: str, fit: Fit) -> None:
+            self._engine.take_fit(stream, fit)
+            self._has_changes = True
+
         with self._fitting:
-            with self._engine_lock:
-                streams, self._engine.refits.due = sorted(self._engine.refits.due), set()
-            for stream in streams:
-                with self._engine_lock:
-                    if not self._engine.unfitted(stream):
-                        continue
-                    fitting = self._engine.fitting(stream)
-                fit = fitting()
-                with self._engine_lock:
-                    self._engine.take_fit(stream, fit)
-                    if self._saver:
-                        self._saver.note_change()
+            for stream in self._steps.take(due):
+                if work := self._steps.take(fitting, stream):
+                    self._steps.take(take, stream, work())
 
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
         """A control is saved before it takes effect, so that no crash can undo it."""
-        if not (saver := self._saver):
-            with self.lock:
-                self._engine.follow(self.planner.amended(stream, change, time.time_ns()))
-            if self._is_forked:
-                log.warning("the control holds in this process only. %s", SHARE_A_SERVER)
-            return
-        # Catching up may call `on_alert`, which may set a control, so it precedes `Saver.turn`.
-        self._drain()
-        with saver.turn:
-            with self._engine_lock:
-                saver.check_open()
-                overrides = self.planner.amended(stream, change, time.time_ns())
+
+        def step() -> None:
+            self._catch_up()
+            overrides = self.planner.amended(stream, change, time.time_ns())
+            if self._saver:
+                self._saver.check_open()
+                self._has_changes = True
                 # The plans at hand were made without the control, so they are not kept.
-                snapshot = replace(self._engine.snapshot(), overrides=overrides, plans={})
-            saver.write(snapshot)
-            with self._engine_lock:
-                self._engine.follow(overrides)
-                saver.note_change()
+                self._saver.write(replace(self._engine.snapshot(), overrides=overrides, plans={}))
+            self._engine.follow(overrides)
+
+        self._steps.take(step)
+        self._follow_up()
+        if self._is_forked:
+            log.warning("the control holds in this process only. %s", SHARE_A_SERVER)
 
     def streams(self) -> set[str]:
         """Return the streams that have requests or labels."""
@@ -290,25 +351,69 @@ class Embedded(Backend):
         """Why the last save failed, if it did."""
         return self._saver.error if self._saver else None
 
+    def save(self, *, is_last: bool = False) -> None:
+        """Bring the file up to date, if there is one. The writing holds up no learning."""
+
+        def step() -> None:
+            self._catch_up()
+            if (saver := self._saver) and not saver.refusal:
+                if self._has_changes:
+                    saver.latest, self._has_changes = self._engine.snapshot(), False
+                if is_last:
+                    path = saver.file.path
+                    saver.refusal = f"the Aggregator is closed, and no longer saves to {path}"
+
+        def step_and_write() -> None:
+            self._steps.take(step)
+            if self._saver:
+                try:
+                    self._saver.write()
+                finally:
+                    if is_last:
+                        self._saver.release()
+
+        if not self._steps.is_inside:
+            self._steps.shielded(step_and_write)
+            self._announce()
+
     def close(self) -> None:
         """Save for the last time, and let the file go."""
-        atexit.unregister(self.close)
         try:
-            self._drain()
-            if self._saver:
-                self._saver.close()
+            self.save(is_last=True)
         finally:
             self.stop()
+        atexit.unregister(self.close)
 
     def forked(self) -> None:
         """The child learns for itself, unless there is a state file, which stays the parent's."""
         self._fitting, self._is_forked = threading.Lock(), True
         self._queue.forked()
+        self._unannounced.clear()
         if self._saver:
             self._saver.forked()
 
-    def _keep_saved(self, saver: "Saver") -> None:
-        """Save now and then, and close if the `Aggregator` was dropped without being closed."""
-        saver.keep_saved(self.is_stopped_within)
-        with suppress(StateError):  # The saver has logged it.
+    def _keep_saved(self) -> None:
+        """Save every second, and close if the `Aggregator` was dropped without being closed."""
+        pause = _SAVE_SECONDS
+        while not self.is_stopped_within(pause):
+            started, worked = time.monotonic(), time.thread_time()
+            try:
+                with suppress(StateError):  # The saver has logged it, and the next round retries.
+                    self.save()
+            except Exception:
+                log.exception("the state is not saved this time")
+            rest = _REST_AFTER_SAVE * (time.thread_time() - worked)
+            pause = max(_SAVE_SECONDS - (time.monotonic() - started), rest)
+        atexit.unregister(self.close)
+        with suppress(StateError):
             self.close()
+
+
+def _save_all() -> None:
+    """Other threads may go on learning, so the aggregators stay open."""
+    for backend in list(_saving):
+        with suppress(StateError):
+            backend.save()
+
+
+run_at_exit(_save_all)

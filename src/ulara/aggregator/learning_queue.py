@@ -70,17 +70,3 @@ class LearningQueue:
             # A request that came just now found the thread still running.
             if not (self.waiting and watching.acquire(blocking=False)):
                 return
-
-
-class CaughtUpLock:
-    """A lock that is taken only after catching up, so that its holder sees all earlier requests."""
-
-    def __init__(self, lock: threading.Lock, catch_up: Callable[[], object]) -> None:
-        self.acquire, self.release, self._catch_up = lock.acquire, lock.release, catch_up
-
-    def __enter__(self) -> None:
-        self._catch_up()
-        self.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self.release()

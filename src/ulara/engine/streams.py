@@ -6,7 +6,7 @@ from math import inf
 
 from ulara.engine.eviction import BoundedStreams
 from ulara.engine.planner import Planner
-from ulara.engine.stream import SWEEP_EVERY, StreamLearner, field_names
+from ulara.engine.stream import SUMMARY, SWEEP_EVERY, StreamLearner, field_names
 from ulara.feedback.example import Example
 from ulara.feedback.quality import qualities
 from ulara.ingest.intake import RequestGroup
@@ -15,8 +15,9 @@ from ulara.learning.statistics import Statistics
 from ulara.monitor.findings import Finding
 from ulara.schemas.controls import Control
 from ulara.schemas.counts import Counts
+from ulara.schemas.errors import StateError
 from ulara.schemas.settings import Settings
-from ulara.state.format import Changes, Fields, deserialise, serialise
+from ulara.state.format import Changes, Fields, NewerStateError, deserialise, serialise
 
 _STREAMS = "streams"
 
@@ -155,15 +156,42 @@ class Streams(BoundedStreams):
         return changes
 
     def restore(self, fields: Fields) -> None:
-        """Continue from a checkpoint. Call it on a new learner."""
+        """Continue from a checkpoint, less any damaged stream. Call it on a new learner."""
         if _STREAMS not in fields:
             return
         self.usage = deserialise(fields[_STREAMS], Usage, _STREAMS)
+        held = {name.removeprefix(SUMMARY) for name in fields if name.startswith(SUMMARY)}
+        damaged = dict.fromkeys(sorted(held - self.usage.uses.keys()), "it is not listed")
         for name in self.usage.uses:
-            stream = self.streams[name] = StreamLearner()
-            stream.restore(name, fields)
+            stream = StreamLearner()
+            try:
+                stream.restore(name, fields)
+                if stream.slots.keys() != stream.usage.uses.keys():
+                    raise StateError("its rankers are not those that it lists")
+            except NewerStateError:
+                raise
+            except StateError as error:
+                damaged[name] = str(error)
+                continue
+            self.streams[name] = stream
             if not self._settings.stores_queries(name):
                 stream.monitor.forget_queries()
                 self._changed.add(name)
             self._pairs += len(stream.slots) ** 2
-        self._checkpointed, self._unswept = set(self.streams), set(self.streams)
+        self._checkpointed, self._unswept = {*self.streams, *damaged}, set(self.streams)
+        self.usage.uses = {n: uses for n, uses in self.usage.uses.items() if n not in damaged}
+        for name, cause in damaged.items():
+            self._set_aside(name, fields, cause)
+
+    def _set_aside(self, name: str, fields: Fields, cause: str) -> None:
+        """Start a damaged stream afresh, but with its sums if those can be read."""
+        self._counts["streams_set_aside"] += 1
+        self._changed.add(name)
+        try:
+            self.adopt(name, Statistics.from_bytes(fields.get(SUMMARY + name, b""), name))
+            lost = "its monitor starts"
+        except NewerStateError:
+            raise
+        except StateError:
+            lost = "its weights and its monitor start"
+        log.error("stream %r is damaged and set aside, so %s afresh: %s", name, lost, cause)

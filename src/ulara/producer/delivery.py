@@ -4,8 +4,8 @@ import os
 import time
 import weakref
 
-from ulara.producer.exit_hooks import run_at_exit
 from ulara.producer.send_queue import SendQueue
+from ulara.telemetry.exit_hooks import run_at_exit
 
 EXIT_TIMEOUT = 5.0
 

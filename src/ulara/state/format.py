@@ -25,6 +25,10 @@ Migration = Callable[[Any], Any]
 """Turns one version of a value into the next. Both are plain dicts, lists, numbers and bytes."""
 
 
+class NewerStateError(StateError):
+    """Stored state comes from a newer release, so no part of it may be set aside."""
+
+
 class _Section(NamedTuple):
     name: bytes = b""
     migrations: tuple[Migration, ...] = ()
@@ -96,7 +100,7 @@ def deserialise(stored: bytes, kind: type[_Value], place: str) -> _Value:
 
 def too_new(place: str, version: int, readable: int) -> StateError:
     """The error for state that a later release wrote."""
-    return StateError(
+    return NewerStateError(
         f"{place} has state format {version}, and this release reads up to {readable}: "
         "upgrade ulara"
     )

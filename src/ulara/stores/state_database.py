@@ -44,6 +44,8 @@ class _Head(Struct):
     shapes: dict[str, _Shape]
     checksum: int
     """The XOR of all the rows' hashes, since SQLite itself does not notice a flipped bit."""
+    writer: str = ""
+    """A token of the process that saved it, by which that knows the file for its own."""
 
 
 class _Part(NamedTuple):
@@ -56,19 +58,43 @@ class Written(NamedTuple):
 
     parts: dict[str, _Part]
     checksum: int
+    writer: str
 
 
-def create(path: Path, snapshot: Struct) -> Written:
+def create(path: Path, snapshot: Struct, writer: str = "") -> Written:
     """Fill an empty file, which nobody else knows of yet."""
     with closing(_connect(path)) as database:
         database.executescript(f"PRAGMA journal_mode = MEMORY; {_SCHEMA}")
-        return _write(database, snapshot, Written({}, 0))
+        return _write(database, snapshot, Written({}, 0, writer))
 
 
 def update(path: Path, snapshot: Struct, before: Written) -> Written:
     """Write the differences in one transaction. A snapshot's values must never change in place."""
     with closing(_connect(path)) as database:
         return _write(database, snapshot, before)
+
+
+def signature(path: Path) -> tuple[str, int] | None:
+    """Return a database's writer and checksum, or None if the file is no such database."""
+    try:
+        with closing(_connect(path)) as database:
+            [(stored,)] = database.execute("SELECT value FROM head")
+        head = deserialise(stored, _Head, str(path))
+    except sqlite3.DatabaseError as error:
+        if _is_passing(error):
+            raise
+        return None
+    except (StateError, ValueError, TypeError):
+        return None
+    return head.writer, head.checksum
+
+
+def copy(source: Path, target: Path) -> None:
+    """Give an empty file or a database all the pages of another, in one transaction."""
+    with closing(_connect(source)) as pages, closing(_connect(target)) as database:
+        # The backup itself would wait for a lock without end.
+        database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+        pages.backup(database)
 
 
 def read(path: Path, content: bytes | None = None) -> bytes:
@@ -82,11 +108,13 @@ def read(path: Path, content: bytes | None = None) -> bytes:
             database.execute("BEGIN")
             return _read(database, str(path))
     except (sqlite3.Error, msgspec.MsgspecError, LookupError, TypeError, ValueError) as error:
-        is_passing = getattr(error, "sqlite_errorname", "").startswith(
-            ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")
-        )
-        problem = "cannot be read" if is_passing else "is corrupt"
+        problem = "cannot be read" if _is_passing(error) else "is corrupt"
         raise StateError(f"{path} {problem}: {error}") from None
+
+
+def _is_passing(error: Exception) -> bool:
+    names = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")
+    return str(getattr(error, "sqlite_errorname", "")).startswith(names)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -96,8 +124,8 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 def _write(database: sqlite3.Connection, snapshot: Struct, before: Written) -> Written:
     parts, checksum, fields = {}, before.checksum, msgspec.structs.asdict(snapshot)
-    # Freed pages are reused at once, and zeroing them first would double the writes.
-    database.execute("PRAGMA secure_delete = FAST")
+    # Otherwise a deleted row's query would stay readable in the file's free pages.
+    database.execute("PRAGMA secure_delete = ON")
     with database:
         for name, field in fields.items():
             old = before.parts.get(name, _Part({}, {}))
@@ -110,9 +138,9 @@ def _write(database: sqlite3.Connection, snapshot: Struct, before: Written) -> W
                     database.execute(_PUT, (name, key, encoded))
                     new.hashes[key], checksum = digest, checksum ^ earlier ^ digest
         shapes = {name: _shape(field) for name, field in fields.items()}
-        head = _Head(serialise(type(snapshot)()), shapes, checksum)
+        head = _Head(serialise(type(snapshot)()), shapes, checksum, before.writer)
         database.execute("UPDATE head SET value = ?", (serialise(head),))
-    return Written(parts, checksum)
+    return Written(parts, checksum, before.writer)
 
 
 def _shape(field: object) -> _Shape:

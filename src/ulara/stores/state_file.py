@@ -1,7 +1,9 @@
 """An embedded aggregator's file, which one process at a time may hold."""
 
+import errno
 import gzip
 import os
+import secrets
 import sqlite3
 import sys
 import time
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from ulara.schemas.errors import SHARE_A_SERVER, StateError
 from ulara.stores import state_database
@@ -55,7 +58,9 @@ class StateFile:
                 self.release()
                 raise StateError(f"{self.path} is in use by another Aggregator. {SHARE_A_SERVER}")
             time.sleep(0.02)
-        self._known = self._version()
+        self._token = secrets.token_hex(8)
+        self._found: tuple[str, int] | None = None
+        """The signature of what the file held when it was read."""
         self._written: state_database.Written | None = None
         with suppress(OSError):
             self._beside(_DRAFT).unlink()
@@ -63,13 +68,13 @@ class StateFile:
     def read(self) -> bytes | None:
         """Return what was saved, or None if the file is new or as empty as `mktemp` leaves it."""
         try:
-            if not self._known:
+            if not self.path.exists():
                 return None
             with self.path.open("rb") as file:
                 saved = saved_state(self.path, file)
-            self._known = self._version()  # SQLite may have rolled back an unfinished save.
-        except OSError as error:
-            raise StateError(f"cannot read {self.path}: {error.strerror}") from None
+            self._found = self._signature()
+        except (OSError, sqlite3.Error) as error:
+            raise StateError(f"cannot read {self.path}: {_cause(error)}") from None
         return saved or None
 
     def write(self, snapshot: Struct) -> None:
@@ -78,33 +83,47 @@ class StateFile:
         The first save makes a new database, which also upgrades an older file. Later ones write
         only what has changed.
         """
-        if (version := self._version()) not in (self._known, None):
-            raise StateError(f"{self.path} was changed by another program, and is left as it is")
         try:
-            if version and self._written:
-                self._written = state_database.update(self.path, snapshot, self._written)
+            found, written = self._signature(), self._written
+            if found and found != self._found and found[0] != self._token:
+                raise StateError(
+                    f"{self.path} was changed by another program, and is left as it is"
+                )
+            if written and found == (self._token, written.checksum):
+                self._written = state_database.update(self.path, snapshot, written)
             else:
                 self._replace(snapshot)
         except (OSError, sqlite3.Error) as error:
             # A full or busy database is still sound. After any other error, start a new one.
             if not isinstance(error, sqlite3.OperationalError):
                 self._written = None
-            cause = getattr(error, "strerror", None) or error
-            raise StateError(f"{self.path} cannot be written: {cause}") from None
-        finally:
-            self._known = self._version()
+            raise StateError(f"{self.path} cannot be written: {_cause(error)}") from None
 
     def _replace(self, snapshot: Struct) -> None:
         draft = self._beside(_DRAFT)
         try:
+            draft.unlink(missing_ok=True)
             draft.touch(PRIVATE, exist_ok=False)
-            written = state_database.create(draft, snapshot)
+            written = state_database.create(draft, snapshot, self._token)
             # The journal of a database that has gone must not be applied to the new one.
             self._beside("-journal").unlink(missing_ok=True)
-            draft.replace(self.path)
+            try:
+                draft.replace(self.path)
+            except OSError as error:
+                if error.errno not in (errno.EBUSY, errno.EXDEV):
+                    raise
+                self._overwrite_with(draft)
         finally:
             draft.unlink(missing_ok=True)
         self._written = written
+
+    def _overwrite_with(self, draft: Path) -> None:
+        """A file that is mounted on its own cannot be replaced, so it is written in place."""
+        with suppress(PermissionError):
+            self.path.chmod(PRIVATE)
+        if state_database.signature(self.path) is None:
+            os.truncate(self.path, 0)
+        state_database.copy(draft, self.path)
 
     def release(self) -> None:
         """Let others have the file. In a forked child, this leaves the parent's lock alone."""
@@ -122,8 +141,18 @@ class StateFile:
             return True
         return False
 
-    def _version(self) -> tuple[int, int] | None:
-        with suppress(FileNotFoundError):
-            status = self.path.stat()
-            return status.st_ino, status.st_mtime_ns
-        return None
+    def _signature(self) -> tuple[str, int] | None:
+        """Who wrote the file and what it holds, or None if it is missing or empty.
+
+        Its time and inode would not do, since a `touch` or a remount changes those.
+        """
+        if not (self.path.exists() and self.path.stat().st_size):
+            return None
+        return state_database.signature(self.path) or (
+            "",
+            xxh3_64_intdigest(self.path.read_bytes()),
+        )
+
+
+def _cause(error: Exception) -> object:
+    return getattr(error, "strerror", None) or error

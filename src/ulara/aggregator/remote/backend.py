@@ -35,9 +35,9 @@ class Remote(Publishing):
 
     def __init__(self, config: Config, url: str) -> None:
         planner, self._url = ShippedPlanner(config), url
-        super().__init__(config, planner, threading.Lock())
+        super().__init__(config, planner, lock := threading.Lock())
         connection = self._connect()
-        follower = PlanFollower(connection, planner, self.lock, self.loader.prepare_as)
+        follower = PlanFollower(connection, planner, lock, self.loader.prepare_as)
         self._begin(follower, ServerPublisher(config, connection))
 
     def _connect(self) -> Connection:
