@@ -15,9 +15,10 @@ from ulara.schemas.hits import Hits, RankingsWithHits, with_hits
 from ulara.schemas.messages import NULL_LIST, Ranking
 from ulara.schemas.pairs import is_pair, unzipped
 from ulara.schemas.responses import PartialResponseError
+from ulara.schemas.rewrites import Rewrites, merged
 from ulara.schemas.score_dicts import Rises
 
-Results = Iterable[Any] | Mapping[Any, Any] | BaseException | None
+Results = Iterable[Any] | Mapping[Any, Any] | Rewrites | BaseException | None
 """What one ranker returned, best first. None or an exception says that it failed."""
 Lists = Mapping[str, Results] | Iterable[Ranking] | Iterable[Mapping[str, Any]]
 
@@ -53,6 +54,9 @@ def as_rankings(
             if items and type(items[0]) is str and ranking.fields is None:
                 continue
         elif items is None or isinstance(items, Raw | bytes):
+            continue
+        elif isinstance(items, Rewrites):
+            _merge(ranking, fields, hits, indexes)
             continue
         else:
             _open(ranking, fields, {} if rises is None else rises, stream)
@@ -92,6 +96,26 @@ def _open(ranking: Ranking, fields: Fields | None, rises: Rises, stream: str) ->
         ranking.items, ranking.scores, ranking.ranks, ranking.failed = None, None, None, True
     except (TypeError, ValueError, ArithmeticError) as error:
         raise InvalidMessageError(f"ranker {ranking.ranker!r:.260}: {error}") from None
+
+
+def _merge(ranking: Ranking, fields: Fields | None, hits: Hits, indexes: dict[Any, Any]) -> None:
+    """Put one list of ids in place of a ranking's `Rewrites`."""
+    rewrites: Any = ranking.items
+    name, names, lists = ranking.ranker, _names(ranking, fields), []
+    if not rewrites.answers:
+        raise InvalidMessageError(f"ranker {name!r:.260}: its `Rewrites` holds no results")
+    for answer in rewrites.answers:
+        part: Any = _named(name, answer)
+        if part.items is not None:
+            _open(part, names, {}, "")
+        split(part, names, own := Hits(), None, indexes)
+        if not part.failed:
+            ids = part.items or []
+            lists.append((own[name][0] if own else ids, ids, part.scores))
+    items, ids = merged(lists)
+    ranking.items, ranking.failed, ranking.fields = ids if lists else None, not lists, None
+    if any(map(is_object, items)):
+        hits[name] = items, names
 
 
 @lru_cache(1000)
