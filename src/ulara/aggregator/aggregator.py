@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +39,7 @@ from ulara.schemas.messages import DEFAULT_STREAM, Alert, Count, Fused, ItemId, 
 from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.versions import Versions, set_versions
+from ulara.telemetry.tracing import SDK, traced
 
 State = str | os.PathLike[str] | None
 Learn = bool | Literal["later"]
@@ -176,8 +178,8 @@ class Aggregator(Reports, Experiments, Probes):
             message.offset = argument("offset", offset, Offset, InvalidMessageError)
         if learn:
             message = checked_request(message, self._decoder, self.settings)
-            return self._fusing.fuse_and_learn(message, fuse_one)
-        return self._fusing.fuse(message, fuse_one)
+        fuse = self._fusing.fuse_and_learn if learn else self._fusing.fuse
+        return traced(fuse, message, fuse_one) if SDK in sys.modules else fuse(message, fuse_one)
 
     def learn(
         self,
@@ -352,6 +354,11 @@ class Aggregator(Reports, Experiments, Probes):
         Returns False, having done nothing, if the state is in use and the caller may not wait.
         """
         return self._fusing.catch_up(fused, may_wait=may_wait)
+
+    def plan(self, stream: str) -> Plan:
+        """Return how a stream is fused just now."""
+        ready = type(stream) is str and self._fusing.planner.ready(stream)
+        return ready or self._fusing.plan(stream_name(stream))
 
     def plans(self) -> dict[str, Plan]:
         """Return how each stream is fused just now, which `ulara serve` sends to its clients."""
