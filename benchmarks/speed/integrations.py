@@ -41,15 +41,18 @@ def _langchain(aggregator: Aggregator, top: int | None) -> Rivals:
 
 
 def _llama_index(aggregator: Aggregator, top: int | None) -> Rivals:
+    from llama_index.core.llms import MockLLM
+    from llama_index.core.retrievers import QueryFusionRetriever
     from llama_index.core.schema import NodeWithScore, TextNode
 
     from ulara.integrations.llama_index import UlaraRetriever
 
     ours = UlaraRetriever([None] * len(_NAMES), similarity_top_k=top, aggregator=aggregator)
+    theirs = QueryFusionRetriever([None] * len(_NAMES), MockLLM())
     return (
         lambda item, s: NodeWithScore(node=TextNode(id_=item, text=item + _PASSAGE), score=s),
         lambda lists: ours.fuse(next(_queries), lists),
-        lambda lists: ours._reciprocal_rerank_fusion(lists)[:top],  # This is the base class's.
+        lambda lists: theirs._reciprocal_rerank_fusion(lists)[:top],
     )
 
 

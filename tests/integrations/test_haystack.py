@@ -3,8 +3,19 @@ import asyncio
 import pytest
 from haystack import Document, Pipeline, component
 from haystack.components.joiners import DocumentJoiner
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
-from tests.integrations.world import NAMES, QUERIES, has_learned, run_manual, search
+from tests.integrations.world import (
+    ID_LISTS,
+    NAMES,
+    QUERIES,
+    WEIGHTS,
+    has_learned,
+    quickly,
+    run_manual,
+    search,
+)
 from ulara import Aggregator, UlaraError
 from ulara.integrations.haystack import UlaraJoiner
 
@@ -79,10 +90,36 @@ def test_a_named_retriever_may_be_skipped():
     assert joiner.feedback(request_id="mine", judgments={best[0].id: 1}).matched == 1
 
 
-def test_unequal_weights_give_the_framework_s_own_ranking():
+@quickly
+@given(
+    ID_LISTS, WEIGHTS, st.none() | st.integers(1, 9), st.booleans(), st.none() | st.integers(0, 9)
+)
+def test_with_rrf_it_equals_the_original(lists, weights, top_k, sort_by_score, top_k_now):
+    weights = weights and weights[: len(lists)]
+    assume(not weights or any(weights))
+    inputs = [
+        [Document(id=item, meta={"from": (n, at)}, score=at % 2) for at, item in enumerate(ids)]
+        for n, ids in enumerate(lists)
+    ]
+    arguments = "reciprocal_rank_fusion", weights, top_k, sort_by_score
+    ours = UlaraJoiner(*arguments, method="rrf").run(inputs, top_k_now)
+    assert ours == DocumentJoiner(*arguments).run(inputs, top_k_now)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_unequal_weights_give_the_framework_s_own_documents(is_async):
     options = {"join_mode": "reciprocal_rank_fusion", "weights": [0.53, 0.36, 0.11]}
     ours, theirs = pipeline_with(UlaraJoiner(**options)), pipeline_with(DocumentJoiner(**options))
-    assert [each.id for each in found(ours, "q")] == [each.id for each in found(theirs, "q")]
+    assert found(ours, "q", is_async) == found(theirs, "q", is_async)
+
+
+def test_filters_are_the_context_and_documents_name_their_search():
+    pipeline = pipeline_with(joiner := UlaraJoiner(NAMES, versions={"junk": "v2"}))
+    first, _ = (found(pipeline, "not junk", filters={"value": user}) for user in (1, 2))
+    result = joiner.feedback(shown=first, clicks=first[1:2])
+    assert (result.request_id, result.outcome) == (first[0].meta["ulara_request_id"], "learned")
+    with pytest.raises(UlaraError, match="different searches"):
+        joiner.feedback("not junk", judgments={first[0].id: 1})
 
 
 def test_scores_go_on_copies():
@@ -111,6 +148,8 @@ def test_mistakes_are_named():
         UlaraJoiner(join_mode="concatenate")
     with pytest.raises(UlaraError, match="'query' is the name of another input"):
         UlaraJoiner(["query", "title"])
+    with pytest.raises(UlaraError, match="no input 'dnese'"):
+        UlaraJoiner(NAMES).run(dnese=[])
     with pytest.raises(UlaraError, match="cannot be serialised"):
         UlaraJoiner(aggregator=Aggregator()).to_dict()
 

@@ -1,15 +1,32 @@
 import asyncio
 import copy
+import gc
+import pickle
+import threading
 import uuid
 
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from langchain_classic.retrievers import EnsembleRetriever
 from langchain_core.documents import Document
+from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import ConfigurableField, RunnableLambda
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langchain_core.vectorstores import InMemoryVectorStore
 
-from tests.integrations.world import NAMES, QUERIES, has_learned, run_manual, search
+from tests.integrations.world import (
+    ID_LISTS,
+    NAMES,
+    QUERIES,
+    WEIGHTS,
+    has_learned,
+    quickly,
+    run_manual,
+    search,
+)
+from tests.worker.deployment import eventually
 from ulara import Aggregator, InvalidMessageError, UlaraError
 from ulara.integrations.langchain import UlaraRetriever
 from ulara.schemas.hits import texts_of
@@ -45,10 +62,154 @@ def test_it_learns_and_sinks_the_junk(id_key):
     assert (len(found), [key for key in found if "junk" in key]) == (8, [])
 
 
-def test_unequal_weights_give_the_framework_s_own_ranking():
-    options = {"retrievers": RETRIEVERS, "weights": [0.53, 0.36, 0.11], "c": 7}
-    ours, theirs = UlaraRetriever(**options), EnsembleRetriever(**options)
-    assert all(keys(ours.invoke(query)) == keys(theirs.invoke(query)) for query in QUERIES[:5])
+@quickly
+@given(ID_LISTS, WEIGHTS, st.sampled_from([0, 7, 60]), st.sampled_from([None, "key"]), st.data())
+def test_with_rrf_it_equals_the_original(lists, weights, c, id_key, data):
+    weights = weights and weights[: len(lists)]
+    assume(not weights or any(weights))
+    documents = [
+        [
+            Document(item, metadata={"key": ord(item) % 6, "from": (n, at)})
+            for at, item in enumerate(ids)
+        ]
+        for n, ids in enumerate(lists)
+    ]
+    retrievers = [RunnableLambda(lambda _, own=own: own) for own in documents]
+    options = {"retrievers": retrievers, "weights": weights, "c": c, "id_key": id_key}
+    is_kept = c != 60 or len(set(weights or ())) > 1
+    ways = [{"method": "rrf"}, {"aggregator": Aggregator(method="rrf")}]
+    way = data.draw(st.sampled_from([*ways, {}, {"aggregator": Aggregator()}] if is_kept else ways))
+    assert UlaraRetriever(**options, **way).invoke("q") == EnsembleRetriever(**options).invoke("q")
+
+
+def test_weights_may_be_assigned_or_given_for_one_call_and_controls_hold():
+    def best(**options):
+        return retriever.invoke("q", **options)[0].page_content
+
+    retrievers = [RunnableLambda(lambda _, own=own: [own], name=own) for own in "ab"]
+    for first in (None, [2, 1]):
+        retriever = UlaraRetriever(retrievers=retrievers, weights=first)
+        retriever.weights = [1, 3]
+        assert (best(), best(weights=[3, 1])) == ("b", "a")
+        retriever.aggregator.mute("b")
+        assert retriever.invoke("q") == [Document("a")]
+    retriever = UlaraRetriever(retrievers=retrievers, weights=[3, 1])
+    assert retriever.aggregator.weights() == {"a": 0.75, "b": 0.25}
+    retriever.aggregator.pin("b", 0.9)
+    assert best() == "b"
+
+
+@pytest.fixture
+def fused_with(monkeypatch):
+    """The options of each call of `Aggregator.fuse`."""
+    calls, fuse = [], Aggregator.fuse
+    monkeypatch.setattr(Aggregator, "fuse", lambda *a, **o: calls.append(o) or fuse(*a, **o))
+    return calls
+
+
+class Tenants(BaseRetriever):
+    def _get_relevant_documents(self, query, *, run_manager, tenant=None):
+        return [Document(f"{tenant} {n}") for n in range(3)]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_filter_reaches_every_retriever_or_the_search_is_refused(is_async, fused_with):
+    def invoke(*retrievers, **options):
+        ours = UlaraRetriever(retrievers=retrievers)
+        return (
+            asyncio.run(ours.ainvoke("q", **options)) if is_async else ours.invoke("q", **options)
+        )
+
+    store = InMemoryVectorStore.from_texts(["mine", "yours"], DeterministicFakeEmbedding(size=4))
+    for _ in range(2):
+        found = invoke(store.as_retriever(), filter=lambda each: each.page_content == "mine")
+        assert [each.page_content for each in found] == ["mine"]
+    assert fused_with[0]["context"] != fused_with[1]["context"]
+    found = invoke(Tenants(), Tenants().with_config(tags=["x"]), tenant=7, k=1)
+    assert (found, fused_with[-1]["context"]) == ([Document("7 0")], {"tenant": "7", "k": "1"})
+    for unfiltered in (RETRIEVERS[0], RETRIEVERS[0].with_retry(), RETRIEVERS[0] | list):
+        with pytest.raises(UlaraError, match="cannot take `tenant`"):
+            invoke(Tenants(), unfiltered, tenant=7)
+
+
+def test_a_dict_and_configured_fields_become_the_query_and_the_context(fused_with):
+    tunable = Search(name="bm25").configurable_fields(k=ConfigurableField(id="depth"))
+    retriever = UlaraRetriever(
+        retrievers=[RunnableLambda(lambda given: given["question"]) | tunable],
+        names=["bm25"],
+        context=lambda: {"locale": "de"},
+        versions={"bm25": 2},
+    )
+    config = {"configurable": {"depth": 2, "thread_id": "unrelated"}}
+    given = {"question": "tea", "user": 7, "api_key": "secret"}
+    assert len(retriever.invoke(given, config, context={"page": 1})) == 2
+    [options] = fused_with
+    assert "secret" not in options["context"].pop("api_key")
+    assert options["context"] == {"locale": "de", "user": "7", "depth": "2", "page": "1"}
+    assert (options["query"], options["versions"]) == ("tea", {"bm25": 2})
+
+
+def test_streams_that_are_chosen_for_each_call_learn_in_one_state_file(tmp_path):
+    retriever = UlaraRetriever(retrievers=RETRIEVERS, state=tmp_path / "state")
+    tunable = retriever.configurable_fields(stream=ConfigurableField(id="tenant"))
+    tunable.invoke("q", {"configurable": {"tenant": "a"}})
+    found = tunable.invoke("q", {"configurable": {"tenant": "a"}})
+    retriever.invoke("q", stream="b")
+    assert retriever.feedback(shown=found, clicks=found[1:2]).stream == "a"
+    assert (
+        retriever.feedback(request_id=retriever.request_id(found), judgments={"x": 1}).stream == "a"
+    )
+    retriever.close()
+    with Aggregator(state=tmp_path / "state") as saved:
+        assert {name: each["queries"] for name, each in saved.report().items()} == {"a": 2, "b": 1}
+
+
+def test_labels_reach_the_search_that_returned_their_documents():
+    shared = [Document("a", metadata={"n": 1}), Document("b")]
+    retriever = UlaraRetriever(retrievers=[RunnableLambda(lambda _: shared)])
+    first, second = (retriever.invoke("q", context={"user": user}) for user in (1, 2))
+    assert (first, shared[0].metadata) == (second, {"n": 1})
+    assert first[0].metadata["ulara_score"] > first[1].metadata["ulara_score"]
+    reranked = [(Document(**each.model_dump()), n) for n, each in enumerate(first)]
+    for result in (
+        retriever.feedback("q", shown=pickle.loads(pickle.dumps(first)), clicks=first[1:]),
+        retriever.feedback(scores=reranked),
+    ):
+        assert (result.request_id, result.matched) == (first[0].metadata["ulara_request_id"], 2)
+    with pytest.raises(InvalidMessageError, match="different searches had this query"):
+        retriever.feedback("q", judgments={"a": 1})
+    with pytest.raises(InvalidMessageError, match="from 2 searches"):
+        retriever.feedback(shown=first + second, clicks=[])
+
+
+def test_labels_on_ids_reach_the_search_that_returned_those():
+    retriever = UlaraRetriever(retrievers=[Tenants()])
+    first, _ = (retriever.invoke("q", tenant=tenant) for tenant in (1, 2))
+    result = retriever.feedback("q", judgments={"1 0": 1, "1 1": 0})
+    assert (result.request_id, result.matched) == (retriever.request_id(first), 2)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_late_retriever_is_left_out(is_async):
+    ended = threading.Event()
+    slow = RunnableLambda(lambda _: ended.wait(60) and ["late"], name="slow")
+    retriever = UlaraRetriever(retrievers=[RETRIEVERS[0], slow], deadline=0.5)
+    found = asyncio.run(retriever.ainvoke("q")) if is_async else retriever.invoke("q")
+    assert (keys(found), ended.set()) == (keys(RETRIEVERS[0].invoke("q")), None)
+    assert retriever.aggregator.health()["rankers"]["slow"]["answer_rate"] == 0
+
+
+@pytest.mark.parametrize("ending", ["close", "drop"])
+def test_probes_run_for_as_long_as_the_retriever_lives(ending):
+    retriever = UlaraRetriever(retrievers=RETRIEVERS, probes=["a", "b"], probe_every=0.01)
+    watch, aggregator = retriever.fusion.watch, retriever.aggregator
+    eventually(lambda: watch.rounds >= 2)
+    assert aggregator.counts().keys() == {"probes"}
+    if ending == "close":
+        retriever.close()
+    else:
+        del retriever
+    eventually(lambda: not watch.is_running or gc.collect() < 0)
 
 
 def test_the_query_the_texts_and_the_scores_are_passed_on_and_documents_come_back(monkeypatch):
@@ -58,7 +219,7 @@ def test_the_query_the_texts_and_the_scores_are_passed_on_and_documents_come_bac
     retrievers = [RunnableLambda(lambda _: own), RunnableLambda(lambda _: ["coffee", "tea"])]
     retriever = UlaraRetriever(retrievers=retrievers, aggregator=aggregator, stream="drinks")
     first, second = next(retriever.stream("hot"))
-    assert (first is own[0], second) == (True, Document("coffee"))
+    assert (first, second) == (own[0], Document("coffee"))
     [(rankings, options)] = calls
     assert (options["query"], aggregator.streams(), rankings[0].scores) == ("hot", ["drinks"], [2])
     assert sorted(texts_of(rankings).values()) == ["coffee", "tea"]
@@ -111,6 +272,12 @@ def test_configured_copies_learn_together_and_a_deep_copy_by_itself():
         ({"names": ["a", "a", "b"]}, "3 different names"),
         ({"weights": [1, 2]}, "weights: give 3"),
         ({"settings": {"topp": 1}}, "no such setting"),
+        ({"judeg": "http://127.0.0.1"}, "no such setting"),
+        ({"explain": True}, "no effect"),
+        ({"c": 7, "method": "borda"}, "no effect"),
+        ({"versions": {"dnese": 2}}, "dnese"),
+        ({"deadline": 0}, "deadline"),
+        ({"probe_every": 5}, "give the `probes`"),
     ],
 )
 def test_a_mistake_is_named_at_once(options, cause):

@@ -1,11 +1,22 @@
 import pickle
+import threading
 
 import pandas as pd
 import pyterrier as pt
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from pyterrier_alpha import RRFusion
 
-from tests.integrations.world import NAMES, QUERIES, has_learned, run_manual, search
+from tests.integrations.world import (
+    ID_LISTS,
+    NAMES,
+    QUERIES,
+    has_learned,
+    quickly,
+    run_manual,
+    search,
+)
 from ulara.integrations.pyterrier import UlaraFusion
 
 TOPICS = pd.DataFrame({"qid": map(str, range(len(QUERIES))), "query": QUERIES})
@@ -60,6 +71,41 @@ def test_with_rrf_it_gives_the_framework_s_own_frame():
         )
     )
     pd.testing.assert_frame_equal(ours, theirs, check_dtype=False)
+
+
+@settings(quickly, max_examples=25)
+@given(ID_LISTS, st.sampled_from([1, 7, 60]), st.integers(1, 9))
+def test_with_rrf_it_equals_the_original(lists, k, num_results):
+    assume(any(lists))
+    topic = {"qid": "1", "query": "q"}
+    frames = [
+        pd.DataFrame({"docno": pd.Series([*dict.fromkeys(ids)], dtype=str), **topic}).assign(
+            score=lambda frame: frame.index % 3 * 1.0
+        )
+        for ids in lists
+    ]
+    transformers = [pt.apply.generic(lambda _, own=own: own.copy()) for own in frames]
+    options, topics = {"k": k, "num_results": num_results}, pd.DataFrame([topic])
+    ours = UlaraFusion(*transformers, **options, method="rrf")(topics)
+    assert ours.to_dict("list") == RRFusion(*transformers, **options)(topics).to_dict("list")
+
+
+def test_a_topic_s_other_columns_make_it_another_query():
+    fusion = UlaraFusion(*TRANSFORMERS)
+    for user in (1, 2, 2):
+        fusion(TOPICS[:1].assign(user=user))
+    fusion.probe(["a"])
+    assert fusion.aggregator.counts() == {"requests": 2, "repeated_requests": 1, "probes": 1}
+
+
+def test_a_late_transformer_is_left_out_but_an_error_is_raised():
+    ended = threading.Event()
+    slow = pt.apply.generic(lambda topics: ended.wait(60) and topics)
+    results = UlaraFusion(TRANSFORMERS[0], slow, deadline=0.5)(TOPICS[:1])
+    ended.set()
+    assert results["docno"].tolist() == [item for item, _ in search("bm25", QUERIES[0])]
+    with pytest.raises(ZeroDivisionError):
+        UlaraFusion(TRANSFORMERS[0], pt.apply.generic(lambda _: 1 / 0))(TOPICS[:1])
 
 
 def test_shared_columns_and_the_original_query_are_kept():

@@ -4,8 +4,16 @@ import random
 import re
 from pathlib import Path
 
+from hypothesis import settings
+from hypothesis import strategies as st
+
 NAMES = ["bm25", "dense", "junk"]
 QUERIES = [f"query {number}" for number in range(60)]
+
+# Few ids make for ties, and for repeats within a list.
+ID_LISTS = st.lists(st.lists(st.sampled_from("abcdefgh"), max_size=6), min_size=1, max_size=4)
+WEIGHTS = st.none() | st.lists(st.sampled_from([0, 0.1, 0.3, 1, 2.5]), min_size=4, max_size=4)
+quickly = settings(max_examples=40, deadline=None, derandomize=True)
 
 
 def search(name, query):

@@ -1,24 +1,22 @@
-"""What all the integrations share: an aggregator, rankers' names, and feedback by query."""
+"""The aggregator behind an integration, and how one search's documents go through it."""
 
-import logging
-from collections import Counter, OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ulara.aggregator import Aggregator
-from ulara.schemas.counts import Counts
+from ulara.aggregator.gathering import Gatherer
+from ulara.aggregator.watching import Watch
+from ulara.engine.planner import Plan
+from ulara.fusion.method import normalised_spec
+from ulara.integrations.searches import Origin, RecentSearches
+from ulara.schemas.context import context_key
 from ulara.schemas.errors import SettingsError
-from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.hits import Hits, portable, with_hits
-from ulara.schemas.messages import DEFAULT_STREAM, Fused, Ranking
-
-Labels = Mapping[Any, float] | Iterable[tuple[Any, float]]
-"""A number for each id, or pairs of a document and its number."""
-
-_REMEMBERED_QUERIES = 10_000
-
-log = logging.getLogger(__name__)
+from ulara.schemas.messages import Ranking
+from ulara.schemas.rewrites import merged
+from ulara.schemas.settings import DEFAULT_METHOD
+from ulara.schemas.versions import Versions
 
 
 class Retrieved(NamedTuple):
@@ -29,178 +27,164 @@ class Retrieved(NamedTuple):
     scores: Sequence[Any] | None = None
 
 
-def ranker_names(given: Sequence[str] | None, usual: Sequence[str]) -> list[str]:
-    """Return the given names, or else the usual ones, numbered where they repeat."""
-    if given is None:
-        counts = Counter(usual)
-        return [f"{name}-{n}" if counts[name] > 1 else name for n, name in enumerate(usual, 1)]
-    if isinstance(given, str) or not len(set(given)) == len(given) == len(usual):
-        raise SettingsError(f"names: give {len(usual)} different names, one for each retriever")
-    return list(given)
+Results = Mapping[str, Retrieved | list[Retrieved] | BaseException]
+"""By ranker, what it retrieved, or that for each rewrite of the query, or its error."""
+Original = Callable[[dict[str, float], int | None], Retrieved]
+"""The framework's own RRF of a search, given the weights of the rankers to use, and a length."""
 
 
-def keeping_weights(
-    names: Sequence[str], weights: Sequence[float] | None, k: int
-) -> dict[str, Any]:
-    """Return the settings that keep a framework's weighted RRF, if its weights are unequal.
+class Search(NamedTuple):
+    """All that one search asks for. `weights` and `k` are those of the framework's RRF."""
 
-    Someone chose those weights for a reason. Equal ones say nothing, and learned ones replace them.
-    """
-    if weights and len(weights) != len(names):
-        raise SettingsError(f"weights: give {len(names)}, one for each retriever")
-    if not weights or len(set(weights)) == 1:
-        return {}
-    return {"method": f"rrf:k={k}", "fixed_weights": dict(zip(names, weights, strict=True))}
+    query: str | None
+    stream: str
+    learn: bool
+    top: int | None
+    weights: dict[str, float]
+    k: int
+    context: dict[str, str]
+    versions: Versions | None
+    request_id: str = ""
+    latencies: Mapping[str, float | None] = {}
+
+
+class Page(NamedTuple):
+    """A search's fused documents, best first."""
+
+    documents: list[Any]
+    scores: Sequence[float]
+    origin: Origin
 
 
 class Fusion:
-    """Fuses a framework's results, learns from them, and remembers each query's last request."""
+    """What an integration keeps between searches. Its configured copies share one."""
 
     def __init__(
         self,
-        aggregator: Aggregator | None = None,
-        settings: Mapping[str, Any] | None = None,
-        stream: str = DEFAULT_STREAM,
-        *,
-        learn: bool = True,
+        aggregator: Aggregator | None,
+        settings: dict[str, Any],
+        weights: dict[str, float],
+        k: int,
+        usual_k: int,
     ) -> None:
-        """Use the aggregator, or make one from the settings when it is first needed."""
+        """Use the aggregator, or make one from the settings when it is first needed.
+
+        Someone chose unequal weights or an unusual `k` for a reason, so they stay in force, with
+        RRF. Equal weights say nothing, and learned ones replace them.
+        """
         if aggregator and settings:
             raise SettingsError(
                 f"with your own aggregator, give it the settings yourself: {', '.join(settings)}"
             )
-        self.settings, self.stream, self.learn = dict(settings or {}), stream, learn
-        self.is_shared = aggregator is not None
-        self._request_ids: OrderedDict[int, str] = OrderedDict()
-        self._failures = Counts()
+        self.settings, self.is_shared, self._usual_k = settings, aggregator is not None, usual_k
+        self._rrf = f"rrf:k={k}"
+        self._kept: dict[str, Any] = {}
+        if k != usual_k and normalised_spec(settings.get("method", "rrf")) != "rrf":
+            raise SettingsError("RRF's constant has no effect on another method: leave one out")
+        if _are_unequal(weights) and settings.get("fixed_weights"):
+            raise SettingsError("give either weights or `fixed_weights`, but not both")
+        if not aggregator and (_are_unequal(weights) or k != usual_k):
+            self._kept["method"] = self._rrf
+            # Among fixed weights, 0 would leave a ranker out, where frameworks put its items last.
+            if _are_unequal(weights) and min(weights.values()) > 0:
+                self._kept["fixed_weights"] = weights
+        self._begin()
         if aggregator:
             self.aggregator = aggregator
+
+    def _begin(self) -> None:
+        self.recent, self.gatherer = RecentSearches(), Gatherer()
+        self.watch: Watch | None = None
 
     @cached_property
     def aggregator(self) -> Aggregator:
         """The aggregator, which has the weights, the health reports and the controls."""
-        return Aggregator(**self.settings)
+        return Aggregator(**self._kept | self.settings)
 
-    def fuse(
-        self,
-        query: str | None,
-        results: Mapping[str, Retrieved | BaseException],
-        top: int | None = None,
-        request_id: str = "",
-        *,
-        learn: bool = True,
-    ) -> Fused:
+    def fuse(self, search: Search, results: Results, original: Original) -> Page:
         """Fuse and learn. A retriever's error makes it `missing`, and is raised if all failed."""
+        aggregator, rankings = self.aggregator, self._rankings(results, search.latencies)
+        plan, top = aggregator.plan(search.stream), search.top
+        if plan.top:
+            top = min(top or plan.top, plan.top)
+        weights = search.weights if _are_unequal(search.weights) else {}
+        # Weights that the aggregator was made with are in its plan, with any controls on them.
+        if are_planned := weights == self._kept.get("fixed_weights", {}):
+            weights = {}
+        is_original = self._is_original(plan, search.k, weights)
+        learn = search.learn and not aggregator.is_read_only
+        fused = aggregator.fuse(
+            rankings,
+            stream=search.stream,
+            request_id=search.request_id,
+            top=1 if is_original else top,
+            learn=learn,
+            query=portable(search.query),  # A query that was cut within an emoji is not UTF-8.
+            context=search.context or None,
+            versions=search.versions,
+        )
+        documents, ids, scores = Retrieved(fused.hits or [], fused.items, fused.scores)
+        if is_original:
+            unused = {*fused.missing, *(fused.left_out or ())}
+            if are_planned and not plan.fuser.method.is_learned:
+                weights = plan.fuser.weights.by_ranker
+            used = {name: weights.get(name, 1.0) for name in results if name not in unused}
+            documents, ids, scores = original(used, top)
+        origin = Origin(fused.request_id, search.stream)
+        if learn:
+            self.recent.add(search.query, context_key(search.context), ids, origin)
+        return Page(documents, scores or (), origin)
+
+    def _is_original(self, plan: Plan, k: int, weights: dict[str, float]) -> bool:
+        """Whether the search is to be ordered by the framework's own RRF."""
+        if plan.interleaves or self.aggregator.settings.identity != "exact":
+            return False
+        if (method := plan.fuser.method.name) == DEFAULT_METHOD:
+            return k != self._usual_k or _are_unequal(weights)
+        return method in ("rrf", self._rrf)
+
+    def _rankings(self, results: Results, latencies: Mapping[str, float | None]) -> list[Ranking]:
         rankings = []
         hits: Hits = {}
         for name, found in results.items():
             if isinstance(found, BaseException):
-                self._note_failure(name, found, results.values())
-                rankings.append(Ranking(name, failed=True))
+                is_alone = all(isinstance(each, BaseException) for each in results.values())
+                if is_alone or not isinstance(found, Exception):
+                    raise found
+                self.gatherer.warn(name, found)
+                rankings.append(Ranking(name, failed=True, latency_ms=latencies.get(name)))
                 continue
+            if isinstance(found, list):
+                found = Retrieved(*merged(found)) if found[1:] else found[0]  # noqa: PLW2901
             documents, ids, scores = found
             if scores and scores[0] is None and scores.count(None) == len(scores):
                 scores = None
-            rankings.append(Ranking(name, ids, scores))
+            rankings.append(Ranking(name, ids, scores, latency_ms=latencies.get(name)))
             if documents:
                 hits[name] = documents, {}
-        aggregator = self.aggregator
-        learn = learn and self.learn and not aggregator.is_read_only
-        fused = aggregator.fuse(
-            with_hits(rankings, hits),
-            stream=self.stream,
-            request_id=request_id,
-            top=top,
-            learn=learn,
-            query=portable(query),  # A query that was cut within an emoji is not valid UTF-8.
-        )
-        if learn and query is not None:
-            self._request_ids.pop(key := hash(query), None)
-            self._request_ids[key] = fused.request_id
-            if len(self._request_ids) > _REMEMBERED_QUERIES:
-                self._request_ids.popitem(last=False)
-        return fused
-
-    def _note_failure(self, name: str, error: BaseException, all_results: Iterable[Any]) -> None:
-        another_answered = not all(isinstance(each, BaseException) for each in all_results)
-        if not (another_answered and isinstance(error, Exception)):
-            raise error
-        if self._failures.is_worth_logging(name):
-            count = self._failures[name]
-            # An error's text may quote a URL with a key in it, so only its type is logged.
-            log.warning("fusing without %r: %s (%d so far)", name, type(error).__name__, count)
-
-    def request_id(self, query: str) -> str | None:
-        """Return the id of this process's last request with the query, if that was recent."""
-        return self._request_ids.get(hash(query))
+        return with_hits(rankings, hits)
 
     def close(self) -> None:
-        """Close an aggregator that was made here. One with a file or a server opens again."""
+        """Stop probing, and close an aggregator that was made here. It may then open again."""
+        if self.watch:
+            self.watch.stop()
         if not self.is_shared and "aggregator" in vars(self):
             self.aggregator.close()
             if self.settings.keys() & {"state", "redis", "server"}:
                 del self.aggregator
+                self.watch = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own aggregator from the settings."""
         if self.is_shared:
             raise TypeError("an Aggregator cannot be copied; pass `settings` in its place")
-        state: dict[str, Any] = vars(self) | {"_request_ids": OrderedDict()}
-        state.pop("aggregator", None)
-        return state
+        running = ("aggregator", "recent", "gatherer", "watch")
+        return {name: value for name, value in vars(self).items() if name not in running}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._begin()
 
 
-class Integration:
-    """What every integration offers besides fusing: its aggregator, and feedback."""
-
-    def _get_fusion(self) -> Fusion:
-        raise NotImplementedError
-
-    def _id_of(self, document: Any) -> Any:
-        raise NotImplementedError
-
-    @property
-    def aggregator(self) -> Aggregator:
-        """The aggregator, which has the weights, the health reports and the controls."""
-        return self._get_fusion().aggregator
-
-    def request_id(self, query: str) -> str | None:
-        """Return the id of the last search for this query, to give feedback from elsewhere."""
-        return self._get_fusion().request_id(query)
-
-    def feedback(
-        self,
-        query: str | None = None,
-        *,
-        judgments: Labels | None = None,
-        scores: Labels | None = None,
-        shown: Iterable[Any] | None = None,
-        clicks: Iterable[Any] | None = None,
-        request_id: object = None,
-    ) -> FeedbackResult:
-        """Give one kind of labels on a search, and return what became of them.
-
-        Args:
-            query: The query. The labels are for this process's last search with it.
-            judgments: People's grades, as (document, grade) pairs or by id. Higher is better.
-            scores: A reranker's scores on any scale, in the same forms.
-            shown: The documents or ids that a visitor saw, in their order.
-            clicks: Those of `shown` that the visitor clicked.
-            request_id: The search's id, in place of the query.
-        """
-        fusion, id_of = self._get_fusion(), self._id_of
-        if request_id is None and (query is None or not (request_id := fusion.request_id(query))):
-            return FeedbackResult("", fusion.stream, "no_request")
-
-        def by_id(labels: Labels) -> dict[Any, float]:
-            pairs = labels.items() if isinstance(labels, Mapping) else labels
-            return {id_of(document): label for document, label in pairs}
-
-        return fusion.aggregator.feedback(
-            str(request_id),
-            judgments=None if judgments is None else by_id(judgments),
-            scores=None if scores is None else by_id(scores),
-            shown=None if shown is None else list(map(id_of, shown)),
-            clicks=None if clicks is None else list(map(id_of, clicks)),
-            stream=fusion.stream,
-        )
+def _are_unequal(weights: dict[str, float]) -> bool:
+    return len(set(weights.values())) > 1

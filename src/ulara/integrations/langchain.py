@@ -1,7 +1,9 @@
 """A LangChain retriever that replaces `EnsembleRetriever`. It needs `ulara[langchain]`."""
 
-import asyncio
-from contextvars import ContextVar
+import inspect
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from functools import cache, partial
 from typing import Any, Self
 
 from langchain_core.documents import Document
@@ -12,64 +14,107 @@ from pydantic import Field, model_validator
 from xxhash import xxh3_64_hexdigest
 
 from ulara.aggregator import Aggregator
-from ulara.integrations.fusion import (
-    Fusion,
-    Integration,
-    Retrieved,
-    keeping_weights,
+from ulara.aggregator.gathering import Answer, Rankers
+from ulara.aggregator.probing import EVERY_SECONDS
+from ulara.integrations.arguments import (
+    context_from,
+    joined_settings,
     ranker_names,
+    weights_by_name,
 )
+from ulara.integrations.fusion import Fusion, Results, Retrieved, Search
+from ulara.integrations.integration import ContextSource, RetrievingIntegration
+from ulara.integrations.original import best_first, reciprocal_rank_sums
+from ulara.integrations.searches import SCORE, Metadata, Origin, origin_in
+from ulara.schemas.context import Context
+from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM
+from ulara.schemas.versions import Versions
 
-# `BaseRetriever` does not hand a call's config on, and the retrievers may be configurable.
-_config: ContextVar[RunnableConfig | None] = ContextVar("config", default=None)
+_RRF_CONSTANT = 60
+_QUERY_KEYS = ("query", "question", "input")
+_OWN_OPTIONS = frozenset({"context", "versions", "weights", "stream", "k"})
 
 
-class UlaraRetriever(Integration, BaseRetriever):
+class UlaraRetriever(RetrievingIntegration, BaseRetriever):
     """Fuses several retrievers' documents, and learns how far to trust each retriever.
 
-    It returns the retrievers' own `Document`s. A retriever that raises is left out of that search,
-    unless all do. A search's request id is its run id.
+    It returns copies whose metadata has `ulara_score` and `ulara_request_id`, which is the run's
+    id. A retriever that raises or is late is left out of that search, unless all are.
+
+    `invoke` takes `context`, `versions`, `weights`, `stream` and `k` for one search. Any other
+    keyword, such as `filter`, goes to every retriever and is part of the context.
 
     Args:
         retrievers: The retrievers, or any runnables from a query to documents.
         weights: If they are unequal, they stay in force, with RRF. Leave them out to learn them.
-        c: RRF's constant, which applies only with such weights.
+        c: RRF's constant. If it is not 60, it stays in force, with RRF.
         id_key: The metadata field that identifies a document. By default its content does.
         score_key: The metadata field that holds a retriever's score, where it gives one.
         k: How many documents to return. The default is all.
         names: A name for each retriever, for weights and alerts. By default it is its `name`.
         learn: Whether to learn from each search.
         stream: The model to use.
-        settings: The arguments of the `Aggregator` to make, such as `state`.
+        context: Whatever else changes the results, or a function that returns it for each search.
+        versions: Which deployment of each retriever answers, by its name.
+        deadline: How many seconds to wait for the retrievers, which are then asked at once.
+        probes: Fixed queries to ask the retrievers on a thread.
+        probe_every: The seconds between two rounds of them.
+        settings: The arguments of the `Aggregator` to make. They may also be given as keywords.
         aggregator: An `Aggregator` to use in place of a new one.
     """
 
     retrievers: list[RetrieverLike] = Field(min_length=1)
     weights: list[float] | None = None
-    c: int = 60
+    c: int = Field(_RRF_CONSTANT, ge=0)
     id_key: str | None = None
     score_key: str = "score"
     k: int | None = Field(None, ge=1)
-    names: list[str] | None = None
+    names: list[str] = []  # noqa: RUF012
     learn: bool = True
     stream_name: str = Field(DEFAULT_STREAM, alias="stream")  # Runnables have a method `stream`.
-    settings: dict[str, Any] = Field({}, repr=False)
-    shared_aggregator: Aggregator | None = Field(None, alias="aggregator", exclude=True, repr=False)
+    context: ContextSource = Field(None, repr=False)
+    versions: dict[str, Any] | None = None
+    deadline: float | None = None
+    probes: list[str] | None = Field(None, frozen=True, repr=False)
+    probe_every: float = Field(EVERY_SECONDS, frozen=True)
+    settings: dict[str, Any] = Field({}, frozen=True, repr=False)
+    shared_aggregator: Aggregator | None = Field(
+        None, alias="aggregator", frozen=True, exclude=True, repr=False
+    )
     # This is a field so that the copies that `configurable_fields` makes go on learning together.
     fusion: Fusion = Field(None, exclude=True, repr=False)  # type: ignore[assignment]
 
     model_config = {"populate_by_name": True}  # noqa: RUF012
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        known = {*cls.model_fields, "stream", "aggregator"}
+        own = {name: value for name, value in given.items() if name in known and value is not None}
+        keywords = {name: value for name, value in given.items() if name not in known}
+        return own | {"settings": joined_settings(given.get("settings"), keywords)}
+
     @model_validator(mode="after")
     def _open(self) -> Self:
-        self.names = ranker_names(self.names, [each.get_name() for each in self.retrievers])
-        settings = keeping_weights(self.names, self.weights, self.c) | self.settings
-        known, wanted = self.fusion, (settings, self.stream_name, self.learn)
-        if known is None or (known.settings, known.stream, known.learn) != wanted:
-            self.fusion = Fusion(self.shared_aggregator, *wanted[:2], learn=self.learn)
-            _ = self.aggregator  # Making it compiles the kernels, for which no search should wait.
+        self.names = ranker_names(self.names or None, [each.get_name() for each in self.retrievers])
+        weights = weights_by_name(self.names, self.weights)
+        if self.fusion is None:
+            aggregator = self.shared_aggregator
+            self.fusion = Fusion(aggregator, self.settings, weights, self.c, _RRF_CONSTANT)
+            self._start()
+        elif self.fusion.settings != self.settings:
+            raise SettingsError("settings cannot change from one call to the next; `stream` can")
         return self
+
+    def configurable_fields(self, **fields: Any) -> Any:
+        """Do as any runnable, and know the stream by the name of its argument."""
+        renamed = {"stream_name" if name == "stream" else name: f for name, f in fields.items()}
+        if fixed := [
+            name for name in ("probes", "probe_every", "shared_aggregator") if name in fields
+        ]:
+            raise SettingsError(f"{fixed[0]} cannot change from one call to the next")
+        return super().configurable_fields(**renamed)
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
@@ -79,52 +124,113 @@ class UlaraRetriever(Integration, BaseRetriever):
         )
         return specs
 
-    def invoke(self, input: str, config: RunnableConfig | None = None, **options: Any) -> Any:
-        """Return the fused documents for a query."""
-        token = _config.set(config := ensure_config(config))
-        try:
-            return super().invoke(input, config, **{"run_id": config.get("run_id")} | options)
-        finally:
-            _config.reset(token)
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Return the fused documents for a query, or for any input that the retrievers take."""
+        return super().invoke(input, config, **_with_config(config, options))
 
     async def ainvoke(
-        self, input: str, config: RunnableConfig | None = None, **options: Any
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Any:
-        """Return the fused documents for a query, and ask all the retrievers at once."""
-        token = _config.set(config := ensure_config(config))
-        try:
-            options = {"run_id": config.get("run_id")} | options
-            return await super().ainvoke(input, config, **options)
-        finally:
-            _config.reset(token)
+        """Do as `invoke`, and ask all the retrievers at once."""
+        return await super().ainvoke(input, config, **_with_config(config, options))
 
-    def _get_relevant_documents(self, query: str, *, run_manager: Any) -> list[Document]:
-        results = []
-        for retriever, config in self._calls(run_manager):
-            try:
-                results.append(retriever.invoke(query, config))
-            except Exception as error:
-                results.append(error)
-        return self.fuse(query, results, str(run_manager.run_id))
+    def _get_relevant_documents(
+        self, query: Any, *, run_manager: Any, call_config: RunnableConfig, **options: Any
+    ) -> list[Document]:
+        answers = self._ask(self._calls(query, run_manager, call_config, options, is_async=False))
+        return self._fuse_answers(query, answers, run_manager, call_config, options)
 
-    async def _aget_relevant_documents(self, query: str, *, run_manager: Any) -> list[Document]:
-        calls = (each.ainvoke(query, config) for each, config in self._calls(run_manager))
-        results = await asyncio.gather(*calls, return_exceptions=True)
-        return self.fuse(query, results, str(run_manager.run_id))
+    async def _aget_relevant_documents(
+        self, query: Any, *, run_manager: Any, call_config: RunnableConfig, **options: Any
+    ) -> list[Document]:
+        calls = self._calls(query, run_manager, call_config, options, is_async=True)
+        answers = await self._ask_async(calls)
+        return self._fuse_answers(query, answers, run_manager, call_config, options)
 
-    def _calls(self, run_manager: Any) -> list[tuple[RetrieverLike, RunnableConfig]]:
-        return [
-            (each, patch_config(_config.get(), callbacks=run_manager.get_child(f"retriever_{n}")))
-            for n, each in enumerate(self.retrievers, 1)
-        ]
+    def _calls(
+        self,
+        query: Any,
+        run_manager: Any,
+        config: RunnableConfig,
+        options: dict[str, Any],
+        *,
+        is_async: bool,
+    ) -> Rankers:
+        if len(self.retrievers) != len(self.names):
+            raise SettingsError(f"names: give {len(self.retrievers)}, one for each retriever")
+        calls = {}
+        for number, (name, each) in enumerate(zip(self.names, self.retrievers, strict=True), 1):
+            own = _options_for(name, each, options) if options else options
+            # LangChain's stand-in for a missing coroutine drops options, and cannot be abandoned.
+            needs_thread = (own or self.deadline is not None) and _lacks_coroutine(each)
+            child = patch_config(config, callbacks=run_manager.get_child(f"retriever_{number}"))
+            invoke = each.ainvoke if is_async and not needs_thread else each.invoke
+            calls[name] = partial(invoke, query, child, **own)
+        return calls
 
-    def fuse(self, query: str, results: list[Any], request_id: str = "") -> list[Document]:
-        """Fuse the documents that each retriever has already returned for the query."""
+    def _fuse_answers(
+        self,
+        input: Any,
+        answers: dict[str, Answer],
+        run_manager: Any,
+        config: RunnableConfig,
+        options: dict[str, Any],
+    ) -> list[Document]:
+        query, arguments = _query_and_arguments(input)
+        if configured := config.get("configurable"):
+            arguments |= {f.id: configured[f.id] for f in self.config_specs if f.id in configured}
+        own = {name: value for name, value in options.items() if name in _OWN_OPTIONS}
+        arguments |= {name: options[name] for name in options if name not in own or name == "k"}
+        search = self._search(query, str(run_manager.run_id), context_from(arguments), **own)
+        latencies = {name: answer.latency_ms for name, answer in answers.items()}
+        results = [answer.results for answer in answers.values()]
+        return self._fuse(search._replace(latencies=latencies), results)
+
+    def fuse(
+        self, query: str, results: list[Any], request_id: str = "", **options: Any
+    ) -> list[Document]:
+        """Fuse the documents that each retriever has already returned for the query.
+
+        `options` are `context`, `versions`, `weights`, `stream` and `k`, as in `invoke`.
+        """
+        return self._fuse(self._search(query, request_id, {}, **options), results)
+
+    def _search(
+        self,
+        query: str | None,
+        request_id: str,
+        arguments: dict[str, str],
+        *,
+        context: Context | None = None,
+        versions: Versions | None = None,
+        weights: Sequence[float] | None = None,
+        stream: str | None = None,
+        k: int | None = None,
+    ) -> Search:
+        return Search(
+            query,
+            self.stream_name if stream is None else stream,
+            self.learn,
+            self.k if k is None else k,
+            weights_by_name(self.names, weights or self.weights),
+            self.c,
+            self._context(arguments, context),
+            {**(self.versions or {}), **versions} if versions else self.versions,
+            request_id,
+        )
+
+    def _fuse(self, search: Search, results: list[Any]) -> list[Document]:
         retrieved = {
             name: found if isinstance(found, BaseException) else self._read(found)
-            for name, found in zip(self.names or (), results, strict=True)
+            for name, found in zip(self.names, results, strict=True)
         }
-        return self.fusion.fuse(query, retrieved, self.k, request_id).hits or []
+        original = partial(_ensemble_rrf, retrieved, search)
+        documents, scores, origin = self.fusion.fuse(search, retrieved, original)
+        added, copies = origin.as_metadata(), list(map(copy, documents))
+        for each, score in zip(copies, scores, strict=True):
+            vars(each)["metadata"] = metadata = Metadata(each.metadata, **added)
+            metadata[SCORE] = score
+        return copies
 
     def _read(self, documents: list[Any]) -> Retrieved:
         try:
@@ -147,10 +253,88 @@ class UlaraRetriever(Integration, BaseRetriever):
             texts = (each.page_content.encode(errors="surrogatepass") for each in documents)
             return list(map(xxh3_64_hexdigest, texts))
 
+    def _retrieve_alone(self, name: str, query: str) -> Retrieved:
+        return self._read(self.retrievers[self.names.index(name)].invoke(query))
+
+    def _stream(self) -> str:
+        return self.stream_name
+
     def _id_of(self, document: Any) -> Any:
         if isinstance(document, Document):
             return self._ids_of([document])[0]
         return document if self.id_key else self._ids_of([Document(document)])[0]
 
-    def _get_fusion(self) -> Fusion:
-        return self.fusion
+    def _origin_of(self, document: Any) -> Origin | None:
+        return origin_in(document.metadata) if isinstance(document, Document) else None
+
+
+def _ensemble_rrf(
+    results: Results, search: Search, weights: dict[str, float], top: int | None
+) -> Retrieved:
+    """Do as `EnsembleRetriever`, which returns the first copy of each document."""
+    lists: list[Any] = [results[name] for name in weights]
+    if set(weights.values()) == {1}:
+        weights = dict.fromkeys(weights, max(search.weights.values(), default=1 / len(weights)))
+    sums = reciprocal_rank_sums([each.ids for each in lists], weights.values(), search.k)
+    firsts: dict[Any, Document] = {}
+    for documents, ids, _ in reversed(lists):
+        firsts.update(zip(reversed(ids), reversed(documents), strict=True))
+    best = best_first(sums, top)
+    return Retrieved([firsts[item] for item in best], best, [sums[item] for item in best])
+
+
+def _with_config(config: RunnableConfig | None, options: dict[str, Any]) -> dict[str, Any]:
+    """`BaseRetriever` does not hand a call's config on, and the retrievers may be configurable."""
+    config = ensure_config(config)
+    return {"run_id": config.get("run_id"), **options, "call_config": config}
+
+
+def _query_and_arguments(input: Any) -> tuple[str | None, dict[str, Any]]:
+    """Split a call's input into the query's text, if it has one, and all the rest."""
+    if isinstance(input, str):
+        return input, {}
+    if isinstance(input, Mapping):
+        texts = [key for key, value in input.items() if isinstance(value, str)]
+        usual = [key for key in _QUERY_KEYS if key in texts]
+        if keys := usual or (texts if len(texts) == 1 else []):
+            return input[keys[0]], {key: value for key, value in input.items() if key != keys[0]}
+    return None, {"input": input}
+
+
+def _options_for(name: str, retriever: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options to hand on. A retriever that would drop a filter must not be asked."""
+    inner = _unwrapped(retriever)
+    taken = _options_taken(inner.__class__) if isinstance(inner, BaseRetriever) else None
+    own = {key: options[key] for key in options if key not in _OWN_OPTIONS and key != "verbose"}
+    if taken is not None and (dropped := own.keys() - taken):
+        raise SettingsError(
+            f"retriever {name!r} cannot take `{min(dropped)}`, and would return documents that it "
+            "should leave out: give it a filter of its own, or make it configurable"
+        )
+    if "k" in options and isinstance(inner, BaseRetriever) and (taken is None or "k" in taken):
+        own["k"] = options["k"]
+    return own
+
+
+@cache
+def _options_taken(kind: Any) -> Collection[str] | None:
+    """Return the options that a class of retrievers takes, or None if it takes any."""
+    parameters = inspect.signature(kind._get_relevant_documents).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return None if takes_any else set(parameters)
+
+
+def _lacks_coroutine(retriever: Any) -> bool:
+    inner = _unwrapped(retriever)
+    if isinstance(inner, BaseRetriever):
+        return bool(inner._aget_relevant_documents.__module__ == BaseRetriever.__module__)
+    return hasattr(inner, "func") and not hasattr(inner, "afunc")
+
+
+def _unwrapped(runnable: Any) -> Any:
+    """Return what gets a call's options, through bindings, configurable fields and sequences."""
+    for attribute in ("bound", "default", "first", "runnable"):
+        inner = vars(runnable).get(attribute)
+        if not isinstance(runnable, BaseRetriever) and hasattr(inner, "invoke"):
+            return _unwrapped(inner)
+    return runnable
