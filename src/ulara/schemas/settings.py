@@ -11,6 +11,7 @@ from ulara.schemas.limits import Limits
 from ulara.schemas.messages import LARGEST_RANK
 
 DEFAULT_METHOD = "ulara-robust"
+DAY = 86_400
 
 # With the bound, no score can overflow.
 _Weight = Annotated[float, Field(ge=0, le=1e15)]
@@ -83,6 +84,13 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
 
     join_deadline_ms: float = Field(
         500, gt=0, description="How long a split request waits for its lists."
+    )
+    retention_days: float = Field(
+        30,
+        gt=0,
+        le=36_500,
+        description="How long the text of a query or a context is kept, in the state and in new "
+        "topics. What was learned from it stays.",
     )
     streams: dict[str, StreamSettings] = Field(
         {}, description="By stream, its own values of the settings for fusion."

@@ -1,1 +1,1 @@
-"""The format of all that is stored: versioned sections, their migrations, and positions. No I/O."""
+"""The format of all that is stored: versioned sections, positions, and what to erase. No I/O."""
