@@ -1,19 +1,20 @@
 FROM python:3.11-slim-bookworm AS build
+# More packages for the image, such as aws-msk-iam-sasl-signer-python.
+ARG PACKAGES=""
 COPY . /source
 RUN python -m venv /opt/ulara \
-    && /opt/ulara/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+    && /opt/ulara/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source $PACKAGES
+RUN /opt/ulara/bin/ulara compile
 
 FROM python:3.11-slim-bookworm
+# The base image has no bytecode, and a read-only container could not keep what it compiled.
+RUN python -m compileall -q -x '/(test|tests|site-packages)/' /usr/local/lib/python3.11
 RUN useradd --uid 10001 --create-home ulara
 COPY --from=build /opt/ulara /opt/ulara
 ENV PATH=/opt/ulara/bin:$PATH \
-    NUMBA_CACHE_DIR=/home/ulara/kernels \
     PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /home/ulara
-
-# Compiles the kernels. The cache stays writable because another processor needs its own.
-RUN ulara demo
 
 ENTRYPOINT ["ulara"]
 CMD ["--help"]

@@ -186,6 +186,14 @@ assert not {"numba.np.arraymath", "scipy.linalg"} & set(sys.modules)
 """
 
 
+def test_code_for_the_plainest_processor_is_loaded_on_any_other(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    for processor, is_cached in (({"NUMBA_CPU_NAME": "generic"}, False), ({}, True)):
+        command = [sys.executable, "-c", PRINTS_AND_RAISES]
+        output = subprocess.check_output(command, text=True, env=os.environ | processor)
+        assert output.split() == [str(is_cached), "-1", "negative"]
+
+
 def test_another_process_loads_every_real_kernel_without_the_rest_of_the_compiler():
     import_module("ulara.engine.warmup").compile_learning()
     subprocess.run([sys.executable, "-c", NO_MISS], check=True)

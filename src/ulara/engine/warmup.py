@@ -20,6 +20,7 @@ from ulara.fusion.fuser import Fuser
 from ulara.fusion.methods import rrf
 from ulara.fusion.weights import Degraded, Weights
 from ulara.kernels import origins
+from ulara.kernels.cache import writable_folder
 from ulara.kernels.compiled import Kernel
 from ulara.kernels.fingerprint import code_size
 from ulara.kernels.ranking import MUTED
@@ -75,7 +76,9 @@ def _second_compiler() -> Iterator[None]:
     """Run a process that fills the cache from the other end of the list of kernels."""
     process = None
     # Inside a server such as uWSGI, `sys.executable` is not Python.
-    if Path(sys.executable).name.lower().startswith("python") and (os.cpu_count() or 1) > 1:
+    is_python = Path(sys.executable).name.lower().startswith("python")
+    # Its work reaches this process only through the cache.
+    if is_python and (os.cpu_count() or 1) > 1 and writable_folder():
         with suppress(OSError):
             command = [sys.executable, "-P", "-m", __name__]
             process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

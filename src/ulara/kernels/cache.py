@@ -26,13 +26,18 @@ class CachedCode:
     """
 
     def __init__(self, name: str, fingerprint: bytes) -> None:
-        machine = _short_hash(f"{sys.implementation.cache_tag} {numba_internals.target()}")
-        self._paths = [folder / f"{name}.{machine}" for folder in _folders()]
+        tag = sys.implementation.cache_tag
+        own, portable = (_short_hash(f"{tag} {each}") for each in numba_internals.targets())
+        self._paths = [folder / f"{name}.{own}" for folder in _folders()]
+        self._portable_paths = [folder / f"{name}.{portable}" for folder in _folders()]
         self._key = fingerprint + _VERSIONS.encode()
 
     def read(self) -> bytes | None:
-        """Return the code, if any folder has it whole and up to date."""
-        for path in self._paths:
+        """Return the code, if any folder has it whole and up to date.
+
+        Code for this processor comes first, and then what `ulara compile` made for any.
+        """
+        for path in self._paths + self._portable_paths:
             with suppress(OSError):
                 stored = path.read_bytes()
                 if stored[:_CHECKSUM_BYTES] == self._checksum(code := stored[_CHECKSUM_BYTES:]):
@@ -58,6 +63,16 @@ class CachedCode:
 
     def _checksum(self, code: bytes) -> bytes:
         return sha256(self._key + code).digest()
+
+
+def writable_folder() -> Path | None:
+    """Return the folder in which new code would be stored, if there is one."""
+    for folder in _folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
 
 
 def _folders() -> list[Path]:

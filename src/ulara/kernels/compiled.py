@@ -71,6 +71,11 @@ class Kernel(Generic[_Args, _Result]):
                 self._cached.write(code)
 
     @property
+    def is_cached(self) -> bool:
+        """Whether another process would find the machine code on disk."""
+        return self._cached.read() is not None
+
+    @property
     def _annotations(self) -> list[Any]:
         return [each.annotation for each in inspect.signature(self.function).parameters.values()]
 

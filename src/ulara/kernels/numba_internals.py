@@ -63,10 +63,14 @@ class HelperCompiler(compiler.Compiler):
         return super().compile_extra(function)  # type: ignore[no-untyped-call]
 
 
-def target() -> str:
-    """Describe the processor and the compiler's settings, on which machine code depends."""
-    processor = registry.cpu_target.target_context.codegen().magic_tuple()
-    return repr((processor, vars(numba.config)["BOUNDSCHECK"], vars(numba.config)["OPT"]))
+def targets() -> list[str]:
+    """Describe this processor, and then the plainest of its architecture, whose code it can run.
+
+    Each description includes the compiler's settings on which machine code depends.
+    """
+    own = registry.cpu_target.target_context.codegen().magic_tuple()
+    settings = vars(numba.config)["BOUNDSCHECK"], vars(numba.config)["OPT"]
+    return [repr((processor, *settings)) for processor in (own, (own[0], "generic", ""))]
 
 
 def user_cache() -> Path:
