@@ -11,6 +11,7 @@ from tests.worker.deployment import eventually
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError
 from ulara.stores.redis_client import check_redis, redis_client
+from ulara.stores.redis_deployment import pool_accepting
 
 __all__ = ["certificate"]
 
@@ -50,9 +51,10 @@ def test_redis_with_tls_and_a_password(certificate):
         assert "verify failed" in refusal(check_redis, redis=f"rediss://:{SECRET}@{address}")
 
 
-def test_a_cluster_with_tls_and_a_password(certificate):
+@pytest.mark.parametrize("announced", ["127.0.0.1", "127.0.0.2"])
+def test_a_tls_cluster_may_announce_an_address_that_its_certificate_lacks(certificate, announced):
     options = f"cluster-enabled yes\ntls-cluster yes\ncluster-port {free_port()}\n"
-    options += f"cluster-announce-ip 127.0.0.1\nrequirepass {SECRET}"
+    options += f"cluster-announce-ip {announced}\nbind 127.0.0.1 127.0.0.2\nrequirepass {SECRET}"
     with tls_redis(certificate, config=options) as server:
         (cert, key), url = certificate, f"rediss://127.0.0.1:{server.port}"
         tls = {"ssl_ca_certs": cert, "ssl_certfile": cert, "ssl_keyfile": key}
@@ -63,7 +65,10 @@ def test_a_cluster_with_tls_and_a_password(certificate):
             load_config(redis=url, redis_password=SECRET, **files("redis", certificate))
         )
         assert client.set("{ulara}:key", "value")
-        assert isinstance(client._cluster, redis.RedisCluster)
+        assert [each.host for each in client._cluster.get_nodes()] == [announced]
+        pool = pool_accepting("another.example")(host="127.0.0.2", port=server.port, **tls)
+        with pytest.raises(redis.ConnectionError, match="mismatch"):
+            redis.Redis(connection_pool=pool).ping()
 
 
 def test_a_client_follows_sentinel_to_the_new_master(certificate):

@@ -32,7 +32,7 @@ def redis_client(config: ServerSettings, timeout: float = REDIS_TIMEOUT) -> "Red
     from redis.connection import parse_url
     from redis.retry import Retry
 
-    from ulara.stores.redis_deployment import DeploymentRedis
+    from ulara.stores.redis_deployment import DeploymentRedis, pool_accepting
 
     url = config.redis_url.get_secret_value()
     parts = urlsplit(url)
@@ -55,7 +55,8 @@ def redis_client(config: ServerSettings, timeout: float = REDIS_TIMEOUT) -> "Red
             pool = ConnectionPool(**options)
             # Making a connection, without opening it, brings an unknown option to light now.
             pool.connection_class(**pool.connection_kwargs)
-            return DeploymentRedis(pool, key(config.prefix), with_password | {"url": url})
+            nodes = {"connection_pool_class": pool_accepting(options["host"])} if tls else {}
+            return DeploymentRedis(pool, key(config.prefix), with_password | nodes | {"url": url})
     except (TypeError, ValueError):
         raise SettingsError("redis: the URL has an option that redis-py does not take") from None
 

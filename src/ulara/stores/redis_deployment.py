@@ -1,17 +1,52 @@
 """A client for whatever stands behind one Redis URL: a server, a proxy or a cluster."""
 
 import os
+import ssl
 import time
 from contextlib import suppress
 from typing import Any
 
 from redis import ConnectionError as RedisConnectionError
 from redis import ConnectionPool, ReadOnlyError, Redis, RedisCluster, RedisError, ResponseError
+from redis.connection import SSLConnection
 from redis.exceptions import MovedError, RedisClusterException
 
 # After a failover, a proxy or a DNS name leads to the new master only on a new connection. A reader
 # gets no error from the old one, so connections are not kept for long.
 CONNECTION_SECONDS = 15.0
+
+
+def pool_accepting(name: str) -> type[ConnectionPool]:
+    """A pool for a cluster's nodes, whose certificates may be for the name that the user gave.
+
+    Nodes announce IP addresses, and a hosted cluster's certificate seldom lists those.
+    """
+
+    class Connection(SSLConnection):
+        _expected: str | None = None
+
+        def _connect(self) -> Any:
+            try:
+                return super()._connect()  # type: ignore[no-untyped-call]
+            except ssl.SSLCertVerificationError:
+                self._expected = None if self._expected else name
+                return super()._connect()  # type: ignore[no-untyped-call]
+
+        def _wrap_socket_with_ssl(self, sock: Any) -> Any:
+            # redis-py has no option for this: it verifies the host to which it connects.
+            announced: str = self.host
+            self.host = self._expected or announced
+            try:
+                return super()._wrap_socket_with_ssl(sock)  # type: ignore[no-untyped-call]
+            finally:
+                self.host = announced
+
+    class Pool(ConnectionPool):
+        def __init__(self, **options: Any) -> None:
+            options["connection_class"] = Connection
+            super().__init__(**options)
+
+    return Pool
 
 
 class DeploymentRedis(Redis):
