@@ -20,7 +20,7 @@ from ulara.producer.client import BATCH_BYTES, CODEC
 from ulara.producer.packing import Packer
 from ulara.schemas.config import load_config
 from ulara.schemas.limits import Limits
-from ulara.schemas.servers import record_bytes
+from ulara.schemas.topics import record_bytes
 
 ROUNDS = 5
 

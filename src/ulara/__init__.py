@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ulara.aggregator import Aggregator
     from ulara.producer import Producer
-    from ulara.schemas.errors import InvalidMessageError, UlaraError, UnavailableError
+    from ulara.schemas.errors import (
+        InvalidMessageError,
+        NoAnswerError,
+        UlaraError,
+        UnavailableError,
+    )
     from ulara.schemas.feedback import FeedbackResult
     from ulara.schemas.messages import Alert, Fused, Ranking
 
@@ -17,6 +22,7 @@ _HOMES = {
     "FeedbackResult": "ulara.schemas.feedback",
     "Fused": "ulara.schemas.messages",
     "InvalidMessageError": "ulara.schemas.errors",
+    "NoAnswerError": "ulara.schemas.errors",
     "Producer": "ulara.producer",
     "Ranking": "ulara.schemas.messages",
     "UlaraError": "ulara.schemas.errors",
@@ -29,6 +35,7 @@ __all__ = [
     "FeedbackResult",
     "Fused",
     "InvalidMessageError",
+    "NoAnswerError",
     "Producer",
     "Ranking",
     "UlaraError",

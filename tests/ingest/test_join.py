@@ -129,3 +129,16 @@ def test_a_backlog_joins_as_it_would_have_live_through_any_restarts(events):
     ]
     assert live.counts == backlog.counts
     assert live.engine.weights("ulara-add") == backlog.engine.weights("ulara-add")
+
+
+@given(st.lists(st.none() | st.sampled_from([20, 110, 5000]), min_size=1, max_size=8))
+def test_each_join_closes_at_its_own_deadline_whichever_part_gives_it(deadlines):
+    pipeline, due = Pipeline(), {}
+    for number, deadline_ms in enumerate(deadlines):
+        parts = [part(f"r{number}", A="a"), part(f"r{number}", B="b")]
+        parts[number % 2]["deadline_ms"] = deadline_ms
+        pipeline.send(*parts, at=10 + number / 1000)
+        due[f"r{number}"] = 10 + (number + (deadline_ms or 500)) / 1000
+    for name in sorted(due, key=due.get):
+        assert pipeline.wait(due[name] - 1e-4) == []
+        assert [each["request_id"] for each in pipeline.wait(due[name] + 1e-4)] == [name]

@@ -4,6 +4,7 @@ import logging
 import subprocess
 import time
 import traceback
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -22,11 +23,13 @@ from tests.worker.deployment import eventually, request
 from ulara import Producer
 from ulara.kafka.clients import check_kafka
 from ulara.kafka.topics import ensure_topics
+from ulara.schemas.codec import encode_json
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import UnavailableError
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.servers import Topic
 from ulara.stores.redis_client import check_redis
+from ulara.worker.judge import JudgeWorker
 
 SECRET, WRONG = "open-sesame", "wrong-sesame"
 
@@ -182,6 +185,12 @@ def grant_the_listed_acls(admin, config, workers, producers):
             write,
         ),
     ]
+    replies = ResourceType.TOPIC, f"{config.prefix}.replies", ResourcePatternType.PREFIXED
+    grants += [(workers, *replies, write), (producers, *replies, read)]
+    grant(admin, grants)
+
+
+def grant(admin, grants):
     bindings = [
         AclBinding(kind, name, pattern, f"User:{user}", "*", operation, AclPermissionType.ALLOW)
         for user, kind, name, pattern, operation in grants
@@ -200,7 +209,7 @@ def test_the_pipeline_runs_on_others_topics_with_tokens_and_only_the_listed_acls
     grant_the_listed_acls(admin, config, "worker", "service")
     stock = [
         NewTopic(name, 1, config={"cleanup.policy": "compact"} if "checkpoints" in name else {})
-        for name in names.values()
+        for name in [*names.values(), f"{prefix}.replies"]
     ]
     for done in admin.create_topics(stock).values():
         done.result()
@@ -219,7 +228,7 @@ def test_the_pipeline_runs_on_others_topics_with_tokens_and_only_the_listed_acls
         assert producer.flush().delivered == 3
         # The broker ends each connection whose token has expired.
         time.sleep(max(0, max(issued) + 0.5 - time.time()))
-        producer.send(request(2))
+        assert producer.ask("r2", request(2).rankings, timeout=60).request_id == "r2"
     eventually(lambda: deployment.queries() == 4 and fuser.count("requests") == 4)
     learner.stop()
     fuser.stop()
@@ -232,6 +241,29 @@ def test_the_pipeline_runs_on_others_topics_with_tokens_and_only_the_listed_acls
     assert fused[-1].weights_version == 4
     letters = [(letter.key, letter.cut) for letter in deployment.read("dead")]
     assert letters == [(b"large", False), (b"large again", False)]
+
+
+def test_publish_and_judge_need_only_their_listed_acls_and_find_a_provider_in_the_folder(
+    secured, deploy, prefix, command_line, monkeypatch
+):
+    deployment = deploy(**secured["mutual TLS"])
+    own, requests = ResourcePatternType.LITERAL, (ResourceType.TOPIC, deployment.topic)
+    grant(
+        deployment.admin,
+        [
+            ("loader", *requests, own, AclOperation.WRITE),
+            *(("judge", *requests, own, each) for each in (AclOperation.WRITE, AclOperation.READ)),
+            ("judge", ResourceType.GROUP, f"{prefix}.judges", own, AclOperation.READ),
+        ],
+    )
+    Path("msk.py").write_text(f"from {__name__} import tokens\nloader = tokens('loader')\n")
+    Path("log.jsonl").write_text(encode_json(request(0)).decode())
+    settings = secured["OAuth"] | {"kafka_token_provider": "msk:loader", "prefix": prefix}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"ULARA_{name.upper()}", str(value))
+    assert command_line("publish log.jsonl").out.endswith("requests: 1\n")
+    config = load_config(kafka_token_provider=tokens("judge"), judge=lambda _, texts: [])
+    JudgeWorker(config).run(lambda: False, until_end=True)
 
 
 def test_a_missing_acl_is_named(secured, prefix):

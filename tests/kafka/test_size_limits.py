@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tests.worker.deployment import eventually, parts, request, requests
-from ulara import Aggregator
+from ulara import Aggregator, Producer
 from ulara.kafka.cluster import Cluster
 from ulara.kafka.control_backups import ControlBackups, read_control_copies
 from ulara.kafka.dead_letters import read_letters, resend
@@ -67,3 +67,17 @@ def test_a_refused_request_is_fused_when_it_is_sent_again_under_a_higher_limit(d
     deployment.fuse()
     fused = {each.request_id: len(each.items) for each in deployment.read("fused")}
     assert (fused, len(deployment.read("fused"))) == ({"whole": 400, "split": 400}, 2)
+
+
+def test_nothing_past_kafka_max_request_bytes_is_sent_and_the_rest_goes_on(deploy):
+    settings, lost = {"kafka_max_request_bytes": 300_000, "compression": "gzip"}, []
+    deployment = deploy(**settings)
+    ids = [f"item-{number:040}" for number in range(8000)]
+    with Producer(**dict(deployment.config), on_undelivered=lost.append) as producer:
+        producer.publish("large", {"a": ids})
+        producer.publish("large answer", {"a": ids[:4000]}, explain=True)
+        producer.publish("small", {"a": ids[:2]})
+    assert [(each.request_id, each.refused) for each in lost] == [("large", True)]
+    deployment.fuse()
+    assert [each.request_id for each in deployment.read("fused")] == ["small"]
+    assert [each.key for each in deployment.read("dead")] == [b"large answer"]

@@ -2,7 +2,11 @@ import pytest
 
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError
-from ulara.schemas.topics import MIN_IN_SYNC, RECORD_LIMIT, Refusal, create_topic
+from ulara.schemas.topics import MIN_IN_SYNC, RECORD_LIMIT, Refusal, create_topic, own_topic
+
+
+def create(config, kind, ask):
+    return create_topic(config, own_topic(config, kind), ask)
 
 
 def brokers(count):
@@ -11,15 +15,15 @@ def brokers(count):
 
 @pytest.mark.parametrize(("count", "replicas", "in_sync"), [(1, 1, "1"), (2, 2, "1"), (9, 3, "2")])
 def test_topics_are_replicated_as_far_as_the_cluster_allows(count, replicas, in_sync):
-    topic = create_topic(load_config(), "fused", 4, brokers(count))
+    topic = create(load_config(), "fused", brokers(count))
     assert (topic.replicas, topic.settings[MIN_IN_SYNC]) == (replicas, in_sync)
 
 
 @pytest.mark.parametrize("setting", ["replication_factor", "min_insync_replicas"])
 def test_replication_that_was_asked_for_is_never_given_up(setting):
     config = load_config(**{setting: 2})
-    assert create_topic(config, "fused", 4, brokers(1)) == Refusal(38, "too few brokers")
-    assert create_topic(config, "fused", 4, brokers(2)).replicas == 2
+    assert create(config, "fused", brokers(1)) == Refusal(38, "too few brokers")
+    assert create(config, "fused", brokers(2)).replicas == 2
 
 
 @pytest.mark.parametrize("text", [f"{RECORD_LIMIT} is too high", "not allowed"])
@@ -28,7 +32,7 @@ def test_a_capped_record_limit_costs_no_other_setting(text, cap, limit):
     def ask(topic):
         return Refusal(44, text) if int(topic.settings.get(RECORD_LIMIT, 0)) > cap else None
 
-    settings = create_topic(load_config(), "checkpoints", 4, ask).settings
+    settings = create(load_config(), "checkpoints", ask).settings
     assert settings.get(RECORD_LIMIT) == limit
     assert settings.keys() >= {"segment.ms", "message.timestamp.type", MIN_IN_SYNC}
 
@@ -37,7 +41,7 @@ def test_compaction_is_never_given_up():
     def ask(topic):
         return Refusal(44, "no") if "cleanup.policy" in topic.settings else None
 
-    assert create_topic(load_config(), "checkpoints", 4, ask) == Refusal(44, "no")
+    assert create(load_config(), "checkpoints", ask) == Refusal(44, "no")
 
 
 @pytest.mark.parametrize(

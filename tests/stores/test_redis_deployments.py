@@ -19,7 +19,7 @@ from ulara.stores.redis_client import check_redis, redis_client
 IN_REDIS_6_0 = {
     *("client", "cluster", "config", "hello", "info", "ping", "evalsha", "script", "del", "expire"),
     *("get", "getrange", "set", "lpush", "lrange", "ltrim", "rpush"),
-    *("hdel", "hexists", "hget", "hgetall", "hkeys", "hmget", "hset"),
+    *("hdel", "hexists", "hget", "hgetall", "hkeys", "hmget", "hset", "hsetnx"),
     *("zadd", "zremrangebyrank", "zscore"),
 }
 

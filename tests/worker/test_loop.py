@@ -4,7 +4,7 @@ import signal
 from confluent_kafka.admin import NewPartitions
 
 from tests.services import Kafka
-from tests.worker.deployment import eventually, parts, request, requests
+from tests.worker.deployment import eventually, request, requests
 from ulara.kafka.clients import kafka_producer
 from ulara.kafka.topics import ensure_topics
 from ulara.schemas.codec import encode
@@ -98,16 +98,6 @@ def test_a_worker_with_no_partition_has_not_finished(deploy):
     paused.send_signal(signal.SIGCONT)
     deployment.publish(requests(9, 12))
     eventually(lambda: deployment.queries() == 12)
-
-
-def test_parts_on_the_wrong_partition_are_reported(deploy, caplog):
-    deployment = deploy(2)
-    learner = deployment.learner()
-    for partition in range(2):
-        deployment.publish([parts(request(0))[partition]], partition=partition)
-    eventually(lambda: learner.count("joins_timed_out") == 2)
-    assert learner.count("misplaced_parts") == 1
-    assert "murmur2" in caplog.text
 
 
 def test_a_truncated_log_is_noticed_by_its_leader_epoch(deploy, caplog, tmp_path):

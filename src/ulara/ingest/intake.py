@@ -12,7 +12,7 @@ from xxhash import xxh3_64_digest
 
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.deduplicator import Deduplicator, name_of, names_of
-from ulara.ingest.join import Joiner, count_reused_name
+from ulara.ingest.join import IsFragment, Joiner, count_reused_name
 from ulara.ingest.loading import Loader
 from ulara.schemas.context import context_key
 from ulara.schemas.counts import Counts
@@ -110,6 +110,19 @@ class Intake:
     def open_joins(self) -> int:
         """How many requests are waiting for lists."""
         return len(self._joiner.pending)
+
+    @property
+    def next_deadline(self) -> float:
+        """The time at which the first open join is due, or infinity."""
+        return self._joiner.next_deadline()
+
+    def is_joining(self, stream: str, request_id: str) -> bool:
+        """Whether this request is waiting for lists."""
+        return (stream, request_id) in self._joiner.pending
+
+    def leave_out_fragments(self, is_fragment: IsFragment) -> None:
+        """From now on, drop the incomplete joins whose missing lists may have gone elsewhere."""
+        self._joiner.is_fragment = is_fragment
 
     def admit(self, messages: Sequence[Message], times: Sequence[float | None]) -> Admitted:
         """Take decoded messages in their order, each with the time at which it arrived."""

@@ -1,8 +1,10 @@
 """Putting together a request whose lists come in separate messages."""
 
+import heapq
 import logging
+import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter
 
 from msgspec import Struct, msgpack
@@ -19,6 +21,9 @@ from ulara.state.format import Changes, Fields, deserialise, serialise
 
 MESSAGES_WITHOUT_CLOCK = 10_000
 """Where messages have no times, a join waits for this many more of them."""
+
+IsFragment = Callable[[str, Collection[str]], bool]
+"""Given a request's id and its missing rankers, it says if their lists may have gone elsewhere."""
 
 _FIELD = "joins"
 _JOINED = b"\0joined\0"
@@ -43,6 +48,8 @@ class _Pending(Struct, array_like=True):
     deadline: float | None
     last_message: int
     size: int = 0
+    wait: float | None = None
+    """The seconds that the request's own `deadline_ms` gives it."""
 
 
 class _Stored(Struct):
@@ -84,6 +91,9 @@ class Joiner:
         self._settings, self._deduplicator, self._counts = settings, deduplicator, counts
         self._wait = settings.join_deadline_ms / 1000
         self.pending: OrderedDict[tuple[str, str], _Pending] = OrderedDict()
+        self.is_fragment: IsFragment = lambda _request_id, _missing: False
+        self._deadlines: list[tuple[float, int, tuple[str, str]]] = []
+        """A heap. The entries of joins that have closed are passed over when they come up."""
         self._size = self._messages = 0
         self._changed = False
 
@@ -101,24 +111,28 @@ class Joiner:
             )
 
         if join is not None and join.deadline is not None and now and now >= join.deadline:
-            whole, join = [self._close(key)], None
+            whole, join = self._close(key), None
         if join is None:
             rankings = self._not_yet_closed(message, rankings, arrived)
         else:
             rankings, clash = self._not_yet_pending(join, rankings, arrived)
             if clash:
                 count_reused_name(self._counts, message)
-                whole, join = [self._close(key)], None
+                whole, join = self._close(key), None
         if not rankings:
             return whole
 
         head = encode(replace(message, rankings=(), expected=None))
         if join is None:
-            deadline = None if now is None else now + self._wait
-            join = _Pending(head, set(), {}, deadline, self._messages + MESSAGES_WITHOUT_CLOCK)
+            join = _Pending(head, set(), {}, None, self._messages + MESSAGES_WITHOUT_CLOCK)
             self.pending[key] = join
+            if now is not None:
+                self._set_deadline(key, now + self._wait)
         elif head != join.head:
             join.head = encode(msgpack.decode(head) | msgpack.decode(join.head))
+        if message.deadline_ms and join.wait is None and join.deadline is not None:
+            join.wait = message.deadline_ms / 1000
+            self._set_deadline(key, join.deadline - self._wait + join.wait)
         join.expected |= rankers
         for ranking in rankings:
             join.parts[ranking.ranker] = _Part(
@@ -129,10 +143,10 @@ class Joiner:
         self._size, join.size, self._changed = self._size + size - join.size, size, True
 
         if len(join.parts) == len(join.expected):
-            whole.append(self._close(key))
+            whole += self._close(key)
         while self._size > self._settings.max_pending_bytes:
             self._counts["joins_closed_early"] += 1
-            whole.append(self._close(next(iter(self.pending))))
+            whole += self._close(next(iter(self.pending)))
         return whole
 
     def _not_yet_closed(
@@ -168,34 +182,63 @@ class Joiner:
         self._messages += messages
         whole = []
         while self.pending:
-            key, join = next(iter(self.pending.items()))
-            if now is None or join.deadline is None:
-                if self._messages <= join.last_message:
-                    break
-            elif now < join.deadline:
-                # One time stamp from the future must not hold up the joins behind it.
-                if join.deadline > now + 2 * self._wait:
-                    join.deadline, self._changed = now + 2 * self._wait, True
+            key, oldest = next(iter(self.pending.items()))
+            if now is not None and oldest.deadline is not None:
+                # A join with a time stamp from the future must not stay open until then.
+                if oldest.deadline > (latest := now + 2 * (oldest.wait or self._wait)):
+                    self._set_deadline(key, latest)
                 break
-            whole.append(self._close(key))
+            if self._messages <= oldest.last_message:
+                break
+            whole += self._close(key)
+        while now is not None and now >= self.next_deadline():
+            whole += self._close(heapq.heappop(self._deadlines)[2])
         return whole
+
+    def next_deadline(self) -> float:
+        """Return the time at which the first open join is due, or infinity."""
+        while self._deadlines:
+            deadline, _, key = self._deadlines[0]
+            if (join := self.pending.get(key)) and join.deadline == deadline:
+                return deadline
+            heapq.heappop(self._deadlines)
+        return math.inf
+
+    def _set_deadline(self, key: tuple[str, str], deadline: float) -> None:
+        join = self.pending[key]
+        join.deadline, self._changed = deadline, True
+        heapq.heappush(self._deadlines, (deadline, join.last_message, key))
+        # Closed joins' entries would otherwise pile up behind one that stays open for long.
+        if len(self._deadlines) > 4 * len(self.pending):
+            self._index_deadlines()
+
+    def _index_deadlines(self) -> None:
+        self._deadlines = sorted(
+            (join.deadline, join.last_message, key)
+            for key, join in self.pending.items()
+            if join.deadline is not None
+        )
 
     def close_all(self) -> list[Message]:
         """Give up on every open join, as at the end of a log."""
-        return [self._close(key) for key in list(self.pending)]
+        return [request for key in list(self.pending) for request in self._close(key)]
 
-    def _close(self, key: tuple[str, str]) -> Message:
+    def _close(self, key: tuple[str, str]) -> list[Message]:
+        """End a join, and return its request unless that is a fragment."""
         join = self.pending.pop(key)
         self._size, self._changed = self._size - join.size, True
         marks = [_part_mark(part.digest) for part in join.parts.values()]
         marks += [_ranker_mark(ranker) for ranker, part in join.parts.items() if not part.failed]
         self._deduplicator.add(name_of(*key), b"".join([_JOINED, *marks]))
-        missing = [Ranking(ranker, failed=True) for ranker in join.expected - join.parts.keys()]
+        absent = join.expected - join.parts.keys()
+        if absent and self.is_fragment(key[1], absent):
+            self._counts["fragments"] += 1
+            return []
+        missing = [Ranking(ranker, failed=True) for ranker in absent]
         self._counts["joins_timed_out" if missing else "joins_completed"] += 1
         answers = [_decode_ranking(part.ranking) for part in join.parts.values()]
-        return Message(
-            rankings=answers + missing, expected=sorted(join.expected), **msgpack.decode(join.head)
-        )
+        head = msgpack.decode(join.head)
+        return [Message(rankings=answers + missing, expected=sorted(join.expected), **head)]
 
     def changes(self) -> Changes:
         """Return the open joins for a checkpoint, unless there are none and were none before."""
@@ -214,3 +257,4 @@ class Joiner:
             stored = deserialise(fields[_FIELD], _Stored, _FIELD)
             self._messages, self.pending = stored.messages, OrderedDict(stored.pending)
             self._size = sum(join.size for join in self.pending.values())
+            self._index_deadlines()

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ulara.schemas.config import Config
 from ulara.schemas.errors import SettingsError, UnavailableError
-from ulara.schemas.servers import ServerSettings, record_bytes, revealed
+from ulara.schemas.servers import ServerSettings, revealed
 from ulara.schemas.tokens import current_token
+from ulara.schemas.topics import record_bytes
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError, Producer

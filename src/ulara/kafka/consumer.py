@@ -17,7 +17,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_options
 from ulara.kafka.cluster import Cluster, TopicIdentity
 from ulara.schemas.config import Config
-from ulara.schemas.servers import record_bytes
+from ulara.schemas.topics import record_bytes
 from ulara.state.position import Position
 
 METADATA_REFRESH_MS = 3000
@@ -120,6 +120,11 @@ class RequestConsumer:
         offset = position.offset if position.offset >= 0 else self._offset(partition, _EARLIEST)
         place = TopicPartition(self.name, partition, offset, "", position.leader_epoch)
         self._consumer.incremental_assign([place])
+
+    def connect(self) -> None:
+        """Log in to a broker now, so that reading can start sooner."""
+        # librdkafka checks a position's leader epoch only if it has yet to hear of the topic.
+        self._consumer.list_topics(self._cluster.topics["checkpoints"].name, KAFKA_TIMEOUT)
 
     def stop(self, partitions: Iterable[int]) -> None:
         """Stop reading these partitions, and drop what was fetched of them."""

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,9 @@ from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
 
 _MOST_TIME_OUTS = 2
+# Members hear of a rebalance only by their heartbeats, and moving partitions wait for all of them.
+_HEARTBEATS_PER_SESSION = 160
+_METADATA_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +31,7 @@ def member_options(config: Config, group: str) -> dict[str, Any]:
         # librdkafka logs every failed connection, and the workers report an outage themselves.
         "log_level": 0,
         "session.timeout.ms": config.session_timeout_ms,
-        "heartbeat.interval.ms": config.session_timeout_ms // 16,
+        "heartbeat.interval.ms": config.session_timeout_ms // _HEARTBEATS_PER_SESSION,
     }
 
 
@@ -48,7 +52,7 @@ class Membership:
     def _join(self) -> None:
         config, self._time_outs = self._config, 0
         self.owned: set[int] = set()
-        self.has_joined = False
+        self.has_joined = self._has_rebalanced = False
         options = {
             "enable.auto.commit": False,
             "partition.assignment.strategy": "cooperative-sticky",
@@ -72,10 +76,23 @@ class Membership:
             if error := event.error():
                 raise_if_lasting(error)
                 log.warning("Kafka: %s", error.str())
+        if self._has_rebalanced:
+            self._allow_next_join()
+        # Asking also wakes librdkafka's thread, which may otherwise sleep through heartbeats.
+        member_id = self.consumer.memberid()
         # A new id shows that the coordinator answers again.
-        if self._lost_id and self.consumer.memberid() not in (None, "", self._lost_id):
+        if self._lost_id and member_id not in (None, "", self._lost_id):
             remove_member(self._config, self.name, self._lost_id)
             self._lost_id = ""
+
+    def _allow_next_join(self) -> None:
+        """librdkafka lets a second pass between two joins, unless it has had new metadata.
+
+        A partition moves in the second of two rebalances, and so would be idle for that long.
+        """
+        self._has_rebalanced = False
+        with suppress(KafkaException):
+            self.consumer.list_topics(self.topic, _METADATA_SECONDS)
 
     def committed(self, places: list[TopicPartition]) -> list[TopicPartition]:
         """The group's offsets for these partitions. It waits for any open transaction."""
@@ -119,7 +136,8 @@ class Membership:
         if consumer is not self.consumer:
             return
         self.owned |= {place.partition for place in places}
-        self.has_joined, self._member_id = True, consumer.memberid() or ""
+        self.has_joined = self._has_rebalanced = True
+        self._member_id = consumer.memberid() or ""
 
     def _leave(self, consumer: Consumer, places: list[TopicPartition], *, is_lost: bool) -> None:
         if consumer is not self.consumer:

@@ -11,7 +11,8 @@ from confluent_kafka import Message as Record
 from ulara.kafka.clients import KAFKA_TIMEOUT, check_kafka, kafka_options
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
-from ulara.schemas.servers import Topic, record_bytes
+from ulara.schemas.servers import Topic
+from ulara.schemas.topics import record_bytes
 
 _FETCH_BYTES = 2**20
 

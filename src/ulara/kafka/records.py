@@ -1,7 +1,7 @@
 """A record's headers, the message in it, and its place for an error."""
 
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from confluent_kafka import Message as Record
@@ -13,6 +13,7 @@ from ulara.schemas.codec import (
     encode_own,
 )
 from ulara.schemas.messages import Message
+from ulara.schemas.replies import ReplyAddress, reply_address
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 from ulara.schemas.workers import WorkerSettings
 
@@ -76,16 +77,22 @@ def content_type(record: Record) -> str | None:
 
 def trace_headers(record: Record) -> Headers:
     """The headers that tie a record to a distributed trace, as far as `MOST_TRACE_BYTES` allows."""
+    return passed_on(record)[0]
+
+
+def passed_on(record: Record) -> tuple[Headers, Sequence[ReplyAddress]]:
+    """A record's trace headers, and the address of the caller that waits for it, if one does."""
     kept: Headers = []
     if not (pairs := _headers(record)) or pairs == _FROM_OUR_PRODUCER:
-        return kept
+        return kept, ()
     room = MOST_TRACE_BYTES
     for name, value in pairs:
         is_trace = (lower := name.lower()) in _TRACE_NAMES or lower.startswith(_TRACE_PREFIXES)
         if is_trace and value is not None and (size := len(name) + len(value)) <= room:
             kept.append((name, value))
             room -= size
-    return kept
+    caller = reply_address(pairs)
+    return kept, (caller,) if caller else ()
 
 
 def decode_record(record: Record, value: bytes, decoder: Decoder) -> Message:

@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[at
 from ulara.kafka.clients import KAFKA_TIMEOUT, check_kafka
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
-from ulara.schemas.servers import Topic, record_bytes
+from ulara.schemas.servers import Topic
 from ulara.schemas.topics import (
     CLEANUP,
     DEFAULT_PARTITIONS,
@@ -26,6 +26,8 @@ from ulara.schemas.topics import (
     Refusal,
     create_topic,
     min_in_sync,
+    own_topic,
+    record_bytes,
 )
 
 log = logging.getLogger(__name__)
@@ -101,14 +103,33 @@ def _create_missing(
     count = partitions or counts["requests"] or DEFAULT_PARTITIONS
 
     def create(kind: Topic) -> NewTopic | None:
-        outcome = create_topic(config, kind, count, partial(_ask_to_create, admin))
-        if isinstance(outcome, Refusal):
-            raise UnavailableError(f"cannot create the topic {config.topic(kind)}: {outcome.text}")
-        return outcome
+        return _create(admin, config, own_topic(config, kind, count))
 
     missing = [kind for kind, found in counts.items() if not found]
     with ThreadPoolExecutor() as pool:
         return dict(zip(missing, pool.map(create, missing), strict=True))
+
+
+def ensure_topic(config: Config, topic: NewTopic) -> int:
+    """Create one topic if it is missing, with no need of rights to the others.
+
+    Returns how many partitions it has.
+    """
+    admin = check_kafka(config)
+    try:
+        if not _layout(admin, topic.name).partitions:
+            _create(admin, config, topic)
+            _wait_for_leaders(admin, topic.name)
+        return _layout(admin, topic.name).partitions
+    except KafkaException as error:
+        raise UnavailableError(f"cannot set up {topic.name}: {error.args[0].str()}") from None
+
+
+def _create(admin: AdminClient, config: Config, topic: NewTopic) -> NewTopic | None:
+    outcome = create_topic(config, topic, partial(_ask_to_create, admin))
+    if isinstance(outcome, Refusal):
+        raise UnavailableError(f"cannot create the topic {topic.name}: {outcome.text}")
+    return outcome
 
 
 def _ask_to_create(admin: AdminClient, topic: NewTopic) -> Refusal | None:

@@ -10,20 +10,20 @@ from typing import Any
 
 from kafka import KafkaAdminClient
 from kafka.codec import has_zstd
-from kafka.errors import KafkaError, UnknownTopicOrPartitionError
+from kafka.errors import KafkaError, UnknownTopicOrPartitionError, for_code
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from ulara.producer.internals import PatchedProducer
 from ulara.schemas.config import Config
 from ulara.schemas.errors import SettingsError, UnavailableError
-from ulara.schemas.servers import record_bytes, revealed
+from ulara.schemas.servers import revealed
 from ulara.schemas.tokens import current_token
-from ulara.schemas.topics import DEFAULT_PARTITIONS, NewTopic, Refusal, create_topic
+from ulara.schemas.topics import NewTopic, Refusal, create_topic, own_topic, record_bytes
 
 THREAD_NAME = "ulara-producer"
 CODEC = "lz4"
 BATCH_BYTES = 2**18
-_CONNECT_MS = 5000
+CONNECT_MS = 5000
 
 
 def _is_safe_to_log(record: logging.LogRecord) -> bool:
@@ -60,7 +60,7 @@ class Client(PatchedProducer):
 
     def __init__(self, config: Config, delivery_timeout: float) -> None:
         topic, timeout_ms = config.topic("requests"), round(delivery_timeout * 1000)
-        connect_ms = min(_CONNECT_MS, timeout_ms)
+        connect_ms = min(CONNECT_MS, timeout_ms)
         self.is_unusable = False
         """An idempotent producer can deliver nothing more once a broker has refused a batch."""
         if config.kafka_token_provider:
@@ -68,7 +68,7 @@ class Client(PatchedProducer):
             current_token(config.kafka_token_provider)
         try:
             super().__init__(
-                **_connection(config),
+                **connection(config),
                 enable_idempotence=True,
                 compression_type=None
                 if config.compression == "none"
@@ -89,7 +89,7 @@ class Client(PatchedProducer):
                 cause += "; check the token, or the username, password and mechanism"
             raise UnavailableError(f"cannot reach Kafka at {config.kafka}: {cause}") from None
         try:
-            _create_if_missing(config, connect_ms)
+            create_if_missing(config, own_topic(config, "requests"), connect_ms)
             self.partitions_for(topic)
         except (KafkaError, UnavailableError) as error:
             self.abort()
@@ -104,19 +104,24 @@ class Client(PatchedProducer):
 def admin_client(config: Config, timeout_ms: int) -> KafkaAdminClient:
     """kafka-python's admin client. Only a thread with `THREAD_NAME` in its name logs no secret."""
     times = {"bootstrap_timeout_ms": timeout_ms, "request_timeout_ms": timeout_ms}
-    return KafkaAdminClient(**_connection(config), **times)
+    return KafkaAdminClient(**connection(config), **times)
 
 
-def _create_if_missing(config: Config, timeout_ms: int) -> None:
-    """Make the requests topic as `ulara init` would. Workers make the others to match it."""
-    name = config.topic("requests")
+def create_if_missing(config: Config, topic: NewTopic, timeout_ms: int = CONNECT_MS) -> list[int]:
+    """Make a topic as `ulara init` would, and return those of its partitions that have a leader."""
     with admin_client(config, timeout_ms) as admin:
         # Asking first lets a producer run with no right to create topics.
-        if admin.describe_topics([name])[0]["error_code"] != UnknownTopicOrPartitionError.errno:
-            return
-        outcome = create_topic(config, "requests", DEFAULT_PARTITIONS, partial(_ask, admin))
+        [found] = admin.describe_topics([topic.name])
+        if (code := found["error_code"]) != UnknownTopicOrPartitionError.errno:
+            if code and not for_code(code).retriable:
+                raise for_code(code)(topic.name)
+            return [
+                each["partition_index"] for each in found["partitions"] if each["leader_id"] >= 0
+            ]
+        outcome = create_topic(config, topic, partial(_ask, admin))
     if isinstance(outcome, Refusal):
         raise UnavailableError(outcome.text)
+    return list(range(outcome.partitions if outcome else 0))
 
 
 def _ask(admin: KafkaAdminClient, topic: NewTopic) -> Refusal | None:
@@ -127,7 +132,8 @@ def _ask(admin: KafkaAdminClient, topic: NewTopic) -> Refusal | None:
     return Refusal(code, answer.get("error_message") or f"error {code}") if code else None
 
 
-def _connection(config: Config) -> dict[str, Any]:
+def connection(config: Config) -> dict[str, Any]:
+    """The options by which any of kafka-python's clients reaches the brokers."""
     provider = config.kafka_token_provider
     return {
         "bootstrap_servers": config.kafka_servers.split(","),

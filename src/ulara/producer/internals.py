@@ -48,6 +48,10 @@ class PatchedProducer(KafkaProducer):  # type: ignore[misc]
         self._network = _Network(**options)
         return self._network
 
+    def refresh_metadata(self) -> None:
+        """Ask for the topic's partitions again, without waiting for the answer."""
+        self._network.cluster.request_update()
+
     def abort(self) -> None:
         """Close at once, and fail the pending records. `close` would raise if there were any."""
         with suppress(RuntimeError, OSError):

@@ -1,9 +1,13 @@
 """`Producer`, the public class for publishing."""
 
+import asyncio
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
@@ -14,12 +18,13 @@ from ulara.producer.send_queue import Counts, PendingRecord, SendQueue, Undelive
 from ulara.producer.sender import Sender
 from ulara.schemas.config import load_config
 from ulara.schemas.context import Context
-from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.errors import InvalidMessageError, NoAnswerError, SettingsError, UnavailableError
 from ulara.schemas.feedback import feedback_message
 from ulara.schemas.fields import Fields
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import Lists, as_rankings
-from ulara.schemas.messages import DEFAULT_STREAM, Message
+from ulara.schemas.messages import DEFAULT_STREAM, Fused, Message
+from ulara.schemas.replies import ReplyTopics, replies_topic
 from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
@@ -58,6 +63,7 @@ class Producer:
         buffer_bytes: int = 64 * 2**20,
         delivery_timeout: float = 30,
         on_undelivered: Callable[[Undelivered], object] | None = None,
+        reply_topic: str | None = None,
         **settings: Any,
     ) -> None:
         """Make a producer. It connects when it is first used.
@@ -68,6 +74,7 @@ class Producer:
             buffer_bytes: How many bytes of messages may wait for Kafka.
             delivery_timeout: The seconds after which a message is reported as undelivered.
             on_undelivered: A function that gets each such report.
+            reply_topic: Where `ask` waits. It is `<prefix>.replies`, or a name that begins so.
             **settings: Any setting, such as `prefix`. Those left out, and `kafka`, fall back to
                 `ULARA_*` variables and the file `ULARA_CONFIG`.
         """
@@ -82,6 +89,8 @@ class Producer:
             delivery_timeout=delivery_timeout,
         )
         self._on_undelivered = on_undelivered
+        self._reply_topic = reply_topic or replies_topic(self._config)
+        ReplyTopics(self._config).check(self._reply_topic)
         self._packer = Packer(self._config)
         self._rises: Rises = {}
         self._senders: dict[int, Sender] = {}
@@ -98,6 +107,7 @@ class Producer:
         context: Context | None = None,
         versions: Versions | None = None,
         expected: Sequence[str] | None = None,
+        deadline_ms: float | None = None,
         time: float | None = None,
         top: int | None = None,
         offset: int = 0,
@@ -116,6 +126,7 @@ class Producer:
             context: Whatever else changes the results, as in `Aggregator.fuse`.
             versions: Which deployment of each ranker answered, by the ranker's name.
             expected: All the request's rankers, if their lists are published separately.
+            deadline_ms: How long the join waits for those, in place of `join_deadline_ms`.
             time: When the search was made, in Unix seconds.
             top: How many items the fused message should hold.
             offset: How many of the best items it should skip, for a later page.
@@ -129,7 +140,93 @@ class Producer:
             set_versions(rankings, versions, expected or ())
         message = Message(name, rankings, stream, time, query, expected, top, explain)
         message.offset, message.context = offset or None, context
+        if deadline_ms is not None and not expected:
+            raise InvalidMessageError("`deadline_ms` is for a join, so it needs `expected`")
+        message.deadline_ms = deadline_ms
         return self.send(message, headers)
+
+    def ask(
+        self,
+        request_id: str | int,
+        lists: Lists | None = None,
+        *,
+        timeout: float = 5,
+        **options: Any,
+    ) -> Fused:
+        """Publish a request, or some of its lists, and wait for a fuser's answer.
+
+        Args:
+            request_id: The request's id.
+            lists: The lists to publish. Without any, it only waits for the answer to the parts
+                that others publish with `reply_headers`.
+            timeout: How many seconds to wait, before it raises `NoAnswerError`.
+            **options: The other arguments of `publish`.
+        """
+        with self._waiting(request_id, timeout) as deadline:
+            self._sender().listener.start().result(timeout)
+            with self._asked(request_id, lists, options) as answer:
+                return answer.result(deadline - monotonic())
+
+    async def ask_async(
+        self,
+        request_id: str | int,
+        lists: Lists | None = None,
+        *,
+        timeout: float = 5,  # noqa: ASYNC109  It takes what `ask` takes.
+        **options: Any,
+    ) -> Fused:
+        """Do as `ask` does, without blocking the event loop."""
+        with self._waiting(request_id, timeout):
+            async with asyncio.timeout(timeout):
+                await asyncio.wrap_future(self._sender().listener.start())
+                with self._asked(request_id, lists, options) as answer:
+                    return await asyncio.wrap_future(answer)
+
+    def reply_headers(self, request_id: str | int, timeout: float = 5) -> dict[str, str]:
+        """Return the headers with which others publish a request's parts, for `ask` to wait on.
+
+        They are text, so any call to a ranker can carry them. Only a process's first call waits,
+        while it connects. The latest 10,000 requests' answers are kept until they are asked for.
+        """
+        listener = self._sender().listener
+        with self._waiting(request_id, timeout):
+            listener.start().result(timeout)
+        return listener.reserve(str(request_id))
+
+    @contextmanager
+    def _waiting(self, request_id: str | int, timeout: float) -> Iterator[float]:
+        """Yield the deadline, and give a time-out within the block its likely cause."""
+        if not 0 < timeout <= _DAY:
+            raise SettingsError(f"timeout: expected seconds, above 0 and up to {_DAY}")
+        try:
+            yield monotonic() + timeout
+        except TimeoutError:
+            cause = self._sender().listener.last_error or (
+                f"check that `ulara fuse` runs, and may write to {self._reply_topic}"
+            )
+            raise NoAnswerError(f"no answer to {request_id!r} in {timeout} s: {cause}") from None
+
+    @contextmanager
+    def _asked(
+        self, request_id: str | int, lists: Lists | None, options: dict[str, Any]
+    ) -> Iterator[Future[Fused]]:
+        """Publish any lists, and yield the answer to come."""
+        listener = self._sender().listener
+        if lists is None and options:
+            raise InvalidMessageError(
+                f"`{min(options)}` is published with lists, and there are none"
+            )
+        reserved = listener.claim(str(request_id))
+        if lists is None and not reserved:
+            raise InvalidMessageError("give lists, or publish the parts with `reply_headers` first")
+        expected = reserved or listener.expect()
+        try:
+            headers = {**(options.pop("headers", None) or {}), **expected.headers}
+            if not (lists is None or self.publish(request_id, lists, headers=headers, **options)):
+                raise UnavailableError("the producer is closed, or its buffer is full")
+            yield expected.answer
+        finally:
+            listener.forget(expected)
 
     def feedback(
         self,
@@ -212,7 +309,9 @@ class Producer:
             send_queue = SendQueue(self._options.buffer_bytes, self._on_undelivered)
             if not self._retire.alive:
                 send_queue.close()
-            sender = Sender(self._config, send_queue, self._options.delivery_timeout)
+            sender = Sender(
+                self._config, send_queue, self._options.delivery_timeout, self._reply_topic
+            )
             sender.retiring = not self._retire.alive
             self._senders.setdefault(pid, sender)
         return self._senders[pid]

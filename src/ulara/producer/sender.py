@@ -11,10 +11,14 @@ from kafka import errors
 
 from ulara.producer.client import THREAD_NAME, Client
 from ulara.producer.delivery import Delivery
+from ulara.producer.listener import Listener
 from ulara.producer.send_queue import PendingRecord, SendQueue
 from ulara.schemas.config import Config
 
 _TICK = 0.25
+# All producers look for new partitions at the same moments of the clock. They then begin to use
+# them together, and few requests have parts on both their old and their new partition.
+METADATA_SECONDS = 5
 # After a failed batch or a lost log, the broker turns down a sound batch for its sequence number.
 _NOT_WRITTEN = (errors.OutOfOrderSequenceNumberError, errors.UnknownProducerIdError)
 
@@ -22,14 +26,18 @@ _NOT_WRITTEN = (errors.OutOfOrderSequenceNumberError, errors.UnknownProducerIdEr
 class Sender(Delivery):
     """Delivers one process's send queue. It connects when there is first something to send."""
 
-    def __init__(self, config: Config, send_queue: SendQueue, delivery_timeout: float) -> None:
+    def __init__(
+        self, config: Config, send_queue: SendQueue, delivery_timeout: float, reply_topic: str
+    ) -> None:
         super().__init__(send_queue, f"Kafka at {config.kafka}")
         self.retiring = False
         """Set to have the thread end once nothing is pending."""
+        self.listener = Listener(config, reply_topic, lambda: self.retiring)
         self._config, self._timeout = config, delivery_timeout
         self._client: Client | None = None
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
+        self._metadata_period = 0.0
 
     def put(self, record: PendingRecord, wait: float | None) -> bool:
         """Queue a record, starting the thread if need be. Returns whether there was room."""
@@ -43,7 +51,7 @@ class Sender(Delivery):
 
     def _run(self) -> None:
         while not self.retiring or self.send_queue.oldest():
-            self.send_queue.wait_for_unsent(_TICK)
+            self.send_queue.wait_for_unsent(_TICK - time.time() % _TICK)
             try:
                 self._step()
             except Exception as error:
@@ -54,7 +62,7 @@ class Sender(Delivery):
             self._client.abort()
 
     def _step(self) -> None:
-        send_queue, topic = self.send_queue, self._config.topic("requests")
+        send_queue = self.send_queue
         oldest = send_queue.oldest()
         # A client that has yet to get its producer id never lets a batch expire.
         is_stuck = oldest and time.monotonic() - oldest.published > 3 * self._timeout
@@ -68,14 +76,25 @@ class Sender(Delivery):
                 return
             self._client = Client(self._config, self._timeout)
             self._last_error = f"no confirmation from Kafka at {self._config.kafka}"
+        if (period := time.time() // METADATA_SECONDS) != self._metadata_period:
+            self._metadata_period = period
+            self._client.refresh_metadata()
         for _ in range(len(send_queue.unsent)):
             # It leaves the queue only once the client has it, since `send` may raise.
             record = send_queue.unsent[0]
             if not record.settled:
-                future = self._client.send(topic, record.value, record.key, record.headers)
-                future.add_callback(send_queue.confirm, record)
-                future.add_errback(self._failed, self._client, record)
+                self._send(self._client, record)
             send_queue.unsent.popleft()
+
+    def _send(self, client: Client, record: PendingRecord) -> None:
+        topic = self._config.topic("requests")
+        try:
+            future = client.send(topic, record.value, record.key, record.headers)
+        except errors.MessageSizeTooLargeError:
+            self.send_queue.fail(record, "it is larger than kafka_max_request_bytes", refused=True)
+        else:
+            future.add_callback(self.send_queue.confirm, record)
+            future.add_errback(self._failed, client, record)
 
     def _failed(self, client: Client, record: PendingRecord, error: Exception) -> None:
         """Handle a record that the client could not deliver.

@@ -33,6 +33,10 @@ class UnavailableError(UlaraError, ConnectionError):
     """Kafka, Redis or a shared server cannot be reached, or refuses us."""
 
 
+class NoAnswerError(UnavailableError, TimeoutError):
+    """No fuser has answered a request in time."""
+
+
 def check_rankers(field: str, named: Iterable[object], rankers: Collection[str]) -> None:
     """Raise `InvalidMessageError` if a field names a ranker that its request does not have."""
     for name in named:

@@ -24,6 +24,7 @@ Offset = Annotated[int, Meta(ge=0, le=2**31)]
 Rank = Annotated[float, Meta(ge=1, le=LARGEST_RANK)]
 Measure = Annotated[float, Meta(ge=0, le=LARGEST_MEASURE)]
 Time = Annotated[float, Meta(ge=0, le=LATEST_TIME)]
+Deadline = Annotated[float, Meta(gt=0, le=3_600_000)]
 Grade = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Score = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
 
@@ -75,6 +76,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     format_version: int = FORMAT_VERSION
     context: Mapping[str, str] | None = None
     probe: bool = False
+    deadline_ms: Deadline | None = None
 
     @property
     def is_feedback(self) -> bool:

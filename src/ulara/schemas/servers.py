@@ -1,7 +1,9 @@
 """Where Kafka and Redis are, and how to talk to them."""
 
 import re
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -12,6 +14,7 @@ from pydantic import (
     FilePath,
     ImportString,
     SecretStr,
+    WrapValidator,
     model_validator,
 )
 
@@ -22,8 +25,6 @@ Topic = Literal["requests", "fused", "alerts", "dead", "checkpoints"]
 
 
 _ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):(\d{1,5})", re.ASCII)
-# A broker closes the connection on a request past socket.request.max.bytes, 100 MiB by default.
-_MOST_OUTPUT_BYTES = 90 * 2**20
 
 
 def _addresses(text: str) -> str:
@@ -65,6 +66,18 @@ def _redis_url(secret: SecretStr) -> SecretStr:
     return secret
 
 
+def _also_from_here(value: Any, import_it: Callable[[Any], Any]) -> Any:
+    """Look for a module in the working folder too, which an installed command leaves out."""
+    if not isinstance(value, str):
+        return import_it(value)
+    sys.path.append(here := str(Path.cwd()))
+    try:
+        return import_it(value)
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(here)]
+
+
+_Function = Annotated[ImportString[Callable[[], Any]], WrapValidator(_also_from_here)]
 Addresses = Annotated[str, AfterValidator(_addresses)]
 _TopicName = Annotated[str, AfterValidator(_topic_name)]
 
@@ -101,10 +114,16 @@ class ServerSettings(BaseModel):
         "SCRAM-SHA-512",
         description="The SASL mechanism. `PLAIN` sends the password itself, so use it with TLS.",
     )
-    kafka_token_provider: ImportString[Callable[[], Any]] | None = Field(
+    kafka_token_provider: _Function | None = Field(
         None,
         description="A function, or `module:function`, that returns an OAuth token and its "
-        "expiry. Giving one turns `OAUTHBEARER` on.",
+        "expiry. The module may lie in the working folder. Giving one turns `OAUTHBEARER` on.",
+    )
+    kafka_max_request_bytes: int | None = Field(
+        None,
+        ge=2**18,
+        description="The most to send to a broker at once, for a service that hangs up on more. "
+        "A larger message is refused, or becomes a dead letter.",
     )
 
     requests_topic: _TopicName | None = Field(
@@ -230,16 +249,3 @@ class ServerSettings(BaseModel):
 def revealed(secret: SecretStr | None) -> str | None:
     """Return a secret's text, for a client that needs it."""
     return secret.get_secret_value() if secret else None
-
-
-def record_bytes(limits: Limits, kind: Topic) -> int:
-    """Return the largest record batch that a topic and its producers allow.
-
-    Requests get room for a key, framing and compression that fails to shrink. The other topics
-    get more, since a fused message adds a score to each id and a dead letter wraps a request.
-    """
-    size = limits.max_message_bytes
-    request = size + size // 64 + 4 * limits.max_id_bytes + 2**20
-    return (
-        request if kind == "requests" else max(request + 2**20, min(4 * size, _MOST_OUTPUT_BYTES))
-    )

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ulara.schemas.config import Config
-from ulara.schemas.servers import Topic, record_bytes
+from ulara.schemas.servers import Topic
 
 MSGPACK_CONTENT_TYPE = "application/msgpack"
 DEFAULT_PARTITIONS = 4
+REPLY_PARTITIONS = 16
 DEFAULT_REPLICAS = 3
 RECORD_LIMIT = "max.message.bytes"
 EXPANDED_LIMIT = "max.decompressed.message.bytes"
@@ -23,9 +24,13 @@ CLEANUP = "cleanup.policy"
 _FIXED_PARTITIONS = {"alerts": 1, "dead": 1, "checkpoints": 2}
 # Compaction leaves the newest segment alone, and by default that holds a week or a gigabyte.
 _PROMPT_COMPACTION = {"segment.ms": "600000", "delete.retention.ms": "600000"}
+# A reply is of use only while its caller waits.
+_BRIEF_RETENTION = {"segment.ms": "600000", "retention.ms": "3600000"}
 # ulara works without these. If a refusal names none of them, they are given up in this order.
 _OPTIONAL = (EXPANDED_LIMIT, RECORD_LIMIT, *_PROMPT_COMPACTION, TIMESTAMPS, MIN_IN_SYNC)
 _STOCK_RECORD_BYTES = 2**20
+# A broker closes the connection on a request past socket.request.max.bytes, 100 MiB by default.
+_MOST_OUTPUT_BYTES = 90 * 2**20
 # These are the error codes of Kafka's protocol.
 _ALREADY_EXISTS, _TOO_MANY_REPLICAS, _INVALID_CONFIG, _POLICY_VIOLATION = 36, 38, 40, 44
 
@@ -46,6 +51,19 @@ class Refusal(NamedTuple):
     text: str
 
 
+def record_bytes(config: Config, kind: Topic) -> int:
+    """Return the largest record batch that a topic and its producers allow.
+
+    Requests get room for a key, framing and compression that fails to shrink. The other topics
+    get more, since a fused message adds a score to each id and a dead letter wraps a request.
+    """
+    size = config.max_message_bytes
+    most = size + size // 64 + 4 * config.max_id_bytes + 2**20
+    if kind != "requests":
+        most = max(most + 2**20, min(4 * size, _MOST_OUTPUT_BYTES))
+    return min(most, config.kafka_max_request_bytes or most)
+
+
 def topic_settings(config: Config, kind: Topic) -> dict[str, str]:
     """The settings that suit a topic, apart from its replication."""
     size = str(record_bytes(config, kind))
@@ -64,18 +82,30 @@ def min_in_sync(config: Config, replicas: int) -> int:
     return config.min_insync_replicas or (2 if replicas > 2 else 1)
 
 
+def own_topic(config: Config, kind: Topic, partitions: int = DEFAULT_PARTITIONS) -> NewTopic:
+    """What to ask for, to create one of the deployment's topics."""
+    count = _FIXED_PARTITIONS.get(kind, partitions)
+    return _replicated(config, config.topic(kind), count, topic_settings(config, kind))
+
+
+def reply_topic(config: Config, name: str, partitions: int = REPLY_PARTITIONS) -> NewTopic:
+    """What to ask for, to create a topic on which callers wait."""
+    return _replicated(config, name, partitions, topic_settings(config, "fused") | _BRIEF_RETENTION)
+
+
+def _replicated(config: Config, name: str, partitions: int, settings: dict[str, str]) -> NewTopic:
+    replicas = config.replication_factor or max(DEFAULT_REPLICAS, config.min_insync_replicas or 0)
+    in_sync = {MIN_IN_SYNC: str(min_in_sync(config, replicas))}
+    return NewTopic(name, partitions, replicas, settings | in_sync)
+
+
 def create_topic(
-    config: Config, kind: Topic, partitions: int, ask: Callable[[NewTopic], Refusal | None]
+    config: Config, topic: NewTopic, ask: Callable[[NewTopic], Refusal | None]
 ) -> NewTopic | Refusal | None:
     """Create a topic with as much as the cluster allows.
 
     Returns the request that succeeded, or the last refusal, or None if the topic already exists.
     """
-    replicas = config.replication_factor or max(DEFAULT_REPLICAS, config.min_insync_replicas or 0)
-    settings = topic_settings(config, kind) | {MIN_IN_SYNC: str(min_in_sync(config, replicas))}
-    topic = NewTopic(
-        config.topic(kind), _FIXED_PARTITIONS.get(kind, partitions), replicas, settings
-    )
     while refusal := ask(topic):
         if refusal.code == _ALREADY_EXISTS:
             return None

@@ -7,9 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 
 from ulara.schemas.errors import UlaraError
+from ulara.telemetry.histogram import BOUNDS, Histogram
 from ulara.telemetry.reading import Reading
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -97,6 +103,10 @@ def _reader(reading: Reading) -> Callable[[], list[Metric]]:
         name, label = f"ulara_{reading.name}", reading.label
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
         value: Any = reading.read()
+        if isinstance(value, Histogram):
+            counts, seconds = value.totals
+            buckets = list(zip([*map(str, BOUNDS), "+Inf"], counts, strict=True))
+            return [HistogramMetricFamily(name, reading.help, buckets, seconds)]
         if label is None:
             return [kind(name, reading.help, value)]
         family = kind(name, reading.help, labels=[label])

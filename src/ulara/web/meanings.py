@@ -26,6 +26,7 @@ _REQUESTS = {
     "Ranking.version": "Which deployment of the ranker answered.",
     "off_topic": "Whether the list's texts missed the query, if the sender has read them.",
     "expected": "All the rankers of a request whose lists come in several messages.",
+    "deadline_ms": "How long the join waits for those lists, from its first part.",
     "top": "How many items to return. Without it, the setting `top` decides.",
     "offset": "How many items to skip, for a later page.",
     "explain": "Whether to give each ranker's part in each item's score.",

@@ -1,4 +1,4 @@
-"""Where a fuser's messages go, and under which transaction."""
+"""Where a fuser's messages go, under which transaction, and how long they took."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +9,8 @@ from ulara.kafka.cluster import Cluster
 from ulara.kafka.group import Membership
 from ulara.kafka.transactions import Transactions
 from ulara.kafka.writer import RecordWriter
+from ulara.telemetry.histogram import Histogram
+from ulara.worker.replies import Replies
 
 _IDS_AT_ONCE = 8
 
@@ -24,6 +26,9 @@ class FusedOutput:
             "compression_type": cluster.config.compression or "none",
         }
         self.writer = RecordWriter(cluster, **self._options)
+        self.replies = Replies(cluster)
+        self.since_first, self.since_last = Histogram(), Histogram()
+        """The times to an answer, from its request's first record and from its last."""
 
     def take_transactional_ids(self, partitions: Sequence[int], group: Membership) -> None:
         """End any transaction that these partitions' former owners left open."""

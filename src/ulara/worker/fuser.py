@@ -39,6 +39,8 @@ class FuserRole(Role[FuserTask]):
         super().__init__(config, waits_for_redis=False)
         self._joins = JoinChangelogs(self.changelog)
         self.output = FusedOutput(self.cluster)
+        if not config.exactly_once:
+            self.output.writer.connect("fused")
         # Consumers see nothing until a transaction commits, so those are frequent. Without
         # transactions, a commit only limits how much output a crash repeats.
         self.commit_seconds = 0.1 if config.exactly_once else 3.0
@@ -80,7 +82,8 @@ class FuserRole(Role[FuserTask]):
         self._joins.keep_only(group.owned)
         # With nowhere to store the joins, fusing goes on, unless that needs a commit to be seen.
         can_commit = self.config.exactly_once or self.cluster.online("checkpoints")
-        if can_commit and (dirty := [task for task in tasks if task.is_dirty]):
+        has_replied = self.output.replies.sender.may_commit(is_last=is_last)
+        if can_commit and has_replied and (dirty := [task for task in tasks if task.is_dirty]):
             self._commit(dirty, group)
         if is_last:
             self.output.writer.confirm()

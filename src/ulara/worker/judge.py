@@ -18,12 +18,13 @@ from ulara.kafka.consumer import LARGEST_FETCH_BYTES, largest_response
 from ulara.kafka.errors import raise_if_lasting, server_errors
 from ulara.kafka.group import member_options
 from ulara.kafka.records import decode_record
-from ulara.kafka.topics import ensure_topics
+from ulara.kafka.topics import ensure_topic
 from ulara.producer import Producer
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UnavailableError
 from ulara.schemas.messages import Message
+from ulara.schemas.topics import own_topic
 from ulara.telemetry.metrics import Metrics
 from ulara.telemetry.probes import probes
 
@@ -40,7 +41,7 @@ class JudgeWorker:
     def __init__(self, config: Config) -> None:
         if config.judge is None:
             raise SettingsError("no judge is set: give --judge URL, or set ULARA_JUDGE")
-        ensure_topics(config)
+        ensure_topic(config, own_topic(config, "requests"))
         self._judge, self._config = Judge(config), config
         self._decoder, self._intake = Decoder(config), Intake(config, Batch(config))
         self._producer = Producer(**dict(config))

@@ -26,6 +26,7 @@ from ulara.state.position import Checkpoint, Position, applied
 from ulara.stores.checkpoints import COPY, CheckpointStore, FencedWriter
 from ulara.stores.incidents import Incidents, IncidentStore
 from ulara.stores.live import LiveState
+from ulara.stores.partition_counts import note_partitions
 from ulara.stores.redis_client import check_redis
 from ulara.stores.weights import WeightsReader
 from ulara.telemetry.alerts import AlertSink
@@ -52,6 +53,7 @@ class LearnerTask(Task):
         self.latest: float | None = None
         """This is the time of the last record, if any has come since the last commit."""
         super().__init__(role.decoding, writer.partition, checkpoint.position, self.state.intake)
+        self.intake.leave_out_fragments(self.misplaced.is_fragment)
         self.findings: list[Finding] = []
         self.incidents = Incidents(role.incidents, writer, checkpoint.fields)
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
@@ -116,11 +118,13 @@ class LearnerRole(Role[LearnerTask]):
         else:
             self._backups.scan()
         tasks = []
+        added = note_partitions(self.redis, self.config.prefix, self.topic.partitions)
         for writer in writers:
             remembered = self._latest.get(writer.partition)
             position, fields = self._backups.best(writer.partition, writer.stored, remembered)
             checkpoint = Checkpoint(replace(position, partitions=self.topic.partitions), fields)
             tasks.append(LearnerTask(self, writer, checkpoint))
+            tasks[-1].misplaced.added_at = added.get(writer.partition)
             writer.replace(checkpoint)
             self._latest[writer.partition] = checkpoint
         deadline = time.monotonic() + refill.SECONDS

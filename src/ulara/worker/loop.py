@@ -27,7 +27,7 @@ from ulara.worker.quarantine import Quarantine
 from ulara.worker.role import AnyTask, Role
 from ulara.worker.until_end import FinishLine
 
-_TICK_SECONDS = 0.025
+_TICK_SECONDS = 0.01
 _RETRY_SECONDS = 1.0
 _IDLE_CHECK_SECONDS = 1.0
 _LONGEST_RUN_SECONDS = 1.0
@@ -64,6 +64,9 @@ class Worker(Generic[AnyTask]):
         config, name = role.config, f"{role.config.prefix}.{role.name}"
         with server_errors():
             self._consumer = RequestConsumer(role.cluster, name, role.fetching)
+            # Whatever is slow comes before joining, since partitions then wait for this worker.
+            self._consumer.connect()
+            role.writer.connect("checkpoints")
             self._finish = FinishLine(self._consumer, config) if until_end else None
         self._group = Membership(config, name, self._give_up)
         self._tick_due = self._open_due = self._committed_at = 0.0
@@ -73,7 +76,8 @@ class Worker(Generic[AnyTask]):
 
     def run(self, is_stopping: Callable[[], bool]) -> None:
         """Work until told to stop or finished. Raises if the last commit cannot be made."""
-        with closing(self._consumer), closing(self._group), self.role.following():
+        # The group is left first, since our partitions are idle until then.
+        with closing(self._consumer), self.role.following(), closing(self._group):
             try:
                 while not (self._is_finished or is_stopping()):
                     self._attempt(self._step)
@@ -214,16 +218,18 @@ class Worker(Generic[AnyTask]):
 
         Only the broker can confirm that, since this worker may have been paused or cut off.
         """
-        if not all(answer.done() for answer in self._ends.values()):
+        if not self._ends:
+            overdue = [each for each, task in self.tasks.items() if task.has_overdue_join]
+            self._asked_at = time.monotonic()
+            self._ends = self.ask_ends(overdue, IsolationLevel.READ_UNCOMMITTED)
+        if not self._ends or not all(answer.done() for answer in self._ends.values()):
             return
-        for partition, answer in self._ends.items():
+        ends, self._ends = self._ends, {}
+        for partition, answer in ends.items():
             task = self.tasks.get(partition)
             if task and not answer.exception() and answer.result().offset <= task.position.offset:
                 with _suspecting_records(partition):
                     self._quarantines[partition].close_joins(self._asked_at)
-        waiting = [partition for partition, task in self.tasks.items() if task.intake.open_joins]
-        self._asked_at = time.monotonic()
-        self._ends = self.ask_ends(waiting, IsolationLevel.READ_UNCOMMITTED)
 
     def _check_topic(self) -> None:
         if not self._consumer.is_same_topic():

@@ -26,7 +26,15 @@ _LAG_SECONDS = 2
 
 def fuser_probes(worker: Worker[FuserTask], role: FuserRole) -> AbstractContextManager[None]:
     """Answer probes for as long as the block lasts, if `metrics_port` is set."""
-    return _probes(worker, Metrics(age=lambda: role.weights.age))
+    output = role.output
+    more = [
+        Reading("answer_seconds", "From a request's first record.", lambda: output.since_first),
+        Reading("fusing_seconds", "From a request's last record.", lambda: output.since_last),
+        Reading(
+            "replies_total", "Replies to callers.", output.replies.sender.counts.copy, "outcome"
+        ),
+    ]
+    return _probes(worker, Metrics(age=lambda: role.weights.age, more=more))
 
 
 def learner_probes(worker: Worker[LearnerTask], role: LearnerRole) -> AbstractContextManager[None]:

@@ -1,13 +1,13 @@
 """The work on one partition: from its records to admitted requests."""
 
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from confluent_kafka import Message as Record
-from confluent_kafka import murmur2
 from msgspec.structs import replace
 
 from ulara.ingest.intake import Admitted, Intake
@@ -19,6 +19,7 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.state.position import BEGINNING, Position
 from ulara.worker.clock import PartitionClock
+from ulara.worker.misplaced import MisplacedParts
 
 # A larger batch shares the fixed costs among more requests, but leaves the processor's cache.
 _ADMIT_BYTES = 3 * 2**18
@@ -51,7 +52,7 @@ class Task(ABC):
         self.is_dirty = False
         self._decoder, self._dead_letters = decoding
         self._clock = PartitionClock(position.clock)
-        self._partitions = 1
+        self.misplaced = MisplacedParts(partition, intake.counts)
 
     @abstractmethod
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
@@ -59,8 +60,9 @@ class Task(ABC):
 
     def arrivals(self, records: list[Record], topic: TopicIdentity) -> list[float]:
         """Advance the partition's clock over its next records, and return their times."""
-        self._partitions = topic.partitions
-        return self._clock.read(list(map(Record.timestamp, records)))
+        times = self._clock.read(list(map(Record.timestamp, records)))
+        self.misplaced.partitions, self.misplaced.now = topic.partitions, times[-1]
+        return times
 
     def take(self, records: list[Record], times: list[float]) -> Iterator[None]:
         """Decode, admit and handle records, pausing wherever the task may be committed."""
@@ -92,7 +94,7 @@ class Task(ABC):
             self.reject(record, str(error))
             return None
         if message.expected or message.is_feedback:
-            self._check_partition(message)
+            self.misplaced.check(message)
         return message
 
     def admit(self, messages: list[Message], records: list[Record], times: list[float]) -> Admitted:
@@ -146,6 +148,11 @@ class Task(ABC):
         self.is_dirty |= self.intake.open_joins != before
         return admitted, now
 
+    @property
+    def has_overdue_join(self) -> bool:
+        """Whether a join's deadline has passed, if the partition has no unread record."""
+        return self.intake.next_deadline <= self._clock.when_idle(time.monotonic())
+
     def reach(self, end: int) -> None:
         """Step over what is left before the partition's end, such as transactions' markers."""
         if end > self.position.offset:
@@ -184,15 +191,3 @@ class Task(ABC):
 
     def _move(self, **changes: object) -> None:
         self.position, self.is_dirty = replace(self.position, **changes), True
-
-    def _check_partition(self, message: Message) -> None:
-        if (proper := murmur2(message.request_id.encode(), self._partitions)) == self.partition:
-            return
-        counts = self.intake.counts
-        if counts.is_worth_logging("misplaced_parts"):
-            log.warning(
-                "part of request %r is on partition %d, not %d, and may miss its other parts "
-                "(%d such so far). Unless partitions were just added, key it by request_id with "
-                "the murmur2 partitioner.",
-                *(message.request_id, self.partition, proper, counts["misplaced_parts"]),
-            )

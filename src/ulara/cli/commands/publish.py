@@ -33,9 +33,10 @@ def publish(
     """Send logs or runs to Kafka, and wait until it has them all."""
     import logging
 
-    from ulara.kafka.topics import ensure_topics
+    from ulara.kafka.topics import ensure_topic
     from ulara.producer import Producer, Undelivered
     from ulara.replay.inputs import BadLine, read_messages
+    from ulara.schemas.topics import own_topic
 
     if not inputs:
         raise SettingsError("give a log, runs or a folder as INPUT, or - for standard input")
@@ -54,7 +55,7 @@ def publish(
     # This command reports each loss itself.
     logging.getLogger("ulara.producer").disabled = True
     producer = Producer(max_block=None, on_undelivered=on_undelivered, **dict(settings))
-    has_topics = False
+    has_topic = False
     try:
         with progress_bar("Publishing") as on_progress:
             for entry in read_messages(inputs, settings, on_progress, options=tables):
@@ -63,8 +64,10 @@ def publish(
                     continue
                 if outages:
                     break
-                # Topics are made only now, so that a mistyped INPUT leaves nothing on the broker.
-                has_topics = has_topics or bool(ensure_topics(settings, report=note))
+                # The topic is made only now, so that a mistyped INPUT leaves nothing behind.
+                has_topic = has_topic or bool(
+                    ensure_topic(settings, own_topic(settings, "requests"))
+                )
                 schedule.wait_for(entry.message.time)
                 try:
                     producer.send(entry.message)
@@ -72,11 +75,11 @@ def publish(
                     bad_lines(BadLine(str(error), entry.place))
     finally:
         counts = producer.close(0 if outages else None)
-        if has_topics:
+        if has_topic:
             print(f"messages published to {settings.topic('requests')}: {counts.delivered}")
     if outages:
         raise UnavailableError(f"stopped with {counts.undelivered} unconfirmed: {outages[0]}")
-    if pace and has_topics and schedule.first_time is None:
+    if pace and has_topic and schedule.first_time is None:
         note("no message has a `time`, so --pace had no effect")
     bad_lines.fail_if_any()
     if counts.undelivered:

@@ -25,9 +25,15 @@ def init(
             show_default="4",
         ),
     ] = None,
+    replies: Annotated[
+        int | None,
+        Option(min=1, max=10_000, help="Also create the reply topic, with so many partitions."),
+    ] = None,
 ) -> None:
     """Create the Kafka topics. One that exists is left as it is, and any difference is reported."""
-    from ulara.kafka.topics import ensure_topics
+    from ulara.kafka.topics import ensure_topic, ensure_topics
+    from ulara.schemas.replies import replies_topic
+    from ulara.schemas.topics import reply_topic
 
     topics = ensure_topics(settings, partitions, report=note).values()
     for topic in topics:
@@ -35,5 +41,11 @@ def init(
         limit = f", largest record: {topic.max_bytes} bytes" if topic.is_limit_known else ""
         layout = f"partitions: {topic.partitions}, replicas: {topic.replicas}"
         print(f"{topic.name}: {outcome}, {layout}{limit}")
+    if replies:
+        wanted = reply_topic(settings, replies_topic(settings), replies)
+        print(f"{wanted.name}: partitions: {(found := ensure_topic(settings, wanted))}")
+        if found != replies:
+            note(f"{wanted.name} has {found} partitions, and {replies} were asked for")
+            raise Exit(1)
     if any(topic.differences for topic in topics):
         raise Exit(1)

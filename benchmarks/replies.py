@@ -1,0 +1,170 @@
+"""Time answers through Kafka, beside a bare echo, and during a rolling restart of the fusers.
+
+    python -m benchmarks.replies [--seconds 20] [--exactly-once]
+
+It starts its own Kafka and Redis on loopback. Each caller is a process with a `Producer`, which
+publishes a request in four parts and is timed from the last. Requests come at random moments,
+whether or not the earlier ones have been answered.
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from urllib.request import urlopen
+
+import numpy as np
+from confluent_kafka import Consumer, TopicPartition
+
+from tests.services import Kafka, Redis, free_port
+from tests.worker.deployment import Deployment, eventually
+from ulara import NoAnswerError, Producer
+from ulara.kafka.clients import kafka_producer
+from ulara.kafka.records import passed_on
+from ulara.kafka.topics import ensure_topic
+from ulara.schemas.codec import encode
+from ulara.schemas.messages import Fused
+from ulara.schemas.replies import CORRELATION_ID, replies_topic
+from ulara.schemas.topics import reply_topic
+
+RANKERS = ["bm25", "dense", "title", "popular"]
+PARTITIONS, FUSERS = 8, 2
+WARM_UP_SECONDS = 8
+TIMEOUT_SECONDS = 10
+P99_MS, RESTART_MS = 50, 500
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(["benchmarks.replies"])
+
+
+async def ask(producer, rng, timings):
+    name, pool = f"{rng.getrandbits(64):x}", [f"d{item}" for item in rng.sample(range(10**6), 40)]
+    *early, last = ({ranker: rng.sample(pool, 20)} for ranker in RANKERS)
+    for part in early:
+        producer.publish(name, part, expected=RANKERS, top=10)
+    started, is_whole = time.monotonic(), False
+    with suppress(NoAnswerError):
+        fused = await producer.ask_async(name, last, expected=RANKERS, timeout=TIMEOUT_SECONDS)
+        is_whole = not fused.missing
+    timings.append((started, 1000 * (time.monotonic() - started), is_whole))
+
+
+def call(config, seed, rate, stop, results):
+    async def keep_asking(producer, rng, timings):
+        async with asyncio.TaskGroup() as calls:
+            due = time.monotonic()
+            while not stop.is_set():
+                due += rng.expovariate(rate)
+                await asyncio.sleep(due - time.monotonic())
+                calls.create_task(ask(producer, rng, timings))
+        return timings
+
+    with Producer(config.kafka, prefix=config.prefix) as producer:
+        results.put(asyncio.run(keep_asking(producer, random.Random(seed), [])))
+
+
+def echo(config):
+    """Reply to each part that has an address with a fixed answer, and do nothing else."""
+    consumer = Consumer({"bootstrap.servers": config.kafka, "group.id": "echo"})
+    consumer.assign([TopicPartition(config.topic("requests"), n, 0) for n in range(PARTITIONS)])
+    producer = kafka_producer(
+        config, linger_ms=0, enable_idempotence=False, compression_type="none"
+    )
+    answer = encode(Fused("", "", [f"d{n:06}" for n in range(10)], [0.5] * 10, "echo", 0, []))
+    while True:
+        if record := consumer.poll(1):
+            for topic, partition, name in passed_on(record)[1]:
+                headers = [(CORRELATION_ID, name)]
+                producer.produce(topic.decode(), answer, None, int(partition), headers=headers)
+                producer.poll(0)
+
+
+def start_fuser(deployment):
+    """Return a fuser's process once it is ready, as Kubernetes would see it."""
+    port = free_port()
+    process = deployment.spawn("fuse", settings={"metrics_port": port}, stderr=subprocess.DEVNULL)
+
+    def is_ready():
+        with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/readyz", timeout=1):
+            return True
+
+    eventually(is_ready, 120)
+    return process
+
+
+def restart(deployment, fusers):
+    for place, old in enumerate(fusers):
+        fusers[place] = start_fuser(deployment)
+        old.terminate()
+        if old.wait(60):
+            sys.exit(f"a fuser ended with {old.returncode}")
+    time.sleep(1)
+
+
+def measure(deployment, options, phases):
+    """Run the phases under load. Returns the milliseconds and the number of bad answers in each."""
+    config, stop, results = deployment.config, _forks.Event(), _forks.Queue()
+    ensure_topic(config, reply_topic(config, replies_topic(config)))
+    rate, spans = options.rate / options.callers, {}
+    for seed in range(options.callers):
+        _forks.Process(target=call, args=(config, seed, rate, stop, results), daemon=True).start()
+    time.sleep(WARM_UP_SECONDS)
+    for name, phase in phases.items():
+        started = time.monotonic()
+        phase()
+        spans[name] = started, time.monotonic()
+    stop.set()
+    timings = [each for _ in range(options.callers) for each in results.get(timeout=60)]
+    figures = {}
+    for name, (start, end) in spans.items():
+        own = np.array([each[1:] for each in timings if start <= each[0] < end])
+        figures[name] = own[:, 0], int((own[:, 1] == 0).sum())
+    return figures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--callers", type=int, default=30)
+    parser.add_argument("--rate", type=float, default=200, help="requests a second, in all")
+    parser.add_argument("--seconds", type=float, default=20, help="the length of a steady phase")
+    parser.add_argument("--exactly-once", action="store_true")
+    options = parser.parse_args()
+
+    def steady():
+        time.sleep(options.seconds)
+
+    with Kafka() as kafka, Redis() as redis, ExitStack() as stack:
+        bare = stack.enter_context(Deployment(kafka.address, redis.url, "echo", PARTITIONS))
+        (echoing := _forks.Process(target=echo, args=[bare.config], daemon=True)).start()
+        figures = measure(bare, options, {"A bare echo": steady})
+        echoing.kill()
+
+        settings = {"exactly_once": options.exactly_once}
+        ours = stack.enter_context(
+            Deployment(kafka.address, redis.url, "ours", PARTITIONS, **settings)
+        )
+        ours.spawn("learn", stderr=subprocess.DEVNULL)
+        fusers = [start_fuser(ours) for _ in range(FUSERS)]
+        phases = {"Fusers": steady, "A rolling restart": lambda: restart(ours, fusers)}
+        figures |= measure(ours, options, phases)
+        copies = Counter(each.request_id for each in ours.read("fused"))
+
+    print("| Answered by | Requests | Median | p99 | Longest | Partial or none |")
+    print("| --- " * 6 + "|")
+    for name, (times, bad) in figures.items():
+        cells = " | ".join(f"{each:.1f} ms" for each in np.percentile(times, [50, 99, 100]))
+        print(f"| {name} | {len(times):,} | {cells} | {bad} |")
+    print(f"Fused twice: {copies.total() - len(copies)}")
+    is_quick = np.percentile(figures["Fusers"][0], 99) < P99_MS
+    is_smooth = figures["A rolling restart"][0].max() <= RESTART_MS
+    if not (is_quick and is_smooth) or any(bad for _, bad in figures.values()):
+        sys.exit(f"FAILED: the targets are a p99 of {P99_MS} ms, and {RESTART_MS} ms in a restart")
+
+
+if __name__ == "__main__":
+    main()
