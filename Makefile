@@ -6,7 +6,7 @@ UV := .venv/bin/uv
 unexport PYTHONDONTWRITEBYTECODE
 test quick: export PATH := $(BIN):$(PATH)
 
-.PHONY: demo quick test lint docs portable lowest kernels bench-env constraints
+.PHONY: demo quick test clients lint docs portable lowest kernels bench-env constraints
 
 demo: .venv/runtime-installed
 	@.venv/bin/ulara demo
@@ -16,9 +16,12 @@ quick: kernels
 	.venv/bin/pytest --numprocesses 2 -m 'not server and not slow' --ignore tests/integrations
 
 # Many tests only wait for a server, so there is one process more than CI has cores.
-test: lint kernels
+test: lint kernels clients
 	.venv/bin/python scripts/install-test-tools
 	.venv/bin/python scripts/with-services .venv/bin/pytest --numprocesses 3
+
+clients: .venv-clients/installed
+	.venv-clients/bin/pytest --quiet tests/clients
 
 # Otherwise each test process would compile them for itself.
 kernels: .venv/test-installed
@@ -61,6 +64,9 @@ bench-env: $(UV)
 constraints: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra test pyproject.toml --output-file constraints.txt
+	grep -Ev '^(httpx|msgspec)==' constraints.txt | $(UV) pip compile --quiet --universal \
+		--python-version 3.11 --no-header --no-annotate --constraint - pyproject.toml \
+		tests/clients/requirements.in --output-file tests/clients/requirements.txt
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -74,4 +80,9 @@ $(UV):
 
 .venv/test-installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable '.[test]'
+	@touch $@
+
+.venv-clients/installed: pyproject.toml tests/clients/requirements.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python .venv/bin/python .venv-clients
+	$(UV) pip install --quiet --python .venv-clients --requirement tests/clients/requirements.txt --editable .
 	@touch $@

@@ -14,6 +14,9 @@ from tests.services.pair import fresh_services, started_services
 from tests.services.toolchain import chromium
 from ulara.cli import main
 
+# `make clients` runs these, in an environment of their own.
+collect_ignore = ["clients"]
+
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 
 # The same examples on every run, and no verdict that depends on the machine's load.

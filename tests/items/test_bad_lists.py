@@ -213,7 +213,7 @@ def test_a_data_frame_s_hits_are_its_rows():
         (pd.DataFrame({"id": list("abc"), "score": [1, 3, 2]}), "sort them"),
         (pd.Series({"a": 2.0, "b": 1.0}), "to_dict"),
         (pd.Series({"a": 2, "b": 1}), "to_dict"),
-        ({"ids": ["a", "b"], "documents": ["Assam", "Bancha"]}, "the list of its results"),
+        ({"ids": ["a", "b"], "documents": ["Assam", "Bancha"]}, "pass the list of them"),
         (np.array([[1, 2, 3], [4, 5, 6]]), "the row of one query"),
         ((IDS, IDS), "cannot tell the ids from the scores"),
         ({"a": {"title": "x"}}, "must be {id: score}"),

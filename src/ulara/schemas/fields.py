@@ -76,6 +76,7 @@ _BY_PACKAGE = {
     "elasticsearch_dsl": _OF_DSL,
     "opensearchpy": _OF_DSL,
     "pinecone": _OF_VECTOR_INDEXES,
+    "pymilvus": _OF_VECTOR_INDEXES,
     "qdrant_client": _OF_VECTOR_INDEXES,
     "redis": _OF_VECTOR_INDEXES,
     "weaviate": _Names(

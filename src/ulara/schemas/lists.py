@@ -154,7 +154,7 @@ def split(
                 items, ranking.scores = unzipped(items, typical)
                 ranking.items, typical = items, _first_of(items)
             if not is_object(typical):
-                if isinstance(typical, float):
+                if isinstance(items[0], float):
                     _check_whole_numbers(items)
                 return
         ranking.items = ids_of(items, names, {} if indexes is None else indexes)

@@ -37,8 +37,9 @@ def unzipped(pairs: Sequence[Any], typical: Sequence[Any]) -> tuple[Any, Any]:
     item, score = typical
     if type(score) is float and type(item) in (str, int) and type(items[-1]) is type(item):
         return items, scores
-    # A batch's answer to one query is a list in a list, and may have just two ids.
-    is_batch = len(pairs) == 1 and type(typical) is list and type(item) is type(score)
+    # A batch has a list for each query, and each list may have just two ids.
+    is_batch = type(typical) is list and {*map(type, scores)} == {type(item)}
+    is_batch = is_batch and (len(pairs) == 1 or type(item) is int)
     is_score = score is None or _number(score) is not None
     if is_batch or is_pair(item) or is_array(item) or not (is_score or isinstance(item, Number)):
         raise ValueError(_NO_PAIRS)

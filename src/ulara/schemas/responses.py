@@ -9,6 +9,8 @@ from ulara.schemas.messages import Ranking
 # Elasticsearch; Meilisearch; Qdrant; Pinecone, for vectors and for records; Weaviate; Redis;
 # and Haystack.
 _PLACES = ("hits.hits", "hits", "points", "matches", "result.hits", "objects", "docs", "documents")
+_CLUSTER_FAULTS = ("skipped", "partial", "failed")
+_CHROMA_MEASURES = {"distances", "scores"}
 _CHROMA_COLUMNS = {"id": "ids", "document": "documents", "metadata": "metadatas"}
 
 
@@ -23,7 +25,7 @@ def hits_in(response: Any, ranking: Ranking) -> list[Any] | None:
         is_batch = bool(response) and isinstance(response[0], list)
         return list(only_query(response) if is_batch else response)
     body = response.body if package == "elastic_transport" else response
-    if isinstance(hits := _part(body, "hits"), Mapping):
+    if isinstance(hits := _part(body, "hits"), Mapping) and isinstance(body, Mapping):
         _check_whole(body)
         # With `filter_path`, Elasticsearch leaves out a list of hits that is empty.
         if "total" in hits and "hits" not in hits:
@@ -32,7 +34,7 @@ def hits_in(response: Any, ranking: Ranking) -> list[Any] | None:
         # This is a response of `elasticsearch.dsl`, or of OpenSearch's copy of it.
         _check_whole(body.to_dict())
         return list(hits)
-    elif isinstance(body, Mapping) and isinstance(body.get("ids"), list):
+    elif isinstance(body, Mapping) and "ids" in body and body.keys() & _CHROMA_MEASURES:
         return _chroma_rows(body, ranking)
     elif isinstance(_part(body, "groups"), list | Mapping):
         raise TypeError("its response is grouped: pass one list, such as each group's first hit")
@@ -54,18 +56,19 @@ def _part(response: Any, name: str) -> Any:
 
 
 def _check_whole(body: Mapping[str, Any]) -> None:
-    clusters = body.get("_clusters") or {}
     if body.get("timed_out"):
         raise PartialResponseError("its search timed out")
     if _part(body, "_shards.failed"):
         raise PartialResponseError("some of its shards failed")
-    if any(map(clusters.get, ("skipped", "partial", "failed"))):
+    if (clusters := body.get("_clusters")) and any(
+        _part(clusters, name) for name in _CLUSTER_FAULTS
+    ):
         raise PartialResponseError("some of its clusters failed")
 
 
 def _chroma_rows(body: Mapping[str, Any], ranking: Ranking) -> list[dict[str, Any]]:
     """Chroma answers in columns, with a row for each query. Its `scores` are distances too."""
-    if not (body["ids"] and isinstance(body["ids"][0], list)):
+    if not (isinstance(ids := body["ids"], list) and ids and isinstance(ids[0], list)):
         raise TypeError("its `ids` are not those of a Chroma query: pass the list of its results")
     names = _CHROMA_COLUMNS | {"distance": "scores" if "scores" in body else "distances"}
     columns = {name: only_query(body[key]) for name, key in names.items() if body.get(key)}

@@ -30,8 +30,9 @@ def holds_scores(results: Mapping[Any, Any]) -> bool:
 
 
 def _is_score_type(kind: type) -> bool:
-    is_number = hasattr(kind, "__float__") and not kind.__name__.startswith(("bool", "str"))
-    return is_number or kind is type(None)
+    """Names tell NumPy's truth values, texts and arrays, which also convert to floats."""
+    is_other = kind.__name__.startswith(("bool", "str", "ndarray"))
+    return kind is type(None) or (hasattr(kind, "__float__") and not is_other)
 
 
 def by_score(scores: Mapping[Any, Any], ranking: Ranking, rises: Rises, stream: str) -> list[Any]:
