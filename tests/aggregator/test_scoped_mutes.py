@@ -47,7 +47,7 @@ def test_it_holds_under_any_method_and_in_an_experiment(aggregator, method):
     assert muted_where(aggregator) == [False, True, False, True]
 
 
-def test_it_stands_beside_a_pin_and_a_plain_release_ends_both(aggregator):
+def test_it_stands_beside_a_pin_and_plain_releases_end_one_after_the_other(aggregator):
     aggregator.mute("dense", version="v2")
     aggregator.pin("dense", 0.75)
     aggregator.mute("dense", segment="locale=de")
@@ -56,6 +56,7 @@ def test_it_stands_beside_a_pin_and_a_plain_release_ends_both(aggregator):
         [False, True, True, True],
     )
     assert aggregator.release("dense", version="v2").pinned == {"dense": 0.75}
+    assert aggregator.release("dense").muted_in
     assert not aggregator.release("dense").overrides
 
 

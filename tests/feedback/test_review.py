@@ -55,6 +55,10 @@ def test_one_doubtful_label_accuses_no_crowd_and_can_be_dismissed(place):
     aggregator = judged(Aggregator(), zeros | {"d0": 1}, items=items)
     [suspect] = judged(aggregator, zeros | {items[place]: 1}, ["odd"], items).review()
     assert suspect.item == ("d90" if place == 90 else "d0")
+    aggregator.correct(suspect)
+    assert aggregator.review() == []
+    aggregator.feedback("odd", judgments={"d99": -1})
+    assert aggregator.review() == []
 
 
 def test_reversed_grades_are_called_that(caplog):
@@ -62,6 +66,35 @@ def test_reversed_grades_are_called_that(caplog):
     assert len(aggregator.review()) >= 10
     assert "Is the scale reversed?" in caplog.text
     assert not judged(Aggregator(), RIGHT).full_review().looks_reversed
+
+
+@pytest.mark.parametrize("store_queries", [True, False])
+def test_a_correction_reaches_its_own_query_and_can_be_undone(store_queries, tmp_path):
+    wrong, other = RIGHT | {"=1+1": 0}, [*ITEMS, "g"]
+    with Aggregator(state=tmp_path / "state", store_queries=store_queries) as aggregator:
+        judged(judged(aggregator, RIGHT), wrong, ["shared"], query="tea")
+        [first] = aggregator.review()
+        judged(aggregator, wrong, ["shared"], other, query="coffee")
+        [second] = [each for each in aggregator.review() if each.key != first.key]
+        assert aggregator.correct(first, 11).outcome == "learned"
+    with Aggregator(state=tmp_path / "state", store_queries=store_queries) as aggregator:
+        suspects, [mistyped], _ = aggregator.full_review()
+        assert [each.key for each in suspects] == [second.key]
+        assert (mistyped.key, mistyped.grade, mistyped.earlier_grade) == (first.key, 11, 0)
+        outcomes = [aggregator.undo_correction(mistyped).outcome for _ in range(2)]
+        assert outcomes == ["learned", "repeated"]
+        assert len(aggregator.review()) == 2
+        assert not aggregator.correct(first._replace(key="gone"), 1)
+
+
+def test_feedback_that_gives_its_query_reaches_that_one_under_a_shared_id():
+    wrong, aggregator = RIGHT | {"=1+1": 0}, judged(Aggregator(), RIGHT)
+    judged(aggregator, wrong, ["shared"], query="tea")
+    judged(aggregator, wrong, ["shared"], [*ITEMS, "g"], query="coffee")
+    aggregator.feedback("shared", judgments={"=1+1": 1}, query="tea")
+    assert [each.query for each in aggregator.review()] == ["coffee"]
+    aggregator.feedback("shared", judgments={"=1+1": 1})
+    assert aggregator.review() == []
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 
 import pytest
@@ -94,7 +95,7 @@ def test_a_failing_function_costs_only_its_labels(judge):
     aggregator = Aggregator(judge=judge)
     status = ask(aggregator, range(3))
     assert (status["failed"], status["labelled"], aggregator.counts()) == (3, 0, {"requests": 3})
-    assert "Error" in status["last_error"]
+    assert re.search("Error|expected 8 finite scores", status["last_error"])
 
 
 def quoting(query, texts):

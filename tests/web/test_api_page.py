@@ -1,6 +1,7 @@
 """The API page and the OpenAPI document say what is true."""
 
 import html
+import json
 import re
 import shlex
 
@@ -8,7 +9,7 @@ import jsonschema
 import pytest
 
 from tests.web.traffic import REQUEST, TOKEN
-from ulara.web.examples import BODIES
+from ulara.web.examples import ANSWERS, BODIES
 
 _PLAIN = {"string": "x", "integer": 1, "number": 1, "boolean": False}
 
@@ -36,11 +37,23 @@ def smallest(schema, schemas):
     return [_PLAIN.get(schema.get("type"), "x")]
 
 
-def test_every_example_on_the_page_works_and_fits_the_document(client, document):
-    commands = re.findall(r"<pre>(.*?)</pre>", client.get("/docs").text, re.DOTALL)
+def is_part_of(shown, real):
+    """Whether a shortened answer is true to the real one, but for its numbers."""
+    if isinstance(shown, dict):
+        return all(name in real and is_part_of(each, real[name]) for name, each in shown.items())
+    if isinstance(shown, list):
+        return len(shown) == len(real) and all(map(is_part_of, shown, real))
+    return type(real) is type(shown) if type(shown) in (int, float) else shown == real
+
+
+def test_every_example_works_twice_gives_its_answer_and_leaves_no_mark(client, document):
+    client.aggregator.learn({"bm25": ["a"]}, stream="shop")
+    text = client.get("/docs").text
+    commands = re.findall(r"<pre>(.*?)</pre>", text, re.DOTALL)
+    assert html.escape(json.dumps(ANSWERS["/v1/fuse"])) in text.replace("&#34;", "&quot;")
+    called, signed_in = set(), client.headers.copy()
     client.headers.clear()
-    called = set()
-    for command in commands:
+    for command in commands * 2:
         text = html.unescape(command).replace("\\\n", "").replace("$ULARA_TOKEN", TOKEN)
         _, url, *words = shlex.split(text)
         options = list(zip(words[::2], words[1::2], strict=True))
@@ -48,6 +61,12 @@ def test_every_example_on_the_page_works_and_fits_the_document(client, document)
         body = dict(options).get("-d")
         answer = client.request("POST" if body else "GET", url, headers=headers, content=body)
         assert answer.status_code == 200, (command, answer.text)
+        if answer.url.path not in called:
+            shown = ANSWERS[answer.url.path]
+            is_true = (
+                shown in answer.text if type(shown) is str else is_part_of(shown, answer.json())
+            )
+            assert is_true, (command, answer.text)
         called.add(answer.url.path)
         [call] = document["paths"][answer.url.path].values()
         if described := call["responses"]["200"]["content"].get("application/json"):
@@ -56,6 +75,14 @@ def test_every_example_on_the_page_works_and_fits_the_document(client, document)
             taken = call["requestBody"]["content"]["application/json"]["schema"]
             jsonschema.validate(example, document | taken)
     assert called == document["paths"].keys()
+    assert not client.aggregator.control("api-example").overrides
+    assert 'data-stream="shop"' in client.get("/", headers=signed_in).text
+
+
+def test_reading_an_unknown_stream_gives_the_404_that_the_page_promises(client, document):
+    for path, methods in document["paths"].items():
+        if any(each["name"] == "stream" for each in methods.get("get", {}).get("parameters", ())):
+            assert client.get(path, params={"stream": "typo"}).status_code == 404, path
 
 
 def test_bodies_of_only_the_required_fields_are_accepted(client, document):

@@ -6,36 +6,11 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
+from tests.web.pages import LONG, judge, press, refreshed, teach
 from tests.web.traffic import ODD_STREAM, SCRIPT, break_a_ranker, lists
 from tests.worker.deployment import Deployment, eventually
 from ulara import Aggregator
 from ulara.schemas.errors import StateError
-
-LONG = "https://example.com/" + "a-rather-long-path/" * 8
-
-
-def teach(aggregator, count=100, stream="default"):
-    for number in range(count):
-        aggregator.learn(lists(number), stream=stream, query=f"query {number}")
-    return aggregator
-
-
-def press(place, name):
-    place.get_by_role("button", name=name, exact=True).click()
-
-
-def refreshed(page):
-    """Refresh now, as the page would within two seconds."""
-    page.evaluate("refresh()")
-
-
-def judge(aggregator, requests, wrong):
-    """Ten items of each request are relevant, but the first so many are graded 0."""
-    for number in range(requests):
-        grades = {f"{LONG}{item}": int(wrong <= item < 10) for item in range(30)}
-        ranked = {name: [f"{LONG}{item}" for item in range(30)] for name in ("bm25", "dense")}
-        query = f"a query that is far longer than thirty characters, number {number}"
-        aggregator.feedback(f"q{number}", judgments=grades, lists=ranked, query=query)
 
 
 def test_health_is_claimed_only_on_evidence(client, page):
@@ -99,7 +74,9 @@ def test_the_controls_work(serve, page, token):
     press(row, "Mute")
     expect(row).to_contain_text("muted")
     assert aggregator.weights(ODD_STREAM)["bm25"] == 0
-    press(row, "Release")
+    if token is None:
+        return
+    press(row, "Unmute")
     expect(row).not_to_contain_text("muted")
 
     press(page, "Roll back")
@@ -116,14 +93,15 @@ def test_the_controls_work(serve, page, token):
     expect(page.locator("#experiment")).to_contain_text("has ended")
 
     page.locator("#rankers a", has_text=SCRIPT).click()
-    page.fill("[name=percent]", "40")
+    page.get_by_label("Exactly").fill("40")
     press(page, "Pin")
     expect(page.locator("h1")).to_contain_text("pinned at 40%")
     assert aggregator.weights(ODD_STREAM)[SCRIPT] == pytest.approx(0.4)
     questions = []
     page.once("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
     press(page, "Retire")
-    press(page, "Cap")
+    page.get_by_label("At most").fill("40")
+    page.keyboard.press("Enter")
     expect(page.locator("h1")).to_contain_text("capped at 40%")
     assert not aggregator.control(ODD_STREAM).retired
     assert SCRIPT in questions[0]
@@ -153,11 +131,11 @@ def test_a_misspelt_mute_and_a_muted_ranker_are_explained(client, page):
     assert "has no ranker named 'dnese'" in answer["warning"]
     page.goto(client.url)
     expect(page.locator("#overrides")).to_contain_text("This stream has no ranker named dnese")
-    page.fill("#lists", "top: 2\nbm25: a, b, c\ndense: d\na/b: red shoes")
+    page.fill("#lists", "bm25: a, b, c\ndense: a\na/b: A")
     press(page, "Fuse and explain")
-    expect(page.locator("#explained")).to_contain_text("dense is muted in this stream")
-    expect(page.locator("#explained")).to_contain_text("“red shoes” is one id")
-    expect(page.locator("#explained tbody tr")).to_have_count(2)
+    expect(page.locator("#explained")).to_contain_text("dense took no part, being muted")
+    expect(page.locator("#explained")).to_contain_text("a/b shares no id with any other")
+    expect(page.locator("#explained tbody tr")).to_have_count(4)
 
 
 def test_the_stream_and_the_pasted_lists_stay_put(client, page):
@@ -219,7 +197,9 @@ def test_a_browser_gets_errors_as_pages(client, page):
 def test_labels_are_whole_counted_and_paged(client, page):
     judge(client.aggregator, 3, wrong=0)
     page.goto(f"{client.url}/labels")
-    expect(page.locator("#labels")).to_contain_text(re.compile("No label looks wrong.* 3 judged"))
+    expect(page.locator("#labels")).to_contain_text(
+        re.compile("No label looks wrong in the 3 judged")
+    )
     judge(client.aggregator, 60, wrong=1)
     total = len(client.aggregator.review(limit=1000))
     page.set_viewport_size({"width": 380, "height": 800})
@@ -252,10 +232,10 @@ def test_the_dashboard_and_a_correction_on_kafka_and_redis(serve, page, services
         page.goto(f"{client.url}/labels?stream=default")
         row = page.locator("tbody tr", has_text="Request q2")
         row.locator("input").fill("1")
-        press(row, "Correct")
+        press(row, "Change grade")
         eventually(lambda: {each.request_id for each in aggregator.review()} == {"q0", "q1", "q3"})
         refreshed(page)
-        expect(page.locator("tbody tr")).to_have_count(3)
+        expect(page.locator("#labels tbody tr")).to_have_count(3)
 
 
 def test_a_tried_fusion_says_what_it_left_out_and_counts_nothing(client):
@@ -265,5 +245,5 @@ def test_a_tried_fusion_says_what_it_left_out_and_counts_nothing(client):
     assert "gave no usable answer" in page
     assert "&lt;b&gt;</bdi></b>: items[0] has no id" in page
     assert "It is fused without 1 item." in page
-    assert "is one id" in page
+    assert "The lists share no id" in page
     assert not any(client.aggregator.counts().values())

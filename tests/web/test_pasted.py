@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from ulara.schemas.codec import Decoder, unpacked
@@ -15,35 +17,28 @@ def request(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "x:1: red shoes, u://b\r\n\r\n y :d,",
-        'x:1: ["red shoes", "u://b"]\ny: "d"',
-        '"x:1": ["red shoes", "u://b"],\n"y": ["d"]',
-        '\ufeff{"x:1": ["red shoes", "u://b"], "y": {"d": 2}}',
-        '[{"ranker": "x:1", "items": ["red shoes", "u://b"]}, {"ranker": "y", "items": ["d"]}]',
-        '{"rankings": [{"ranker":"x:1","items":["red shoes","u://b"]},{"ranker":"y","items":["d"]}]}',
+        "x:1: a:12, u://b\r\n\r\n y : d,",
+        '\ufeff{"x:1": ["a:12", "u://b"], "y": {"d": 2}}',
+        '{"rankings": [{"ranker":"x:1","items":["a:12","u://b"]},{"ranker":"y","items":["d"]}]}',
     ],
 )
 def test_every_form_gives_the_same_lists(text):
     read = request(text)
-    assert {r.ranker: r.items for r in read.rankings} == {"x:1": ["red shoes", "u://b"], "y": ["d"]}
+    assert {r.ranker: r.items for r in read.rankings} == {"x:1": ["a:12", "u://b"], "y": ["d"]}
     assert (read.stream, read.top) == ("shown", None)
 
 
-def test_only_a_comma_outside_quotes_separates_ids():
-    assert request("dense: red shoes").rankings[0].items == ["red shoes"]
-    assert request('dense: "red, blue", 5" nail').rankings[0].items == ["red, blue", '5" nail']
-
-
 @pytest.mark.parametrize(
-    "text",
-    [
-        "stream: web\ntop: 2\na: x",
-        '{"stream": "web", "top": 2, "a": ["x"]}',
-        '{"stream": "web", "top": 2, "rankings": [{"ranker": "a", "items": ["x"]}]}',
-    ],
+    "ids", ["'a', 'b'", '"a"', "a;b", "a b", "a|b", "a:0.9", "[a, b]", "a (3)"]
 )
-def test_a_pasted_stream_and_top_are_kept(text):
-    read = request(text)
+def test_a_line_takes_only_plain_ids_and_json_takes_any(ids):
+    with pytest.raises(InvalidMessageError, match=r"Line 2: is “.*” one id\?"):
+        request(f"bm25: a\ndense: {ids}")
+    assert request(json.dumps({"dense": [ids]})).rankings[0].items == [ids]
+
+
+def test_a_whole_request_keeps_its_stream_and_top():
+    read = request('{"stream": "web", "top": 2, "rankings": [{"ranker": "a", "items": ["x"]}]}')
     assert (read.stream, read.top, len(read.rankings)) == ("web", 2, 1)
 
 
@@ -53,15 +48,17 @@ def test_a_pasted_stream_and_top_are_kept(text):
         (" ", "at least one"),
         (": a", "Line 1: write it as"),
         ("https://a.example/x", "Line 1: write it as"),
-        ("a: x\na: y", "Line 2: “a” already has a line"),
-        ('a: x\nb: ["a"', "Line 2: a closing bracket is missing"),
-        ("a: ['x']", "Line 1: this is not JSON, from `'x'"),
-        ('a: "x, y', "quotation mark"),
-        ('["a", "b"]', "needs its ranker's name"),
-        ("a: x\ntop: -1", "At `top`: expected a whole number >= 1"),
+        ("a: x\na: y", "“a” is named twice"),
+        ('{"a": ["x"], "b": ["y"], "a": ["z"]}', "“a” is named twice"),
+        ('{"rankings": [{"ranker": "a", "items": ["x"], "items": []}]}', "“items” is named twice"),
+        ('{"a": ["x"],\n"b": ["a"', "Line 2: a closing bracket is missing"),
+        ("{'a': ['x']}", "Line 1: this is not JSON, from `'a'"),
+        ('["a", "b"]', "its ranker's name"),
+        ("a: x\ntop: 2", "To set `top`, paste a whole request"),
+        ('{"top": -1, "rankings": [{"ranker": "a"}]}', "At `top`: expected a whole number >= 1"),
         ('{"a": 1}', "Ranker “a” needs a list"),
         ('{"a": ["\\ud800"]}', "half of a character"),
-        ("[" * 100_000, "nested too deeply"),
+        ('{"a":' * 100_000, "nested too deeply"),
         ('{"rankings": 3}', "At `rankings`: expected a list, got a whole number."),
         ('{"rankings": [{}]}', r"At `rankings\[0\]`: it lacks `ranker`."),
     ],

@@ -24,6 +24,7 @@ from ulara.engine.output import fuse_encoded, fuse_one
 from ulara.engine.planner import Plan
 from ulara.engine.shipping import ANY_OTHER
 from ulara.engine.warmup import compile_fusing, compile_learning
+from ulara.feedback.review import Reviewed, Suspect
 from ulara.fusion.batch import Requests
 from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import Decoder
@@ -35,7 +36,16 @@ from ulara.schemas.fields import Fields
 from ulara.schemas.fixed_weights import check_spelling
 from ulara.schemas.hits import with_failures
 from ulara.schemas.lists import Lists, as_rankings
-from ulara.schemas.messages import DEFAULT_STREAM, Alert, Count, Fused, ItemId, Message, Offset
+from ulara.schemas.messages import (
+    DEFAULT_STREAM,
+    Alert,
+    Count,
+    Fused,
+    ItemId,
+    Message,
+    Offset,
+    SecondLook,
+)
 from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.versions import Versions, set_versions
@@ -285,6 +295,22 @@ class Aggregator(Reports, Experiments, Probes):
                 *(result.request_id, SHARE_A_SERVER),
             )
         return result
+
+    def correct(self, label: Suspect | Reviewed, grade: float | None = None) -> FeedbackResult:
+        """Give a label from `review` another grade, or with None confirm it. It is doubted no more.
+
+        This reaches the label's own request, even if others have the same id.
+        """
+        return self._look_again(label, label.grade if grade is None else grade, undo=False)
+
+    def undo_correction(self, label: Reviewed) -> FeedbackResult:
+        """Put one of the `reviewed` labels of `full_review` back as it was before."""
+        return self._look_again(label, label.earlier_grade, undo=True)
+
+    def _look_again(self, label: Suspect | Reviewed, grade: float, *, undo: bool) -> FeedbackResult:
+        message = Message(label.request_id, (), label.stream, judgments={label.item: grade})
+        message.second_look = SecondLook(label.key, undo)
+        return self._fusing.feedback(envelope(message, self._decoder))
 
     def gather(self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any) -> Fused:
         """Call all the rankers at once, and fuse the results that come in time.

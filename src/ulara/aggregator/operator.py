@@ -109,9 +109,10 @@ class Controls:
         segment: Segment | None = None,
         stream: str = DEFAULT_STREAM,
     ) -> Control:
-        """End a ranker's mute, which brings back any pin, floor or cap. If it has none, end those.
+        """End a ranker's mute or, if it is not muted, its pin, floor or cap.
 
-        With a `version` or a `segment`, it ends just that mute. Such mutes also end with the rest.
+        With a `version` or a `segment`, end just that mute. Without, and if nothing else is left to
+        end, end all such mutes.
         """
         scope = Scope.checked(argument("ranker", ranker, Name), version, segment)
 
@@ -126,8 +127,10 @@ class Controls:
                 )
             if ranker in control.muted:
                 return replace(control, muted=control.muted - {ranker})
+            if ranker in control.rankers:
+                return _with_share(control, ranker)
             others = tuple(each for each in control.muted_in if each.ranker != ranker)
-            return replace(_with_share(control, ranker), muted_in=others)
+            return replace(control, muted_in=others)
 
         return self._amend(stream, change)
 
@@ -196,10 +199,20 @@ class Controls:
         return control
 
     def set_method(self, method: str | None, *, stream: str = DEFAULT_STREAM) -> Control:
-        """Fuse with another method; with None, again with the one in the settings."""
-        if method is not None:
-            self._backend.planner.method(stream_name(stream), argument("method", method, Name))
-        return self._amend(stream, lambda control: replace(control, method=method))
+        """Fuse with another method; with None, again with the one in the settings.
+
+        An experiment on the earlier method ends, and keeps its result.
+        """
+        planner = self._backend.planner
+        spec = argument("method", method, Name | None)
+        name = planner.method(stream_name(stream), spec or planner.settings_of(stream).method).name
+
+        def change(control: Control) -> Control:
+            if (trial := control.experiment) and trial.stopped is None and trial.method != name:
+                control = replace(control, experiment=replace(trial, stopped=time.time()))
+            return replace(control, method=method)
+
+        return self._amend(stream, change)
 
     def _override(self, stream: str, ranker: str, **override: Any) -> Control:
         ranker = argument("ranker", ranker, Name)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from ulara.feedback.corrections import corrected, meant, still_reviewed
 from ulara.feedback.example import (
     SOURCES,
     Example,
@@ -107,6 +108,14 @@ class FeedbackJoiner:
     def _add_feedback(self, group: RequestGroup, time: float) -> FeedbackResult:
         feedback = group.messages[0]
         stream, request_id = name = feedback.stream, feedback.request_id
+        picks_its_request = feedback.second_look or (feedback.query and not feedback.rankings)
+        if feedback.judgments and picks_its_request:
+            named = self.training_set.all_named(stream, "judgments", request_id)
+            if example := meant(feedback, named, self.requests.find(name)):
+                return self._correct(feedback, example, time)
+            if feedback.second_look:
+                self._unmatched(feedback, _NO_REQUEST)
+                return FeedbackResult(request_id, stream, "no_request")
         row = rows_in_order([group])[0] if feedback.rankings else self.requests.find(name)
         if row or self.training_set.latest(stream, source_of(feedback), request_id):
             for earlier in self.pending.claim(name) if feedback.rankings else ():
@@ -117,6 +126,21 @@ class FeedbackJoiner:
         else:
             self._counts["repeated_feedback"] += 1
         return FeedbackResult(request_id, stream, "no_request")
+
+    def _correct(self, feedback: Message, example: Example, time: float) -> FeedbackResult:
+        stream, request_id = feedback.stream, feedback.request_id
+        identity = identity_of(self._settings, stream)
+        labels = labels_of(feedback, identity)
+        if not (matched := len(labels.keys() & map(identity, example.items))):
+            self._unmatched(feedback, _NO_ITEM)
+            return FeedbackResult(request_id, stream, "no_item", 0, len(labels))
+        amended = corrected(example, labels, feedback.second_look, identity)
+        is_new = amended != example
+        if is_new:
+            self.training_set.amend(stream, replace(amended, time=time))
+        self._counts["feedback" if is_new else "repeated_feedback"] += 1
+        outcome: Outcome = "learned" if is_new else "repeated"
+        return FeedbackResult(request_id, stream, outcome, matched, len(labels) - matched)
 
     def _expire(self) -> None:
         for feedback in self.pending.overdue():
@@ -143,7 +167,8 @@ class FeedbackJoiner:
         degraded = tuple(sorted({*self._degraded(stream)}.intersection(example.rankers)))
         if found.corrects and found.corrects.digest == example.digest:
             degraded = found.corrects.degraded
-        example = replace(example, time=time, degraded=degraded)
+        reviewed = still_reviewed(found.corrects, example, identity) if found.corrects else {}
+        example = replace(example, time=time, degraded=degraded, reviewed=reviewed)
         outcome = self._keep(stream, example, found.corrects)
         matched = len(labels.keys() & map(identity, example.items))
         return FeedbackResult(request_id, stream, outcome, matched, len(labels) - matched)

@@ -173,9 +173,9 @@ class Judge:
 
 def _described(error: BaseException) -> str:
     """Another's error may quote the query or a text, so only its type and its place are given."""
-    kind = type(error).__name__
     if isinstance(error, UlaraError):
-        return f"{kind}: {error}"
+        return str(error)
+    kind = type(error).__name__
     expected = "expected a function of a query and texts that returns a number for each"
     return without_text(error, __file__) or f"{kind}: {expected}"
 

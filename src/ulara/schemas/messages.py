@@ -57,6 +57,13 @@ NULL_LIST = Ranking("")
 """This stands for a null among a request's `rankings`, until repairing them drops it."""
 
 
+class SecondLook(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Says that judgments are a person's decision on labels that a review listed."""
+
+    key: Name
+    undo: bool = False
+
+
 class Message(Struct, omit_defaults=True, gc=False):
     """A request, some of its lists, or feedback on it."""
 
@@ -77,6 +84,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     context: Mapping[str, str] | None = None
     probe: bool = False
     deadline_ms: Deadline | None = None
+    second_look: SecondLook | None = None
 
     @property
     def is_feedback(self) -> bool:

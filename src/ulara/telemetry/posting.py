@@ -1,6 +1,8 @@
 """Posting JSON to a URL that a user has set. The URL may hold a secret, so no error shows it."""
 
 import base64
+import socket
+import ssl
 import time
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
@@ -16,6 +18,18 @@ from ulara.schemas.codec import JSON_CONTENT_TYPE
 from ulara.schemas.errors import UnavailableError
 
 _REFUSAL_BYTES = 2048
+_ADVICE = {
+    **dict.fromkeys(range(300, 400), "a redirect, which is not followed; give the final URL"),
+    401: "check the token",
+    403: "check the token, and what it may do",
+    404: "check the URL's path",
+}
+_FAILURES = (
+    (ConnectionRefusedError, "the connection was refused; is the service running at that port?"),
+    (socket.gaierror, "the host's name is unknown; check the URL"),
+    (ssl.SSLCertVerificationError, "the service's certificate is not trusted"),
+    (ConnectionError, "the service closed the connection"),
+)
 
 
 class PostError(UnavailableError):
@@ -65,9 +79,21 @@ def post(
         with error, suppress(OSError, HTTPException):
             refusal = error.read(_REFUSAL_BYTES)
         wait = _seconds(error.headers.get("Retry-After", ""))
-        raise PostError(f"status {error.code}", error.code, wait, refusal) from None
+        raise PostError(_refusal(error.code), error.code, wait, refusal) from None
     except (OSError, HTTPException, ValueError) as error:
-        raise PostError(type(getattr(error, "reason", error)).__name__) from None
+        raise PostError(_failure(getattr(error, "reason", error), timeout)) from None
+
+
+def _refusal(status: int) -> str:
+    return f"status {status} ({_ADVICE[status]})" if status in _ADVICE else f"status {status}"
+
+
+def _failure(error: object, timeout: float) -> str:
+    """The error's own text may quote the URL, so only its kind is told."""
+    if isinstance(error, TimeoutError):
+        return f"no answer came within {timeout:g} s"
+    found = (words for kind, words in _FAILURES if isinstance(error, kind))
+    return next(found, "the connection failed; check the URL, and whether it needs https")
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from ulara import charts
 from ulara.schemas.messages import DEFAULT_STREAM, Name
 from ulara.web import pages
+from ulara.web.examples import EXAMPLE_STREAM
 from ulara.web.exchange import RefusedError, read_as
 from ulara.web.rendering import rendered
 from ulara.web.service import AnyStream, Service, Stream
@@ -27,6 +28,12 @@ class _Pasted(Struct):
     text: str
 
 
+def _first_shown(streams: list[str]) -> str:
+    """The API page's examples must not take the place of a user's own stream."""
+    own = [name for name in streams if name != EXAMPLE_STREAM]
+    return DEFAULT_STREAM if DEFAULT_STREAM in own or not own else own[0]
+
+
 def add_dashboard(
     router: APIRouter, service: Service, notice: str, document: Callable[[], dict[str, Any]]
 ) -> None:
@@ -38,8 +45,7 @@ def add_dashboard(
     ) -> Response:
         def render() -> Response:
             streams, now = aggregator.streams(), time.time()
-            first = DEFAULT_STREAM if DEFAULT_STREAM in streams or not streams else streams[0]
-            shown = stream or first
+            shown = stream or _first_shown(streams)
             frame = {
                 "page": template,
                 "stream": shown,

@@ -28,4 +28,4 @@ def add_experiments(router: APIRouter, service: Service) -> None:
     @router.get("/experiment", **service.document.route(Result))
     async def experiment(stream: Stream = DEFAULT_STREAM) -> Response:
         """The latest experiment's counts, and a verdict that is valid however often you look."""
-        return as_json(await service.aside(lambda: aggregator.experiment(stream)))
+        return as_json(await service.read(stream, lambda: aggregator.experiment(stream)))

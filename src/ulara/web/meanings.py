@@ -7,7 +7,7 @@ STATUSES = {
     "401": "The token is missing or wrong.",
     "403": "The request comes from another site's page, or through a proxy with no token set. Or "
     "it is an operator action, and lacks the token that `ulara serve` printed.",
-    "404": "There is no such path, or nothing is known of the stream.",
+    "404": "There is no such path, or nothing is known of the stream that you ask about.",
     "405": "The path does not take this HTTP method.",
     "413": "The body is over `max_message_bytes`, or over 1 MiB for an operator action.",
     "415": "The body is compressed, or is neither `application/json` nor `application/msgpack`.",
@@ -72,6 +72,8 @@ _FEEDBACK = {
     "returned_by": "How many rankers returned it.",
     "DoubtfulLabel.rankers": "How many rankers answered the request.",
     "rival": "The other item of its worst pair, of those that accuse no other judgment.",
+    "second_look": "With it, the judgments confirm or correct what the review listed.",
+    "undo": "Whether the labels may be doubted again.",
     "key": "What tells a judged request from others under the same id.",
 }
 _HEALTH = {

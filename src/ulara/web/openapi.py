@@ -11,9 +11,9 @@ from ulara.web.exchange import JSON, MSGPACK, Failure
 from ulara.web.meanings import MEANINGS, STATUSES
 
 _REFERENCE = "#/components/schemas/{name}"
-_LABELS = ("judgments", "shown", "clicks", "scores")
+_LABELS = ("judgments", "shown", "clicks", "scores", "second_look")
 _FEEDBACK = {
-    "Judgments": ("People's grades of a request's items.", "judgments"),
+    "Judgments": ("People's grades of a request's items.", "judgments", "second_look"),
     "Clicks": ("What a visitor saw of a request's results, and clicked.", "shown", "clicks"),
     "Scores": ("A reranker's scores of a request's items.", "scores"),
 }

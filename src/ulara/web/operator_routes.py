@@ -90,7 +90,7 @@ def add_controls(router: APIRouter, service: Service) -> None:
     @router.get("/controls", **service.document.route(Control))
     async def controls(stream: Stream = DEFAULT_STREAM) -> Response:
         """Give the overrides that are in force."""
-        return as_json(aggregator.control(stream))
+        return as_json(await service.read(stream, lambda: aggregator.control(stream)))
 
     def add(name: str, action: Callable[..., Control], takes: type[OnStream]) -> None:
         @wraps(action)
@@ -111,6 +111,6 @@ def add_controls(router: APIRouter, service: Service) -> None:
     add("release", aggregator.release, OnLists)
     add("retire", aggregator.retire, OnRanker)
     add("freeze", aggregator.freeze, OnStream)
-    add("unfreeze", aggregator.unfreeze, OnStream)
     add("roll-back", aggregator.roll_back, PastTime)
+    add("unfreeze", aggregator.unfreeze, OnStream)
     add("method", aggregator.set_method, MethodChoice)

@@ -1,8 +1,8 @@
 """Reading lists as a person pastes them, or saying in plain words why they cannot be read."""
 
-import csv
 import json
 import re
+from collections import Counter
 from typing import Any
 
 from ulara.schemas.codec import Decoder, encode_json
@@ -10,8 +10,10 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.lists import as_rankings
 from ulara.schemas.messages import Message
 
-_OPTIONS = {"stream": str, "query": str, "request_id": str, "top": int, "offset": int}
-"""Beside lists, these names are a request's fields if their values have these types."""
+_DOUBTFUL = re.compile(r"""[\s'"“”‘’;|\[\]{}()]|[:=]-?\d*\.\d+$""")
+"""In a line, these may be part of an id, or may be quotes, another separator or a score."""
+_OPTIONS = ("stream", "query", "request_id", "top", "offset")
+_AS_JSON = '`{"bm25": ["a", "b"], "dense": {"b": 0.9, "c": 0.4}}`'
 _TYPES = {
     "array": "a list",
     "object": "an object",
@@ -25,15 +27,13 @@ _TYPES = {
 def pasted_request(text: str, stream: str, decoder: Decoder) -> Message:
     """Read lines of `ranker: id, id`, a JSON object of `{ranker: ids}`, or a request in JSON.
 
-    The request is for `stream`, unless the text names another.
+    The request is for `stream`, unless it is whole and names another.
     """
     text = text.strip().removeprefix("\ufeff")
-    value = _json(text) if text.startswith(("{", "[")) else _from_lines(text)
-    if isinstance(value, list):
-        if not all(isinstance(each, dict) for each in value):
-            raise InvalidMessageError("Each list needs its ranker's name, as in `bm25: a, b, c`.")
-        value = {"rankings": value}
-    elif "rankings" not in value:
+    if text.startswith("["):
+        raise InvalidMessageError(f"Give each list its ranker's name, as in {_AS_JSON}.")
+    value = _json(text) if text.startswith("{") else _from_lines(text)
+    if not (text.startswith("{") and "rankings" in value):
         value = _from_lists(value)
     if not value["rankings"]:
         raise InvalidMessageError("Paste at least one list, such as `bm25: a, b, c`.")
@@ -47,11 +47,13 @@ def pasted_request(text: str, stream: str, decoder: Decoder) -> Message:
         raise InvalidMessageError(_reworded(str(error))) from None
 
 
-def _json(text: str, line: int = 1) -> Any:
+def _json(text: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except InvalidMessageError:
+        raise
     except json.JSONDecodeError as error:
-        place = f"Line {line + error.lineno - 1}"
+        place = f"Line {error.lineno}"
         if error.pos >= len(text):
             raise InvalidMessageError(f"{place}: a closing bracket is missing.") from None
         raise InvalidMessageError(
@@ -64,46 +66,42 @@ def _json(text: str, line: int = 1) -> Any:
         ) from None
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A name that comes twice would replace its first value without a word."""
+    for name, count in Counter(name for name, _ in pairs).most_common(1):
+        if count > 1:
+            raise InvalidMessageError(f"“{name}” is named twice. Give each its own name.")
+    return dict(pairs)
+
+
 def _from_lists(by_name: dict[str, Any]) -> dict[str, Any]:
-    options = {name: value for name, value in by_name.items() if type(value) is _OPTIONS.get(name)}
-    lists = {name: value for name, value in by_name.items() if name not in options}
-    for ranker, value in lists.items():
+    for ranker, value in by_name.items():
+        if ranker in _OPTIONS:
+            raise InvalidMessageError(
+                f"To set `{ranker}`, paste a whole request in JSON, with its lists in `rankings`."
+            )
         if not isinstance(value, list | dict | None):
             raise InvalidMessageError(f'Ranker “{ranker}” needs a list of ids, as in ["a", "b"].')
-    return options | {"rankings": as_rankings(lists)}
+    return {"rankings": as_rankings(by_name)}
 
 
 def _from_lines(text: str) -> dict[str, Any]:
-    by_name: dict[str, Any] = {}
+    pairs = []
     for number, line in enumerate(text.splitlines(), 1):
         if not line.strip():
             continue
-        # A ranker's name and an id may both hold a colon, but seldom one with a space after it.
-        name, colon, rest = map(str.strip, line.partition(": " if ": " in line else ":"))
-        name = name.strip("\"'")
-        if not (colon and name) or rest.startswith("//"):
+        # A ranker's name and an id may both hold a colon, but not one with a space after it.
+        name, colon, rest = map(str.strip, f"{line} ".partition(": "))
+        if not (colon and name) or name[0] in "'\"":
             raise InvalidMessageError(f"Line {number}: write it as `ranker: id, id, id`.")
-        if name in by_name:
-            raise InvalidMessageError(f"Line {number}: “{name}” already has a line.")
-        by_name[name] = _value(name, rest, number)
-    return by_name
-
-
-def _value(name: str, text: str, line: int) -> Any:
-    """What follows the colon. Only commas separate ids, so an id may hold spaces."""
-    if text.startswith(("[", "{")):
-        return _json(text.removesuffix(","), line)
-    if _OPTIONS.get(name) is str:
-        return text.removesuffix(",").strip('"')
-    if name in _OPTIONS and re.fullmatch(r"-?[0-9]{1,10},?", text):
-        return int(text.removesuffix(","))
-    try:
-        [cells] = csv.reader([text], skipinitialspace=True, strict=True)
-    except csv.Error:
-        raise InvalidMessageError(
-            f"Line {line}: a quotation mark is out of place, or an id is huge."
-        ) from None
-    return [cell.strip() for cell in cells if cell.strip()]
+        ids = list(filter(None, map(str.strip, rest.split(","))))
+        if doubtful := next(filter(_DOUBTFUL.search, ids), None):
+            raise InvalidMessageError(
+                f"Line {number}: is “{doubtful[:80]}” one id? A line takes plain ids with commas "
+                f"between them. For any other ids, or for scores, paste JSON: {_AS_JSON}."
+            )
+        pairs.append((name, ids))
+    return _without_repeats(pairs)
 
 
 def _reworded(cause: str) -> str:

@@ -76,29 +76,24 @@ _DoubtfulLabel: Any = defstruct(
 
 def add_reading(router: APIRouter, service: Service) -> None:
     """Add the routes."""
-    aggregator, route, aside = service.aggregator, service.document.route, service.aside
+    aggregator, route = service.aggregator, service.document.route
 
     @router.get("/weights", **route(dict[str, StreamWeights]))
     async def weights(stream: AnyStream = None, method: str | None = None) -> Response:
         """Give the weights in force by stream, or those that another method would have."""
-        report = await aside(lambda: aggregator.report(method))
+        report = await service.read(stream, lambda: aggregator.report(method))
         return as_json({name: own for name, own in report.items() if stream in (None, name)})
 
     @router.get("/health", **route(Health))
     async def ranker_health(stream: Stream = DEFAULT_STREAM) -> Response:
         """Give each ranker's status, figures and history, and which rankers are alike."""
-
-        def answer() -> Response:
-            report = aggregator.health(stream)
-            service.check_known(stream)
-            return as_json(report)
-
-        return await aside(answer)
+        return await service.read(stream, lambda: as_json(aggregator.health(stream)))
 
     @router.get("/alerts", **route(list[Alert]))
     async def alerts(stream: AnyStream = None, limit: Limit = 100) -> Response:
         """List the latest alerts, newest first."""
-        latest = await aside(lambda: aggregator.alerts(limit if stream is None else MOST_LISTED))
+        most = limit if stream is None else MOST_LISTED
+        latest = await service.read(stream, lambda: aggregator.alerts(most))
         return as_json([alert for alert in latest if stream in (None, alert.stream)][:limit])
 
     @router.get("/review", **route(list[_DoubtfulLabel], also_gives="text/csv"))
@@ -111,10 +106,9 @@ def add_reading(router: APIRouter, service: Service) -> None:
 
         def answer() -> Response:
             found = aggregator.review(stream, limit)
-            service.check_known(stream)
             if form == "json":
                 return as_json([each._asdict() for each in found])
             download = {"Content-Disposition": 'attachment; filename="doubtful-labels.csv"'}
             return Response(as_csv(found), headers=download, media_type="text/csv")
 
-        return await aside(answer)
+        return await service.read(stream, answer)

@@ -46,6 +46,18 @@ class Service:
         """Do a slow read on another thread, while this one goes on fusing."""
         return await to_thread.run_sync(read, limiter=self._readers)
 
+    async def read(self, stream: str | None, read: Callable[[], _Result]) -> _Result:
+        """Do as `aside` for what is asked of a stream, and refuse one that is unknown."""
+
+        def checked() -> _Result:
+            # Reading comes first, so that a lost Redis is told apart.
+            found = read()
+            if stream is not None and stream not in self.aggregator.streams():
+                raise RefusedError(404, f"nothing is known of stream {stream!r}")
+            return found
+
+        return await self.aside(checked)
+
     async def change(self, write: Callable[[], _Result]) -> _Result:
         """Make a change on another thread. Feedback and operators do not wait for slow reads."""
         return await to_thread.run_sync(write)
@@ -67,11 +79,6 @@ class Service:
                 "operator actions need a token: open the link that `ulara serve` printed when it "
                 "last started, or start it with ULARA_TOKEN set",
             )
-
-    def check_known(self, stream: str) -> None:
-        """Refuse an unknown stream. Call it after reading, so that a lost Redis is told apart."""
-        if stream not in self.aggregator.streams():
-            raise RefusedError(404, f"nothing is known of stream {stream!r}")
 
 
 async def only_known_parameters(request: Request) -> None:

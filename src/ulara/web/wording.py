@@ -48,11 +48,13 @@ def clock(time: float, now: float) -> str:
     return f"{datetime.fromtimestamp(time, UTC):{form}} UTC"
 
 
-def overrides(control: Control) -> dict[str, str]:
-    """By ranker, what an operator has done to it."""
-    return (
-        {ranker: f"capped at {percent(share)}" for ranker, share in control.capped.items()}
-        | {ranker: f"floored at {percent(share)}" for ranker, share in control.floors.items()}
-        | {ranker: f"pinned at {percent(share)}" for ranker, share in control.pinned.items()}
-        | dict.fromkeys(sorted(control.muted), "muted")
-    )
+def overrides(control: Control) -> dict[str, list[str]]:
+    """By ranker, what an operator has done to it, in the order in which releases would end it."""
+    shares = {"pinned": control.pinned, "floored": control.floors, "capped": control.capped}
+    found = [(ranker, "muted") for ranker in sorted(control.muted)]
+    found += [(r, f"{verb} at {percent(own[r])}") for verb, own in shares.items() for r in own]
+    found += [(scope.ranker, f"muted {scope.limits}") for scope in control.muted_in]
+    by_ranker: dict[str, list[str]] = {}
+    for ranker, text in found:
+        by_ranker.setdefault(ranker, []).append(text)
+    return by_ranker

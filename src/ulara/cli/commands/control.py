@@ -86,7 +86,7 @@ def release(
     segment: Segment = None,
     stream: Stream = "default",
 ) -> None:
-    """End a ranker's mute or, if it is not muted, its other overrides."""
+    """End a ranker's mute or, if it is not muted, its pin, floor or cap."""
     _act(
         settings,
         stream,

@@ -54,7 +54,9 @@ class Observation:
         judged, heads = self._newly_judged(group.messages), {}
         depth = self.evaluator.depth if judged and self.evaluator else self._k
         for method, plan in self._plans.items():
-            rankings = plan.fuser.items(group.requests, min(plan.top or depth, depth))
+            rankings = plan.fuser.items(
+                group.requests, min(plan.top or depth, depth), group.messages
+            )
             heads[method] = [items[: self._k] for items in rankings]
             for position, topic in judged.items():
                 self.score(method, topic, rankings[position])

@@ -5,7 +5,7 @@ import shlex
 from typing import Any
 from urllib.parse import urlencode
 
-from ulara.web.examples import STREAM
+from ulara.web.examples import ANSWERS, EXAMPLE_STREAM, STREAM
 from ulara.web.guard import OPEN_TO_ALL
 from ulara.web.meanings import STATUSES
 
@@ -18,8 +18,15 @@ def api(document: dict[str, Any], origin: str, has_token: bool) -> dict[str, Any
             is_for_operators = {} not in call.get("security", [{}])
             needs_token = is_for_operators or (has_token and path not in OPEN_TO_ALL)
             own = {"path": path, "method": method, "is_for_operators": is_for_operators}
-            calls.append(call | own | {"commands": _commands(call, origin + path, needs_token)})
-    return {"document": document, "calls": calls, "statuses": STATUSES}
+            commands, answer = _commands(call, origin + path, needs_token), ANSWERS.get(path)
+            shown = answer if isinstance(answer, str | None) else json.dumps(answer)
+            calls.append(call | own | {"commands": commands, "answer": shown})
+    return {
+        "document": document,
+        "calls": calls,
+        "statuses": STATUSES,
+        "example_stream": EXAMPLE_STREAM,
+    }
 
 
 def _commands(call: dict[str, Any], url: str, needs_token: bool) -> list[str]:

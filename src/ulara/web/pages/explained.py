@@ -1,9 +1,12 @@
 """The answer of "Try a fusion"."""
 
+from collections import Counter
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
+from ulara.feedback.joiner import identity_of
 from ulara.schemas.codec import unpacked
 from ulara.schemas.repair import repaired
 from ulara.web.pasted import pasted_request
@@ -23,7 +26,13 @@ def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
     top = min(request.top or settings.of(request.stream).top or _MOST_SHOWN, _MOST_SHOWN)
     fused = aggregator.process(replace(request, request_id="", top=top, explain=True), learn=False)
     rankers = list(dict.fromkeys(name for parts in fused.explanations or () for name in parts))
-    lists = {each.ranker: unpacked(each).items for each in request.rankings}
+    identity = identity_of(settings, request.stream)
+    lists = {
+        each.ranker: {identity(str(item)) for item in items}
+        for each in request.rankings
+        if (items := unpacked(each).items)
+    }
+    counts = Counter(chain.from_iterable(lists.values()))
     shares = aggregator.weights(request.stream)
     return {
         "fused": fused,
@@ -31,11 +40,9 @@ def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
         "offset": request.offset or 0,
         "rankers": rankers,
         "is_cut": len(fused.items) == _MOST_SHOWN,
-        "muted": [name for name, ids in lists.items() if ids and name not in rankers]
-        if fused.items or not request.offset
-        else [],
         "strangers": [name for name in rankers if name not in shares],
-        "spaced": [
-            ids[0] for ids in lists.values() if ids and len(ids) == 1 and str(ids[0]).split()[1:]
-        ],
+        "apart": [name for name, ids in lists.items() if all(counts[each] == 1 for each in ids)]
+        if len(lists) > 1
+        else [],
+        "has_shared_id": max(counts.values(), default=0) > 1,
     }

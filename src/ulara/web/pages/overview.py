@@ -1,6 +1,7 @@
 """The first page, which shows one stream's rankers side by side."""
 
 import heapq
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from ulara.experiments.verdict import Result
 from ulara.monitor.findings import gravity
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.messages import Alert
+from ulara.schemas.settings import DEFAULT_METHOD
 from ulara.web import wording
 from ulara.web.pages.stream import Report, StreamView, with_tone
 
@@ -43,6 +45,9 @@ def overview(aggregator: Aggregator, stream: str, span: str | None, now: float) 
         "elsewhere": elsewhere,
         "alerts": view.alerts[:_ALERTS_SHOWN],
         "experiment": experiment,
+        "rival": "rrf" if view.report["is_learned"] else DEFAULT_METHOD,
+        "history_start": next(iter(view.report["history_times"]), None),
+        "is_protecting": getattr(aggregator.settings.of(stream), "on_degraded", "") != "alert",
         "judge": aggregator.judge_status(),
         "labels": view.report["labels"],
         "example": _example(list(view.rankers)),
@@ -104,6 +109,6 @@ def _alike(rankers: Sequence[str], overlap: Sequence[Sequence[float | None]]) ->
 
 
 def _example(rankers: Sequence[str]) -> str:
-    names = [name for name in rankers if name.isprintable() and ": " not in name]
+    names = [name for name in rankers if re.fullmatch(r"[\w./-]+", name)]
     lists = zip(names or ["bm25", "dense", "title"], ["a, b, c", "b, d", "b, a"], strict=False)
     return "\n".join(f"{name}: {items}" for name, items in lists)

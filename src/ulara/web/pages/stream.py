@@ -23,6 +23,8 @@ _NOTHING: dict[str, Any] = {
     "history_times": [],
     "history_gaps": [],
     "labels": {},
+    "method": "",
+    "is_learned": True,
     "alike": {"rankers": [], "overlap": []},
 }
 _CHARTS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -67,6 +69,8 @@ class StreamView:
             "idle": self.idle,
             "control": self.control,
             "overrides": wording.overrides(self.control),
+            "method": self.report["method"],
+            "is_learned": self.report["is_learned"],
             "spans": SPANS,
             "span": span,
         }

@@ -3,37 +3,62 @@
 
 const PAUSE_MS = 2000;
 const PATIENCE_MS = 15000;
+const DOUBLE_CLICK_MS = 500;
+const MESSAGE_MS = { good: 6000, warn: 30000, bad: 30000 };
 const byId = (id) => document.getElementById(id);
 const stream = document.body.dataset.stream;
 
 // Requests to the server
 
+const NO_ANSWER = "The server does not answer.";
+
 // The address is built from the origin, because fetch refuses one that has a password in it.
-const ask = (path, options) =>
-  fetch(new URL(path, location.origin + location.pathname), {
+async function ask(path, options) {
+  const response = await fetch(new URL(path, location.origin + location.pathname), {
     ...options,
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
+  if (response.ok) return response;
+  if (response.status === 401) {
+    throw new Error("The server no longer takes your sign-in. Reload the page, and give its token as the password.");
+  }
+  // A refusal of ours has a cause. One without comes from a proxy that cannot reach us.
+  const { error } = await response.json();
+  throw error ? new Error(error) : new TypeError(NO_ANSWER);
+}
 
-async function post(path, body) {
+function post(path, body) {
   // No page of another site can add a header, so this one shows that the request is ours.
   const headers = { "Content-Type": "application/json", "X-Requested-With": "ulara" };
   const token = localStorage.getItem("token");
   if (token && "takesLink" in document.body.dataset) headers.Authorization = `Bearer ${token}`;
-  const response = await ask(path, { method: "POST", headers, body: JSON.stringify({ stream, ...body }) });
-  if (response.ok) return response;
-  const refusal = await response.json().catch(() => ({}));
-  throw new Error(refusal.error ?? `The server answers with status ${response.status}.`);
+  return ask(path, { method: "POST", headers, body: JSON.stringify({ stream, ...body }) });
 }
 
-const causeOf = (error) => (error.name === "Error" ? error.message : "The server does not answer.");
+const isRefusal = (error) => error.name === "Error";
+const causeOf = (error) => (isRefusal(error) ? error.message : NO_ANSWER);
+
+// Messages
+
+function prose(text) {
+  const code = (part) => Object.assign(document.createElement("code"), { textContent: part });
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? code(part) : part));
+}
 
 function say(place, tone, text) {
   const note = Object.assign(document.createElement("p"), { className: `notice ${tone}` });
-  text.split("`").forEach((part, index) => {
-    note.append(index % 2 ? Object.assign(document.createElement("code"), { textContent: part }) : part);
-  });
+  note.append(...prose(text));
   place.replaceChildren(note);
+  if (place.id === "outcome") setTimeout(() => note.remove(), MESSAGE_MS[tone]);
+  return note;
+}
+
+// A message about a lost server is taken back as soon as the server answers again.
+function sayFailure(place, error, doubt = "") {
+  const note = say(place, "bad", isRefusal(error) ? error.message : `${NO_ANSWER} ${doubt}`);
+  if (isRefusal(error)) return;
+  note.dataset.untilBack = "";
+  refreshAfter(0);
 }
 
 // Refreshing. The page is changed in place, which keeps a selection, the focus and typed text.
@@ -51,7 +76,8 @@ function patchText(node, text) {
 }
 
 function patch(node, fresh) {
-  if (node.isEqualNode(fresh)) return;
+  // What is steady may be being read or copied, so it is renewed only on request.
+  if (node.isEqualNode(fresh) || node.hasAttribute?.("data-steady")) return;
   if (node instanceof CharacterData) return patchText(node, fresh.data);
   for (const { name } of [...node.attributes]) {
     if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
@@ -71,19 +97,40 @@ function patch(node, fresh) {
   });
 }
 
+// Returns a function that gives the focus back, or to the button that has taken its element's place.
+function rememberFocus() {
+  const focused = document.activeElement;
+  const part = focused.closest("section[id], [data-live]");
+  const buttons = () => [...(part?.querySelectorAll("button") ?? [])];
+  const place = buttons().indexOf(focused.form?.querySelector("button") ?? focused);
+  return () => {
+    const wanted = focused.isConnected ? focused : (buttons()[place] ?? buttons().at(-1));
+    if (wanted !== document.activeElement) wanted?.focus({ preventScroll: true });
+  };
+}
+
 let latestRefresh = 0;
 
 async function refresh() {
   const number = ++latestRefresh;
-  const response = await ask(location.search);
-  if (!response.ok) throw new Error(`It answers with status ${response.status}.`);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const page = new DOMParser().parseFromString(await (await ask(location.search)).text(), "text/html");
   // An answer that was overtaken would undo what an action has just shown.
   if (number !== latestRefresh) return;
-  const focused = document.activeElement;
+  const restoreFocus = rememberFocus();
+  const aimedAt = document.querySelector(".act button:hover");
+  const top = aimedAt?.getBoundingClientRect().top;
   document.title = page.title;
   for (const fresh of page.querySelectorAll("[data-live]")) patch(byId(fresh.id), fresh);
-  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  restoreFocus();
+  if (aimedAt?.getBoundingClientRect().top !== top) holdButtons();
+  markButtons();
+}
+
+let nextRefresh;
+
+function refreshAfter(milliseconds) {
+  clearTimeout(nextRefresh);
+  nextRefresh = setTimeout(keepCurrent, milliseconds);
 }
 
 async function keepCurrent() {
@@ -91,16 +138,36 @@ async function keepCurrent() {
   let cause = "";
   try {
     await refresh();
+    document.querySelectorAll("[data-until-back]").forEach((note) => note.remove());
   } catch (error) {
     cause = causeOf(error);
     document.title = "No connection · ulara";
   }
-  byId("lost-cause").textContent = cause;
+  byId("lost-cause").replaceChildren(...prose(cause));
   byId("lost").hidden = !cause;
   document.body.classList.toggle("is-lost", Boolean(cause));
   // A page that is costly to make is asked for less often.
   const cost = cause ? 0 : 10 * (performance.now() - started);
-  setTimeout(keepCurrent, Math.min(Math.max(PAUSE_MS, cost), PATIENCE_MS));
+  if (cause || "refreshes" in document.body.dataset) refreshAfter(Math.min(Math.max(PAUSE_MS, cost), PATIENCE_MS));
+}
+
+// Buttons rest during an action, and briefly after one or after they have moved. Otherwise a second
+// click could land on whatever has come under the pointer. `disabled` would cost them the focus.
+
+let holds = 0;
+
+function markButtons() {
+  for (const button of document.querySelectorAll(".act button")) button.ariaDisabled = holds ? "true" : null;
+}
+
+async function holdButtons(work) {
+  holds++;
+  markButtons();
+  await work;
+  setTimeout(() => {
+    holds--;
+    markButtons();
+  }, DOUBLE_CLICK_MS);
 }
 
 // Forms
@@ -110,7 +177,7 @@ async function explain() {
   try {
     output.innerHTML = await (await post("explain", { text: byId("lists").value })).text();
   } catch (error) {
-    say(output, "bad", causeOf(error));
+    sayFailure(output, error);
   }
 }
 
@@ -128,7 +195,6 @@ const MISSES = {
 
 // A form's `data-body` holds its fixed fields as JSON, in which any name survives unchanged.
 async function act(form, button) {
-  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
   const fixed = JSON.parse(form.dataset.body ?? "{}");
   const body = { ...fixed };
   delete body.item;
@@ -137,18 +203,24 @@ async function act(form, button) {
     const answer = await (await post(button.getAttribute("formaction"), body)).json();
     const warning = answer.warning ?? MISSES[answer.outcome];
     say(byId("outcome"), warning ? "warn" : "good", warning ?? button.dataset.done);
-    await refresh();
     // Learners take a moment to act on what was sent to them through Kafka.
-    if (answer.outcome === "published") setTimeout(() => refresh().catch(() => {}), PAUSE_MS);
+    if (answer.outcome === "published") refreshAfter(PAUSE_MS);
   } catch (error) {
-    say(byId("outcome"), "bad", causeOf(error));
+    return sayFailure(byId("outcome"), error, "Once it is back, check whether this was done.");
   }
+  await refresh().catch(() => refreshAfter(0));
 }
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (event.target.id === "paste") explain();
-  else act(event.target, event.submitter);
+  const { target: form, submitter } = event;
+  if (form.id === "paste") explain();
+  else if (!holds && (!form.dataset.confirm || confirm(form.dataset.confirm))) holdButtons(act(form, submitter));
+});
+document.addEventListener("click", ({ target }) => {
+  if (!target.matches("[data-renews]")) return;
+  target.closest("[data-steady]").removeAttribute("data-steady");
+  refreshAfter(0);
 });
 byId("outcome").addEventListener("click", ({ currentTarget }) => {
   if (getSelection().isCollapsed) currentTarget.replaceChildren();
@@ -177,14 +249,22 @@ if (stream && !parameters.has("stream")) {
 }
 
 document.addEventListener("change", ({ target }) => {
-  if (target.id === "stream") location.href = target.value;
+  if (target.id !== "stream") return;
+  sessionStorage.setItem("isPicking", "yes");
+  location.href = target.value;
 });
+// Each arrow key in the picker opens another page, on which the next one must work too.
+if (sessionStorage.getItem("isPicking")) byId("stream").focus();
+sessionStorage.removeItem("isPicking");
 // After Back, a browser would show the choice that led away from this page.
 addEventListener("pageshow", () => byId("stream")?.form.reset());
 
 const lists = byId("lists");
 if (lists) {
   lists.value = sessionStorage.getItem("lists") ?? lists.value;
-  lists.addEventListener("input", () => sessionStorage.setItem("lists", lists.value));
+  lists.addEventListener("input", () => {
+    sessionStorage.setItem("lists", lists.value);
+    byId("explained").querySelector(":scope > .bad")?.remove();
+  });
 }
-if ("refreshes" in document.body.dataset) setTimeout(keepCurrent, PAUSE_MS);
+if ("refreshes" in document.body.dataset) refreshAfter(PAUSE_MS);
