@@ -227,3 +227,16 @@ def test_labels_in_a_row_cost_one_fit_and_act_as_they_would_one_by_one(monkeypat
     monkeypatch.setattr(local, "fit", lambda *given: fits.append(1) or fit(*given))
     fused = replay([Message("1", LISTS), *labels, Message("2", LISTS)])
     assert (fused[1], len(fits)) == (aggregator.fuse(LISTS, request_id="2"), 1)
+
+
+def test_probes_reach_the_engine_in_their_places_and_are_not_fused(monkeypatch):
+    learned, learn = [], LocalEngine.learn
+
+    def noting(engine, admitted, times, **options):
+        learned.append((len(admitted.groups), len(admitted.probes)))
+        return learn(engine, admitted, times, **options)
+
+    monkeypatch.setattr(LocalEngine, "learn", noting)
+    probe = Message("p", LISTS, query="tea", probe=True)
+    assert [each.request_id for each in replay([probe, Message("r", LISTS), probe])] == ["r"]
+    assert learned == [(0, 1), (1, 0), (0, 1)]

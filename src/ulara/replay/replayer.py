@@ -70,9 +70,8 @@ class Replayer:
 
         Several come together only if they are to be fused with the same weights.
         """
-        timeline = steps(
-            entries, self.engine.partition.intake, self._on_bad_line, close_joins=close_joins
-        )
+        intake = self.engine.partition.intake
+        timeline = steps(entries, intake, self._on_bad_line, close_joins=close_joins, probes=True)
         if learn_first:
             for group in self._read_twice(self._learned_afterwards(timeline, lambda _: maxsize)):
                 yield from group.singly() if singly else (group,)
@@ -95,6 +94,9 @@ class Replayer:
             self.engine.fit_if_due(stream)
             if whole.is_feedback:
                 self._learn(Admitted(feedback=[whole.group]), whole.times)
+                continue
+            if whole.group.messages[0].probe:
+                self._learn(Admitted(probes=[whole.group]), whole.times)
                 continue
             for group, times in whole.in_parts(most_at_once, self._qrels):
                 yield group

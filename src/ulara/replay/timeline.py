@@ -31,7 +31,7 @@ OnBadLine = Callable[[BadLine], None]
 
 
 class Step(NamedTuple):
-    """Requests of one stream with nothing between them in the log, or one piece of feedback.
+    """Requests of one stream with nothing between them in the log, or one other message.
 
     Its arrays are reused, so they are valid only until the next step is taken.
     """
@@ -77,14 +77,20 @@ def as_entries(messages: Iterable[Message], origin: str) -> Iterator[Entry]:
 
 
 def steps(
-    entries: Entries, intake: Intake, on_bad_line: OnBadLine, *, close_joins: bool = True
+    entries: Entries,
+    intake: Intake,
+    on_bad_line: OnBadLine,
+    *,
+    close_joins: bool = True,
+    probes: bool = False,
 ) -> Iterator[Step]:
-    """Yield whole requests and feedback. A split request comes where its join closed."""
+    """Yield whole requests, feedback and any wanted probes. A split one comes where it closed."""
     for chunk in _chunks(entries, on_bad_line):
         # Compiling waits until now, so that a mistake in the input is reported at once.
         compile_learning()
         times = [each.time if isinstance(each, Arrival) else each.message.time for each in chunk]
         admitted = intake.admit([each.message for each in chunk], times)
+        admitted.groups += admitted.probes if probes else ()
         for position, cause in sorted(admitted.rejections):
             on_bad_line(BadLine(cause, chunk[position].place))
         yield from _in_order(admitted, [getattr(each, "time", None) for each in chunk])
