@@ -1,6 +1,7 @@
 """Each integration, learning included, against its framework's own RRF.
 
-Both sides are given results that are already retrieved, so only the fusing is timed.
+Both sides are given results that are already retrieved, so only the fusing is timed. A second
+row times the whole call that users make, with retrievers that take no time.
 """
 
 import os
@@ -18,6 +19,7 @@ _SHAPE = Shape(3, 100)
 _NAMES = [f"ranker-{number}" for number in range(_SHAPE.rankers)]
 _PASSAGE = " is one of the teas that this passage is about." * 10
 _queries = map("query {}".format, count())
+_current: dict[str, list] = {}
 
 Rivals = tuple[Callable, Callable, Callable]
 """What makes a document from an id and a score, and our call and theirs on lists of those."""
@@ -54,6 +56,49 @@ def _llama_index(aggregator: Aggregator, top: int | None) -> Rivals:
         lambda lists: ours.fuse(next(_queries), lists),
         lambda lists: theirs._reciprocal_rerank_fusion(lists)[:top],
     )
+
+
+def _langchain_call(aggregator: Aggregator, top: int | None) -> Rivals:
+    from langchain_classic.retrievers import EnsembleRetriever
+    from langchain_core.retrievers import BaseRetriever
+
+    from ulara.integrations.langchain import UlaraRetriever
+
+    class Stored(BaseRetriever):
+        def _get_relevant_documents(self, query: str, *, run_manager: object) -> list:
+            return _current[self.name]
+
+    retrievers = [Stored(name=name) for name in _NAMES]
+    ours = UlaraRetriever(retrievers=retrievers, k=top, aggregator=aggregator)
+    theirs = EnsembleRetriever(retrievers=retrievers)
+    return _langchain(aggregator, top)[0], _asking(ours.invoke, top), _asking(theirs.invoke, top)
+
+
+def _llama_index_call(aggregator: Aggregator, top: int | None) -> Rivals:
+    from llama_index.core.llms import MockLLM
+    from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
+
+    from ulara.integrations.llama_index import UlaraRetriever
+
+    class Stored(BaseRetriever):
+        def _retrieve(self, query_bundle: object) -> list:
+            return _current[self.name]
+
+    retrievers = [Stored() for _ in _NAMES]
+    for name, retriever in zip(_NAMES, retrievers, strict=True):
+        retriever.name = name
+    arguments = retrievers, MockLLM(), None, "reciprocal_rerank", top, 1
+    ours = UlaraRetriever(*arguments, names=_NAMES, aggregator=aggregator).retrieve
+    theirs = QueryFusionRetriever(*arguments).retrieve
+    return _llama_index(aggregator, top)[0], _asking(ours, top), _asking(theirs, top)
+
+
+def _asking(search: Callable[[str], list], top: int | None) -> Callable[[dict], list]:
+    def ask(lists: dict[str, list]) -> list:
+        _current.update(lists)
+        return search(next(_queries))[:top]
+
+    return ask
 
 
 def _haystack(aggregator: Aggregator, top: int | None) -> Rivals:
@@ -96,7 +141,9 @@ def _pyterrier(aggregator: Aggregator, top: int | None) -> Rivals:
     return as_frames, lambda request: call(ours, request), lambda request: call(theirs, request)
 
 
-def _row(name: str, rivals_of: Callable[..., Rivals], top: int | None) -> Row:
+def _row(
+    name: str, rivals_of: Callable[..., Rivals], top: int | None, target: float | None = 2
+) -> Row:
     aggregator, stored = Aggregator(), scored_lists(_SHAPE, 32 * 300)
     # A stream's first requests cost more, since its weights follow each of them.
     for number in range(2000):
@@ -110,11 +157,13 @@ def _row(name: str, rivals_of: Callable[..., Rivals], top: int | None) -> Row:
 
     if len(ours(request := fresh()[0])) != len(theirs(request)):
         raise AssertionError(f"{name}: the output is incomplete")
-    return Row(name, str(_SHAPE), *timed(fresh, ours, theirs), "µs", 2)
+    return Row(name, str(_SHAPE), *timed(fresh, ours, theirs), "µs", target)
 
 
 def integration_rows(top: int | None) -> Iterator[Row]:
     yield _row("LangChain", _langchain, top)
     yield _row("LlamaIndex", _llama_index, top)
+    yield _row("LangChain, the whole call", _langchain_call, top, None)
+    yield _row("LlamaIndex, the whole call", _llama_index_call, top, None)
     yield _row("Haystack", _haystack, top)
     yield _row("PyTerrier", _pyterrier, top)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     )
     from ulara.schemas.feedback import FeedbackResult
     from ulara.schemas.messages import Alert, Fused, Ranking
+    from ulara.schemas.rewrites import Rewrites
 
 # Loaded on first use, so that a service that only publishes never imports Numba.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "NoAnswerError": "ulara.schemas.errors",
     "Producer": "ulara.producer",
     "Ranking": "ulara.schemas.messages",
+    "Rewrites": "ulara.schemas.rewrites",
     "UlaraError": "ulara.schemas.errors",
     "UnavailableError": "ulara.schemas.errors",
 }
@@ -38,6 +40,7 @@ __all__ = [
     "NoAnswerError",
     "Producer",
     "Ranking",
+    "Rewrites",
     "UlaraError",
     "UnavailableError",
 ]

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ulara import Aggregator, InvalidMessageError
+from ulara import Aggregator, InvalidMessageError, Rewrites
 from ulara.schemas.lists import as_rankings
-from ulara.schemas.rewrites import Rewrites
 
 lists_of_ids = st.lists(st.lists(st.sampled_from("abcdefg"), unique=True), min_size=2, max_size=4)
 

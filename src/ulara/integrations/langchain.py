@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Collection, Mapping, Sequence
-from copy import copy
 from functools import cache, partial
 from typing import Any, Self
 
@@ -226,9 +225,11 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
         }
         original = partial(_ensemble_rrf, retrieved, search)
         documents, scores, origin = self.fusion.fuse(search, retrieved, original)
-        added, copies = origin.as_metadata(), list(map(copy, documents))
+        # Retrievers may return one object to several searches, so it cannot hold a search's id.
+        added, copies = origin.as_metadata(), [each.__copy__() for each in documents]
         for each, score in zip(copies, scores, strict=True):
-            vars(each)["metadata"] = metadata = Metadata(each.metadata, **added)
+            vars(each)["metadata"] = metadata = Metadata(each.metadata)
+            metadata.update(added)
             metadata[SCORE] = score
         return copies
 

@@ -13,7 +13,7 @@ from llama_index.core.llms import MockLLM
 from llama_index.core.llms.utils import resolve_llm
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
-from pydantic import Field, TypeAdapter
+from pydantic import Field, SerializeAsAny, SkipValidation, TypeAdapter
 
 from ulara.aggregator import Aggregator
 from ulara.aggregator.gathering import Answer, Rankers
@@ -34,6 +34,8 @@ from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM
 
 _RRF, _RRF_CONSTANT = "reciprocal_rerank", 59  # LlamaIndex adds 60 to ranks that start at 0.
+_OPENING = 32
+"""Most texts differ within so many characters, which are quicker to compare than the whole."""
 
 _Answers = Mapping[str, Sequence[list[NodeWithScore] | BaseException]]
 """By retriever, its nodes or its error for the query and then for each rewrite."""
@@ -44,8 +46,14 @@ log = logging.getLogger(__name__)
 class FusedNode(NodeWithScore):
     """A retriever's own node with its fused score, and the search that returned it."""
 
-    request_id: str = Field("", exclude=True)
-    stream: str = Field(DEFAULT_STREAM, exclude=True)
+    # Checking the class of a node that a retriever has returned would take a third of the time.
+    node: SerializeAsAny[SkipValidation[BaseNode]]
+    origin: SkipValidation[Origin] = Field(Origin("", DEFAULT_STREAM), exclude=True, repr=False)
+
+    @property
+    def request_id(self) -> str:
+        """The id of the search, which is empty if it was not learned from."""
+        return self.origin.request_id
 
 
 # One call for the whole list is twice as fast as making each node by itself.
@@ -226,10 +234,9 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         if search.top == 0:
             return []
         nodes, scores, origin = self.fusion.fuse(search, results, partial(_own_rrf, answers))
-        request_id, stream = origin
         fused: list[NodeWithScore] = _as_fused_nodes(
             [
-                {"node": node, "score": score, "request_id": request_id, "stream": stream}
+                {"node": node, "score": score, "origin": origin}
                 for node, score in zip(nodes, scores, strict=True)
             ]
         )
@@ -243,8 +250,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         return getattr(document, "node_id", document)
 
     def _origin_of(self, document: Any) -> Origin | None:
-        is_named = isinstance(document, FusedNode) and document.request_id
-        return Origin(document.request_id, document.stream) if is_named else None
+        return document.origin if isinstance(document, FusedNode) and document.request_id else None
 
 
 async def _aretrieve(retriever: BaseRetriever, bundle: QueryBundle) -> Any:
@@ -259,8 +265,11 @@ def _by_score(scored: list[NodeWithScore]) -> list[NodeWithScore]:
 def _read(scored: list[NodeWithScore]) -> Retrieved:
     """Nodes in no order are sorted by score. Rising scores are distances, so their order stays."""
     scores = [each.score for each in scored]
-    if None not in scores and (rising := sorted(scores)) != scores and rising[::-1] != scores:
-        scored, scores = _by_score(scored), rising[::-1]
+    try:
+        if (falling := sorted(scores, reverse=True)) != scores and falling[::-1] != scores:
+            scored, scores = _by_score(scored), falling
+    except TypeError:
+        pass  # Some have no score.
     nodes = [each.node for each in scored]
     return Retrieved(nodes, [node.id_ for node in nodes], scores)
 
@@ -273,7 +282,8 @@ def _merge_twins(lists: list[Retrieved]) -> None:
     by_id: dict[str, BaseNode] = {}
     for nodes, ids, _ in lists:
         by_id.update(zip(ids, nodes, strict=True))
-    if len({getattr(node, "text", None) for node in by_id.values()}) < len(by_id):
+    texts = [getattr(node, "text", "") for node in by_id.values()]
+    if len({text[:_OPENING] for text in texts}) < len(texts) and len(set(texts)) < len(texts):
         last: dict[str, BaseNode] = {}
         for nodes, ids, _ in reversed(lists):
             nodes[::-1] = [last.setdefault(node.hash, node) for node in reversed(nodes)]
