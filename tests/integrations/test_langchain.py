@@ -12,7 +12,7 @@ from langchain_classic.retrievers import EnsembleRetriever
 from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import ConfigurableField, RunnableLambda
+from langchain_core.runnables import ConfigurableField, RunnableLambda, RunnablePassthrough
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langchain_core.vectorstores import InMemoryVectorStore
 
@@ -125,9 +125,17 @@ def test_a_filter_reaches_every_retriever_or_the_search_is_refused(is_async, fus
         found = invoke(store.as_retriever(), filter=lambda each: each.page_content == "mine")
         assert [each.page_content for each in found] == ["mine"]
     assert fused_with[0]["context"] != fused_with[1]["context"]
-    found = invoke(Tenants(), Tenants().with_config(tags=["x"]), tenant=7, k=1)
+    found = invoke(Tenants() | list, Tenants().with_config(tags=["x"]), tenant=7, k=1)
     assert (found, fused_with[-1]["context"]) == ([Document("7 0")], {"tenant": "7", "k": "1"})
-    for unfiltered in (RETRIEVERS[0], RETRIEVERS[0].with_retry(), RETRIEVERS[0] | list):
+    for unfiltered in (
+        RETRIEVERS[0],
+        RETRIEVERS[0].with_retry(),
+        RETRIEVERS[0] | list,
+        RunnablePassthrough() | Tenants(),
+        RunnableLambda(lambda query: [query]),
+        Tenants().with_fallbacks(RETRIEVERS),
+        Tenants().configurable_alternatives(ConfigurableField(id="which"), other=RETRIEVERS[0]),
+    ):
         with pytest.raises(UlaraError, match="cannot take `tenant`"):
             invoke(Tenants(), unfiltered, tenant=7)
 

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import Self
 
 from ulara.aggregator.backend import FusingBackend, start
-from ulara.schemas.errors import UlaraError
+from ulara.schemas.errors import StateError, UlaraError
 from ulara.schemas.messages import Alert
 
 Round = Callable[[], Iterator[Callable[[], list[Alert]]]]
@@ -57,6 +57,8 @@ class Watch:
         while self.is_running:
             try:
                 self._round()
+            except StateError:
+                self.stop()  # The state file closes by itself when the process exits.
             except Exception as error:
                 if self.is_running:
                     cause = error if isinstance(error, UlaraError) else type(error).__name__

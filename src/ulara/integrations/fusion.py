@@ -10,7 +10,6 @@ from ulara.aggregator.watching import Watch
 from ulara.engine.planner import Plan
 from ulara.fusion.method import normalised_spec
 from ulara.integrations.searches import Origin, RecentSearches
-from ulara.schemas.context import context_key
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.hits import Hits, portable, with_hits
 from ulara.schemas.messages import Ranking
@@ -79,7 +78,10 @@ class Fusion:
         self.settings, self.is_shared, self._usual_k = settings, aggregator is not None, usual_k
         self._rrf = f"rrf:k={k}"
         self._kept: dict[str, Any] = {}
-        if k != usual_k and normalised_spec(settings.get("method", "rrf")) != "rrf":
+        if k != usual_k and normalised_spec(settings.get("method", "rrf")) not in (
+            "rrf",
+            self._rrf,
+        ):
             raise SettingsError("RRF's constant has no effect on another method: leave one out")
         if _are_unequal(weights) and settings.get("fixed_weights"):
             raise SettingsError("give either weights or `fixed_weights`, but not both")
@@ -132,7 +134,7 @@ class Fusion:
             documents, ids, scores = original(used, top)
         origin = Origin(fused.request_id, search.stream)
         if learn:
-            self.recent.add(search.query, context_key(search.context), ids, origin)
+            self.recent.add(search.query, search.context, rankings, ids, origin)
         return Page(documents, scores or (), origin)
 
     def _is_original(self, plan: Plan, k: int, weights: dict[str, float]) -> bool:

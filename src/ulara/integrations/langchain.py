@@ -1,8 +1,7 @@
 """A LangChain retriever that replaces `EnsembleRetriever`. It needs `ulara[langchain]`."""
 
-import inspect
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 from langchain_core.documents import Document
@@ -23,6 +22,12 @@ from ulara.integrations.arguments import (
 )
 from ulara.integrations.fusion import Fusion, Results, Retrieved, Search
 from ulara.integrations.integration import ContextSource, RetrievingIntegration
+from ulara.integrations.langchain_calls import (
+    OWN_OPTIONS,
+    lacks_coroutine,
+    options_for,
+    query_and_arguments,
+)
 from ulara.integrations.original import best_first, reciprocal_rank_sums
 from ulara.integrations.searches import SCORE, Metadata, Origin, origin_in
 from ulara.schemas.context import Context
@@ -31,8 +36,6 @@ from ulara.schemas.messages import DEFAULT_STREAM
 from ulara.schemas.versions import Versions
 
 _RRF_CONSTANT = 60
-_QUERY_KEYS = ("query", "question", "input")
-_OWN_OPTIONS = frozenset({"context", "versions", "weights", "stream", "k"})
 
 
 class UlaraRetriever(RetrievingIntegration, BaseRetriever):
@@ -155,13 +158,14 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
         *,
         is_async: bool,
     ) -> Rankers:
+        options.pop("verbose", None)  # `BaseRetriever` has used it.
         if len(self.retrievers) != len(self.names):
             raise SettingsError(f"names: give {len(self.retrievers)}, one for each retriever")
         calls = {}
         for number, (name, each) in enumerate(zip(self.names, self.retrievers, strict=True), 1):
-            own = _options_for(name, each, options) if options else options
+            own = options_for(name, each, options) if options else options
             # LangChain's stand-in for a missing coroutine drops options, and cannot be abandoned.
-            needs_thread = (own or self.deadline is not None) and _lacks_coroutine(each)
+            needs_thread = is_async and (own or self.deadline) and lacks_coroutine(each)
             child = patch_config(config, callbacks=run_manager.get_child(f"retriever_{number}"))
             invoke = each.ainvoke if is_async and not needs_thread else each.invoke
             calls[name] = partial(invoke, query, child, **own)
@@ -175,10 +179,10 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
         config: RunnableConfig,
         options: dict[str, Any],
     ) -> list[Document]:
-        query, arguments = _query_and_arguments(input)
+        query, arguments = query_and_arguments(input)
         if configured := config.get("configurable"):
             arguments |= {f.id: configured[f.id] for f in self.config_specs if f.id in configured}
-        own = {name: value for name, value in options.items() if name in _OWN_OPTIONS}
+        own = {name: value for name, value in options.items() if name in OWN_OPTIONS}
         arguments |= {name: options[name] for name in options if name not in own or name == "k"}
         search = self._search(query, str(run_manager.run_id), context_from(arguments), **own)
         latencies = {name: answer.latency_ms for name, answer in answers.items()}
@@ -288,54 +292,3 @@ def _with_config(config: RunnableConfig | None, options: dict[str, Any]) -> dict
     """`BaseRetriever` does not hand a call's config on, and the retrievers may be configurable."""
     config = ensure_config(config)
     return {"run_id": config.get("run_id"), **options, "call_config": config}
-
-
-def _query_and_arguments(input: Any) -> tuple[str | None, dict[str, Any]]:
-    """Split a call's input into the query's text, if it has one, and all the rest."""
-    if isinstance(input, str):
-        return input, {}
-    if isinstance(input, Mapping):
-        texts = [key for key, value in input.items() if isinstance(value, str)]
-        usual = [key for key in _QUERY_KEYS if key in texts]
-        if keys := usual or (texts if len(texts) == 1 else []):
-            return input[keys[0]], {key: value for key, value in input.items() if key != keys[0]}
-    return None, {"input": input}
-
-
-def _options_for(name: str, retriever: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Return the options to hand on. A retriever that would drop a filter must not be asked."""
-    inner = _unwrapped(retriever)
-    taken = _options_taken(inner.__class__) if isinstance(inner, BaseRetriever) else None
-    own = {key: options[key] for key in options if key not in _OWN_OPTIONS and key != "verbose"}
-    if taken is not None and (dropped := own.keys() - taken):
-        raise SettingsError(
-            f"retriever {name!r} cannot take `{min(dropped)}`, and would return documents that it "
-            "should leave out: give it a filter of its own, or make it configurable"
-        )
-    if "k" in options and isinstance(inner, BaseRetriever) and (taken is None or "k" in taken):
-        own["k"] = options["k"]
-    return own
-
-
-@cache
-def _options_taken(kind: Any) -> Collection[str] | None:
-    """Return the options that a class of retrievers takes, or None if it takes any."""
-    parameters = inspect.signature(kind._get_relevant_documents).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return None if takes_any else set(parameters)
-
-
-def _lacks_coroutine(retriever: Any) -> bool:
-    inner = _unwrapped(retriever)
-    if isinstance(inner, BaseRetriever):
-        return bool(inner._aget_relevant_documents.__module__ == BaseRetriever.__module__)
-    return hasattr(inner, "func") and not hasattr(inner, "afunc")
-
-
-def _unwrapped(runnable: Any) -> Any:
-    """Return what gets a call's options, through bindings, configurable fields and sequences."""
-    for attribute in ("bound", "default", "first", "runnable"):
-        inner = vars(runnable).get(attribute)
-        if not isinstance(runnable, BaseRetriever) and hasattr(inner, "invoke"):
-            return _unwrapped(inner)
-    return runnable

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -144,7 +145,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         self._start()
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        bundles = [query_bundle]
+        bundles, context = [query_bundle], _context_of(query_bundle)
         if self.num_queries > 1:
             bundles += self._rewrites(
                 query_bundle, self._model().complete(self._prompt(query_bundle))
@@ -154,15 +155,15 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
             answers = asyncio_run(self._ask_async(self._calls(bundles, is_async=True)))
         else:
             answers = self._ask(self._calls(bundles, is_async=False))
-        return self._fuse_answers(bundles, answers)
+        return self._fuse_answers(bundles, context, answers)
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        bundles = [query_bundle]
+        bundles, context = [query_bundle], _context_of(query_bundle)
         if self.num_queries > 1:
             response = await self._model().acomplete(self._prompt(query_bundle))
             bundles += self._rewrites(query_bundle, response)
         answers = await self._ask_async(self._calls(bundles, is_async=True))
-        return self._fuse_answers(bundles, answers)
+        return self._fuse_answers(bundles, context, answers)
 
     def _model(self) -> Any:
         return self.llm or Settings.llm
@@ -187,20 +188,19 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
                 blocks = type(each)._aretrieve is BaseRetriever._aretrieve
                 needs_thread = not is_async or (blocks and self.deadline is not None)
                 call = each.retrieve if needs_thread else partial(_aretrieve, each)
-                calls[f"{number} {name}"] = partial(call, bundle)
+                # A retriever may write its embedding into the bundle, so threads share none.
+                own = bundle if self.deadline is None else copy(bundle)
+                calls[f"{number} {name}"] = partial(call, own)
         return calls
 
     def _fuse_answers(
-        self, bundles: list[QueryBundle], answers: dict[str, Answer]
+        self, bundles: list[QueryBundle], context: Context, answers: dict[str, Answer]
     ) -> list[NodeWithScore]:
         results = {
             name: [answers[f"{number} {name}"].results for number in range(len(bundles))]
             for name in self.retrievers
         }
-        first = bundles[0]
-        # A query engine may fill in the embedding, but it then only follows from the text.
-        arguments = {"image": first.image_path, "embedded": first.custom_embedding_strs}
-        search = self._search(first.query_str, context_from(arguments))
+        search = self._search(bundles[0].query_str, context)
         latencies = {name: answers[f"0 {name}"].latency_ms for name in self.retrievers}
         return self._fuse(search._replace(latencies=latencies), results)
 
@@ -251,6 +251,13 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
 
     def _origin_of(self, document: Any) -> Origin | None:
         return document.origin if isinstance(document, FusedNode) and document.request_id else None
+
+
+def _context_of(bundle: QueryBundle) -> Context:
+    """Return what a caller's bundle holds besides the query's text."""
+    vector = None if bundle.embedding is None else hash(tuple(bundle.embedding))
+    texts = bundle.custom_embedding_strs
+    return context_from({"image": bundle.image_path, "embedded": texts, "embedding": vector})
 
 
 async def _aretrieve(retriever: BaseRetriever, bundle: QueryBundle) -> Any:

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.messages import DEFAULT_STREAM
+from ulara.schemas.messages import DEFAULT_STREAM, Ranking
 
 SCORE, REQUEST_ID, STREAM = "ulara_score", "ulara_request_id", "ulara_stream"
 _REMEMBERED_SEARCHES = 10_000
-_REMEMBERED_ITEMS = 50
+_REMEMBERED_ITEMS, _COMPARED_ITEMS = 50, 10
 
 
 class Origin(NamedTuple):
@@ -21,8 +21,7 @@ class Origin(NamedTuple):
 
     def as_metadata(self) -> dict[str, str]:
         """Return the entries that name this search. There are none if it has no id."""
-        entries = {REQUEST_ID: self.request_id} if self.request_id else {}
-        return entries if self.stream == DEFAULT_STREAM else entries | {STREAM: self.stream}
+        return {REQUEST_ID: self.request_id, STREAM: self.stream} if self.request_id else {}
 
 
 def origin_in(metadata: Mapping[str, Any]) -> Origin | None:
@@ -57,7 +56,8 @@ class _Search(NamedTuple):
     """Only hashes are kept, so there is no text here to forget."""
 
     query: int
-    context: int
+    likeness: int
+    """Searches are alike if they had the same stream and context, and their lists began alike."""
     items: "array[int]"
     origin: Origin
 
@@ -68,10 +68,19 @@ class RecentSearches:
     def __init__(self) -> None:
         self._searches: deque[_Search] = deque(maxlen=_REMEMBERED_SEARCHES)
 
-    def add(self, query: str | None, context: int, ids: list[Any], origin: Origin) -> None:
-        """Remember a search with its context's key and the ids that it returned."""
+    def add(
+        self,
+        query: str | None,
+        context: dict[str, str],
+        rankings: list[Ranking],
+        ids: list[Any],
+        origin: Origin,
+    ) -> None:
+        """Remember a search, given the retrievers' lists and the ids that it returned."""
+        heads = [str((each.items or [])[:_COMPARED_ITEMS]) for each in rankings]
+        likeness = hash((origin.stream, frozenset(context.items()), *heads))
         items = array("q", [*map(hash, map(str, ids[:_REMEMBERED_ITEMS]))])
-        self._searches.append(_Search(hash(query), context, items, origin))
+        self._searches.append(_Search(hash(query), likeness, items, origin))
 
     def stream_of(self, request_id: str) -> str | None:
         """Return the stream of a search, if it is remembered."""
@@ -91,7 +100,7 @@ class RecentSearches:
         overlaps = [len(wanted.intersection(search.items)) for search in searches]
         most = max(overlaps)
         best = [search for search, count in zip(searches, overlaps, strict=True) if count == most]
-        if len({(each.origin.stream, each.context, frozenset(each.items)) for each in best}) > 1:
+        if len({search.likeness for search in best}) > 1:
             raise InvalidMessageError(
                 "different searches had this query: pass the documents as they were returned, or "
                 "the search's `request_id`"
