@@ -120,11 +120,13 @@ class RequestConsumer:
         offset = position.offset if position.offset >= 0 else self._offset(partition, _EARLIEST)
         place = TopicPartition(self.name, partition, offset, "", position.leader_epoch)
         self._consumer.incremental_assign([place])
+        # An assignment alone has the epoch checked only if the partition's leader is news.
+        if position.leader_epoch >= 0:
+            self._consumer.seek(place)
 
     def connect(self) -> None:
-        """Log in to a broker now, so that reading can start sooner."""
-        # librdkafka checks a position's leader epoch only if it has yet to hear of the topic.
-        self._consumer.list_topics(self._cluster.topics["checkpoints"].name, KAFKA_TIMEOUT)
+        """Find the partitions' leaders now, or the first reading would wait up to a second."""
+        self._consumer.list_topics(self.name, KAFKA_TIMEOUT)
 
     def stop(self, partitions: Iterable[int]) -> None:
         """Stop reading these partitions, and drop what was fetched of them."""

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,7 @@ _MOST_TIME_OUTS = 2
 # Members hear of a rebalance only by their heartbeats, and moving partitions wait for all of them.
 _HEARTBEATS_PER_SESSION = 160
 _METADATA_SECONDS = 0.1
+_HEARTBEATS_TO_SETTLE = 4
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ class Membership:
     ) -> None:
         self.name, self.topic, self._on_leaving = name, config.topic("requests"), on_leaving
         self._config, self._member_id, self._lost_id = config, "", ""
+        self._rebalanced_at = 0.0
         self._join()
 
     def _join(self) -> None:
@@ -85,12 +88,18 @@ class Membership:
             remove_member(self._config, self.name, self._lost_id)
             self._lost_id = ""
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether a rebalance that follows on the last one would have come by now."""
+        heartbeat = self._config.session_timeout_ms / 1000 / _HEARTBEATS_PER_SESSION
+        return time.monotonic() > self._rebalanced_at + _HEARTBEATS_TO_SETTLE * heartbeat
+
     def _allow_next_join(self) -> None:
         """librdkafka lets a second pass between two joins, unless it has had new metadata.
 
         A partition moves in the second of two rebalances, and so would be idle for that long.
         """
-        self._has_rebalanced = False
+        self._has_rebalanced, self._rebalanced_at = False, time.monotonic()
         with suppress(KafkaException):
             self.consumer.list_topics(self.topic, _METADATA_SECONDS)
 

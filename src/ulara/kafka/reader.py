@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -19,20 +19,56 @@ _FETCH_BYTES = 2**20
 _spare: ContextVar[dict[str, Consumer] | None] = ContextVar("spare consumers", default=None)
 
 
-@contextmanager
-def sharing_connections() -> Iterator[None]:
-    """Within the block, this thread's readers of a topic hand their consumer on to the next.
+class SpareConsumers:
+    """Consumers that readers hand on to each other, one for each topic.
 
     With OAuth, confluent-kafka takes a second to make a client, which adds up over partitions.
     """
-    spare: dict[str, Consumer] = {}
-    token = _spare.set(spare)
-    try:
+
+    def __init__(self) -> None:
+        self._by_topic: dict[str, Consumer] = {}
+
+    def prepare(self, config: Config, kind: Topic) -> None:
+        """Make a topic's consumer ahead of its first reader."""
+        self._by_topic[config.topic(kind)] = _consumer(config, kind)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Have this thread's readers use them within the block."""
+        token = _spare.set(self._by_topic)
+        try:
+            yield
+        finally:
+            _spare.reset(token)
+
+    def close(self) -> None:
+        """Disconnect them. Later readers make new ones."""
+        while self._by_topic:
+            self._by_topic.popitem()[1].close()
+
+
+@contextmanager
+def sharing_connections() -> Iterator[None]:
+    """Within the block, this thread's readers of a topic hand their consumer on to the next."""
+    with closing(SpareConsumers()) as spare, spare.in_use():
         yield
-    finally:
-        _spare.reset(token)
-        for consumer in spare.values():
-            consumer.close()
+
+
+def _consumer(config: Config, kind: Topic) -> Consumer:
+    options = {
+        # The client insists on a name, but a consumer that is assigned by hand never joins.
+        "group.id": f"{config.prefix}.readers",
+        "enable.auto.commit": False,
+        "enable.partition.eof": True,
+        # If retention overtakes the reading, that is an error rather than a silent gap.
+        "auto.offset.reset": "error",
+        "fetch.wait.max.ms": 1,
+        "fetch.queue.backoff.ms": 10,
+        "queued.max.messages.kbytes": _FETCH_BYTES // 1024,
+        "receive.message.max.bytes": 2 * record_bytes(config, kind) + _FETCH_BYTES,
+        "log_level": 0,
+    }
+    return Consumer(kafka_options(config) | options)
 
 
 class PartitionReader:
@@ -40,22 +76,10 @@ class PartitionReader:
 
     def __init__(self, config: Config, kind: Topic, partition: int) -> None:
         self._place = config.topic(kind), partition
-        options = {
-            # The client insists on a name, but a consumer that is assigned by hand never joins.
-            "group.id": f"{config.prefix}.readers",
-            "enable.auto.commit": False,
-            "enable.partition.eof": True,
-            # If retention overtakes the reading, that is an error rather than a silent gap.
-            "auto.offset.reset": "error",
-            "fetch.wait.max.ms": 1,
-            "fetch.queue.backoff.ms": 10,
-            "queued.max.messages.kbytes": _FETCH_BYTES // 1024,
-            "receive.message.max.bytes": 2 * record_bytes(config, kind) + _FETCH_BYTES,
-            "log_level": 0,
-        }
         spare = (_spare.get() or {}).pop(self._place[0], None)
-        self._consumer = Consumer(kafka_options(config) | options) if spare is None else spare
-        # Left to find the beginning by itself, librdkafka takes half a second.
+        self._consumer = _consumer(config, kind) if spare is None else spare
+        # Left to find the leader or the beginning by itself, librdkafka takes half a second.
+        self._consumer.list_topics(self._place[0], KAFKA_TIMEOUT)
         ends = self._consumer.get_watermark_offsets(TopicPartition(*self._place), KAFKA_TIMEOUT)
         self.offsets = range(*ends)
 

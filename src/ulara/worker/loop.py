@@ -19,7 +19,7 @@ from redis import RedisError
 from ulara.kafka.consumer import RequestConsumer
 from ulara.kafka.errors import raise_if_lasting, server_errors
 from ulara.kafka.group import Membership
-from ulara.kafka.reader import sharing_connections
+from ulara.kafka.reader import SpareConsumers
 from ulara.kafka.topics import ensure_topics
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.stores.checkpoints import FencedError
@@ -31,6 +31,7 @@ _TICK_SECONDS = 0.01
 _RETRY_SECONDS = 1.0
 _IDLE_CHECK_SECONDS = 1.0
 _LONGEST_RUN_SECONDS = 1.0
+_STOP_SECONDS = 3.0
 _DONE = object()
 _UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 
@@ -62,10 +63,12 @@ class Worker(Generic[AnyTask]):
         self.tasks: dict[int, AnyTask] = {}
         self._quarantines: dict[int, Quarantine] = {}
         config, name = role.config, f"{role.config.prefix}.{role.name}"
+        self._readers = SpareConsumers()
         with server_errors():
             self._consumer = RequestConsumer(role.cluster, name, role.fetching)
             # Whatever is slow comes before joining, since partitions then wait for this worker.
             self._consumer.connect()
+            self._readers.prepare(config, "checkpoints")
             role.writer.connect("checkpoints")
             self._finish = FinishLine(self._consumer, config) if until_end else None
         self._group = Membership(config, name, self._give_up)
@@ -77,15 +80,31 @@ class Worker(Generic[AnyTask]):
     def run(self, is_stopping: Callable[[], bool]) -> None:
         """Work until told to stop or finished. Raises if the last commit cannot be made."""
         # The group is left first, since our partitions are idle until then.
-        with closing(self._consumer), self.role.following(), closing(self._group):
+        with (
+            closing(self._consumer),
+            closing(self._readers),
+            self.role.following(),
+            closing(self._group),
+        ):
             try:
                 while not (self._is_finished or is_stopping()):
                     self._attempt(self._step)
-                with server_errors():
-                    self._release(set(self.tasks))
+                self._stop_cleanly()
             finally:
                 # Leaving the group would commit the tasks, which an error may have left half done.
                 self._drop_tasks()
+
+    def _stop_cleanly(self) -> None:
+        """Make the last commit. A rebalance would refuse it, so work goes on until that is over."""
+        deadline = time.monotonic() + _STOP_SECONDS
+        while True:
+            is_late = time.monotonic() > deadline
+            if is_late or self._is_finished or self._group.is_settled:
+                with server_errors():
+                    self._release(set(self.tasks))
+                if is_late or not any(task.is_dirty for task in self.tasks.values()):
+                    return
+            self._attempt(self._step)
 
     @property
     def owned(self) -> set[int] | None:
@@ -107,6 +126,7 @@ class Worker(Generic[AnyTask]):
             level = logging.INFO if isinstance(error, FencedError) else logging.WARNING
             log.log(level, "going back to the last checkpoint: %s", error)
             self._drop_tasks()
+            self._readers.close()
             self._open_due, self._has_failed = time.monotonic() + _RETRY_SECONDS, True
 
     def _drop_tasks(self) -> None:
@@ -191,7 +211,7 @@ class Worker(Generic[AnyTask]):
         waiting = self.role.cluster.offline["requests"] | self.role.dead_letters.blocked
         wanted = sorted(self._group.owned - self.tasks.keys() - waiting)
         self.role.writer.connect("checkpoints")
-        with sharing_connections():
+        with self._readers.in_use():
             opened = self.role.open(wanted, self._group) if wanted else []
         for task in opened:
             self._start(task)
