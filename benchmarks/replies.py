@@ -1,10 +1,11 @@
 """Time answers through Kafka, beside a bare echo, and during a rolling restart of the fusers.
 
-    python -m benchmarks.replies [--seconds 20] [--exactly-once]
+    python -m benchmarks.replies [--seconds 20] [--exactly-once] [--producer --rate 100]
 
-It starts its own Kafka and Redis on loopback. Each caller is a process with a `Producer`, which
-publishes a request in four parts and is timed from the last. Requests come at random moments,
-whether or not the earlier ones have been answered.
+It starts its own Kafka and Redis on loopback. Each caller is a process that publishes a request in
+four parts, and is timed from the last. Requests come at random moments, whether or not the earlier
+ones have been answered. The callers use librdkafka and Spring's headers. With `--producer` they use
+`Producer.ask_async`, which at the full rate takes most of two cores by itself.
 """
 
 import argparse
@@ -13,59 +14,102 @@ import multiprocessing
 import random
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from urllib.request import urlopen
 
 import numpy as np
 from confluent_kafka import Consumer, TopicPartition
+from msgspec import msgpack
 
 from tests.services import Kafka, Redis, free_port
 from tests.worker.deployment import Deployment, eventually
-from ulara import NoAnswerError, Producer
-from ulara.kafka.clients import kafka_producer
+from ulara import Producer
+from ulara.kafka.clients import kafka_options, kafka_producer
 from ulara.kafka.records import passed_on
 from ulara.kafka.topics import ensure_topic
 from ulara.schemas.codec import encode
-from ulara.schemas.messages import Fused
-from ulara.schemas.replies import CORRELATION_ID, replies_topic
+from ulara.schemas.messages import Fused, Message, Ranking
+from ulara.schemas.replies import (
+    CORRELATION_ID,
+    REPLY_PARTITION,
+    REPLY_TOPIC,
+    ReplyTopics,
+    replies_topic,
+)
 from ulara.schemas.topics import reply_topic
 
 RANKERS = ["bm25", "dense", "title", "popular"]
 PARTITIONS, FUSERS = 8, 2
-WARM_UP_SECONDS = 8
+WARM_UP_SECONDS = 5
 TIMEOUT_SECONDS = 10
 P99_MS, RESTART_MS = 50, 500
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["benchmarks.replies"])
+_forks.set_forkserver_preload(["tests.worker.deployment", "ulara.producer"])
 
 
-async def ask(producer, rng, timings):
+class PlainCaller:
+    """A caller with a reply partition to itself, as Spring's manual advises."""
+
+    def __init__(self, config, number):
+        self._topic, self._waiting = config.topic("requests"), {}
+        self._address = {REPLY_TOPIC: replies_topic(config), REPLY_PARTITION: number.to_bytes(4)}
+        self._producer = kafka_producer(config, linger_ms=0, log_level=0)
+        consumer = Consumer(kafka_options(config) | {"group.id": "callers", "log_level": 0})
+        consumer.assign([TopicPartition(replies_topic(config), number, 0)])
+        threading.Thread(target=self._listen, args=[consumer], daemon=True).start()
+
+    def _listen(self, consumer):
+        while True:
+            if (record := consumer.poll(1)) and not record.error():
+                name = dict(record.headers())[CORRELATION_ID].decode()
+                if answer := self._waiting.pop(name, None):
+                    answer.set_result(msgpack.decode(record.value(), type=Fused))
+
+    def publish(self, name, lists, headers=None, **fields):
+        message = Message(name, [Ranking(*each) for each in lists.items()], **fields)
+        self._producer.produce(self._topic, encode(message), name, headers=headers)
+        self._producer.poll(0)
+
+    async def ask_async(self, name, lists, timeout, **fields):  # noqa: ASYNC109
+        answer = self._waiting[name] = Future()
+        answer.set_running_or_notify_cancel()
+        self.publish(name, lists, self._address | {CORRELATION_ID: name}, **fields)
+        return await asyncio.wait_for(asyncio.wrap_future(answer), timeout)
+
+
+async def ask(caller, rng, timings):
     name, pool = f"{rng.getrandbits(64):x}", [f"d{item}" for item in rng.sample(range(10**6), 40)]
     *early, last = ({ranker: rng.sample(pool, 20)} for ranker in RANKERS)
     for part in early:
-        producer.publish(name, part, expected=RANKERS, top=10)
+        caller.publish(name, part, expected=RANKERS, top=10)
     started, is_whole = time.monotonic(), False
-    with suppress(NoAnswerError):
-        fused = await producer.ask_async(name, last, expected=RANKERS, timeout=TIMEOUT_SECONDS)
+    with suppress(TimeoutError):
+        fused = await caller.ask_async(name, last, expected=RANKERS, timeout=TIMEOUT_SECONDS)
         is_whole = not fused.missing
     timings.append((started, 1000 * (time.monotonic() - started), is_whole))
 
 
-def call(config, seed, rate, stop, results):
-    async def keep_asking(producer, rng, timings):
+def call(config, number, options, connected, stop, results):
+    rng, timings = random.Random(number), []
+    caller = Producer(**dict(config)) if options.producer else PlainCaller(config, number)
+
+    async def keep_asking():
+        await ask(caller, rng, timings)
+        connected.wait()
         async with asyncio.TaskGroup() as calls:
             due = time.monotonic()
             while not stop.is_set():
-                due += rng.expovariate(rate)
+                due += rng.expovariate(options.rate / options.callers)
                 await asyncio.sleep(due - time.monotonic())
-                calls.create_task(ask(producer, rng, timings))
-        return timings
+                calls.create_task(ask(caller, rng, timings))
 
-    with Producer(config.kafka, prefix=config.prefix) as producer:
-        results.put(asyncio.run(keep_asking(producer, random.Random(seed), [])))
+    asyncio.run(keep_asking())
+    results.put(timings)
 
 
 def echo(config):
@@ -76,11 +120,12 @@ def echo(config):
         config, linger_ms=0, enable_idempotence=False, compression_type="none"
     )
     answer = encode(Fused("", "", [f"d{n:06}" for n in range(10)], [0.5] * 10, "echo", 0, []))
+    topics = ReplyTopics(config)
     while True:
         if record := consumer.poll(1):
-            for topic, partition, name in passed_on(record)[1]:
-                headers = [(CORRELATION_ID, name)]
-                producer.produce(topic.decode(), answer, None, int(partition), headers=headers)
+            for caller in passed_on(record)[1]:
+                (topic, partition), name = topics.destination(caller), caller.correlation_id
+                producer.produce(topic, answer, None, partition, headers=[(CORRELATION_ID, name)])
                 producer.poll(0)
 
 
@@ -109,12 +154,15 @@ def restart(deployment, fusers):
 def measure(deployment, options, phases):
     """Run the phases under load. Returns the milliseconds and the number of bad answers in each."""
     config, stop, results = deployment.config, _forks.Event(), _forks.Queue()
-    ensure_topic(config, reply_topic(config, replies_topic(config)))
-    rate, spans = options.rate / options.callers, {}
-    for seed in range(options.callers):
-        _forks.Process(target=call, args=(config, seed, rate, stop, results), daemon=True).start()
+    ensure_topic(config, reply_topic(config, replies_topic(config), 2 * options.callers))
+    connected, spans = _forks.Barrier(options.callers + 1), {}
+    for number in range(options.callers):
+        arguments = config, number, options, connected, stop, results
+        _forks.Process(target=call, args=arguments, daemon=True).start()
+    connected.wait(60)
     time.sleep(WARM_UP_SECONDS)
     for name, phase in phases.items():
+        print(f"timing: {name}", file=sys.stderr)
         started = time.monotonic()
         phase()
         spans[name] = started, time.monotonic()
@@ -133,6 +181,7 @@ def main():
     parser.add_argument("--rate", type=float, default=200, help="requests a second, in all")
     parser.add_argument("--seconds", type=float, default=20, help="the length of a steady phase")
     parser.add_argument("--exactly-once", action="store_true")
+    parser.add_argument("--producer", action="store_true", help="call through ulara's Producer")
     options = parser.parse_args()
 
     def steady():

@@ -11,7 +11,7 @@ from ulara.schemas.servers import Topic
 
 MSGPACK_CONTENT_TYPE = "application/msgpack"
 DEFAULT_PARTITIONS = 4
-REPLY_PARTITIONS = 16
+REPLY_PARTITIONS = 32
 DEFAULT_REPLICAS = 3
 RECORD_LIMIT = "max.message.bytes"
 EXPANDED_LIMIT = "max.decompressed.message.bytes"
