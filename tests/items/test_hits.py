@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.engine.drive import Pipeline
 from ulara import Aggregator, InvalidMessageError, Ranking, UlaraError
+from ulara.fusion.hits import first_texts
 from ulara.producer.packing import Packer
 from ulara.schemas.codec import Decoder, encode_json
 from ulara.schemas.hits import texts_of, without_hits
@@ -221,7 +222,8 @@ def test_texts_are_found_by_id_in_process_and_at_a_worker():
     record = pack(message)[1]
     pipeline = Pipeline()
     [group] = pipeline.engine.partition.intake.admit([pipeline.decode(record)], [0.0]).groups
-    assert texts_of(group.messages[0].rankings) == {"b": "A green tea."}
+    found = first_texts(group.requests, group.messages[0], 1)
+    assert found == {"bm25": [None], "dense": [B_AGAIN["snippet"]]}
 
 
 def test_a_page_keeps_its_hit_when_its_cleanest_spelling_has_none():

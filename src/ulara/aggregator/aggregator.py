@@ -133,6 +133,8 @@ class Aggregator(Reports, Experiments, Probes):
         top: int | None = None,
         offset: int = 0,
         explain: bool = False,
+        weights: Mapping[str, float] | None = None,
+        collapse: str | None = None,
         learn: bool = False,
         query: str | None = None,
         context: Context | None = None,
@@ -149,7 +151,10 @@ class Aggregator(Reports, Experiments, Probes):
                 it is not given, and the result holds it.
             top: How many items to return. The default is the setting `top`, or all.
             offset: How many of the best items to skip, for a later page.
-            explain: Add each ranker's rank and contribution for each item.
+            explain: Add each ranker's rank, score and contribution for each item.
+            weights: Rankers' weights for this request, in place of the learned or fixed ones. One
+                that is not named gets 1, and 0 leaves its list out. Mutes and pins still hold.
+            collapse: A field of the items. Of those with the same value, only the best is kept.
             learn: Also learn from the lists. Otherwise nothing is learned or published.
             query: The query's text, for learning and for a judge.
             context: Whatever else changes the results, such as `{"locale": "de", "user": 7}`.
@@ -177,8 +182,8 @@ class Aggregator(Reports, Experiments, Probes):
             fields = fields or self.settings.fields_of(stream)
         rankings = as_rankings(lists, fields, self._rises, stream)
         if self._unseen:
-            weights, rankers = self.settings.weights_of(stream), [r.ranker for r in rankings]
-            check_spelling(stream, weights, rankers, self._unseen)
+            fixed, rankers = self.settings.weights_of(stream), [r.ranker for r in rankings]
+            check_spelling(stream, fixed, rankers, self._unseen)
         message = Message(request_id, rankings, stream, None, query, None, top, explain)
         if context is not None:
             message.context = checked_context(context)
@@ -188,6 +193,7 @@ class Aggregator(Reports, Experiments, Probes):
             message.offset = argument("offset", offset, Offset, InvalidMessageError)
         if learn:
             message = checked_request(message, self._decoder, self.settings)
+        message.weights, message.collapse = weights, collapse
         fuse = self._fusing.fuse_and_learn if learn else self._fusing.fuse
         return traced(fuse, message, fuse_one) if SDK in sys.modules else fuse(message, fuse_one)
 

@@ -39,7 +39,8 @@ class LearningQueue:
 
     def add(self, message: Message, batch: Batch) -> None:
         """Keep the lists as the batch has just read them, since the caller may change its own."""
-        self.waiting.append(replace(message, rankings=Raw(batch.buffers.text[1 : batch.size])))
+        lists = Raw(batch.buffers.text[1 : batch.size])
+        self.waiting.append(replace(message, rankings=lists, weights=None, collapse=None))
         self.bytes += batch.size + len(message.query or "")
         if not self._watching.locked() and self._watching.acquire(blocking=False):
             start(self._watch, "learning", self._watching)

@@ -10,6 +10,7 @@ from ulara.aggregator.backend import FusingBackend, Output, Render, start
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UlaraError
 from ulara.schemas.hits import without_hits
 from ulara.schemas.messages import Alert, Message
+from ulara.schemas.repair import decode_lists
 from ulara.stores.following import Follower
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Publishing(FusingBackend):
         """Publish the message. Any alerts are raised later, where it is learned."""
         if self._publisher is None:
             raise SettingsError("with Redis alone, nothing can be learned: give `kafka` too")
+        decode_lists(message, self.config, self.losses)
         self._publisher.send(without_hits(message))
         if self.judge and not (message.is_feedback or message.expected):
             self.judge.offer([message], self.learn)

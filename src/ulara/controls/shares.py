@@ -1,5 +1,6 @@
 """An operator's pins, floors, caps and mutes, applied to weights."""
 
+from collections.abc import Collection, Mapping
 from math import fsum
 
 from ulara.fusion.weights import Weights
@@ -21,6 +22,10 @@ def overridden(weights: Weights, control: Control) -> Weights:
         weights = weights._replace(muted_in=control.muted_in)
     if not control.rankers:
         return weights
+    bounds = Control(
+        pinned=control.pinned, capped=control.capped, muted=control.muted, floors=control.floors
+    )
+    weights = weights._replace(bounds=bounds)
     silenced = _silenced(weights, control)
     muted = dict.fromkeys(sorted(silenced), MUTED)
     left = [w for r, w in weights.by_ranker.items() if not (r in silenced or r in weights.absent)]
@@ -49,6 +54,19 @@ def overridden(weights: Weights, control: Control) -> Weights:
         newcomer=on_top(None, weights.newcomer) / largest,
         spreads=spreads,
     )
+
+
+def with_own_weights(
+    usual: Weights, given: Mapping[str, float], rankers: Collection[str]
+) -> Weights:
+    """Return a request's own weights in place of its stream's, within the same overrides.
+
+    As with fixed weights, one of its `rankers` that has none gets 1, and 0 leaves a list out.
+    """
+    by_ranker = {ranker: given.get(ranker, 1.0) or MUTED for ranker in rankers}
+    absent = usual.bounds.rankers.difference(rankers) if usual.bounds else frozenset()
+    own = usual._replace(by_ranker=by_ranker, spreads={}, absent=absent)
+    return overridden(own, usual.bounds) if usual.bounds else own
 
 
 def _odds(share: float) -> float:

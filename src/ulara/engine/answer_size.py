@@ -16,6 +16,7 @@ _PER_ANSWER = 256
 _PER_ITEM = 16
 _PER_RANKER = 3
 _PER_CONTRIBUTION = 37
+_PER_SCORE = 15
 # An item takes at least one byte of its request, so this bounds an answer with no explanation.
 MOST_GROWTH = 1 + _PER_ITEM
 
@@ -37,6 +38,9 @@ def answer_bytes(request: Requests, message: Message, plan: Plan) -> int:
     size = _PER_ANSWER + own + names + longest_ids + _PER_ITEM * count
     if message.explain or plan.explain:
         size += count * (names + _PER_CONTRIBUTION * len(request.rankers))
+        size += _PER_SCORE * int(
+            request.lengths[request.lists["scores_at"] > 0].clip(0, count).sum()
+        )
     return size
 
 

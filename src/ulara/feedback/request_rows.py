@@ -47,14 +47,10 @@ class Run(Struct, eq=False):
     @classmethod
     def of_group(cls, group: RequestGroup, times: list[float]) -> Self:
         """Take admitted requests, each with its time."""
-        requests, messages, batch = group.requests, group.messages, group.requests.batch
-        bounds = batch.starts[requests.first : requests.end + 1].tolist()
-        if requests.end == len(batch.first_lists) - 1:
-            bounds[len(messages) :] = [batch.size]
+        messages, (text, bounds) = group.messages, group.requests.plain()
         ids = [each.request_id for each in messages]
         queries = [each.query and each.query[:_LONGEST_QUERY] for each in messages]
         contexts = [each.context for each in messages]
-        text = requests.buffers.text[bounds[0] : bounds[-1]]
         return cls([group.stream] * len(ids), ids, queries, contexts, times, bounds, text)
 
     @classmethod

@@ -2,7 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from operator import itemgetter
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -15,19 +17,27 @@ from ulara.kernels.compiled import Floats
 from ulara.kernels.parsing import errors, parser
 from ulara.schemas.codec import encode, encode_into
 from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.fields import FieldNames
 from ulara.schemas.limits import Limits
 from ulara.schemas.messages import Ranking
 
 Rankings = Sequence[Ranking] | Raw
 """A request's lists, as objects or as the MessagePack array that they came in."""
 
+USUAL_NAMES, NO_MAPS = encode({}), encode(None)
+"""The settings' `fields` for the parser, if there are none, or if it must read no maps."""
+
 _PADDING = bytes(wire.LOOKAHEAD)
+_FIRST_SLACK, _MOST_LASTING_SLACK = 0.25, 2.0
+_word, _array_header = Struct("<q").unpack_from, Struct(">BI").pack
 _MOST_IDLE_ENTRIES = 2**19
 # Reading a whole record as a tuple is quicker than reading four of its fields by name.
 _refusal_of = itemgetter(
     *map(list(REQUEST.names or ()).index, ("at", "error", "error_list", "error_place"))
 )
-_decode_ranker_table = msgpack.Decoder(tuple[list[str], list[int]]).decode
+_decode_ranker_table = msgpack.Decoder(tuple[list[str], list[int], bool]).decode
+_decode = msgpack.Decoder().decode
+_decode_scores = msgpack.Decoder(list[float] | bytes).decode
 
 
 class Batch:
@@ -48,16 +58,25 @@ class Batch:
         """Each list's ranker."""
         self.failed: list[int] = []
         """The lists whose rankers gave no answer."""
+        self.has_maps = False
+        """Whether any list's items came as encoded maps."""
+        self.fields = USUAL_NAMES
+        """The names of the maps' fields that the requests were read with."""
         self.first_lists = [0]
         """Each request's first list, and then the number of lists."""
         self.size = 0
         """Where the last request ends in `buffers.text`."""
         self._table = b""
         """The ranker table that `names` and `failed` were decoded from."""
+        self._slack = 0.0
+        """The room that the parser has needed after the requests, as a multiple of their size."""
 
-    def load(self, requests: Sequence[Rankings]) -> dict[int, str]:
-        """Read requests. Returns the cause for each unusable one, by its position."""
-        causes = self._read(requests)
+    def load(self, requests: Sequence[Rankings], fields: bytes = USUAL_NAMES) -> dict[int, str]:
+        """Read requests. Returns the cause for each unusable one, by its position.
+
+        `fields` holds the names of all the maps' fields, encoded.
+        """
+        causes = self._read(requests, fields)
         self.first_lists = [0, *self._end_lists[: len(requests)].tolist()]
         names, lists, self._single = self.names, self.first_lists[-1], None
         # If every request has every ranker, each has them in the order of `names`.
@@ -67,23 +86,25 @@ class Batch:
             self.rankers = np.array(names, object).take(self.buffers.ranker[:lists]).tolist()
         return causes
 
-    def one(self, rankings: Rankings) -> "Requests":
+    def one(self, rankings: Rankings, fields: bytes = USUAL_NAMES) -> "Requests":
         """Read a single request, or raise `InvalidMessageError`."""
-        if causes := self._read((rankings,)):
+        if causes := self._read((rankings,), fields):
             raise InvalidMessageError(causes[0])
         if self._single is None:
             self.rankers, self.first_lists = self.names, [0, len(self.names)]
             self._single = Requests(self, 0, 1)
         return self._single
 
-    def _read(self, requests: Sequence[Rankings]) -> dict[int, str]:
+    def _read(self, requests: Sequence[Rankings], fields: bytes) -> dict[int, str]:
         text, capacity = self.buffers.text, self._capacity
         encode_into(requests, text)
         self.size = end = len(text)
-        text += _PADDING
+        text += fields
+        self.fields = fields
+        text += bytes(wire.LOOKAHEAD + int(self._slack * end)) if self._slack else _PADDING
         if capacity.entries > _MOST_IDLE_ENTRIES:
             self._allocate(capacity := Capacity(), text)
-        if len(requests) > capacity.requests or end + wire.LOOKAHEAD > capacity.text:
+        if len(requests) > capacity.requests or len(text) > capacity.text:
             self._allocate(
                 capacity._replace(requests=max(capacity.requests, 2 * len(requests))), text
             )
@@ -104,7 +125,7 @@ class Batch:
                 first = at = 0
         # Most requests have the same rankers as the one before.
         if (table := self.output[:outcome].tobytes()) != self._table:
-            self.names, self.failed = _decode_ranker_table(table)
+            self.names, self.failed, self.has_maps = _decode_ranker_table(table)
             self._table, self._single = table, None
         return causes
 
@@ -115,7 +136,9 @@ class Batch:
         elif lack == errors.NEEDS_ENTRIES:
             self._allocate(capacity._replace(entries=4 * capacity.entries), text)
         else:
-            text += bytes(4 * len(text))
+            slack = max(2 * (len(text) / self.size - 1), _FIRST_SLACK)
+            self._slack = min(slack, _MOST_LASTING_SLACK)
+            text += bytes(int(slack * self.size))
             if len(text) > capacity.text:
                 self._allocate(capacity, text)
 
@@ -125,7 +148,8 @@ class Batch:
         # These views are quicker to index and to slice than the arrays are.
         requests = self.buffers.requests
         self.output, self.indexes = self.buffers.output.data, self.buffers.indexes.data
-        self.digests, self.starts = requests["digest"].data, requests["at"].data
+        self.digests = requests["digest"].data
+        self.plain_starts, self.plain_ends = requests["plain_at"].data, requests["plain_end"].data
         self.first_hits = self.buffers.lists["first_hit"].data
         self._end_lists = requests["end_list"].data
         self._single = None
@@ -135,7 +159,7 @@ class Batch:
     def spare(self) -> Buffers:
         """Buffers that share the items and the output, but have lists and entries of their own."""
         if self._spare is None:
-            own = ("lists", "item", "rank", "score")
+            own = ("lists", "item", "position", "rank", "score")
             self._spare = self.buffers._replace(
                 **{name: np.empty_like(getattr(self.buffers, name)) for name in own}
             )
@@ -270,6 +294,40 @@ class Requests:
         row = self.buffers.lists[self.batch.first_lists[self.first] + index]
         at, size = row["version_at"], row["version_size"]
         return self.buffers.text[at : at + size].decode() if size else None
+
+    def given_scores(self, index: int) -> list[float] | None:
+        """A list's scores as they were given, which `buffers.position` refers to."""
+        row = self.buffers.lists[self.batch.first_lists[self.first] + index]
+        if not row["scores_at"]:
+            return None
+        scores = _decode_scores(self.buffers.text[row["scores_at"] : row["scores_end"]])
+        return _decode_scores(scores) if isinstance(scores, bytes) else scores  # type: ignore[return-value]
+
+    def maps(self, index: int, most: int | None = None) -> tuple[list[Any], FieldNames] | None:
+        """A list's first items and the names of their fields, if they came as encoded maps."""
+        row, text = (
+            self.buffers.lists[self.batch.first_lists[self.first] + index],
+            self.buffers.text,
+        )
+        if not (table := int(row["maps"])):
+            return None
+        count = min(int(row["map_count"]), most or self.batch.limits.max_items)
+        start, end = (_word(text, 8 * word)[0] for word in (table, table + count))
+        items = _decode(_array_header(wire.ARRAY32, count) + text[start:end])
+        own = _decode(text[row["fields_at"] : row["fields_end"]]) if row["fields_at"] else None
+        return items, _decode(self.batch.fields) | (own or {})
+
+    def plain(self) -> tuple[bytearray, list[int]]:
+        """The requests' lists encoded end to end, without the other fields of any maps.
+
+        Each request lies between two of the offsets, of which the first stands for the start.
+        """
+        batch, text, own = self.batch, self.buffers.text, slice(self.first, self.end)
+        starts, ends = batch.plain_starts[own].tolist(), batch.plain_ends[own].tolist()
+        if not batch.has_maps:
+            return text[starts[0] : ends[-1]], [starts[0], *ends]
+        parts = [text[start:end] for start, end in zip(starts, ends, strict=True)]
+        return bytearray().join(parts), [0, *accumulate(map(len, parts))]
 
     def failed(self) -> dict[int, list[str]]:
         """The rankers that gave no answer, by the position of their request."""

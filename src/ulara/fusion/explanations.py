@@ -1,4 +1,4 @@
-"""Each ranker's rank and contribution for the first items of a request that was just fused."""
+"""Each ranker's rank, score and contribution for the items that were just fused."""
 
 import numpy as np
 
@@ -46,6 +46,17 @@ def explain_pool(pool: Pool, first: Indexes, method: Method) -> Explanations:
         shares = np.where(shares.any(1, keepdims=True), shares, ranks > 0)
         parts = np.asarray(method.score(pool))[items, None] * shares / shares.sum(1, keepdims=True)
     return _by_ranker(pool.rankers, ranks, parts)
+
+
+def add_scores(explanations: Explanations, request: Requests, first: Indexes) -> None:
+    """Add the score that each ranker itself gave to each of the items `first`, as it was given."""
+    buffers, by_item = request.buffers, dict(zip(first.tolist(), explanations, strict=True))
+    for index, (start, end) in enumerate(request.lists[["start", "end"]].tolist()):
+        if start < end and (scores := request.given_scores(index)):
+            ranker, places = request.rankers[index], buffers.position[start:end].tolist()
+            for item, place in zip(buffers.item[start:end].tolist(), places, strict=True):
+                if item in by_item:
+                    by_item[item][ranker].score = scores[place]
 
 
 def _by_ranker(rankers: list[str], ranks: Matrix, parts: Matrix) -> Explanations:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from ulara.fusion.batch import Requests
-from ulara.fusion.explanations import explain_pool, explain_worths
+from ulara.fusion.explanations import add_scores, explain_pool, explain_worths
 from ulara.fusion.leaving_out import LeaveOut, leaving_out
 from ulara.fusion.method import Adjust, Method, checked
 from ulara.fusion.pool import Pool
@@ -18,7 +18,6 @@ from ulara.kernels.ranking import BEFORE_FIRST, MUTED, rank
 from ulara.schemas.messages import Contribution, Message
 
 _EVERYTHING = 2**31
-_MAP_OF_TWO = 0x82
 
 
 class _Ranked(msgspec.Struct, gc=False):
@@ -59,25 +58,29 @@ class Fuser:
         self._by_hits = method.combine.factors(max_rankers, method.name)
 
     def encoded(
-        self, requests: Requests, top: int | None, messages: Sequence[Message] = ()
+        self,
+        requests: Requests,
+        top: int | None,
+        messages: Sequence[Message] = (),
+        more_entries: int = 0,
     ) -> list[bytes]:
-        """Return each request's `items` and `scores`, as two entries of a MessagePack map."""
-        return _split(requests.batch.output[: self._rank(requests, top, messages)])
+        """Return a MessagePack map of each request's `items` and `scores`.
+
+        With `more_entries`, it has any `hits` too, and the caller must append so many entries.
+        """
+        return _split(requests.batch.output[: self._rank(requests, top, messages, more_entries)])
 
     def items(
         self, requests: Requests, top: int | None, messages: Sequence[Message] = ()
     ) -> list[list[str]]:
         """Return each request's items."""
-        header = bytes([_MAP_OF_TWO])
-        return [_decode(header + each).items for each in self.encoded(requests, top, messages)]
+        return [_decode(each).items for each in self.encoded(requests, top, messages)]
 
     def decoded(
         self, request: Requests, top: int | None, messages: Sequence[Message] = ()
     ) -> tuple[list[str], list[float]]:
         """Return a single request's items and scores."""
-        output = request.batch.output
-        end, output[BEFORE_FIRST - 1] = self._rank(request, top, messages), _MAP_OF_TWO
-        ranked = _decode(output[BEFORE_FIRST - 1 : end])
+        ranked = _decode(request.batch.output[BEFORE_FIRST : self._rank(request, top, messages, 0)])
         return ranked.items, ranked.scores
 
     def explanations(self, request: Requests, count: int) -> list[dict[str, Contribution]]:
@@ -85,10 +88,19 @@ class Fuser:
         heard = request.in_spare() if request.left_out else request
         first = request.buffers.indexes[:count]
         if self.method.score is None:
-            return explain_worths(heard, first, self.method.combine, self._by_hits)
-        return explain_pool(Pool(heard, request.weights), first, self.method) if count else []
+            parts = explain_worths(heard, first, self.method.combine, self._by_hits)
+        else:
+            parts = explain_pool(Pool(heard, request.weights), first, self.method) if count else []
+        add_scores(parts, heard, first)
+        return parts
 
-    def _rank(self, requests: Requests, top: int | None, messages: Sequence[Message]) -> int:
+    def with_weights(self, weights: Weights) -> "Fuser":
+        """Return the same method with other weights."""
+        return Fuser(self.method, weights, len(self._by_hits) - 1, self.confidence)
+
+    def _rank(
+        self, requests: Requests, top: int | None, messages: Sequence[Message], more_entries: int
+    ) -> int:
         method = self.method
         rankers, weights, has_muted, adjust, leave_out = self._last
         if rankers != requests.rankers:
@@ -122,6 +134,7 @@ class Fuser:
             combine.averaged,
             method.unmatched,
             top or _EVERYTHING,
+            more_entries,
         )
 
     def _by_list(self, requests: Requests) -> _ByList:

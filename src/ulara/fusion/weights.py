@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import field
 
 from ulara.kernels.compiled import Floats
+from ulara.schemas.controls import Control
 from ulara.schemas.scope import Scope
 
 
@@ -34,6 +35,8 @@ class Weights(NamedTuple):
     degraded: tuple[Degraded, ...] = ()
     muted_in: tuple[Scope, ...] = ()
     """The lists of these versions and segments are always left out."""
+    bounds: Control | None = None
+    """The operator's pins, floors, caps and mutes, which hold for a request's own weights too."""
 
     @classmethod
     def relative(cls, rankers: Sequence[str], values: Floats, newcomer: float) -> "Weights":

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 from msgspec.structs import replace
-from xxhash import xxh3_64_digest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.deduplicator import Deduplicator, name_of, names_of
 from ulara.ingest.join import IsFragment, Joiner, count_reused_name
 from ulara.ingest.loading import Loader
-from ulara.schemas.context import context_key
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
@@ -23,6 +22,7 @@ from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _COUNTS = "counts"
 _encode = msgpack.Encoder().encode
+_encode_in_order = msgpack.Encoder(order="deterministic").encode
 _expected_of = attrgetter("expected")
 _key_of = attrgetter("stream", "request_id")
 
@@ -80,6 +80,11 @@ class _Whole(NamedTuple):
     positions: Sequence[int]
 
 
+def _options_key(message: Message) -> int:
+    options = message.context, message.weights, message.collapse
+    return xxh3_64_intdigest(_encode_in_order(options))
+
+
 def _marks(messages: Sequence[Message], digests: list[int]) -> list[bytes]:
     """Hash each request's content, given its lists' digest, to tell a repeat from a reused id."""
     contents = [
@@ -89,7 +94,7 @@ def _marks(messages: Sequence[Message], digests: list[int]) -> list[bytes]:
         for m in messages
     ]
     seeds = [
-        digest ^ context_key(m.context) if m.context else digest
+        digest ^ _options_key(m) if m.context or m.weights or m.collapse else digest
         for m, digest in zip(messages, digests, strict=True)
     ]
     return list(map(xxh3_64_digest, contents, seeds))

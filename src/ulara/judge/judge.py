@@ -17,6 +17,8 @@ from ulara.judge.sampling import Case, Sampler, case_of
 from ulara.schemas.errors import SettingsError, UlaraError, without_text
 from ulara.schemas.judge import JudgeFunction, JudgeSettings
 from ulara.schemas.messages import Message
+from ulara.schemas.repair import decode_lists
+from ulara.schemas.settings import Settings
 from ulara.telemetry.posting import PostError
 from ulara.telemetry.reading import Reading
 
@@ -40,6 +42,7 @@ class Judge:
     def __init__(self, settings: JudgeSettings, *, is_live: bool = False) -> None:
         """`settings.judge` must be set. A live one samples by `time.monotonic`, and not a log."""
         assert settings.judge is not None
+        self._settings = settings if isinstance(settings, Settings) else Settings()
         self._score: JudgeFunction
         self._budget = burst = settings.judge_budget
         if isinstance(url := settings.judge, SecretStr):
@@ -67,6 +70,7 @@ class Judge:
         if not request.query:
             self._skip(request, "no_query", "it has no `query`")
         elif self.sampler.is_new(request):
+            decode_lists(request := replace(request), self._settings)
             if case := case_of(request):
                 self.sampler.take(request)
                 return case

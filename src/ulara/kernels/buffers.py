@@ -28,6 +28,8 @@ REQUEST = _record(
     error_list="i8",  # a row of `outline`
     error_place="i8",
     at="i8",  # where it starts in `text`
+    plain_at="i8",  # where its lists lie in `text` with only ids and scores, which may be stored
+    plain_end="i8",
     end_entry="i8",
     slots="i8",  # this field and those below are the parser's working state
     text_end="i8",
@@ -47,6 +49,12 @@ LIST = _record(
     version_at="i4",  # where its ranker's version starts in `text`
     version_size="i4",  # 0 if it has none
     version="u4",  # as `schemas.versions.version_hash` gives it
+    scores_at="i4",  # where its scores lie in `text`, as they were given; 0 if it has none
+    scores_end="i4",
+    maps="i4",  # the word of `text` at which `parsing.maps` put its table; 0 for plain ids
+    map_count="i4",
+    fields_at="i4",  # where the names of its maps' fields lie in `text`; 0 if it gave none
+    fields_end="i4",
     first_hit="i4",  # where its hits start among all the caller's own items
     off_topic="i1",  # 1 if its texts missed the query, 0 if they did not, and -1 if not given
     failed="?",
@@ -66,13 +74,14 @@ ITEM = _record(
 HEAD = 100
 """How many of a list's first entries are compared with other lists."""
 KEYS = (
-    *("ranker", "items", "scores", "ranks", "depth", "latency_ms"),
-    *("failed", "lower_is_better", "off_topic", "version"),
+    *("ranker", "items", "scores", "ranks", "depth", "latency_ms", "min_score"),
+    *("failed", "lower_is_better", "off_topic", "version", "fields"),
 )
-NAME, ITEMS, SCORES, RANKS, DEPTH, LATENCY, FAILED, FLIPPED, OFF_TOPIC, VERSION = range(len(KEYS))
-NAME_SIZE, SORTED = len(KEYS), len(KEYS) + 1
+NAME, ITEMS, SCORES, RANKS, DEPTH, LATENCY, MIN_SCORE = range(7)
+FAILED, FLIPPED, OFF_TOPIC, VERSION, FIELDS = range(7, len(KEYS))
+NAME_SIZE, SORTED, MAPS, MAP_COUNT, SCORES_IN_MAPS, HAS_DISTANCES = range(len(KEYS), len(KEYS) + 6)
 """The columns of `outline`. The first are where each of `KEYS` has its value in the text, or 0. In
-row n, `SORTED` is the row of the list whose ranker comes n-th."""
+row n, `SORTED` is the row of the list whose ranker comes n-th. The last four are for maps."""
 _NAME_SLOTS = 2**14
 _Records = NDArray[Any]
 
@@ -90,7 +99,7 @@ class Buffers(NamedTuple):
     rank: Floats
     score: Floats  # higher is better; in a list that is not `scored`, it counts down to 1
     worth: Floats
-    text: bytearray  # the encoded requests, then the decimal text of integer ids
+    text: bytearray  # the encoded requests, then what the parser writes of their ids and maps
     outline: Annotated[NDArray[np.int32], numba.int32[:, ::1]]  # where lists' fields start
     indexes: Indexes  # scratch, four for each entry
     keys: Floats  # scratch, two for each entry
@@ -122,10 +131,10 @@ def allocate(capacity: Capacity, text: bytearray) -> Buffers:
         score=np.empty(entries),
         worth=np.empty(entries),
         text=text,
-        outline=np.empty((lists, SORTED + 1), np.int32),
+        outline=np.empty((lists, HAS_DISTANCES + 1), np.int32),
         indexes=np.empty(4 * entries, np.int32),
         keys=np.empty(2 * entries),
         votes=np.zeros(8 * min(entries, HEAD * lists)),
-        # An item adds at most 14 bytes to its id, and a request its keys and headers.
-        output=np.empty(text_bytes + 14 * entries + 48 * requests, np.uint8),
+        # An id may be its own hit. An item adds at most 19 bytes, and a request its keys.
+        output=np.empty(2 * text_bytes + 19 * entries + 64 * requests, np.uint8),
     )

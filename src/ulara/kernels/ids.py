@@ -89,6 +89,16 @@ def characters(text: bytearray, at: int, end: int) -> int:
 
 
 @inlined
+def is_utf8(text: bytearray, at: int, size: int) -> bool:
+    """Whether Python would take a span as UTF-8. A start in ASCII is passed over quickly."""
+    end = at + size
+    while end - at > 8 and load(text, at) & _HIGH_BITS == 0:
+        at += 8
+    is_ascii = end - at <= 8 and word_at(text, at, end - at) & _HIGH_BITS == 0
+    return is_ascii or characters(text, at, end) > 0
+
+
+@inlined
 def refill(table: Indexes, slots: int, items: Any, text: bytearray, first: int, end: int) -> None:
     """Make a hash table of so many slots that holds the items from `first` to `end`."""
     for slot in range(slots):

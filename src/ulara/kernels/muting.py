@@ -25,6 +25,7 @@ def copy_unmuted(source: Buffers, copy: Buffers, first: int, end: int, weights: 
                     copy.item[unsigned(kept)] = source.item[unsigned(entry)]
                     copy.rank[unsigned(kept)] = source.rank[unsigned(entry)]
                     copy.score[unsigned(kept)] = source.score[unsigned(entry)]
+                    copy.position[unsigned(kept)] = source.position[unsigned(entry)]
                     kept += 1
             row.start, row.end = start, kept
             if kept > start:

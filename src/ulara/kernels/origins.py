@@ -1,22 +1,26 @@
-"""Finding which of the caller's own items stands for each fused id."""
+"""Finding which of the caller's own items stands for each fused id.
+
+Of an item's copies the best placed is chosen, and of equally placed ones that of the first ranker
+by name.
+"""
 
 from math import inf
+from typing import Any
 
 from ulara.kernels.buffers import Buffers
-from ulara.kernels.compiled import Kernel, unsigned
+from ulara.kernels.compiled import Kernel, inlined, unsigned
 
 NO_HITS = -1
 
 
-@Kernel
-def find(buffers: Buffers, position: int, count: int, first_id: int) -> None:
-    """For each of the `count` items that `rank` just chose, find the copy with the best rank.
+@inlined
+def choose(buffers: Buffers, request: Any, count: int, first_id: int) -> None:
+    """Give each of the first `count` items in `indexes` the number of its hit, as its `hits`.
 
-    The caller has put each list's hits end to end, and set its `first_hit` to where they begin or
-    to `NO_HITS`. An item with no hit gets the place of its fused id, and those begin at `first_id`.
-    The places follow the items in `indexes`. Of equal ranks, the first ranker by name wins.
+    A list's hits are numbered from its `first_hit`, unless that is `NO_HITS`. An item with no hit
+    gets its own place, counted from `first_id`.
     """
-    items, order, request = buffers.items, buffers.indexes, buffers.requests[position]
+    items, order = buffers.items, buffers.indexes
     for place in range(count):
         item = items[unsigned(order[unsigned(place)])]
         item.total, item.hits = inf, first_id + place
@@ -24,12 +28,17 @@ def find(buffers: Buffers, position: int, count: int, first_id: int) -> None:
         row = buffers.lists[unsigned(index)]
         start = row.first_hit
         for entry in range(row.start, row.start if start == NO_HITS else row.end):
-            item, rank = (
-                items[unsigned(buffers.item[unsigned(entry)])],
-                buffers.rank[unsigned(entry)],
-            )
+            item = items[unsigned(buffers.item[unsigned(entry)])]
+            rank = buffers.rank[unsigned(entry)]
             here, known = start + buffers.position[unsigned(entry)], item.hits
             item.hits = here if rank < item.total else known
             item.total = min(rank, item.total)
+
+
+@Kernel
+def find(buffers: Buffers, position: int, count: int, first_id: int) -> None:
+    """Do as `choose` for one request, and put the hits' numbers after the items in `indexes`."""
+    choose(buffers, buffers.requests[position], count, first_id)
+    order = buffers.indexes
     for place in range(count):
-        order[unsigned(count + place)] = items[unsigned(order[unsigned(place)])].hits
+        order[unsigned(count + place)] = buffers.items[unsigned(order[unsigned(place)])].hits

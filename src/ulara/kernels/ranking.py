@@ -3,19 +3,19 @@
 from math import inf
 from typing import Any
 
-from ulara.kernels import wire
+from ulara.kernels import origins, wire
 from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import Floats, Kernel, inlined, signed, unsigned
 from ulara.kernels.sorting import sort_best
-from ulara.kernels.words import bits_of, store, swapped
+from ulara.kernels.words import bits_of, load, store, swapped
 
 MUTED = -1.0
 """The weight of a list that is left out, as opposed to one that counts for nothing."""
 BEFORE_FIRST = 2 * wire.WIDE
 """How many bytes of headers `rank` writes before the first request's result."""
-_ITEMS, _SCORES = b"\xa5items", b"\xa6scores"
-_ITEMS_WORD, _SCORES_WORD = (int.from_bytes(key, "little") for key in (_ITEMS, _SCORES))
-_ITEMS_SIZE, _SCORES_SIZE = len(_ITEMS), len(_SCORES)
+_KEYS = b"\xa5items", b"\xa6scores", b"\xa4hits"
+_ITEMS_WORD, _SCORES_WORD, _HITS_WORD = (int.from_bytes(key, "little") for key in _KEYS)
+_ITEMS_SIZE, _SCORES_SIZE, _HITS_SIZE = map(len, _KEYS)
 
 
 @inlined
@@ -95,6 +95,33 @@ def _write(buffers: Buffers, at: int, count: int) -> int:
     return at
 
 
+@inlined
+def _write_hits(buffers: Buffers, request: Any, at: int, count: int) -> int:
+    """Write the sorted items' maps as an entry of a map, and return where it ends.
+
+    Nothing is written for plain ids. Lists that are all empty may have been meant to hold maps.
+    """
+    output, text, has_maps = buffers.output, buffers.text, False
+    for index in range(request.first_list, request.end_list):
+        row = buffers.lists[unsigned(index)]
+        row.first_hit, has_maps = row.maps or origins.NO_HITS, has_maps or row.maps != 0
+    if count and not has_maps:
+        return at
+    origins.choose(buffers, request, count, -count)
+    store(output, at, _HITS_WORD)
+    at = wire.write_header(output, at + _HITS_SIZE, count, wire.ARRAY)
+    for place in range(count):
+        item = buffers.items[unsigned(buffers.indexes[unsigned(place)])]
+        start, size = signed(item.at), signed(item.size)
+        if item.hits < 0:
+            at = wire.write_header(output, at, size, wire.TEXT)
+        else:
+            start = load(text, 8 * item.hits)
+            size = load(text, 8 * item.hits + 8) - start
+        at = wire.copy(output, at, text, start, size)
+    return at
+
+
 @Kernel
 def rank(
     buffers: Buffers,
@@ -106,8 +133,12 @@ def rank(
     averaged: bool,
     unmatched: float,
     top: int,
+    more_entries: int,
 ) -> int:
-    """Write an array with a byte string for each request, which holds its `items` and `scores`.
+    """Write an array with a byte string for each request, with a map of `items` and `scores`.
+
+    With `more_entries` the map begins a fused message: it has any `hits` too, and its header counts
+    so many entries that the caller will add.
 
     Returns the bytes written. `weights` has one value for each list of these requests. An item's
     combined worth is multiplied by `by_hits[n]` when n rankers with a weight returned it.
@@ -131,6 +162,9 @@ def rank(
                 item.total = score = (item.total + item.residue + gaps) * factor * scale + 0.0
                 low, high = min(low, score), max(high, score)
         count = sort_best(buffers, request.first_item, request.end_item, top, low, high)
-        start, at = at, _write(buffers, at + wire.WIDE, count)
+        start, scores_end = at, _write(buffers, at + wire.WIDE + 1, count)
+        at = _write_hits(buffers, request, scores_end, count) if more_entries else scores_end
+        entries = 2 + (at > scores_end) + more_entries
+        buffers.output[unsigned(start + wire.WIDE)] = wire.FIXMAP + entries
         wire.write_wide(buffers.output, start, wire.BINARY32, at - start - wire.WIDE)
     return at

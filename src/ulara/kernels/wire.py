@@ -12,17 +12,17 @@ from ulara.kernels.words import as_double, as_single, load, store, swapped
 LOOKAHEAD = 16
 WRONG = 2**62
 NIL, FALSE, TRUE = 0xC0, 0xC2, 0xC3
-BINARY32, FLOAT64, UINT32, TEXT8, ARRAY32, MAP32 = 0xC6, 0xCB, 0xCE, 0xD9, 0xDD, 0xDF
+BINARY32, FLOAT64, UINT32, TEXT8, ARRAY32 = 0xC6, 0xCB, 0xCE, 0xD9, 0xDD
 WIDE = 5
 _BIN8, _FLOAT32, _UINT8, _INT8, _ARRAY16 = 0xC4, 0xCA, 0xCC, 0xD0, 0xDC
-_FIXMAP, _FIXARRAY, _FIXSTR, _MAP16, _NEGATIVE_FIXINT = 0x80, 0x90, 0xA0, 0xDE, 0xE0
+FIXMAP, _FIXARRAY, _FIXSTR, _MAP16, _NEGATIVE_FIXINT = 0x80, 0x90, 0xA0, 0xDE, 0xE0
 
 # These tables let `skip` step over any value. For each MessagePack tag they give the bytes in its
 # length field, its further fixed bytes, and its nested values per unit of length (2 for a map).
 _WIDTH, _BYTES, _MEMBERS = np.zeros((3, 256), np.int64)
 _WIDTH[0xC4:0xCA], _WIDTH[0xD9:0xE0] = (1, 2, 4, 1, 2, 4), (1, 2, 4, 2, 4, 2, 4)
 _BYTES[0xC7:0xD9] = 1, 1, 1, 4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 2, 3, 5, 9, 17
-_MEMBERS[_FIXMAP:_FIXARRAY], _MEMBERS[_FIXARRAY:_FIXSTR], _MEMBERS[0xDC:0xE0] = 2, 1, (1, 1, 2, 2)
+_MEMBERS[FIXMAP:_FIXARRAY], _MEMBERS[_FIXARRAY:_FIXSTR], _MEMBERS[0xDC:0xE0] = 2, 1, (1, 1, 2, 2)
 
 
 @inlined
@@ -48,7 +48,20 @@ def read_header(text: bytearray, at: int, tags: tuple[int, int, int, int]) -> tu
 ARRAY = (_FIXARRAY, 16, _ARRAY16, 1)
 TEXT = (_FIXSTR, 32, TEXT8, 0)
 BINARY = (0, 0, _BIN8, 0)
-MAP = (_FIXMAP, 16, _MAP16, 1)
+MAP = (FIXMAP, 16, _MAP16, 1)
+
+
+@inlined
+def is_map(text: bytearray, at: int) -> bool:
+    """Whether a map begins here."""
+    return read_header(text, at, MAP)[1] != WRONG
+
+
+@inlined
+def is_plain_value(text: bytearray, at: int) -> bool:
+    """Whether the tag here is neither an extension's nor the one that is never used."""
+    tag = text[unsigned(at)]
+    return not (tag == 0xC1 or 0xC7 <= tag <= 0xC9 or 0xD4 <= tag <= 0xD8)
 
 
 @inlined
@@ -100,7 +113,9 @@ def read_number(text: bytearray, at: int) -> tuple[float, int]:
 
 
 @inlined
-def write_header(output: Bytes, at: int, length: int, tags: tuple[int, int, int, int]) -> int:
+def write_header(
+    output: Bytes | bytearray, at: int, length: int, tags: tuple[int, int, int, int]
+) -> int:
     """Begin an `ARRAY` or a `TEXT`. Up to 9 bytes are overwritten."""
     fixed, fixed_count, sized, narrowest = tags
     if length < fixed_count:
@@ -113,13 +128,19 @@ def write_header(output: Bytes, at: int, length: int, tags: tuple[int, int, int,
 
 
 @inlined
-def write_text(output: Bytes, at: int, text: bytearray, source: int, size: int) -> int:
-    """Copy a span as a `TEXT`. Up to 9 bytes after it are overwritten."""
-    at, done = write_header(output, at, size, TEXT), 0
+def copy(output: Bytes | bytearray, at: int, text: bytearray, source: int, size: int) -> int:
+    """Copy a span, and return where the copy ends. Up to 7 bytes after it are overwritten."""
+    done = 0
     while done < size:
         store(output, at + done, load(text, source + done))
         done += 8
     return at + size
+
+
+@inlined
+def write_text(output: Bytes, at: int, text: bytearray, source: int, size: int) -> int:
+    """Copy a span as a `TEXT`. Up to 9 bytes after it are overwritten."""
+    return copy(output, write_header(output, at, size, TEXT), text, source, size)
 
 
 @inlined

@@ -6,6 +6,7 @@ its own log is where its developers will look. So the lists are repaired here.
 
 from typing import Any
 
+from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
 from ulara.schemas.codec import Decoder, encode, encode_own
@@ -13,7 +14,8 @@ from ulara.schemas.context import checked_context
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import Hits, as_published, hits_of
-from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.messages import Deadline, Message, Ranking
+from ulara.schemas.options import check_collapse, checked_weights
 from ulara.schemas.repair import count_losses, repaired
 from ulara.schemas.settings import Settings
 
@@ -31,11 +33,10 @@ class Packer:
         fields, is_part = self._settings.fields_of(message.stream), bool(message.expected)
         rankings, losses = repaired(message.rankings, self._settings, fields, is_part=is_part)
         hits = hits_of(rankings)
-        message = replace(message, rankings=[_packed(each, hits) for each in rankings])
-        if message.context is not None:
-            message.context = checked_context(message.context)
-        value = encode(message)
-        read = self._decode(value)
+        message = replace(message, rankings=rankings)
+        _check_fields(message)
+        message.rankings = [_packed(each, hits) for each in rankings]
+        read = self._decode(value := encode(message))
         if len({ranking.ranker for ranking in rankings}) < len(rankings):
             rankers = [ranking.ranker for ranking in rankings]
             twice = max(rankers, key=rankers.count)
@@ -43,6 +44,23 @@ class Packer:
         if losses:
             count_losses(losses, self.losses)
         return read.request_id.encode(), value
+
+
+def _check_fields(message: Message) -> None:
+    """Refuse what a worker would refuse, or would take for a field of the sender's own."""
+    if message.context is not None:
+        message.context = checked_context(message.context)
+    if message.deadline_ms is not None:
+        try:
+            msgpack.decode(encode(message.deadline_ms), type=Deadline)
+        except DecodeError as error:
+            raise InvalidMessageError(f"`deadline_ms`: {error}") from None
+    if message.weights is not None:
+        rankers = [*(each.ranker for each in message.rankings), *(message.expected or ())]
+        message.weights = checked_weights(message.weights, rankers)
+    if message.collapse is not None:
+        is_whole = not message.expected and any(each.items for each in message.rankings)
+        check_collapse(message.collapse, hits_of(message.rankings) if is_whole else None)
 
 
 def _packed(ranking: Ranking, hits: Hits) -> Ranking:

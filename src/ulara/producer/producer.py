@@ -112,6 +112,8 @@ class Producer:
         top: int | None = None,
         offset: int = 0,
         explain: bool = False,
+        weights: Mapping[str, float] | None = None,
+        collapse: str | None = None,
         fields: Fields | None = None,
         headers: Mapping[str, str | bytes] | None = None,
     ) -> bool:
@@ -130,7 +132,9 @@ class Producer:
             time: When the search was made, in Unix seconds.
             top: How many items the fused message should hold.
             offset: How many of the best items it should skip, for a later page.
-            explain: Add each ranker's rank and contribution for each item.
+            explain: Add each ranker's rank, score and contribution for each item.
+            weights: Rankers' weights for this request, as in `Aggregator.fuse`.
+            collapse: A field of the items. Of those with the same value, only the best is kept.
             fields: The names of the items' fields, as in `Aggregator.fuse`.
             headers: Kafka headers. Trace headers, such as `traceparent`, reach the fused message.
         """
@@ -142,7 +146,7 @@ class Producer:
         message.offset, message.context = offset or None, context
         if deadline_ms is not None and not expected:
             raise InvalidMessageError("`deadline_ms` is for a join, so it needs `expected`")
-        message.deadline_ms = deadline_ms
+        message.deadline_ms, message.weights, message.collapse = deadline_ms, weights, collapse
         return self.send(message, headers)
 
     def ask(

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from ulara.schemas.context import MOST_FIELDS, checked_context
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.fields import is_field_name
 from ulara.schemas.hits import portable
 from ulara.schemas.ids import label_ids
 from ulara.schemas.limits import Limits
@@ -26,6 +27,7 @@ from ulara.schemas.messages import (
     FORMAT_VERSION,
     LONGEST_NAME,
     NULL_LIST,
+    Deadline,
     Fused,
     Grade,
     ItemId,
@@ -34,12 +36,14 @@ from ulara.schemas.messages import (
     Ranking,
     Score,
 )
+from ulara.schemas.options import LARGEST_WEIGHT
 from ulara.schemas.settings import Settings
 
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
 _LONGEST_CAUSE = 300
 _LONGEST_EMPTY_ARRAY = 5
+_Weight = Annotated[float, Meta(ge=0, le=LARGEST_WEIGHT)]
 
 log = logging.getLogger(__name__)
 
@@ -139,6 +143,7 @@ class RawRanking(Ranking):
     fields: Any = None
     version: Any = None
     off_topic: Any = None
+    min_score: Any = None
 
 
 def message_type(limits: Limits, new_id: Callable[[], str] | None = None) -> type[Message]:
@@ -161,6 +166,7 @@ def message_type(limits: Limits, new_id: Callable[[], str] | None = None) -> typ
     later = [
         ("context", _at_most(dict[str, Any], MOST_FIELDS) | None, None),
         ("probe", bool | None, False),
+        ("weights", _at_most(dict[Name, _Weight], limits.max_rankers) | None, None),
     ]
     return _limited(limits, new_id, rankings, number=int, key=str, later=later)
 
@@ -171,7 +177,13 @@ def wire_type(
     """Return `Message` as it is decoded, with the limits, and with its lists unchecked."""
     # Some encoders write a large integer as a float.
     number = int | float
-    later = [("context", Any, None), ("probe", Any, False)]
+    later = [
+        ("context", Any, None),
+        ("probe", Any, False),
+        ("weights", Any, None),
+        ("collapse", Any, None),
+        ("deadline_ms", Any, None),
+    ]
     if json:
         return _limited(limits, new_id, Any, number=number, key=str, later=later)
     return _limited(limits, new_id, Raw, number=number, key=str | number, later=later)
@@ -324,6 +336,15 @@ class Decoder:
                 message.context = checked_context(message.context)
             except InvalidMessageError as error:
                 self._ignore(message, "context", str(error))
+        if message.deadline_ms is not None:
+            try:
+                message.deadline_ms = msgspec.convert(message.deadline_ms, Deadline)
+            except msgspec.ValidationError as error:
+                self._ignore(message, "deadline_ms", str(error))
+        if message.weights is not None and type(message.weights) is not dict:
+            self._ignore(message, "weights", "it must map rankers to numbers")
+        if message.collapse is not None and not is_field_name(message.collapse):
+            self._ignore(message, "collapse", "it must be the name of a field of the items")
 
     def _ignore(self, message: Message, field: str, cause: str) -> None:
         """Senders may add fields, and may have used a name before this format gave it a meaning."""

@@ -66,6 +66,10 @@ _OF_MAPS = _Names(
     texts=(*_Names().texts, *_NESTED_TEXTS, "document"),
     index="_index",
 )
+SCORES_OF_MAPS = {
+    name: {_HIGHER: "score", _LOWER: "distance"}.get(better) for name, better in _OF_MAPS.scores
+}
+"""A map's usual score fields in their order, each with its role if its name tells that."""
 _OF_DSL = _Names(("meta.id",), (("meta.score", _HIGHER),), index="meta.index")
 _OF_VECTOR_INDEXES = _Names(
     scores=(("score", _BY_ORDER), ("_score", _BY_ORDER), ("vector_distance", _LOWER)),
@@ -122,6 +126,16 @@ _KINDS = _Kinds()
 def is_object(item: Any) -> bool:
     """Whether an item has fields, as opposed to being an id itself."""
     return _KINDS[type(item)].is_object
+
+
+def is_field_name(name: Any) -> bool:
+    """Whether a caller or a message may name a field so."""
+    return isinstance(name, str) and bool(_is_name(name))
+
+
+def has_field(item: Any, name: str) -> bool:
+    """Whether an item has the field, even if its value is null."""
+    return _field(item, name, _ABSENT) is not _ABSENT
 
 
 def names_for(ranker: str, fields: Fields) -> dict[str, Any]:

@@ -68,8 +68,9 @@ def texts_of(rankings: Sequence[Ranking]) -> dict[str, str]:
 
 def without_hits(message: Message) -> Message:
     """Return the message as a learner needs it, with ids and scores alone."""
-    is_plain = not hits_of(message.rankings)
-    return message if is_plain else replace(message, rankings=list(message.rankings))
+    if not hits_of(message.rankings):
+        return message
+    return replace(message, rankings=list(message.rankings), collapse=None)
 
 
 def as_published(ranking: Ranking, hits: Hits) -> Ranking:

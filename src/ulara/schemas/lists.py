@@ -13,6 +13,7 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import FieldNames, Fields, ids_of, is_object, names_for, scores_of
 from ulara.schemas.hits import Hits, RankingsWithHits, with_hits
 from ulara.schemas.messages import NULL_LIST, Ranking
+from ulara.schemas.options import checked_min_score
 from ulara.schemas.pairs import is_pair, unzipped
 from ulara.schemas.responses import PartialResponseError
 from ulara.schemas.rewrites import Rewrites, merged
@@ -51,17 +52,33 @@ def as_rankings(
     indexes: dict[Any, Any] = {}
     for ranking in rankings:
         if type(items := ranking.items) is list:
-            if items and type(items[0]) is str and ranking.fields is None:
+            if (
+                items
+                and type(items[0]) is str
+                and ranking.fields is None
+                and ranking.min_score is None
+            ):
                 continue
         elif items is None or isinstance(items, Raw | bytes):
             continue
         elif isinstance(items, Rewrites):
             _merge(ranking, fields, hits, indexes)
+            _check_min_score(ranking)
             continue
         else:
             _open(ranking, fields, {} if rises is None else rises, stream)
         split(ranking, fields, hits, None, indexes)
+        if ranking.min_score is not None:
+            _check_min_score(ranking)
     return with_hits(rankings, hits) if hits else rankings
+
+
+def _check_min_score(ranking: Ranking) -> None:
+    try:
+        if ranking.min_score is not None:
+            ranking.min_score = checked_min_score(ranking.min_score, ranking)
+    except ValueError as error:
+        raise InvalidMessageError(f"ranker {ranking.ranker!r:.260}: {error}") from None
 
 
 def _named(ranker: str, results: Any) -> Ranking:

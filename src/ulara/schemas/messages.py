@@ -38,6 +38,7 @@ class Ranking(Struct, omit_defaults=True, gc=False):
 
     `version` says which deployment of the ranker answered. `off_topic` says whether the items'
     texts missed the query, as worked out where the texts were, and is None if they were not read.
+    Items that score worse than `min_score` are left out, as if the ranker had not returned them.
     """
 
     ranker: Name
@@ -48,9 +49,10 @@ class Ranking(Struct, omit_defaults=True, gc=False):
     depth: Rank | None = None
     failed: bool = False
     latency_ms: Measure | None = None
-    fields: Mapping[str, str] | None = None
+    fields: Mapping[str, str | Sequence[str]] | None = None
     version: str | None = None
     off_topic: bool | None = None
+    min_score: Score | None = None
 
 
 NULL_LIST = Ranking("")
@@ -84,6 +86,8 @@ class Message(Struct, omit_defaults=True, gc=False):
     context: Mapping[str, str] | None = None
     probe: bool = False
     deadline_ms: Deadline | None = None
+    weights: Mapping[str, float] | None = None
+    collapse: str | None = None
     second_look: SecondLook | None = None
 
     @property
@@ -92,11 +96,15 @@ class Message(Struct, omit_defaults=True, gc=False):
         return self.judgments is not None or self.scores is not None or self.shown is not None
 
 
-class Contribution(Struct, gc=False):
-    """What one ranker did for one item. The rank is null where it left the item out."""
+class Contribution(Struct, omit_defaults=True, gc=False):
+    """What one ranker did for one item. The rank is null where it left the item out.
+
+    `score` is the ranker's own, as it was given, if there was one.
+    """
 
     rank: float | None
     contribution: float
+    score: float | None = None
 
 
 class Fused(Struct, omit_defaults=True, gc=False):

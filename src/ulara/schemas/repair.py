@@ -1,7 +1,7 @@
 """Making a request's lists fit to fuse, so that one bad list does not lose the whole search.
 
-The parsing kernel reads only lists of plain, valid ids, and refuses any other request. Such a
-request comes here, where its items are opened and checked in Python. A bad item is dropped, bad
+The parsing kernel reads only lists of valid ids or of plain maps, and refuses any other request.
+That comes here, where its items are opened and checked in Python. A bad item is dropped, bad
 scores are set aside, and a ranker whose list is unusable counts as failed.
 """
 
@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta, Raw
 
-from ulara.schemas.codec import list_decoder, opened, too_many_lists
+from ulara.schemas.codec import RawRanking, list_decoder, opened, too_many_lists
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields, as_numbers, is_object
@@ -23,7 +23,16 @@ from ulara.schemas.hits import Hits, hits_of, with_hits
 from ulara.schemas.ids import as_id
 from ulara.schemas.limits import LONGEST_CHARACTER, Limits
 from ulara.schemas.lists import split
-from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, PADDING_ID, PADDING_SCORE, Ranking
+from ulara.schemas.messages import (
+    LARGEST_MEASURE,
+    LARGEST_RANK,
+    PADDING_ID,
+    PADDING_SCORE,
+    Message,
+    Ranking,
+)
+from ulara.schemas.options import checked_min_score, is_number
+from ulara.schemas.settings import Settings
 from ulara.schemas.versions import checked_version
 
 _PYTHON_LISTS, _INTEGER = (list, tuple), frozenset({int})
@@ -66,6 +75,21 @@ def count_losses(losses: Sequence[Loss], counts: Counts) -> None:
             log.warning("%s (%s: %d so far)", loss, loss.outcome, counts[loss.outcome])
 
 
+def repair(message: Message, settings: Settings, counts: Counts | None = None) -> None:
+    """Do as `repaired` for a message, in place, and add what is left out to the `counts`."""
+    fields, is_part = settings.fields_of(message.stream), bool(message.expected)
+    message.rankings, losses = repaired(message.rankings, settings, fields, is_part=is_part)
+    if counts is not None:
+        count_losses(losses, counts)
+
+
+def decode_lists(message: Message, settings: Settings, counts: Counts | None = None) -> None:
+    """If a message's lists are still encoded, make them Python lists of ids with hits attached."""
+    rankings = message.rankings
+    if isinstance(rankings, Raw) or RawRanking in map(type, rankings):
+        repair(message, settings, counts)
+
+
 def repaired(
     rankings: Sequence[Ranking] | Raw,
     limits: Limits,
@@ -79,7 +103,7 @@ def repaired(
     """
     if len(rankings := opened(rankings, limits)) > limits.max_rankers:
         raise too_many_lists(limits)
-    hits, usable = dict(hits_of(rankings)), []
+    hits, usable = dict(hits_of(rankings)), list[Ranking]()
     max_items, max_id_bytes = limits.max_items, limits.max_id_bytes
     losses: list[Loss] = []
     indexes: dict[Any, Any] = {}
@@ -91,7 +115,7 @@ def repaired(
             continue
         if not is_ranking:
             raise InvalidMessageError("each of `rankings` must be a Ranking")
-        name = ranking.ranker
+        name, count = ranking.ranker, len(usable)
         if not (isinstance(name, str) and (name.isascii() or _are_ids([name], sys.maxsize))):
             raise InvalidMessageError("a ranker's name must be text of 1 to 256 characters")
         latency = ranking.latency_ms
@@ -101,7 +125,10 @@ def repaired(
                 usable.append(Ranking(name, ranking.items, ranking.scores, ranking.lower_is_better))
             else:
                 usable.append(_repaired(ranking, limits, fields, hits, indexes, losses))
+            if ranking.min_score is not None:
+                _keep_min_score(ranking, usable[-1], losses)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            del usable[count:]
             cause = str(error).removeprefix(f"ranker {ranking.ranker!r}: ")
             losses.append(Loss(ranking.ranker, "dropped_lists", cause))
             usable.append(Ranking(ranking.ranker, failed=True))
@@ -119,6 +146,13 @@ def repaired(
             if loss.outcome == "dropped_lists":
                 raise InvalidMessageError(str(loss))
     return with_hits(usable, hits), losses
+
+
+def _keep_min_score(given: Ranking, usable: Ranking, losses: list[Loss]) -> None:
+    if is_number(given.min_score):
+        usable.min_score = checked_min_score(given.min_score, usable)
+    else:
+        losses.append(Loss(given.ranker, "dropped_min_scores", "`min_score` must be a number"))
 
 
 def _repaired(

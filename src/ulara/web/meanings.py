@@ -30,6 +30,13 @@ _REQUESTS = {
     "top": "How many items to return. Without it, the setting `top` decides.",
     "offset": "How many items to skip, for a later page.",
     "explain": "Whether to give each ranker's part in each item's score.",
+    **dict.fromkeys(
+        ("Request.weights", "Message.weights"),
+        "Rankers' weights for this request. One not named gets 1, and 0 leaves its list out.",
+    ),
+    "collapse": "A field of the items. Of those with the same value, only the best is kept.",
+    "min_score": "Items that score worse than this are left out.",
+    "Contribution.score": "The ranker's own score for the item, if it gave one.",
     "format_version": "The version of the message format, which is 1.",
     "ranker": "The ranker's name.",
     "Ranking.items": "Its results, best first: ids, or objects with an `id`.",

@@ -95,13 +95,8 @@ def read_ids(
         if not 0 < size <= max_id_bytes or not (
             is_ascii or ids.characters(text, start, start + size)
         ):
-            error = (
-                errors.LONG_ID
-                if size > max_id_bytes
-                else errors.NOT_UTF8
-                if size
-                else errors.BAD_ID
-            )
+            error = errors.NOT_UTF8 if size else errors.BAD_ID
+            error = errors.LONG_ID if size > max_id_bytes else error
             break
         new = items[unsigned(item_count)]
         new.at, new.size, new.hits = start, size, -1
@@ -144,12 +139,13 @@ def _is_padding(buffers: Buffers, row: Any, entry: int) -> bool:
 
 
 @inlined
-def settle(buffers: Buffers, row: Any, has_ranks: bool, sign: float) -> None:
+def settle(buffers: Buffers, row: Any, has_ranks: bool, sign: float, least: float) -> None:
     """Drop padding, repeats and what lies past the depth, and make the scores fall along the list.
 
-    The order is the ranking, so scores that contradict it are set aside.
+    An entry whose score times `sign` is under `least` goes too. The order is the ranking, so scores
+    that contradict it are set aside.
     """
-    start, depth, scored = row.start, row.depth, row.scored
+    start, depth, scored, has_floor = row.start, row.depth, row.scored, least > -inf
     kept, place, previous = start, 1.0, inf
     first, last = start, row.end
     while last > first and _is_padding(buffers, row, last - 1):
@@ -161,6 +157,8 @@ def settle(buffers: Buffers, row: Any, has_ranks: bool, sign: float) -> None:
         item = buffers.items[unsigned(number)]
         rank = buffers.rank[unsigned(entry)] if has_ranks else place
         if item.hits == start or rank > depth:
+            continue
+        if has_floor and sign * buffers.score[unsigned(entry)] < least:
             continue
         item.hits = start
         if scored:

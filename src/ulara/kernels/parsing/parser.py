@@ -1,17 +1,23 @@
 """The kernel that turns encoded requests into flat arrays, and refuses those that it cannot read.
 
-The text is an array of requests, each an array of rankings as they are on the wire.
+The text is an array of requests, each an array of rankings as they are on the wire. The
+`fields` that the settings give follow it, or else nil if no maps are to be read.
 """
 
-from math import nan
+from math import inf, isnan, nan
 from typing import Any
 
 from ulara.kernels import ids, wire
 from ulara.kernels.buffers import (
     DEPTH,
     FAILED,
+    FIELDS,
     FLIPPED,
     ITEMS,
+    LATENCY,
+    MAP_COUNT,
+    MAPS,
+    MIN_SCORE,
     NAME,
     NAME_SIZE,
     OFF_TOPIC,
@@ -22,7 +28,7 @@ from ulara.kernels.buffers import (
     Buffers,
 )
 from ulara.kernels.compiled import Kernel, inlined, signed, unsigned
-from ulara.kernels.parsing import errors, lists, outline, ranker_table
+from ulara.kernels.parsing import errors, lists, maps, outline, ranker_table
 from ulara.kernels.words import bits_of, mixed
 from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, LONGEST_NAME
 
@@ -70,7 +76,9 @@ def _read_list(
     else:
         into = buffers.score if field == SCORES else buffers.rank
         at, sound = lists.read_numbers(buffers.text, at, packed_end or end, request, row, into)
-        if sound and field == RANKS:
+        if field == SCORES:
+            row.scores_end = min(at, end)
+        elif sound:
             request.error_place = lists.first_bad_rank(buffers, row)
         error = errors.SOUND if request.error_place < 0 else unusable
     return unusable if error == errors.SOUND and packed_end and at != packed_end else error
@@ -84,8 +92,11 @@ def _read_ranking(
     text = buffers.text
     row.depth, row.latency, row.gap, row.failed, row.scored = nan, nan, 0.0, False, False
     row.version_at, row.version_size, row.version, row.off_topic = 0, 0, 0, -1
-    has_items, has_ranks, sign = False, False, 1.0
-    for field in range(ITEMS, outline.END):
+    row.maps, row.map_count, row.fields_at = fields[MAPS], fields[MAP_COUNT], fields[FIELDS]
+    if row.maps and row.fields_at:
+        row.fields_end = wire.skip(text, signed(row.fields_at), end)
+    has_items, has_ranks, sign, min_score = False, False, 1.0, nan
+    for field in range(ITEMS, FIELDS):
         at = signed(fields[unsigned(field)])
         tag = text[unsigned(at)]
         if at == 0 or tag == wire.NIL:
@@ -101,10 +112,12 @@ def _read_ranking(
             number, at = wire.read_number(text, at)
             if field == DEPTH and 1 <= number <= LARGEST_RANK:
                 row.depth = number
-            elif field != DEPTH and 0 <= number <= LARGEST_MEASURE and at <= end:
+            elif field == LATENCY and 0 <= number <= LARGEST_MEASURE and at <= end:
                 row.latency = number
+            elif field == MIN_SCORE and abs(number) < inf and at <= end:
+                min_score = number
             else:
-                return errors.BAD_FIELD
+                return errors.BAD_MIN_SCORE if field == MIN_SCORE else errors.BAD_FIELD
         elif field == VERSION:
             if not _read_version(text, at, row):
                 return errors.BAD_VERSION
@@ -118,16 +131,29 @@ def _read_ranking(
     if row.end > row.start if row.failed else not has_items:
         return errors.FAILED_WITH_ITEMS if row.failed else errors.NO_ITEMS
     row.digest = mixed(row.digest, bits_of(sign * row.depth) + bits_of(sign) + row.failed)
-    lists.settle(buffers, row, has_ranks, sign)
+    row.scores_at, least = fields[SCORES] if row.scored else 0, -inf
+    if not isnan(min_score):
+        if row.end > row.start and not row.scored:
+            return errors.BAD_MIN_SCORE
+        row.digest, least = mixed(row.digest, bits_of(min_score)), sign * min_score
+    lists.settle(buffers, row, has_ranks, sign, least)
     return errors.SOUND
 
 
 @inlined
 def _read_request(
-    buffers: Buffers, at: int, end: int, request: Any, limits: tuple[int, int]
+    buffers: Buffers,
+    at: int,
+    end: int,
+    request: Any,
+    limits: tuple[int, int],
+    names: tuple[int, int],
 ) -> tuple[int, int]:
     """Read the rankings in the order of their rankers, then what depends on all of them."""
     at, error = outline.trace(buffers, at, end, request)
+    request.plain_end = at
+    if error == errors.SOUND:
+        error = maps.make_plain(buffers, at, request, names, limits[0])
     largest_rank, index = 1.0, request.first_list
     while index < request.end_list and error == errors.SOUND:
         request.error_list = buffers.outline[unsigned(index - request.first_list), SORTED]
@@ -136,7 +162,10 @@ def _read_request(
         row.name_at, row.name_size = fields[NAME], fields[NAME_SIZE]
         row.digest = ids.digest_of(buffers.text, signed(row.name_at), signed(row.name_size))[0]
         ranker_table.enter(buffers, request, index, row)
-        error, index = _read_ranking(buffers, fields, at, request, row, limits), index + 1
+        error, index = (
+            _read_ranking(buffers, fields, request.plain_end, request, row, limits),
+            index + 1,
+        )
         request.digest, request.end_entry = mixed(request.digest, row.digest), row.end
         if error == errors.SOUND and row.end > row.start:
             largest_rank = max(largest_rank, buffers.rank[unsigned(row.end - 1)])
@@ -164,7 +193,8 @@ def read(
     refused. That request is left with no lists.
     """
     list_count, item_count, entry = 0, 0, 0
-    text_end, names, names_end = end + wire.LOOKAHEAD, 0, ranker_table.BEFORE_NAMES
+    fields = end, wire.skip(buffers.text, end, len(buffers.text))
+    text_end, names, names_end = fields[1] + wire.LOOKAHEAD, 0, ranker_table.BEFORE_NAMES
     if first:
         before = buffers.requests[unsigned(first - 1)]
         list_count, item_count = before.end_list, before.end_item
@@ -174,7 +204,7 @@ def read(
     at = min(max(at, start), end)
     while first < request_count:
         request = buffers.requests[unsigned(first)]
-        request.at = at
+        request.at = request.plain_at = request.plain_end = at
         count, at = wire.read_header(buffers.text, at, wire.ARRAY)
         request.first_list, request.end_list = list_count, list_count + count
         request.first_item, request.end_item, request.end_entry = item_count, item_count, entry
@@ -185,7 +215,9 @@ def read(
         elif request.end_list > buffers.lists.size:
             request.error = errors.NEEDS_LISTS
         else:
-            at, request.error = _read_request(buffers, at, end, request, (max_items, max_id_bytes))
+            at, request.error = _read_request(
+                buffers, at, end, request, (max_items, max_id_bytes), fields
+            )
         if request.error != errors.SOUND:
             request.end_list, request.end_item = list_count, item_count
             request.end_entry, request.names, request.names_end = entry, names, names_end

@@ -1,4 +1,4 @@
-"""A batch's ranker table, which tells Python the rankers' names and which lists failed.
+"""A batch's ranker table, which tells Python the rankers' names, failures and use of maps.
 
 Most requests have the same few rankers, so a name is written once and its lists share its number.
 """
@@ -10,7 +10,7 @@ from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import inlined, signed, unsigned
 
 BEFORE_NAMES = 1 + wire.WIDE
-_PAIR = 0x92
+_ARRAY_OF_THREE = 0x93
 
 
 @inlined
@@ -32,12 +32,14 @@ def enter(buffers: Buffers, request: Any, index: int, row: Any) -> None:
 @inlined
 def finish(buffers: Buffers, list_count: int, names: int, names_end: int) -> int:
     """Close the table's MessagePack, and return its size."""
-    output, failures = buffers.output, 0
-    output[0] = _PAIR
+    output, failures, has_maps = buffers.output, 0, False
+    output[0] = _ARRAY_OF_THREE
     wire.write_wide(output, 1, wire.ARRAY32, names)
     at = names_end + wire.WIDE
     for index in range(list_count):
+        has_maps |= buffers.lists[unsigned(index)].maps != 0
         if buffers.lists[unsigned(index)].failed:
             at, failures = wire.write_wide(output, at, wire.UINT32, index), failures + 1
     wire.write_wide(output, names_end, wire.ARRAY32, failures)
-    return at
+    output[unsigned(at)] = wire.TRUE if has_maps else wire.FALSE
+    return at + 1

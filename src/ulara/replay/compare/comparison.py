@@ -41,6 +41,7 @@ from ulara.replay.timeline import Entries, OnBadLine, as_entries, refuse, steps
 from ulara.schemas.errors import InputError
 from ulara.schemas.judge import JudgeSettings
 from ulara.schemas.messages import Alert, Message
+from ulara.schemas.repair import decode_lists
 from ulara.schemas.settings import Settings
 
 
@@ -87,7 +88,9 @@ def compare(
     if question.fault:
         messages: dict[str, list[Message]] = defaultdict(list)
         for step in steps(entries, intake, on_bad_line):
-            messages[step.group.stream] += step.group.messages
+            for message in step.group.messages:
+                decode_lists(message, settings)
+                messages[message.stream].append(message)
         for own in messages.values():
             run.observe(as_entries(own, "the input"))
         streams = {
@@ -200,6 +203,8 @@ class _Pass:
             self._neutral, self.engine, judge=judge, on_alert=self._note, on_bad_line=on_bad_line
         )
         for group in replayer.requests(entries, learn_first=self.question.learn_first):
+            for message in group.messages:
+                decode_lists(message, self.settings)
             heads = self._observation(group.stream).add(group, self.engine.planner)
             if self.question.fault:
                 names = [message.request_id for message in group.messages]
