@@ -76,7 +76,6 @@ def break_rankers(
             yield message
             continue
         rng = np.random.default_rng((seed, number))
-        rng.random()  # Skipping one draw keeps each seed's faults the same as in release 0.1.0.
         if fault == "copies":
             yield _with_copies(message, names, copies, rng)
         elif fault == "random":
