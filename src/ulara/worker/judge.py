@@ -38,11 +38,13 @@ log = logging.getLogger(__name__)
 class JudgeWorker:
     """Several may share the topic, and each then has the whole budget."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, until_end: bool = False) -> None:
+        """With `until_end`, it stops once its partitions are all read."""
         if config.judge is None:
             raise SettingsError("no judge is set: give --judge URL, or set ULARA_JUDGE")
         ensure_topic(config, own_topic(config, "requests"))
-        self._judge, self._config = Judge(config), config
+        self._config, self._until_end = config, until_end
+        self._judge = Judge(config, is_live=not until_end)
         self._decoder, self._intake = Decoder(config), Intake(config, Batch(config))
         self._producer = Producer(**dict(config))
         self._at_end: set[int | None] = set()
@@ -56,8 +58,8 @@ class JudgeWorker:
             lambda: None if self._has_joined else "it has not joined its group yet",
         )
 
-    def run(self, is_stopping: Callable[[], bool], *, until_end: bool = False) -> None:
-        """Work until told to stop or, with `until_end`, until its partitions are all read."""
+    def run(self, is_stopping: Callable[[], bool]) -> None:
+        """Work until told to stop, or until the end."""
         config = self._config
         options = member_options(config, f"{config.prefix}.judges") | {
             "auto.offset.reset": "earliest",
@@ -68,9 +70,9 @@ class JudgeWorker:
         try:
             with server_errors(), closing(Consumer(options)) as consumer:
                 consumer.subscribe([config.topic("requests")], on_assign=self._assigned)
-                while not (is_stopping() or (until_end and self._has_read_all(consumer))):
+                while not (is_stopping() or (self._until_end and self._has_read_all(consumer))):
                     # One record at a time keeps a slow judge from overrunning the poll interval.
-                    has_budget = self._judge.sampler.has_budget(time.monotonic())
+                    has_budget = self._judge.has_budget(time.monotonic())
                     count = 1 if has_budget else _SKIPPED_AT_ONCE
                     for record in consumer.consume(count, _POLL_SECONDS):
                         self._take(record, has_budget=has_budget)
@@ -101,7 +103,9 @@ class JudgeWorker:
         for group in admitted.groups:
             for request in group.messages:
                 if case := self._judge.sample(request, time.monotonic()):
-                    self._judge.label(case, self._publish)
+                    # In live traffic, a fresh query after the pause is as good as this one.
+                    wait = time.sleep if self._until_end else lambda _: True
+                    self._judge.label(case, self._publish, wait)
 
     def _publish(self, feedback: Message) -> None:
         if not self._producer.send(feedback):

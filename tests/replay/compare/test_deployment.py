@@ -9,7 +9,8 @@ from statistics import fmean
 import pytest
 from xxhash import xxh3_64_intdigest
 
-from tests.judge.test_judge import service, settled  # noqa: F401
+from tests.judge.conftest import service  # noqa: F401
+from tests.judge.test_judge import settled
 from ulara.replay.compare.trained import FOLDS
 from ulara.replay.evaluation import Evaluator
 

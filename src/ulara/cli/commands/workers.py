@@ -91,6 +91,6 @@ def judge(settings: "Config", until_end: UntilEnd = False) -> None:
     from ulara.worker.judge import JudgeWorker
 
     start_logging(settings)
-    worker = JudgeWorker(settings)
+    worker = JudgeWorker(settings, until_end=until_end)
     with worker.probes():
-        worker.run(is_stopping, until_end=until_end)
+        worker.run(is_stopping)
