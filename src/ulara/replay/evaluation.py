@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ulara.replay.student import critical_value, two_sided_p
 from ulara.schemas.errors import InputError
 
-Qrels = Mapping[str, Mapping[str, int]]
+Qrels = Mapping[str, Mapping[str, float]]
 ByTopic = dict[str, float]
 Scores = dict[str, float]
 
@@ -47,7 +47,8 @@ class Evaluator:
             k: How many items nDCG and precision look at.
             depth: How many items the other measures look at.
             identity: Ids with the same identity are one item, with the highest of their grades.
-            relevance_level: The lowest relevant grade. nDCG gains from every grade above 0.
+            relevance_level: The lowest relevant grade, with fractions rounded up. nDCG gains from
+                every grade above 0.
             drop_query_id: Pass over an item whose id is its topic's, as BEIR does.
             as_trec_eval: Also score the topics with no relevant item, and let MAP and MRR look at
                 whole lists, as trec_eval does.
@@ -67,12 +68,12 @@ class Evaluator:
         if not as_trec_eval:
             self._topics = with_relevant
 
-    def _summarise(self, grades: Mapping[str, int]) -> "_Topic":
+    def _summarise(self, grades: Mapping[str, float]) -> "_Topic":
         # No measure tells an irrelevant item from an unjudged one.
         rising = sorted(grades.items(), key=itemgetter(1))
         gains = {self._identity(item): grade for item, grade in rising if grade > 0}
         ideal = sorted(gains.values(), reverse=True)
-        relevant = sum(grade >= self._level for grade in ideal)
+        relevant = sum(grade > self._level - 1 for grade in ideal)
         return _Topic(gains, relevant, _dcg(enumerate(ideal[: self._k], 1)))
 
     @property
@@ -93,7 +94,7 @@ class Evaluator:
         """Whether the topic is among `topics`."""
         return topic in self._topics
 
-    def grade(self, topic: str, item: str) -> int:
+    def grade(self, topic: str, item: str) -> float:
         """An item's grade if that is above 0, and otherwise 0."""
         return self._topics[topic].gains.get(self._identity(item), 0)
 
@@ -109,7 +110,7 @@ class Evaluator:
             ids.pop(self._identity(topic), None)
         grades = list(map(gains.get, islice(ids, self._depth)))
         found = [(rank, grades[rank - 1] or 0) for rank in compress(count(1), grades)]
-        ranks = [rank for rank, grade in found if grade >= self._level]
+        ranks = [rank for rank, grade in found if grade > self._level - 1]
         return {
             "map": sum(hits / rank for hits, rank in enumerate(ranks, 1)) / (relevant or 1),
             f"ndcg@{k}": _dcg(each for each in found if each[0] <= k) / (ideal_dcg or 1),
@@ -120,12 +121,12 @@ class Evaluator:
 
 
 class _Topic(NamedTuple):
-    gains: dict[str, int]
+    gains: dict[str, float]
     relevant: int
     ideal_dcg: float
 
 
-def _dcg(ranks_and_grades: Iterable[tuple[int, int]]) -> float:
+def _dcg(ranks_and_grades: Iterable[tuple[int, float]]) -> float:
     return sum(grade / log2(rank + 1) for rank, grade in ranks_and_grades)
 
 

@@ -25,10 +25,10 @@ def test_every_format_gives_the_same_judgments(save, name, text):
     [
         ("", "no judgments"),
         ("1 Q0 a 1 2 x\n", "looks like a run"),
-        ("1 0 a 1\n1 0 b 0.5\n", "line 2: the grade '0.5' is not a whole number"),
+        ("1 0 a 1\n1 0 b 2e9\n", "line 2: the grade '2e9' is not a number within"),
         ("1 0 a 1\n1 0 b 1\n1 0 c\n", "line 3: expected 4 columns, found 3"),
         ("qid,docno,rel\n1,a,\n", "no judgments"),
-        ('{"1": {"a": 0.5}}', "the grade 0.5 is not a whole number"),
+        ('{"1": {"a": 0.5}}', "the grade 0.5 has a fraction"),
         ('{"request_id": 1, "judgments": {}}', "this is a log"),
     ],
 )

@@ -92,7 +92,7 @@ class Result(Struct):
     """An item in a ranking, with its grade if that is above 0, and the start of its text."""
 
     item: str
-    grade: int = 0
+    grade: float = 0
     text: str | None = None
 
 

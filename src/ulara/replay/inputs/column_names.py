@@ -4,18 +4,20 @@ import re
 
 # Each role's names, with letters and digits only. A bar divides surer names from less sure ones.
 _NAMES = {
-    "request": "requestid | queryid qid topicid searchid questionid"
+    "request": "requestid | queryid qid topicid searchid questionid queryqid"
     " | request topic | query question querytext",
     "item": "docno | docid documentid itemid corpusid passageid pid productid chunkid did"
+    " | docids retrievedids"
     " | item doc document passage url id",
     "rank": "rank position pos ranking docposition",
-    "score": "score similarity sim relevancescore",
+    "score": "score similarity sim relevancescore | scores retrievescores",
     "distance": "distance dist",
     "ranker": "ranker | rankerid rankername system systemid systemname run runid runname runtag"
     " retriever voter | engine tag model method",
     "stream": "stream",
     "time": "time timestamp eventtime datetime ts | date",
     "query": "querytext | query | question",
+    "text": "content contents doccontents doctext documenttext passagetext pagecontent",
     "grade": "relevance rel grade label judgment judgement relevant rating",
 }
 ROLES = {role: [group.split() for group in names.split("|")] for role, names in _NAMES.items()}

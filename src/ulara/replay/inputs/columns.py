@@ -11,8 +11,17 @@ import pyarrow.compute as pc
 from ulara.replay.inputs.formats import Format, Layout
 from ulara.replay.inputs.header import Header
 from ulara.replay.inputs.input_file import InputFile
-from ulara.replay.inputs.json_rows import read_json_rows
-from ulara.replay.inputs.rows import Numbers, Rows, lengths, matches, to_arrow, to_numpy
+from ulara.replay.inputs.json_rows import as_cell, read_json_rows
+from ulara.replay.inputs.list_cells import spread_lists
+from ulara.replay.inputs.rows import (
+    Numbers,
+    Rows,
+    lengths,
+    matches,
+    text_column,
+    to_arrow,
+    to_numpy,
+)
 from ulara.replay.inputs.table_options import TableOptions
 
 _Piece = tuple[dict[int, Any], Numbers]
@@ -43,6 +52,7 @@ def read_rows(
     cells.clear()
     if not is_trimmed:
         rows.keep(sum(map(lengths, rows.columns.values()), np.zeros(len(lines), int)) > 0)
+    spread_lists(rows)
     return rows
 
 
@@ -53,7 +63,7 @@ def _spaced(source: InputFile, layout: Layout, wanted: list[int]) -> _Piece:
 
 
 def _blocks_of_words(source: InputFile, layout: Layout, wanted: list[int]) -> Iterator[_Piece]:
-    needed = layout.width if layout.header_line else max(layout.columns.values()) + 1
+    needed = layout.width if layout.header else max(layout.columns.values()) + 1
     # Only a TREC run may have more columns. Elsewhere they mean that an id has a space in it.
     most = np.inf if "tag" in layout.columns or needed == 5 else needed
     for first_line, block in source.blocks():
@@ -196,6 +206,8 @@ def _parquet(
 
 
 def _as_text(column: Any, *, is_id: bool) -> Any:
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        return text_column(list(map(as_cell, column.to_pylist())))
     if is_id and pa.types.is_floating(column.type):
         # pandas turns whole numbers into floats, and a long one would be written as 1.2e+12.
         column = column.cast(pa.int64())

@@ -6,7 +6,8 @@ import numpy as np
 
 from ulara.replay.inputs.column_names import ORDERING_ROLES
 from ulara.replay.inputs.direction import runs_backwards
-from ulara.replay.inputs.rows import Numbers, Rows, grouped
+from ulara.replay.inputs.header import Header
+from ulara.replay.inputs.rows import Numbers, Rows, grouped, lengths
 
 _BY_CHANCE = 0.05
 _NUMERIC_ROLES = (*ORDERING_ROLES, "time", "grade")
@@ -17,7 +18,8 @@ def check_rivals(rows: Rows, *, judgments: bool) -> None:
     """Ask which of two columns has a role, unless the result would be the same with either."""
     if not (header := rows.header) or not len(rows.lines):
         return
-    roles = ("request", "item", "grade") if judgments else header.places.keys() - {"grade", "query"}
+    of_runs = header.places.keys() - {"grade", "query", "text"}
+    roles = ("request", "item", "grade") if judgments else of_runs
     for role in sorted(roles):
         rivals = [
             at
@@ -38,6 +40,25 @@ def check_rivals(rows: Rows, *, judgments: bool) -> None:
             question = f"{' and '.join(map(repr, names))} could each be the {role}; give {options}"
             raise rows.source.error(0, header.question(question))
     rows.rivals.clear()
+    _check_requests(rows, header)
+
+
+def _check_requests(rows: Rows, header: Header) -> None:
+    """Ask if the column that seems to name requests has several queries, as a category does."""
+    if "query" not in rows.columns or "request" in header.chosen:
+        return
+    queries = rows.columns["query"]
+    # A spreadsheet may give the query only in a list's first row.
+    filled = np.flatnonzero(lengths(queries))
+    own = rows.of("request", "stream", "ranker")
+    lists, asked = grouped(own)[filled], grouped([*own, queries])[filled]
+    if len(np.unique(asked)) > len(np.unique(lists)):
+        request, query = header.name("request"), header.name("query")
+        question = (
+            f"one {request!r} has several values of {query!r}, so it may not name requests; give "
+            f"--column request={_typed(query)}, or --column request={_typed(request)} if it does"
+        )
+        raise rows.source.error(0, header.question(question))
 
 
 def _are_alike(role: str, one: Any, other: Any) -> bool:

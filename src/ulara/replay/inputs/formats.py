@@ -75,6 +75,8 @@ def detect(
     """The input's format. A file's extension counts only if the user `named` the file."""
     if source.is_parquet:
         return Format.PARQUET
+    if source.is_zip:
+        raise UnknownFormatError("it is a ZIP archive or a workbook; unpack it, or save it as CSV")
     read_header = partial(Header, options=options, judgments=judgments)
     is_log = bool(named and _LOG_NAME.search(source.name))
     lines = _first_lines(source, read_header, is_log=is_log)
@@ -87,6 +89,8 @@ def detect(
         if _MESSAGE_FIELDS.intersection(re.findall(r'"(\w+)"\s*:', text)):
             raise UnknownFormatError(f"{JSON_FORMS}; `jq -c '.[]'` turns an array into lines")
         return Format.JSON_ROWS
+    if text.startswith("{") and read_header(_nested_fields(text)).is_table:
+        return Format.JSON_ROWS
     if fields := _row_fields(next(iter(lines.values()))):
         raise read_header(fields).unknown()
     if (_NESTED_JSON if named else _JSON_RUN).match(text):
@@ -98,7 +102,10 @@ def detect(
     rows = [line for line in lines.values() if not line.startswith("#")]
     if names := _unknown_header(rows, judgments=judgments):
         raise read_header(names).unknown()
-    if layout := _without_header(rows) or (_in_words(rows) if judgments else None):
+    layout = _without_header(rows) or (_in_words(rows) if judgments else None)
+    if layout and not _has_ids_for_iterations(rows, layout):
+        return layout
+    if layout := _numbered(rows, read_header):
         return layout
     raise UnknownFormatError(
         "expected a TREC run (topic Q0 item rank score tag), an MS MARCO run (topic item rank), "
@@ -142,8 +149,16 @@ def _row_fields(line: str) -> list[str]:
         record = json.loads(line) if line.lstrip().startswith("{") else {}
     except (ValueError, RecursionError):
         return []
+    if not _MESSAGE_FIELDS.isdisjoint(record):
+        return []
     has_cells = any(isinstance(value, str | int | float) for value in record.values())
-    return list(record) if has_cells and _MESSAGE_FIELDS.isdisjoint(record) else []
+    return _nested_fields(line) or (list(record) if has_cells else [])
+
+
+def _nested_fields(text: str) -> list[str]:
+    """The names at any depth, if the JSON holds a list of records."""
+    has_records = re.search(r'"\s*:\s*\[\s*\{', text)
+    return list(dict.fromkeys(re.findall(r'"([^"\\]+)"\s*:', text))) if has_records else []
 
 
 def _split(line: str, separator: str | None) -> list[str]:
@@ -155,6 +170,12 @@ def _split(line: str, separator: str | None) -> list[str]:
 
 def _has_number(cells: Iterable[str]) -> bool:
     return any(map(_NUMBER.fullmatch, cells))
+
+
+def _cuts_a_list(cells: list[str]) -> bool:
+    """Whether the cells were split at a separator that stands inside a list, such as `[1, 2]`."""
+    is_open = any(cell.count("[") > cell.count("]") for cell in cells[:3])
+    return is_open and "]" in cells[-1]
 
 
 def _with_header(lines: dict[int, str], read_header: _ReadHeader) -> Layout | None:
@@ -183,7 +204,9 @@ def _unknown_header(lines: list[str], *, judgments: bool) -> list[str] | None:
             break
         for separator in _SEPARATORS:
             names, row = _split(line, separator), _split(following, separator)
-            is_header = sum(map(bool, names)) > 1 and not _has_number(names)
+            is_header = sum(map(bool, names)) > 1 and not (
+                _has_number(names) or _cuts_a_list(names)
+            )
             # Judgments without a header need have no number either.
             if is_header and len(names) == len(row) and (_has_number(row) or not judgments):
                 return names
@@ -195,7 +218,13 @@ def _separators_for(lines: list[str]) -> Sequence[str | None]:
     cells = [_split(line, "\t") for line in lines]
     is_tabbed = len({len(row) for row in cells}) == 1 and len(cells[0]) > 2
     has_spaced_id = is_tabbed and any(" " in cell for row in cells for cell in row[:3])
-    return _SEPARATORS if has_spaced_id else (None, *_SEPARATORS[:-1])
+    if is_tabbed:
+        # Any commas are then inside the cells.
+        return ("\t",) if has_spaced_id else (None, "\t")
+    if all(re.match(r"\S+[,;|]\s", line) for line in lines):
+        # These spaces only follow the separator.
+        return _SEPARATORS
+    return None, *_SEPARATORS[:-1]
 
 
 def _without_header(lines: list[str]) -> Layout | None:
@@ -233,6 +262,39 @@ def _in_words(lines: list[str]) -> Layout | None:
     return None
 
 
+def _has_ids_for_iterations(lines: list[str], layout: Layout) -> bool:
+    """Whether what looks like TREC's judgments may be an item with two grades, in that order."""
+    if layout.columns != dict(_TREC_QRELS):
+        return False
+    rows = [row for line in lines if len(row := _split(line, layout.separator)) == 4]
+    are_ids = len({row[1] for row in rows}) > 1 and len({(row[0], row[1]) for row in rows}) == len(
+        rows
+    )
+    return are_ids and any(_NUMBER.fullmatch(row[2]) for row in rows)
+
+
+def _numbered(lines: list[str], read_header: _ReadHeader) -> Layout | None:
+    """A table in no known format that has no header. The user names its columns by number."""
+    for separator in _SEPARATORS:
+        rows = [_split(line, separator) for line in lines]
+        if len(widths := set(map(len, rows))) != 1 or sum(map(bool, rows[0])) < 2:
+            continue
+        if _cuts_a_list(rows[0]):
+            continue
+        if separator is None and not _has_number(rows[0]):
+            break  # This is prose.
+        width = widths.pop()
+        header = read_header([f"column{number}" for number in range(1, width + 1)])
+        if header.is_table:
+            return Layout(header.places, separator, width, header=header)
+        raise UnknownFormatError(
+            f"it has {width} columns and no header, and is no TREC or MS MARCO file; add a header "
+            "such as query_id and doc_id, or give --column request=column1 --column item=column2 "
+            "with the right numbers, and likewise for any ranker, rank, score or grade"
+        )
+    return None
+
+
 def _counts_up(rows: list[list[str]]) -> bool:
     """Whether the third column holds ranks, as in ColBERT's runs, rather than judged items."""
     return rows[0][2] in {"0", "1"} and rows[0][1] not in _ITERATIONS
@@ -240,6 +302,8 @@ def _counts_up(rows: list[list[str]]) -> bool:
 
 def _shape(row: list[str], separator: str | None) -> tuple[tuple[str, int], ...]:
     """The roles of a row's cells, if the row fits a format that has no header."""
+    if _cuts_a_list(row):
+        return ()
     numeric = [bool(_NUMBER.fullmatch(cell)) for cell in row[:5]]
     if len(row) < 5:
         return {3: _MS_MARCO, 4: _TREC_QRELS}.get(len(row), ()) if row and numeric[-1] else ()

@@ -10,15 +10,21 @@ from ulara.replay.inputs.column_names import ORDERING_ROLES
 from ulara.replay.inputs.doubts import check_rivals
 from ulara.replay.inputs.header import listed
 from ulara.replay.inputs.rows import NO_VALUE, Rows, lengths, matches, text_column, to_arrow
-from ulara.replay.inputs.table_options import HIGHEST_GRADE, NOT_A_GRADE, TableOptions
+from ulara.replay.inputs.table_options import (
+    HIGHEST_GRADE,
+    MAY_BE_A_SCORE,
+    NOT_A_GRADE,
+    TableOptions,
+)
 
 _MOST_WORDS = 8
 
 _log = logging.getLogger(__name__)
 
 
-def read_graded(rows: Rows, options: TableOptions) -> Iterator[tuple[str, str, int]]:
+def read_graded(rows: Rows, options: TableOptions) -> Iterator[tuple[str, str, float]]:
     """Each rated row's topic, item and grade."""
+    is_named = "grade" in rows.columns
     _find_grades(rows)
     check_rivals(rows, judgments=True)
     if rows.header:
@@ -35,9 +41,12 @@ def read_graded(rows: Rows, options: TableOptions) -> Iterator[tuple[str, str, i
     grades = np.ones(len(rows.lines))
     if "grade" in rows.columns:
         grades = rows.numbers("grade")
-        rows.refuse((grades % 1 != 0) | (abs(grades) > HIGHEST_GRADE), "grade", NOT_A_GRADE)
+        rows.refuse(abs(grades) > HIGHEST_GRADE, "grade", NOT_A_GRADE)
+        if not is_named:
+            rows.refuse(grades % 1 != 0, "grade", MAY_BE_A_SCORE)
     topics, items = rows.columns["request"].to_pylist(), rows.columns["item"].to_pylist()
-    return zip(topics, items, grades.astype(int).tolist(), strict=True)
+    values = grades if (grades % 1).any() else grades.astype(int)
+    return zip(topics, items, values.tolist(), strict=True)
 
 
 def _find_grades(rows: Rows) -> None:
@@ -45,7 +54,7 @@ def _find_grades(rows: Rows) -> None:
     columns, header = rows.columns, rows.header
     if "grade" in columns or (header and "grade" in header.chosen):
         return
-    others = columns.keys() - {"request", "item", "query"}
+    others = columns.keys() - {"request", "item", "query", "text"}
     # BEIR calls the grade a score, and three bare columns look like an MS MARCO run.
     if others == {"score"} or (not header and others == {"rank"}):
         columns["grade"] = columns.pop(role := others.pop())

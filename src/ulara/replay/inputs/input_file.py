@@ -15,6 +15,7 @@ from ulara.schemas.errors import InputError
 STANDARD_INPUT = Path("-")
 _GZIP_MAGIC = b"\x1f\x8b"
 _PARQUET_MAGIC = b"PAR1\x15"
+_ZIP_MAGIC = b"PK\x03\x04"
 _BLOCK = 2**20
 
 
@@ -27,6 +28,7 @@ class InputFile:
         self._raw = raw
         self.binary: Any = gzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw  # noqa: SIM115
         self.is_parquet = self.binary.peek(len(_PARQUET_MAGIC)).startswith(_PARQUET_MAGIC)
+        self.is_zip = self.binary.peek(len(_ZIP_MAGIC)).startswith(_ZIP_MAGIC)
         # Bytes that are not UTF-8 are kept, so that the error can name their line.
         self._text = io.TextIOWrapper(self.binary, "utf-8-sig", "surrogateescape")
         self._previewed = io.StringIO()

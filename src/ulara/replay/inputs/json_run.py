@@ -8,7 +8,7 @@ import msgspec
 
 from ulara.replay.inputs.direction import runs_backwards
 from ulara.replay.inputs.entries import Place
-from ulara.replay.inputs.header import UnknownFormatError
+from ulara.replay.inputs.header import UnknownFormatError, listed
 from ulara.replay.inputs.input_file import InputFile
 from ulara.replay.inputs.requests import RankedList, check_length
 from ulara.replay.inputs.table_options import Order
@@ -36,16 +36,28 @@ def read_items(source: InputFile) -> Iterator[tuple[str, Items]]:
         at = int(byte)
         near = text[max(0, at - 20) : at + 20].decode(errors="replace")
         raise source.error(text.count(b"\n", 0, at) + 1, f"{error}, near {near!r}") from None
+    if queries.pop("mteb_model_meta", None) is not None:
+        queries = _only(source, _only(source, queries, "subset"), "split")
     for topic, raw in queries.items():
         try:
             items = msgspec.json.decode(raw, type=_Written)
         except msgspec.DecodeError as error:
             cause = f"query {topic[:60]!r} must hold a number for each item, or a list of ids"
+            if str(error).startswith("Expected `float`, got `object`"):
+                cause = f"{topic[:60]!r} is nested too deep for a query; take the part that is "
+                raise source.error(0, cause + '{"query": {"item": number}}, as with `jq`') from None
             # In a folder, JSON that has lists is more often something else than a broken run.
             if bytes(raw).startswith(b"["):
                 raise UnknownFormatError(f"{cause}: {error}") from None
             raise source.error(0, f"{cause}: {error}") from None
         yield topic, items if isinstance(items, dict) else _from_list(items)
+
+
+def _only(source: InputFile, parts: dict[str, msgspec.Raw], kind: str) -> dict[str, msgspec.Raw]:
+    """MTEB saves its predictions by subset, and then by split."""
+    if len(parts) == 1 and bytes(only := next(iter(parts.values()))).startswith(b"{"):
+        return msgspec.json.decode(only, type=dict[str, msgspec.Raw])
+    raise source.error(0, f"expected one {kind}, but it has {listed([*parts])}; take one with `jq`")
 
 
 def _from_list(items: list[_Id | tuple[_Id, float]]) -> Items:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +58,7 @@ def read_ranked(rows: Rows, limits: Limits, order_by: Order | None) -> Iterator[
     )
     heads = zip(rows.lines[firsts].tolist(), *names, strict=True)
     items = rows.columns.pop("item").take(to_arrow(order))
+    texts = rows.columns.pop("text").take(to_arrow(order)) if "text" in rows.columns else None
     with_gaps = [role for role, column in numbers.items() if np.isnan(column).any()]
     for (start, end), head in zip(pairwise(bounds.tolist()), heads, strict=True):
         line, topic, stream, ranker, query = head
@@ -74,6 +76,9 @@ def read_ranked(rows: Rows, limits: Limits, order_by: Order | None) -> Iterator[
         if is_run and "score" in own and order_by != "rows":
             # Scores tied in single precision may rise, and a list in which they do would lose them.
             own["score"] = np.minimum.accumulate(own["score"])
+        if texts is not None:
+            pairs = zip(ids, texts[start:end].to_pylist(), strict=True)
+            ids = [{"id": item, "text": text} for item, text in pairs]
         ranking = packed(_ranking(ranker, ids, own))
         yield RankedList(topic, ranking, place, stream or DEFAULT_STREAM, time, query, not is_run)
 
@@ -186,7 +191,7 @@ def _close_gaps(rows: Rows, members: Numbers, own: dict[str, Numbers], role: str
         raise rows.error(int(members[empty].min()), cause)
 
 
-def _ranking(ranker: str, items: list[str], own: dict[str, Numbers]) -> Ranking:
+def _ranking(ranker: str, items: list[Any], own: dict[str, Numbers]) -> Ranking:
     scores, ranks = own.get("score", own.get("distance")), own.get("rank")
     if scores is not None:
         is_distance = "score" not in own

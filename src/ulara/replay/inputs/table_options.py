@@ -9,7 +9,8 @@ from ulara.schemas.errors import SettingsError
 Order = Literal["rows", "values"]
 
 HIGHEST_GRADE = 10**6
-NOT_A_GRADE = f"is not a whole number within ±{HIGHEST_GRADE}"
+NOT_A_GRADE = f"is not a number within ±{HIGHEST_GRADE}"
+MAY_BE_A_SCORE = "has a fraction, as a run's score does; fractions need a column named as the grade"
 _OBVIOUS_GRADES = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
