@@ -5,8 +5,10 @@ import json
 import pytest
 
 from tests.feedback.world import World
-from ulara import Aggregator
+from ulara import Aggregator, UlaraError
 from ulara.feedback.review import review
+from ulara.schemas.codec import Decoder
+from ulara.schemas.limits import Limits
 
 ITEMS = ["=1+1", "b", "c", "d", "e", "f"]
 RIGHT = dict(zip(ITEMS, [1, 1, 1, 0, 0, 0], strict=True))
@@ -85,6 +87,12 @@ def test_a_correction_reaches_its_own_query_and_can_be_undone(store_queries, tmp
         assert outcomes == ["learned", "repeated"]
         assert len(aggregator.review()) == 2
         assert not aggregator.correct(first._replace(key="gone"), 1)
+
+
+def test_a_second_look_without_judgments_is_refused():
+    body = b'{"request_id": "1", "scores": {"a": 1}, "second_look": {"key": "0"}}'
+    with pytest.raises(UlaraError, match="goes only with `judgments`"):
+        Decoder(Limits()).decode(body, json=True)
 
 
 def test_feedback_that_gives_its_query_reaches_that_one_under_a_shared_id():

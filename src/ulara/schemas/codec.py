@@ -361,6 +361,8 @@ class Decoder:
         kinds = {"judgments": message.judgments, "scores": message.scores, "clicks": seen}
         if len(given := [name for name, labels in kinds.items() if labels is not None]) > 1:
             raise InvalidMessageError(f"send {given[0]} or {given[1]}, not both in one message")
+        if message.second_look and not message.judgments:
+            raise InvalidMessageError("`second_look` goes only with `judgments`")
         if message.scores is not None:
             labelled = label_ids("scores", message.scores, fields)
             message.scores = dict(zip(labelled, message.scores.values(), strict=True))

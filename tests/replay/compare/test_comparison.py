@@ -113,16 +113,17 @@ def test_learning_first_leaves_out_the_logs_labels_on_scored_topics():
     assert stream_of(MESSAGES + labels, **question) == stream_of(MESSAGES, **question)
 
 
-def test_a_long_log_is_taken_in_batches_and_still_scores_as_its_replay():
+@pytest.mark.parametrize(("method", "first"), [("ulara-add", 1000), ("ulara-robust", 200)])
+def test_a_long_log_is_taken_in_batches_and_still_scores_as_its_replay(method, first):
     draw = random.Random(0)
     rosters = ["ABC", "ABC", "ABC", "AB"]
     log = [
         message(str(n), **{name: draw.sample("abcdefg", 4) for name in draw.choice(rosters)})
-        for n in range(1200)
+        for n in range(first + 200)
     ]
-    qrels = {str(n): {"a": 1, "b": 2} for n in range(1000, 1200)}
-    report = stream_of(log, methods=["ulara-add"], qrels=qrels)
-    fused = Replayer(Settings(method="ulara-add")).fused(as_entries(log, "a test"))
+    qrels = {str(n): {"a": 1, "b": 2} for n in range(first, first + 200)}
+    report = stream_of(log, Settings(fixed_weights={"A": 2}), methods=[method], qrels=qrels)
+    fused = Replayer(Settings(method=method)).fused(as_entries(log, "a test"))
     expected = Evaluator(qrels).evaluate({each.request_id: each.items for each in fused})
-    assert report.methods["ulara-add"].quality.by_query == expected
-    assert report.rankers["C"].answer_rate == sum(len(m.rankings) == 3 for m in log) / 1200
+    assert report.methods[method].quality.by_query == expected
+    assert report.rankers["C"].answer_rate == sum(len(m.rankings) == 3 for m in log) / len(log)

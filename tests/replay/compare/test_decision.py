@@ -73,7 +73,7 @@ def test_a_gain_in_map_that_costs_ndcg_is_no_switch():
     assert decision.action == "stay"
     assert "MAP +20.0% (0.5000 to 0.6000; 95% interval +16.0% to +24.0%)" in decision.reasons[0]
     assert "nDCG@10 -20.0%" in decision.reasons[0]
-    assert decision.reasons[1] == "ulara-robust scores higher, but not on nDCG@10."
+    assert decision.reasons[1].endswith("higher, but only on one measure, and lower on nDCG@10.")
 
 
 def test_judgments_that_match_nothing_decide_nothing():

@@ -136,7 +136,9 @@ def test_the_settings_give_the_figure(ulara, report_on, options, config, advised
 
 def test_the_settings_have_the_judge_but_not_its_secrets(ulara, report_on, service):  # noqa: F811
     url = f"{service.url}?key=hidden"
-    report = report_on(f"-m ulara-robust --judge {url}", 'judge_token = "hidden"')
+    report = report_on(
+        f"-m ulara-robust --judge {url} --judge-budget 240", 'judge_token = "hidden"'
+    )
     _, figure = promised(report["streams"]["default"])
     assert "hidden" not in json.dumps(report)
     assert "Add your `judge_token`. Put back" in report["setup"]["needs"][-1]

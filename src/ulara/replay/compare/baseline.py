@@ -61,13 +61,10 @@ def methods_for(own: StreamSettings, asked: Sequence[str]) -> list[str]:
 
 
 def neutral(settings: Settings) -> Settings:
-    """Settings under which fixed weights reach only the methods that ask for them.
-
-    A stream without any runs the default method, whose weights then move when they would live.
-    """
+    """Settings under which fixed weights reach only the methods that ask for them."""
 
     def method(own: StreamSettings) -> dict[str, str]:
-        return {"method": f"{RRF}:{_FIXED}" if own.fixed_weights else DEFAULT_METHOD}
+        return {"method": f"{RRF}:{_FIXED}" if own.fixed_weights else RRF}
 
     streams = {
         name: own.model_copy(update=method(settings.of(name)))

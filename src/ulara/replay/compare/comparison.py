@@ -8,6 +8,7 @@ from statistics import fmean
 
 from msgspec import structs
 
+from ulara.controls.override_map import from_controls
 from ulara.engine.local import LocalEngine
 from ulara.feedback.joiner import identity_of
 from ulara.fusion.methods import build
@@ -38,11 +39,12 @@ from ulara.replay.evaluation import Evaluator, Qrels, by_measure, means
 from ulara.replay.inputs import BadLine
 from ulara.replay.replayer import Replayer
 from ulara.replay.timeline import Entries, OnBadLine, as_entries, refuse, steps
+from ulara.schemas.controls import Control
 from ulara.schemas.errors import InputError
 from ulara.schemas.judge import JudgeSettings
 from ulara.schemas.messages import Alert, Message
 from ulara.schemas.repair import decode_lists
-from ulara.schemas.settings import Settings
+from ulara.schemas.settings import DEFAULT_METHOD, Settings
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,7 @@ def _add_setup(report: Report, run: "_Pass") -> None:
         any(each.has_scores for each in run.seen.values()),
         bool(report.counts.get("feedback")),
         settings if question.asks_judge and isinstance(settings, JudgeSettings) else None,
+        question.judge.status()["labelled"] if question.judge else 0,
         question.learn_first,
         question.input_arguments,
         question.qrels_arguments,
@@ -217,6 +220,9 @@ class _Pass:
 
     def _observation(self, stream: str) -> Observation:
         if stream not in self.seen:
+            # The default's weights are renewed at a pace of its own, which the engine must keep.
+            as_default = from_controls({stream: Control(DEFAULT_METHOD)})
+            self.engine.follow(self.engine.planner.overrides | as_default)
             question, own = self.question, self.settings.of(stream)
             identity = identity_of(self.settings, stream)
             evaluator = self._evaluator(identity) if question.qrels else None

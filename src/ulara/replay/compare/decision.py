@@ -138,7 +138,7 @@ class _Field:
             return "cannot be deployed"
         own, least = self._methods[name].means, self._methods[chosen].means
         if lower := [each for each in self._measures if own[each] < least[each]]:
-            return f"not on {measure_name(lower[0])}"
+            return f"only on one measure, and lower on {measure_name(lower[0])}"
         if not self.is_clear(self.tests(name)):
             return "the gain over the baseline could be chance, given how many methods were tried"
         return "the lead could be chance, and the default also guards against a ranker that breaks"

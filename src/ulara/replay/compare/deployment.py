@@ -28,6 +28,7 @@ class Conditions(NamedTuple):
     scores: bool
     feedback: bool
     judge: JudgeSettings | None
+    labelled_by_judge: int
     learned_first: bool
     input_arguments: Sequence[str]
     """These make `ulara replay` read the same requests."""
@@ -57,7 +58,7 @@ def setup(
     if learns_live and had.feedback:
         needs.append("Keep sending the feedback that the log has, since the figures draw on it.")
     if learns_live and had.judge:
-        own, need = _judge(had.judge)
+        own, need = _judge(had.judge, had.labelled_by_judge)
         values, needs = values | own, [*needs, need]
     if trained or (learns_live and had.learned_first):
         values |= settings_of(trained) if trained else {}
@@ -98,10 +99,14 @@ def _reads_scores(stream: str, method: str, planner: Planner) -> bool:
     return with_scores != without
 
 
-def _judge(settings: JudgeSettings) -> tuple[dict[str, Any], str]:
+def _judge(settings: JudgeSettings, labelled: int) -> tuple[dict[str, Any], str]:
     """The judge's settings and what it needs. A report gets passed around, so it has no secret."""
     values = settings.model_dump(include=set(JudgeSettings.model_fields), exclude_defaults=True)
-    need = "The figures draw on the judge, which needs each request's `query` and its items' texts."
+    need = (
+        f"The figures draw on the judge's labels for {labelled:,} queries. It needs each request's "
+        "`query` and its items' texts. A service spreads `judge_budget` over the hour, so it may "
+        "take longer to get as many."
+    )
     if values.pop("judge_token", None):
         need += " Add your `judge_token`."
     if not isinstance(judge := values.pop("judge"), SecretStr):
