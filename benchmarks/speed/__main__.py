@@ -45,6 +45,12 @@ def _kafka(_: argparse.Namespace) -> Iterator[Row]:
     return kafka_rows()
 
 
+def _latency(_: argparse.Namespace) -> Iterator[Row]:
+    from benchmarks.speed.kafka import latency_rows
+
+    return latency_rows()
+
+
 def _producer(_: argparse.Namespace) -> Iterator[Row]:
     from benchmarks.producer import caller_costs, scratch_deployment
 
@@ -65,8 +71,10 @@ _PARTS = {
     "hits": lambda options: items.hit_rows(options.top),
     "urls": lambda options: items.url_rows(options.data / "web-engines/log.jsonl.gz", options.top),
     "learning": lambda options: items.learning_rows(options.top),
+    "texts": lambda options: items.text_rows(options.top),
     "integrations": lambda options: integrations.integration_rows(options.top),
     "kafka": _kafka,
+    "latency": _latency,
     "producer": _producer,
     "http": _http,
     "replay": lambda options: commands.replay_rows(options.data / "trec3"),

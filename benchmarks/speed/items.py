@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import chain, count, repeat
 from math import inf
 from operator import itemgetter
 from pathlib import Path
@@ -21,6 +21,7 @@ from benchmarks.speed.timing import Row, cpu_seconds
 from benchmarks.speed.workloads import Shape
 from ulara import Aggregator
 from ulara.ingest import urls
+from ulara.schemas.codec import encode
 
 _ROUNDS = 7
 _PACED_SECONDS = 0.01
@@ -32,17 +33,6 @@ class Hit:
     id: str
     score: float
     title: str
-
-
-def dicts_loop(lists: dict[str, list[dict]], top: int | None) -> list[tuple[dict, float]]:
-    scores, by_id = {}, {}
-    for hits in lists.values():
-        for rank, hit in enumerate(hits, 61):
-            key = hit["id"]
-            scores[key] = scores.get(key, 0.0) + 1 / rank
-            by_id.setdefault(key, hit)
-    best = sorted(scores.items(), key=_second, reverse=True)[:top]
-    return [(by_id[key], score) for key, score in best]
 
 
 def objects_loop(lists: dict[str, list[Hit]], top: int | None) -> list[tuple[Hit, float]]:
@@ -106,7 +96,7 @@ def _as_dict(item: str, score: float) -> dict:
 
 def _hit_row(shape: Shape, form: str, top: int | None, target: float) -> Row:
     make, loop = {
-        "dicts": (_as_dict, dicts_loop),
+        "dicts": (_as_dict, lambda lists, top: peers.dicts_loop(lists.values(), top)),
         "objects": (lambda item, score: Hit(item, score, "Tea"), objects_loop),
     }[form]
     stored, aggregator = scored_lists(shape, 12_000), Aggregator(top=top)
@@ -119,30 +109,22 @@ def _hit_row(shape: Shape, form: str, top: int | None, target: float) -> Row:
 
 def _wire_row(shape: Shape, top: int | None) -> Row:
     """The peer is the same loop between two calls of MessagePack's library."""
-    requests = as_items(scored_lists(shape, 12_000), _as_dict)
-    records = [
-        msgpack.packb(
-            {"request_id": n, "rankings": [{"ranker": r, "items": i} for r, i in lists.items()]}
-        )
-        for n, lists in enumerate(requests)
-    ]
-
-    def peer() -> None:
-        for request in map(msgpack.unpackb, records):
-            lists = {each["ranker"]: each["items"] for each in request["rankings"]}
-            hits, scores = zip(*dicts_loop(lists, top), strict=True)
-            msgpack.packb({"request_id": request["request_id"], "hits": hits, "scores": scores})
-
-    seconds = cpu_seconds(Core(records, learn=False, top=top), peer)
+    records = list(map(encode, workloads.requests(shape, 12_000)))
+    ours = Core(records, learn=False, top=top)
+    for record, fused in zip(records, chain.from_iterable(ours.outputs()), strict=True):
+        expected = msgpack.unpackb(peers.plain_loop(record, top))["hits"]
+        if len({hit["id"] for hit in msgpack.unpackb(fused)["hits"]}) != len(expected):
+            raise AssertionError(f"the core on {shape}: the output is incomplete")
+    seconds = cpu_seconds(ours, lambda: deque(map(peers.plain_loop, records, repeat(top)), 0))
     costs = (each * 1e6 / len(records) for each in seconds)
-    return Row("Core, fusing, maps", str(shape), *costs, "µs", None)
+    return Row("Core, fusing, maps", str(shape), *costs, "µs", 2)
 
 
 def hit_rows(top: int | None) -> Iterator[Row]:
     for shape, target in ((Shape(3, 20), 1), (Shape(8, 100), 2)):
         for form in ("dicts", "objects"):
             yield _hit_row(shape, form, top, target)
-        yield _wire_row(shape, top)
+        yield _wire_row(shape._replace(texts=True), top)
 
 
 def url_rows(log: Path, top: int | None) -> Iterator[Row]:
@@ -170,21 +152,23 @@ def _learning_rows(
 ) -> Iterator[Row]:
     # A round is long enough to hold the work that comes once in 1,024 requests.
     entries = 1024 * shape.rankers * shape.depth
-    lists = [{r.ranker: r.items for r in m.rankings} for m in workloads.requests(shape, entries)]
-    lists = [lists[n % (queries or len(lists))] for n in range(len(lists))]
-    stored, aggregator, made = msgpack.packb(lists), Aggregator(top=top), count()
+    messages = workloads.requests(shape, entries)
+    messages = [messages[n % (queries or len(messages))] for n in range(len(messages))]
+    stored = msgpack.packb([{r.ranker: r.items for r in m.rankings} for m in messages])
+    aggregator, made = Aggregator(top=top), count()
+    loop = peers.dicts_loop if shape.texts else peers.dict_rrf
 
     def fresh() -> list[tuple[dict, str]]:
         return [
-            (each, f"q{n % queries if queries else next(made)}")
-            for n, each in enumerate(msgpack.unpackb(stored))
+            (lists, f"{messages[n].query or 'q'} {n % queries if queries else next(made)}")
+            for n, lists in enumerate(msgpack.unpackb(stored))
         ]
 
     def ours(request: tuple[dict, str]) -> None:
         aggregator.fuse(request[0], learn=True, query=request[1])
 
     def peer(request: tuple[dict, str]) -> None:
-        peers.dict_rrf(request[0].values(), top)
+        loop(request[0].values(), top)
 
     # An older stream is learned from in longer batches.
     for age in (2000, 20_000):
@@ -210,6 +194,11 @@ def _paced(rival: Callable[[object], object]) -> Callable[[object], None]:
 
 
 def learning_rows(top: int | None) -> Iterator[Row]:
-    for shape, target in ((Shape(2, 25, scores=False), 0.5), (Shape(5, 100, scores=False), 1.5)):
+    for shape, target in ((Shape(2, 25, scores=False), 0.6), (Shape(5, 100, scores=False), 2)):
         for queries in (None, 20):
             yield from _learning_rows(shape, queries, top, target)
+
+
+def text_rows(top: int | None) -> Iterator[Row]:
+    for shape, target in ((Shape(2, 20, texts=True), 0.5), (Shape(5, 100, texts=True), 1.5)):
+        yield from _learning_rows(shape, None, top, target)

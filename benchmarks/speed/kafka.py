@@ -35,13 +35,17 @@ from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 
 _ROOT = Path(__file__).parents[2]
 _PYTHONS = {"quix": _ROOT / ".venv-quix/bin/python", "echo": sys.executable}
-_BACKLOG_ENTRIES = 3_000_000
+_BACKLOG_ENTRIES, _COST_OF_TEXTS = 3_000_000, 10
 # `Producer` compresses. The example that publishes JSON does not, but others may.
 _FORMS = [("msgpack", "lz4"), ("json", "none"), ("json", "lz4")]
 _ROUNDS = 4
 _LIVE_ROUNDS, _LIVE_SECONDS = 5, 3
 _PATIENCE = 120
 _MOST_AT_ONCE = 500
+
+
+def _id_of(item: str | dict) -> str:
+    return item["id"] if isinstance(item, dict) else item
 
 
 class Rival(Deployment):
@@ -65,9 +69,11 @@ class Rival(Deployment):
         self.producer = kafka_producer(self.config, compression_type=compression)
         self.processes = list(map(self._launch, programs))
         self._programs, self._sent = programs, 0
-        self.backlog = _BACKLOG_ENTRIES // (shape.rankers * shape.depth)
-        messages = workloads.requests(shape)
-        self._sizes = [len({item for r in m.rankings for item in r.items}) for m in messages]
+        entries = _BACKLOG_ENTRIES // (_COST_OF_TEXTS if shape.texts else 1)
+        self.backlog = entries // (shape.rankers * shape.depth)
+        messages = workloads.requests(shape, entries // 15)
+        self._queries = [message.query for message in messages]
+        self._sizes = [len({_id_of(x) for r in m.rankings for x in r.items}) for m in messages]
         self._codec, self._headers = getattr(msgspec, form), []
         lists = [each.rankings for each in messages]
         # `Producer` packs lists and adds a header. The plain loop is spared both.
@@ -95,8 +101,9 @@ class Rival(Deployment):
             done.result()
 
     def _send(self, producer) -> None:
-        name, lists = str(self._sent), self._lists[self._sent % len(self._lists)]
-        value = self._codec.encode(Message(name, lists))
+        name, at = str(self._sent), self._sent % len(self._lists)
+        query = self._queries[at] and f"{self._queries[at]} {name}"
+        value = self._codec.encode(Message(name, self._lists[at], query=query))
         produce(producer, self.topic, value, name, headers=self._headers)
         self._sent += 1
 
@@ -171,7 +178,10 @@ class Rival(Deployment):
         """Each request came out once with all its items, and was learned if there is a learner."""
         eventually(self._is_done, _PATIENCE)
         output = (self._codec.decode(record.value()) for record in self.records("fused"))
-        found = sorted((int(each["request_id"]), len(set(each["items"]))) for each in output)
+        found = sorted(
+            (int(each["request_id"]), len(set(map(_id_of, each.get("hits") or each["items"]))))
+            for each in output
+        )
         expected = [(n, self._sizes[n % len(self._sizes)]) for n in range(self._sent)]
         if found != expected or ("learn" in self._programs and self.queries() != self._sent):
             raise AssertionError(f"{self._programs}: the output is incomplete")
@@ -185,17 +195,14 @@ def _least(*rivals: Rival) -> np.ndarray:
     return np.min(rounds, axis=0)
 
 
-def _side_by_side(shape: workloads.Shape, form: str, compression: str) -> Iterator[Row]:
+def _side_by_side(shape: workloads.Shape, form: str, compression: str) -> Row:
     rival = partial(Rival, shape, form=form, compression=compression)
-    with rival("learn", "fuse") as ours:
-        with rival("quix") as quix:
-            (cpu, wall), (peer_cpu, _) = _least(ours, quix)
-            quix.check_output()
-        case = f"{shape}, {form}, compression {compression}"
-        yield Row("Learner and fuser, against Quix Streams", case, cpu, peer_cpu, "µs", 2)
-        if form == "msgpack":
-            yield from _latencies(ours, shape, rate=1e6 / wall / 2)
+    with rival("learn", "fuse") as ours, rival("quix") as quix:
+        (cpu, _), (peer_cpu, _) = _least(ours, quix)
+        quix.check_output()
         ours.check_output()
+    case, target = f"{shape}, {form}, compression {compression}", 2 if form == "msgpack" else 1
+    return Row("Learner and fuser, against Quix Streams", case, cpu, peer_cpu, "µs", target)
 
 
 def _latencies(ours: Rival, shape: workloads.Shape, rate: float) -> Iterator[Row]:
@@ -220,5 +227,15 @@ def _second_worker(shape: workloads.Shape) -> Row:
 def kafka_rows() -> Iterator[Row]:
     for shape in workloads.STANDARD:
         for form, compression in _FORMS:
-            yield from _side_by_side(shape, form, compression)
+            yield _side_by_side(shape, form, compression)
+    for shape in workloads.STANDARD[:2]:
+        yield _side_by_side(shape._replace(texts=True), "msgpack", "lz4")
+
+
+def latency_rows() -> Iterator[Row]:
+    for shape in workloads.STANDARD:
+        with Rival(shape, "learn", "fuse") as ours:
+            [(_, wall)] = _least(ours)
+            yield from _latencies(ours, shape, rate=1e6 / wall / 2)
+            ours.check_output()
     yield _second_worker(workloads.STANDARD[0])

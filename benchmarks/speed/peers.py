@@ -16,10 +16,22 @@ def dict_rrf(lists: Iterable[list[str]], top: int | None) -> list[tuple[str, flo
     return sorted(scores.items(), key=_score, reverse=True)[:top]
 
 
+def dicts_loop(lists: Iterable[list[dict]], top: int | None) -> list[tuple[dict, float]]:
+    scores, by_id = {}, {}
+    for hits in lists:
+        for rank, hit in enumerate(hits, 61):
+            key = hit["id"]
+            scores[key] = scores.get(key, 0.0) + 1 / rank
+            by_id.setdefault(key, hit)
+    best = sorted(scores.items(), key=_score, reverse=True)[:top]
+    return [(by_id[key], score) for key, score in best]
+
+
 def fused(request: dict, top: int | None) -> dict:
-    best = dict_rrf([ranking["items"] for ranking in request["rankings"]], top)
-    items, scores = zip(*best, strict=True)
-    return {"request_id": request["request_id"], "items": items, "scores": scores}
+    lists = [ranking["items"] for ranking in request["rankings"]]
+    name, loop = ("hits", dicts_loop) if type(lists[0][0]) is dict else ("items", dict_rrf)
+    items, scores = zip(*loop(lists, top), strict=True)
+    return {"request_id": request["request_id"], name: items, "scores": scores}
 
 
 def plain_loop(record: bytes, top: int | None) -> bytes:

@@ -1,6 +1,8 @@
 """Seeded requests of a given shape."""
 
+import string
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 
@@ -12,13 +14,16 @@ class Shape(NamedTuple):
     depth: int
     urls: bool = False
     scores: bool = True
+    texts: bool = False
+    """The items are maps with an id, a score and a text, and each request has a query."""
 
     def __str__(self) -> str:
         ids, scores = "URLs" if self.urls else "ids", "scores" if self.scores else "no scores"
-        return f"{self.rankers} × {self.depth}, {ids}, {scores}"
+        return f"{self.rankers} × {self.depth}, " + ("texts" if self.texts else f"{ids}, {scores}")
 
 
 STANDARD = [Shape(3, 20), Shape(8, 100), Shape(40, 1000)]
+_VOCABULARY, _PASSAGES, _PASSAGE_WORDS, _QUERY_WORDS = 5000, 500, 60, 4
 
 
 def varied(seed: int) -> list[Shape]:
@@ -48,4 +53,25 @@ def requests(shape: Shape, entries: int = 200_000, seed: int = 0) -> list[Messag
             own = scores[best].tolist() if shape.scores else None
             rankings.append(Ranking(f"ranker-{ranker}", [pool[item] for item in best], own))
         messages.append(Message(f"request-{number}", rankings))
+    return _with_texts(messages, rng) if shape.texts else messages
+
+
+def _with_texts(messages: list[Message], rng: np.random.Generator) -> list[Message]:
+    """Each text has about 450 characters, and two of its query's words among them."""
+    letters = list(string.ascii_lowercase)
+    words = ["".join(rng.choice(letters, rng.integers(3, 10))) for _ in range(_VOCABULARY)]
+    passages = [" ".join(each) for each in rng.choice(words, (_PASSAGES, _PASSAGE_WORDS))]
+    for message in messages:
+        asked = [words[at] for at in rng.integers(_VOCABULARY, size=_QUERY_WORDS)]
+        message.query = " ".join(asked)
+        for ranking in message.rankings:
+            hashes = (crc32(item.encode()) for item in ranking.items)
+            texts = (
+                f"{asked[n % 2]} {asked[2 + n % 4 // 2]} {passages[n % _PASSAGES]}" for n in hashes
+            )
+            ranking.items = [
+                {"id": item, "score": score, "text": text}
+                for item, score, text in zip(ranking.items, ranking.scores, texts, strict=True)
+            ]
+            ranking.scores = None
     return messages
