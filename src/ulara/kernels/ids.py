@@ -89,9 +89,16 @@ def characters(text: bytearray, at: int, end: int) -> int:
 
 
 @inlined
+def _bits_in_32(text: bytearray, at: int) -> int:
+    return load(text, at) | load(text, at + 8) | load(text, at + 16) | load(text, at + 24)  # type: ignore[no-any-return]
+
+
+@inlined
 def is_utf8(text: bytearray, at: int, size: int) -> bool:
     """Whether Python would take a span as UTF-8. A start in ASCII is passed over quickly."""
     end = at + size
+    while end - at > 32 and _bits_in_32(text, at) & _HIGH_BITS == 0:
+        at += 32
     while end - at > 8 and load(text, at) & _HIGH_BITS == 0:
         at += 8
     is_ascii = end - at <= 8 and word_at(text, at, end - at) & _HIGH_BITS == 0
