@@ -60,7 +60,7 @@ def test_the_encodings_agree(client):
 @pytest.mark.parametrize(
     ("path", "body", "cause"),
     [
-        ("/v1/fuse", '{"rankings": [{"ranker": "a", "items": [1.5]}]}', "items[0] has no id"),
+        ("/v1/fuse", '{"rankings": [{"ranker": "a", "items": [1.5]}]}', "holds scores"),
         ("/v1/fuse", '{"rankings": [{"ranker": "a"}]}', "ranker 'a': it has no `items`"),
         ("/v1/fuse", '{"rankings": ', "truncated"),
         ("/v1/fuse", "{}", "no rankings"),

@@ -51,7 +51,7 @@ class Judge:
             burst = ceil(burst / _BURSTS_AN_HOUR) if is_live else burst
         else:
             self._score, self._name = url, "function"
-        self.sampler, self._is_live = Sampler(self._budget, burst), is_live
+        self._sampler, self._is_live = Sampler(self._budget, burst), is_live
         self._counts = dict.fromkeys(OUTCOMES, 0)
         self._by_stream: dict[str, dict[str, int]] = {}
         self._seconds, self._last_error = 0.0, ""
@@ -61,7 +61,7 @@ class Judge:
     def has_budget(self, now: float) -> bool:
         """Whether another query may be sampled by now."""
         is_paused = self._is_live and now < self._paused_until
-        return not is_paused and self.sampler.has_budget(now)
+        return not is_paused and self._sampler.has_budget(now)
 
     def sample(self, request: Message, now: float) -> Case | None:
         """The case to judge, if the budget allows and the request's query is new."""
@@ -69,10 +69,10 @@ class Judge:
             return None
         if not request.query:
             self._skip(request, "no_query", "it has no `query`")
-        elif self.sampler.is_new(request):
+        elif self._sampler.is_new(request):
             decode_lists(request := replace(request), self._settings)
             if case := case_of(request):
-                self.sampler.take(request)
+                self._sampler.take(request)
                 return case
             self._skip(request, "no_texts", "fewer than two of its top items have a `text`")
         return None
@@ -90,7 +90,7 @@ class Judge:
                 break
             if self._try(case, submit):
                 return
-        self.sampler.give_back(case.request)
+        self._sampler.give_back(case.request)
         self._fail(case.request, self._last_error)
 
     def _try(self, case: Case, submit: Callable[[Message], object]) -> bool:
@@ -134,7 +134,7 @@ class Judge:
         return {
             "judge": self._name,
             "budget": self._budget,
-            "budget_spent": not self.sampler.has_budget(now if self._is_live else -inf),
+            "budget_spent": not self._sampler.has_budget(now if self._is_live else -inf),
             **self._counts,
             "streams": {name: own.copy() for name, own in self._by_stream.copy().items()},
             "waiting": 0,
