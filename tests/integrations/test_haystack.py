@@ -122,6 +122,12 @@ def test_filters_are_the_context_and_documents_name_their_search():
         joiner.feedback("not junk", judgments={first[0].id: 1})
 
 
+def test_collapse_keeps_the_best_chunk_of_each_source_and_is_saved():
+    chunks = [Document(id=name, meta={"source_id": name[0]}) for name in ("a1", "a2", "b1")]
+    joiner = UlaraJoiner.from_dict(UlaraJoiner(collapse="source_id").to_dict())
+    assert [each.id for each in joiner.run([chunks])["documents"]] == ["a1", "b1"]
+
+
 def test_scores_go_on_copies():
     given = [Document(content="tea", meta={"hot": True}, score=9), Document(content="ice", score=1)]
     joiner = UlaraJoiner(settings={"method": "rrf:k=0"})

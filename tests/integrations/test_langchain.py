@@ -96,7 +96,17 @@ def test_weights_may_be_assigned_or_given_for_one_call_and_controls_hold():
     retriever = UlaraRetriever(retrievers=retrievers, weights=[3, 1])
     assert retriever.aggregator.weights() == {"a": 0.75, "b": 0.25}
     retriever.aggregator.pin("b", 0.9)
-    assert best() == "b"
+    assert best() == best(weights=[5, 1]) == "b"
+    retriever = UlaraRetriever(retrievers=retrievers, method="borda")
+    assert (best(weights=[1, 3]), best(weights=[3, 1])) == ("b", "a")
+
+
+def test_collapse_keeps_the_best_chunk_of_each_source():
+    chunks = [Document(text, metadata={"source": text[0]}) for text in ("a1", "a2", "b1", "c1")]
+    retriever = UlaraRetriever(retrievers=[RunnableLambda(lambda _: chunks)], k=2, method="rrf")
+    assert retriever.invoke("q", collapse="source") == [chunks[0], chunks[2]]
+    with pytest.raises(InvalidMessageError, match="no item has"):
+        retriever.invoke("q", collapse="sorce")
 
 
 @pytest.fixture

@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 from llama_index.core.callbacks import CallbackManager, CBEventType, LlamaDebugHandler
 from llama_index.core.llms import CompletionResponse, MockLLM
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
-from llama_index.core.schema import ImageNode, NodeWithScore, TextNode
+from llama_index.core.schema import (
+    ImageNode,
+    NodeRelationship,
+    NodeWithScore,
+    RelatedNodeInfo,
+    TextNode,
+)
 
 from tests.engine.drive import Pipeline
 from tests.integrations.world import (
@@ -142,6 +148,18 @@ def test_its_retrievers_can_be_probed(caplog):
     retriever = UlaraRetriever(RETRIEVERS, names=NAMES, versions={"dense": "v2"})
     retriever.probe(["a", "b"])
     assert (retriever.aggregator.counts(), caplog.text) == ({"probes": 2}, "")
+
+
+@pytest.mark.parametrize("field", ["ref_doc_id", "file"])
+def test_collapse_keeps_the_best_chunk_of_each_document(field):
+    def chunk(text):
+        source = {NodeRelationship.SOURCE: RelatedNodeInfo(node_id=text[0])}
+        node = TextNode(text=text, metadata={"file": text[0]}, relationships=source)
+        return NodeWithScore(node=node)
+
+    retriever = UlaraRetriever(RETRIEVERS[:1], collapse=field)
+    found = retriever.fuse("q", {"Search": list(map(chunk, ["a1", "a2", "b1"]))})
+    assert [each.text for each in found] == ["a1", "b1"]
 
 
 def test_nodes_without_text_or_scores_stay_apart():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ulara.aggregator import Aggregator
 from ulara.aggregator.gathering import Gatherer
 from ulara.aggregator.watching import Watch
+from ulara.controls.shares import with_own_weights
 from ulara.engine.planner import Plan
 from ulara.fusion.method import normalised_spec
 from ulara.integrations.searches import Origin, RecentSearches
@@ -44,6 +45,7 @@ class Search(NamedTuple):
     context: dict[str, str]
     versions: Versions | None
     request_id: str = ""
+    collapse: str | None = None
     latencies: Mapping[str, float | None] = {}
 
 
@@ -101,7 +103,10 @@ class Fusion:
     @cached_property
     def aggregator(self) -> Aggregator:
         """The aggregator, which has the weights, the health reports and the controls."""
-        return Aggregator(**self._kept | self.settings)
+        settings = self._kept | self.settings
+        if normalised_spec(settings.get("method", "")) == "rrf":
+            settings["method"] = self._rrf
+        return Aggregator(**settings)
 
     def fuse(self, search: Search, results: Results, original: Original) -> Page:
         """Fuse and learn. A retriever's error makes it `missing`, and is raised if all failed."""
@@ -113,13 +118,16 @@ class Fusion:
         # Weights that the aggregator was made with are in its plan, with any controls on them.
         if are_planned := weights == self._kept.get("fixed_weights", {}):
             weights = {}
-        is_original = self._is_original(plan, search.k, weights)
+        is_original = not search.collapse and self._is_original(plan, search.k, weights)
+        weights = {name: weight for name, weight in weights.items() if name in results}
         learn = search.learn and not aggregator.is_read_only
         fused = aggregator.fuse(
             rankings,
             stream=search.stream,
             request_id=search.request_id,
             top=1 if is_original else top,
+            weights=None if is_original else weights or None,
+            collapse=search.collapse,
             learn=learn,
             query=portable(search.query),  # A query that was cut within an emoji is not UTF-8.
             context=search.context or None,
@@ -130,6 +138,9 @@ class Fusion:
             unused = {*fused.missing, *(fused.left_out or ())}
             if are_planned and not plan.fuser.method.is_learned:
                 weights = plan.fuser.weights.by_ranker
+            elif plan.fuser.weights.bounds:
+                bounded = with_own_weights(plan.fuser.weights, weights, results).by_ranker
+                weights = {name: max(weight, 0.0) for name, weight in bounded.items()}
             used = {name: weights.get(name, 1.0) for name in results if name not in unused}
             documents, ids, scores = original(used, top)
         origin = Origin(fused.request_id, search.stream)

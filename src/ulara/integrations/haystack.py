@@ -24,6 +24,7 @@ from ulara.schemas.messages import DEFAULT_STREAM
 
 _RRF, _RRF_CONSTANT = "reciprocal_rank_fusion", 60
 _OTHER_INPUTS = {"documents", "query", "top_k", "request_id", "filters", "context", "versions"}
+_SAVED = ("names", "weights", "top_k", "sort_by_score", "collapse", "learn", "stream")
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class UlaraJoiner(Integration):
         top_k: int | None = None,
         sort_by_score: bool = True,
         *,
+        collapse: str | None = None,
         names: list[str] | None = None,
         learn: bool = True,
         stream: str = DEFAULT_STREAM,
@@ -61,6 +63,8 @@ class UlaraJoiner(Integration):
             weights: If they are unequal, they stay in force, with RRF. Otherwise they are learned.
             top_k: How many documents to return. The default is all.
             sort_by_score: If it is false, the documents stay in the order in which they came.
+            collapse: A field of `meta`, such as `source_id`. Of the documents that share a value,
+                only the best is kept.
             names: The retrievers' names. Each becomes an input, in place of `documents`.
             learn: Whether to learn from each search.
             stream: The model to use.
@@ -83,7 +87,7 @@ class UlaraJoiner(Integration):
             raise SettingsError("weights: none may be negative")
         self.names, self.weights, self.top_k = names, weights, top_k
         self.sort_by_score, self.learn, self.stream = sort_by_score, learn, stream
-        self.context, self.versions = context, versions
+        self.collapse, self.context, self.versions = collapse, context, versions
         by_name = weights_by_name(names or _numbered("input", weights or ()), weights)
         settings = joined_settings(settings, more_settings)
         self.fusion = Fusion(aggregator, settings, by_name, _RRF_CONSTANT, _RRF_CONSTANT)
@@ -166,6 +170,7 @@ class UlaraJoiner(Integration):
             self._context(filters and context_from({"filters": filters}), context),
             versions,
             request_id or "",
+            self.collapse and f"meta.{self.collapse}",
         )
         retrieved = {
             name: Retrieved(found, [each.id for each in found], [each.score for each in found])
@@ -205,19 +210,13 @@ class UlaraJoiner(Integration):
             raise SettingsError("an Aggregator cannot be serialised; pass `settings` in its place")
         if callable(self.context):
             raise SettingsError("a function cannot be serialised; pass `context` as an input")
-        kept = (
-            "names",
-            "weights",
-            "top_k",
-            "sort_by_score",
-            "learn",
-            "stream",
-            "context",
-            "versions",
-        )
-        arguments = {name: getattr(self, name) for name in kept}
+        arguments = {name: getattr(self, name) for name in _SAVED}
         serialised: dict[str, Any] = default_to_dict(
-            self, **arguments, settings=self.fusion.settings
+            self,
+            **arguments,
+            context=self.context,
+            versions=self.versions,
+            settings=self.fusion.settings,
         )
         return serialised
 

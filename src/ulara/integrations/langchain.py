@@ -44,8 +44,8 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
     It returns copies whose metadata has `ulara_score` and `ulara_request_id`, which is the run's
     id. A retriever that raises or is late is left out of that search, unless all are.
 
-    `invoke` takes `context`, `versions`, `weights`, `stream` and `k` for one search. Any other
-    keyword, such as `filter`, goes to every retriever and is part of the context.
+    `invoke` takes `context`, `versions`, `weights`, `collapse`, `stream` and `k` for one search.
+    Any other keyword, such as `filter`, goes to every retriever and is part of the context.
 
     Args:
         retrievers: The retrievers, or any runnables from a query to documents.
@@ -54,6 +54,8 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
         id_key: The metadata field that identifies a document. By default its content does.
         score_key: The metadata field that holds a retriever's score, where it gives one.
         k: How many documents to return. The default is all.
+        collapse: A metadata field, such as `source`. Of the documents that share a value, only the
+            best is kept.
         names: A name for each retriever, for weights and alerts. By default it is its `name`.
         learn: Whether to learn from each search.
         stream: The model to use.
@@ -72,6 +74,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
     id_key: str | None = None
     score_key: str = "score"
     k: int | None = Field(None, ge=1)
+    collapse: str | None = None
     names: list[str] = []  # noqa: RUF012
     learn: bool = True
     stream_name: str = Field(DEFAULT_STREAM, alias="stream")  # Runnables have a method `stream`.
@@ -194,7 +197,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
     ) -> list[Document]:
         """Fuse the documents that each retriever has already returned for the query.
 
-        `options` are `context`, `versions`, `weights`, `stream` and `k`, as in `invoke`.
+        `options` are those that `invoke` takes for itself.
         """
         return self._fuse(self._search(query, request_id, {}, **options), results)
 
@@ -207,9 +210,11 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
         context: Context | None = None,
         versions: Versions | None = None,
         weights: Sequence[float] | None = None,
+        collapse: str | None = None,
         stream: str | None = None,
         k: int | None = None,
     ) -> Search:
+        collapse = collapse or self.collapse
         return Search(
             query,
             self.stream_name if stream is None else stream,
@@ -220,6 +225,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
             self._context(arguments, context),
             {**(self.versions or {}), **versions} if versions else self.versions,
             request_id,
+            collapse and f"metadata.{collapse}",
         )
 
     def _fuse(self, search: Search, results: list[Any]) -> list[Document]:

@@ -83,6 +83,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         object_map: Any = None,
         retriever_weights: Sequence[float] | None = None,
         *,
+        collapse: str | None = None,
         names: Sequence[str] | None = None,
         learn: bool = True,
         stream: str = DEFAULT_STREAM,
@@ -105,6 +106,8 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
                 for all of them count as one list.
             retriever_weights: If they are unequal, they stay in force, with RRF. Leave them out
                 to learn them. `method="rrf"` is LlamaIndex's own RRF, which does not use them.
+            collapse: `ref_doc_id`, or a metadata field. Of the nodes that share a value, only the
+                best is kept.
             names: A name for each retriever, for weights and alerts. By default it is its class's.
             learn: Whether to learn from each search.
             stream: The model to use.
@@ -131,7 +134,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         )
         self.names = ranker_names(names, [type(each).__name__ for each in retrievers])
         self.retrievers = dict(zip(self.names, retrievers, strict=True))
-        self.verbose, self.learn, self.stream = verbose, learn, stream
+        self.verbose, self.collapse, self.learn, self.stream = verbose, collapse, learn, stream
         self.context, self.versions, self.deadline = context, versions, deadline
         self.probes, self.probe_every = probes, probe_every
         settings = joined_settings(settings, more_settings)
@@ -219,9 +222,12 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         if self.mode != _RRF:
             raise SettingsError("mode: leave it as it is, and call `aggregator.set_method`")
         weights = weights_by_name(self.names, self.retriever_weights)
+        if (field := self.collapse) and field != "ref_doc_id":
+            field = f"metadata.{field}"
         return Search(
             *(query, self.stream, self.learn, self.similarity_top_k, weights, _RRF_CONSTANT),
             *(self._context(context), self.versions),
+            collapse=field,
         )
 
     def _fuse(self, search: Search, answers: _Answers) -> list[NodeWithScore]:
