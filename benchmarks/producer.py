@@ -20,6 +20,7 @@ from ulara.producer.client import BATCH_BYTES, CODEC
 from ulara.producer.packing import Packer
 from ulara.schemas.config import load_config
 from ulara.schemas.limits import Limits
+from ulara.schemas.modes import used_by
 from ulara.schemas.topics import record_bytes
 
 ROUNDS = 5
@@ -53,7 +54,10 @@ def caller_costs(config, shape):
     """The least µs per request on the calling thread and in the process, for us and the peer."""
     plain = [msgspec.to_builtins(message) for message in requests(shape, entries=120_000)]
     topic = config.topic("requests")
-    with Producer(max_block=None, **dict(config)) as ours, plain_producer(config) as peer:
+    with (
+        Producer(max_block=None, **used_by("producer", config)) as ours,
+        plain_producer(config) as peer,
+    ):
 
         def publish(request):
             ours.publish(request["request_id"], request["rankings"])

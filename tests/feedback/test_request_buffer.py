@@ -61,7 +61,9 @@ def test_requests_are_found_while_their_run_is_being_passed_on():
         some = range(start, start + 7)
         buffer.add([Row(0, "s", str(n), f"q{n}", bytearray([n] * 100)) for n in some], [1.0])
         for n in range(max(start - 3, 0), start + 7):
-            assert buffer.find(("s", str(n))) == Row(0, "s", str(n), f"q{n}", bytearray([n] * 100))
+            assert buffer.find(("s", str(n))) == Row(
+                0, "s", str(n), f"q{n}", bytearray([n] * 100), time=1.0
+            )
 
 
 @pytest.mark.parametrize("chunk", [1, 500])

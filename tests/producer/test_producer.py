@@ -17,6 +17,7 @@ from ulara.kafka.topics import ensure_topics
 from ulara.producer import sender
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError
+from ulara.schemas.modes import used_by
 
 LISTS = {"bm25": ["a", "b"], "dense": [("b", 0.5)], "slow": None}
 
@@ -60,7 +61,7 @@ def test_requests_and_feedback_arrive_as_they_were_when_published(config, monkey
 
 def test_both_clients_put_a_key_on_the_same_partition(config):
     other = kafka_producer(config)
-    with Producer(**dict(config)) as producer:
+    with Producer(**used_by("producer", config)) as producer:
         for number in range(40):
             producer.publish(f"é{number}", LISTS)
             other.produce(config.topic("requests"), b"", f"é{number}")
@@ -72,7 +73,7 @@ def test_both_clients_put_a_key_on_the_same_partition(config):
 
 
 def test_threads_lose_nothing_through_a_small_buffer(config):
-    with Producer(max_block=None, buffer_bytes=50_000, **dict(config)) as producer:
+    with Producer(max_block=None, buffer_bytes=50_000, **used_by("producer", config)) as producer:
         with ThreadPoolExecutor(8) as pool:
             assert all(pool.map(lambda number: producer.publish(number, LISTS), range(1000)))
         assert producer.flush() == (1000, 0, 0)
@@ -82,7 +83,7 @@ def test_threads_lose_nothing_through_a_small_buffer(config):
 def test_a_message_at_the_limit_passes_a_default_broker(config):
     noise = random.Random(0)
     lists = {name: [noise.randbytes(1000).hex() for _ in range(4187)] for name in "ab"}
-    with Producer(**dict(config)) as producer:
+    with Producer(**used_by("producer", config)) as producer:
         producer.publish("big", lists)
     (record,) = records(config)
     assert 0.999 * 2**24 < len(record.value()) <= 2**24
@@ -163,7 +164,7 @@ def test_mistakes_raise_at_once(nowhere):
 
 def test_producers_that_come_first_create_the_topic_that_workers_need(services, prefix):
     config = load_config(kafka=services.kafka, prefix=prefix)
-    with Producer(**dict(config)) as one, Producer(**dict(config)) as other:
+    with Producer(**used_by("producer", config)) as one, Producer(**dict(config)) as other:
         one.publish("a", LISTS)
         other.publish("b", LISTS)
     assert sorted(keys(config)) == ["a", "b"]
@@ -175,7 +176,7 @@ def test_a_message_that_the_broker_refuses_takes_no_other_with_it(services, pref
     config, lost = load_config(kafka=services.kafka, prefix=prefix), []
     admin, name = check_kafka(config), config.topic("requests")
     admin.create_topics([NewTopic(name, 1, config={"max.message.bytes": "9000"})])[name].result()
-    with Producer(on_undelivered=lost.append, **dict(config)) as producer:
+    with Producer(on_undelivered=lost.append, **used_by("producer", config)) as producer:
         producer.publish("first", LISTS)
         producer.flush()
         producer.publish("big", LISTS, query=random.Random(0).randbytes(20_000).hex())
@@ -189,7 +190,7 @@ def test_a_message_that_the_broker_refuses_takes_no_other_with_it(services, pref
 def test_a_broker_that_is_killed_and_comes_back_gets_everything_once(prefix):
     with Kafka({"broker.session.timeout.ms": 2000, "broker.heartbeat.interval.ms": 500}) as broker:
         config = deployment(broker.address, prefix)
-        with Producer(delivery_timeout=120, **dict(config)) as producer:
+        with Producer(delivery_timeout=120, **used_by("producer", config)) as producer:
             for number in range(3000):
                 producer.publish(number, LISTS)
                 if number == 0:
@@ -204,7 +205,9 @@ def test_a_broker_that_is_killed_and_comes_back_gets_everything_once(prefix):
 def test_a_frozen_broker_times_messages_out_and_is_used_again_afterwards(prefix):
     with Kafka() as broker:
         config, lost = deployment(broker.address, prefix), []
-        with Producer(delivery_timeout=4, on_undelivered=lost.append, **dict(config)) as producer:
+        with Producer(
+            delivery_timeout=4, on_undelivered=lost.append, **used_by("producer", config)
+        ) as producer:
             producer.publish("before", LISTS)
             producer.flush()
             os.kill(broker.pid, signal.SIGSTOP)
@@ -218,7 +221,7 @@ def test_a_frozen_broker_times_messages_out_and_is_used_again_afterwards(prefix)
 
 def test_a_forgotten_producer_delivers_and_then_ends_its_threads(config):
     before = set(threading.enumerate())
-    Producer(**dict(config)).publish("r", LISTS)
+    Producer(**used_by("producer", config)).publish("r", LISTS)
     gc.collect()
     while running := set(threading.enumerate()) - before:
         running.pop().join()

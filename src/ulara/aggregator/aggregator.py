@@ -46,6 +46,7 @@ from ulara.schemas.messages import (
     Offset,
     SecondLook,
 )
+from ulara.schemas.modes import Mode, check_used
 from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.versions import Versions, set_versions
@@ -87,6 +88,7 @@ class Aggregator(Reports, Experiments, Probes):
                 alerts are logged.
             **settings: Any setting, such as `method`, `top`, `judge`, `redis` or `kafka`. Those
                 left out fall back to `ULARA_*` variables, except that embedded, none is read.
+                One that would have no effect in this mode is refused.
         """
         if server is None and settings.get("redis") is None:
             config = checked(Config, **settings)
@@ -96,6 +98,9 @@ class Aggregator(Reports, Experiments, Probes):
             # Only arguments choose the mode, so a variable never starts a process publishing.
             unnamed = [name for name in ("kafka", "redis") if not settings.get(name)]
             config = config.model_copy(update=dict.fromkeys(unnamed))
+        mode: Mode = "client" if server is not None else "connected" if config.redis else "embedded"
+        # `_open` has its own words for a server that does not go with the mode.
+        check_used(mode, settings | {"kafka": None, "redis": None}, config)
         self._open(config, state, on_alert, server)
 
     @classmethod
@@ -449,6 +454,8 @@ def _backend_for(config: Config, state: State, on_alert: OnAlert) -> Backend:
         return Embedded(config, state, on_alert)
     if state is not None:
         raise SettingsError("state is for running embedded; leave it out, or Redis")
+    if on_alert is not None:
+        raise SettingsError("on_alert has no effect with Redis: give the learners a `webhook`")
     from ulara.aggregator.connected import Connected
 
     compile_fusing()

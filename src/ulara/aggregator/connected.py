@@ -13,6 +13,7 @@ from ulara.kafka.weights_backup import BackedUpWeights
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
+from ulara.schemas.modes import used_by
 from ulara.stores.checkpoints import CheckpointStore, redis_errors
 from ulara.stores.incidents import IncidentStore
 from ulara.stores.live import LiveState
@@ -33,7 +34,7 @@ class Connected(Publishing, Backend):
         if config.kafka:
             from ulara.producer import Producer
 
-            producer = Producer(**dict(config))
+            producer = Producer(**used_by("producer", config))
         self._begin(self.reader, producer)
         self.reader.wait_for_backups(_BACKUP_SECONDS)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ulara.aggregator.backend import FusingBackend, Output, Render, start
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UlaraError
+from ulara.schemas.feedback import FeedbackResult, Outcome
 from ulara.schemas.hits import without_hits
 from ulara.schemas.messages import Alert, Message
 from ulara.schemas.repair import decode_lists
@@ -62,20 +63,34 @@ class Publishing(FusingBackend):
 
     def learn(self, message: Message) -> list[Alert]:
         """Publish the message. Any alerts are raised later, where it is learned."""
+        self._publish(message)
+        return []
+
+    def feedback(self, message: Message) -> FeedbackResult:
+        """Publish feedback, and say whether there was room for it."""
+        outcome: Outcome = "published" if self._publish(message) else "undelivered"
+        return FeedbackResult(message.request_id, message.stream, outcome)
+
+    def _outgoing(self, message: Message) -> Message:
+        """Return what is published of a message."""
+        return without_hits(message)
+
+    def _publish(self, message: Message) -> bool:
         if self._publisher is None:
             raise SettingsError("with Redis alone, nothing can be learned: give `kafka` too")
         decode_lists(message, self.config, self.losses)
-        self._publisher.send(without_hits(message))
+        has_room = self._publisher.send(self._outgoing(message))
         if self.judge and not (message.is_feedback or message.expected):
             self.judge.offer([message], self.learn)
-        return []
+        return has_room
 
     def learn_many(self, messages: Sequence[Message]) -> dict[int, str]:
         """Publish each message by itself."""
         causes = {}
         for position, message in enumerate(messages):
             try:
-                self.learn(message)
+                if not self._publish(message):
+                    causes[position] = "there is no room for it while it waits to be sent on"
             except InvalidMessageError as error:
                 causes[position] = str(error)
         return causes

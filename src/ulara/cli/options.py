@@ -97,11 +97,14 @@ def with_settings(*names: str) -> Callable[[_Command], _Command]:
         @wraps(command)
         def run(**values: Any) -> None:
             from ulara.schemas.config import load_config
+            from ulara.schemas.modes import check_needs
 
             given = {name: values.pop(name) for name in names}
             given["fixed_weights"] = _weights(given.get("fixed_weights"))
             file = values["config"] if wants_path else values.pop("config")
-            command(load_config(file, **given), **values)
+            settings = load_config(file, **given)
+            check_needs([name for name, value in given.items() if value is not None], settings)
+            command(settings, **values)
 
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -14,7 +14,7 @@ from ulara.schemas.settings import Settings
 
 ANY_OTHER = ""
 """No stream has this name, so it stands for all that have no plan of their own."""
-_READING = {"identity", "kappa", "kappas"}
+_READING = {"identity", "kappa", "kappas", "store_queries"}
 """These settings change how lists are read, so a client must apply them as the server does."""
 
 

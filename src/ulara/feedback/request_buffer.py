@@ -9,6 +9,7 @@ from itertools import chain, takewhile
 from xxhash import xxh3_64_intdigest
 
 from ulara.feedback.request_rows import Name, Row, Run
+from ulara.state.erasure import Unwanted
 
 MOST_REQUESTS = 10_000
 SAMPLED_MINUTES = 5
@@ -85,6 +86,18 @@ class _Sample:
             else:
                 self._forget(*each)
 
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase queries and contexts, and return from how many requests."""
+        erased = 0
+        for minute in self.minutes.values():
+            for at, (key, row) in enumerate(list(minute.rows)):
+                if is_unwanted(row.stream, row.query, row.context, row.time):
+                    bare, erased = row._replace(query=None, context=None), erased + 1
+                    minute.rows[at] = key, bare
+                    if self.by_hash.get(key) is row:
+                        self.by_hash[key] = bare
+        return erased
+
     def _forget(self, key: int, row: Row) -> None:
         self.count, self.bytes = self.count - 1, self.bytes - _size_of(row)
         if self.by_hash.get(key) is row:
@@ -125,6 +138,22 @@ class RequestBuffer:
         """Take requests in their order. `times` is by position."""
         if rows:
             self.add_run(Run.of_rows(rows, times))
+
+    def restore(self, rows: Sequence[Row], earliest: float) -> None:
+        """Take what `rows` returned. An earlier release stored only the `earliest` time."""
+        numbered = [row._replace(position=at) for at, row in enumerate(rows)]
+        self.add(numbered, [row.time or earliest for row in rows])
+
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase queries and contexts, and return from how many requests."""
+        erased = self._sample.erase(is_unwanted)
+        for run in self._runs:
+            columns = run.streams, run.queries, run.contexts, run.times
+            for at, request in enumerate(zip(*columns, strict=True)):
+                if is_unwanted(*request):
+                    run.queries[at] = run.contexts[at] = None
+                    erased += 1
+        return erased
 
     def add_run(self, run: Run) -> None:
         """Take a run, which is the buffer's own from now on."""

@@ -24,6 +24,8 @@ class Row(NamedTuple):
     query: str | None
     lists: bytearray
     context: Mapping[str, str] | None = None
+    time: float = 0.0
+    """When it came. The buffer fills this in."""
 
 
 position_of = itemgetter(0)
@@ -56,7 +58,7 @@ class Run(Struct, eq=False):
     @classmethod
     def of_rows(cls, rows: Sequence[Row], times: Sequence[float]) -> Self:
         """Take one row or more. `times` is by position."""
-        positions, streams, ids, queries, lists, contexts = map(list, zip(*rows, strict=True))
+        positions, streams, ids, queries, lists, contexts, _ = map(list, zip(*rows, strict=True))
         own, bounds = [times[at] for at in positions], [0, *accumulate(map(len, lists))]
         return cls(streams, ids, queries, contexts, own, bounds, bytearray().join(lists))
 
@@ -65,7 +67,8 @@ class Run(Struct, eq=False):
         bounds = self.bounds
         lists = self.text[bounds[at] - bounds[0] : bounds[at + 1] - bounds[0]]
         query, context = self.queries[at], self.contexts[at]
-        return Row(position, self.streams[at], self.ids[at], query, lists, context)
+        time = self.times[at] if self.times else 0.0
+        return Row(position, self.streams[at], self.ids[at], query, lists, context, time)
 
     def drop(self, count: int) -> None:
         """Forget so many of the oldest requests."""

@@ -18,6 +18,7 @@ from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
+from ulara.state.erasure import Unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _COUNTS = "counts"
@@ -254,6 +255,10 @@ class Intake:
                     count_reused_name(self.counts, message, looks_split=len(lists) == 1)
                 self._deduplicator.add(name, mark)
         return sorted(excluded, reverse=True)
+
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase the texts of open joins, and return from how many."""
+        return self._joiner.erase(is_unwanted)
 
     def changes(self) -> Changes:
         """Return the fields that changed since the last call, for a checkpoint to write."""

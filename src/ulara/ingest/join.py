@@ -16,7 +16,9 @@ from ulara.schemas.codec import RawRanking, encode
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.repair import repaired
 from ulara.schemas.settings import Settings
+from ulara.state.erasure import Unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 MESSAGES_WITHOUT_CLOCK = 10_000
@@ -63,10 +65,6 @@ def _ranker_mark(ranker: str) -> bytes:
 
 def _part_mark(digest: int) -> bytes:
     return digest.to_bytes(8, "little", signed=True)
-
-
-def _without_query(join: _Pending) -> _Pending:
-    return replace(join, head=encode(msgpack.decode(join.head) | {"query": None, "context": None}))
 
 
 def count_reused_name(counts: Counts, message: Message, *, looks_split: bool = False) -> None:
@@ -240,13 +238,38 @@ class Joiner:
         head = msgpack.decode(join.head)
         return [Message(rankings=answers + missing, expected=sorted(join.expected), **head)]
 
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase the texts of open joins, and return from how many."""
+        erased = 0
+        for key, join in self.pending.items():
+            head, began = (
+                msgpack.decode(join.head),
+                (join.deadline or 0) - (join.wait or self._wait),
+            )
+            if is_unwanted(key[0], head.get("query"), head.get("context"), began):
+                self.pending[key], self._changed = self._bare(key[0], join), True
+                erased += 1
+        return erased
+
+    def _bare(self, stream: str, join: _Pending) -> _Pending:
+        """Return the join without its query, its context, and its items' fields other than ids."""
+        rankings = [_decode_ranking(part.ranking) for part in join.parts.values()]
+        plain, _ = repaired(
+            rankings, self._settings, self._settings.fields_of(stream), is_part=True
+        )
+        parts = {
+            each.ranker: replace(join.parts[each.ranker], ranking=encode(each)) for each in plain
+        }
+        head = encode(msgpack.decode(join.head) | {"query": None, "context": None})
+        return replace(join, head=head, parts=parts)
+
     def changes(self) -> Changes:
         """Return the open joins for a checkpoint, unless there are none and were none before."""
         changed, self._changed = self._changed, False
         if not changed and not self.pending:
             return {}
         pending = [
-            (key, join if self._settings.stores_queries(key[0]) else _without_query(join))
+            (key, join if self._settings.stores_queries(key[0]) else self._bare(key[0], join))
             for key, join in self.pending.items()
         ]
         return {_FIELD: serialise(_Stored(self._messages, pending))}

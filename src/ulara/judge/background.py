@@ -11,6 +11,7 @@ from ulara.judge.sampling import Case
 from ulara.schemas.codec import encode
 from ulara.schemas.judge import JudgeSettings
 from ulara.schemas.messages import Message
+from ulara.state.erasure import Unwanted
 
 _MOST_BYTES = 2**25
 """While this much waits for a slow judge, no more is sampled."""
@@ -25,6 +26,8 @@ class BackgroundJudge:
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Case, int]] = deque()
         self._bytes = 0
+        self._erased: set[int] = set()
+        """The waiting cases that are to be skipped, by `id`."""
         self._thread: threading.Thread | None = None
         self._closed = threading.Event()
 
@@ -44,6 +47,14 @@ class BackgroundJudge:
                 )
                 self._thread.start()
 
+    def erase(self, is_unwanted: Unwanted) -> None:
+        """Let the unwanted requests go. The scores of one that is being judged are not used."""
+        with self._lock:
+            for case, _ in self._waiting:
+                request = case.request
+                if is_unwanted(request.stream, request.query, request.context, time.time()):
+                    self._erased.add(id(case))
+
     def status(self) -> dict[str, Any]:
         """As `Judge.status`, with the number of requests that wait or are being judged."""
         with self._lock:
@@ -56,10 +67,16 @@ class BackgroundJudge:
         self._closed.set()
 
     def _work(self, submit: Callable[[Message], object]) -> None:
+        def submit_if_wanted(feedback: Message) -> None:
+            if id(case) not in self._erased:
+                submit(feedback)
+
         while True:
             case, size = self._waiting[0]
-            self._judge.label(case, submit, self._closed.wait)
+            if id(case) not in self._erased:
+                self._judge.label(case, submit_if_wanted, self._closed.wait)
             with self._lock:
+                self._erased.discard(id(case))
                 self._waiting.popleft()
                 self._bytes -= size
                 if self._closed.is_set():

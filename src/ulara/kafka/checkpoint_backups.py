@@ -34,6 +34,11 @@ class Backups:
         """The partitions that have a backup."""
         return {partition for partition, backups in self._known.items() if backups}
 
+    @property
+    def pointers(self) -> list[StatePointer]:
+        """Where all the backups lie."""
+        return [backup.pointer for backups in self._known.values() for backup in backups]
+
     def scan(self) -> None:
         """Find out which backups there are, without reading them."""
         records = latest_records(self._config, _KEY).values()

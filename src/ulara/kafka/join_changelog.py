@@ -35,13 +35,21 @@ class JoinChangelog:
         self._pointer: StatePointer | None = None
         self._replaced = [commit.pointer] if commit.pointer else []
         self._begun_at = 0.0
+        self._has_past = commit.pointer is not None
+        """Whether the changelog may hold joins that have closed since, with their texts."""
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether it is time for a fresh snapshot, even if the partition is idle."""
+        return self._has_past and time.monotonic() > self._begun_at + _SNAPSHOT_SECONDS
 
     def record(self, position: Position, changes: Changes) -> Commit:
         """Queue the changes, and return what to commit once they are confirmed."""
         self.fields = applied(self.fields, changes)
-        if self._pointer and changes and self._needs_snapshot(self._pointer):
+        if self._pointer and (self.is_stale or (changes and self._needs_snapshot(self._pointer))):
             self._replaced.append(self._pointer)
             self._pointer = None
+        self._has_past = self._pointer is not None and (self._has_past or bool(changes))
         if self._pointer is None and self.fields:
             self._pointer, self._begun_at = self._changelog.write(self.fields), time.monotonic()
         elif changes:

@@ -1,6 +1,7 @@
 """Creating the topics, and noticing how existing ones differ from what suits ulara."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from ulara.kafka.clients import KAFKA_TIMEOUT, check_kafka
 from ulara.schemas.config import Config
 from ulara.schemas.errors import UnavailableError
 from ulara.schemas.servers import Topic
+from ulara.schemas.settings import DAY
 from ulara.schemas.topics import (
     CLEANUP,
     DEFAULT_PARTITIONS,
@@ -21,6 +23,8 @@ from ulara.schemas.topics import (
     EXPANDED_LIMIT,
     MIN_IN_SYNC,
     RECORD_LIMIT,
+    RETENTION,
+    SEGMENT,
     TIMESTAMPS,
     NewTopic,
     Refusal,
@@ -28,6 +32,7 @@ from ulara.schemas.topics import (
     min_in_sync,
     own_topic,
     record_bytes,
+    retention_settings,
 )
 
 log = logging.getLogger(__name__)
@@ -48,6 +53,8 @@ class TopicState(NamedTuple):
     """What must be mended, because it loses data or is not what the user asked for."""
     warnings: list[str]
     """What ulara works around."""
+    retention: float | None = None
+    """The seconds for which a record may stay, or None if that is unlimited or unknown."""
 
 
 class _Layout(NamedTuple):
@@ -171,8 +178,24 @@ def _describe(
         RECORD_LIMIT in actual,
         made is not None,
         list(_differences(kind, layout, actual, asked)),
-        [*_replication_warnings(config, layout, actual), *_warnings(kind, actual, ours)],
+        [
+            *_replication_warnings(config, layout, actual),
+            *_warnings(kind, actual, ours),
+            *(_retention_warnings(config, actual) if kind != "checkpoints" else ()),
+        ],
+        _retention(actual),
     )
+
+
+def _retention(actual: dict[str, str]) -> float | None:
+    kept = int(actual.get(RETENTION, -1))
+    return None if kept < 0 else (kept + int(actual.get(SEGMENT, 0))) / 1000
+
+
+def _retention_warnings(config: Config, actual: dict[str, str]) -> Iterator[str]:
+    if RETENTION in actual and (_retention(actual) or math.inf) > config.retention_days * DAY + 1:
+        wanted = ",".join(map("=".join, retention_settings(config).items()))
+        yield f"keeps records for longer than retention_days; set {wanted} with kafka-configs"
 
 
 def _differences(

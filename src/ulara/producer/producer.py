@@ -24,6 +24,7 @@ from ulara.schemas.fields import Fields
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Fused, Message
+from ulara.schemas.modes import check_used
 from ulara.schemas.replies import ReplyTopics, replies_topic
 from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
@@ -81,6 +82,7 @@ class Producer:
         file = os.environ.get("ULARA_CONFIG")
         self._config = load_config(Path(file) if file else None, kafka=kafka, **settings)
         self._servers = self._config.kafka_servers
+        check_used("producer", settings, self._config)
         check_codec(self._config)
         self._options = checked(
             _Options,

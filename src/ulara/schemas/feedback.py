@@ -17,15 +17,18 @@ from ulara.schemas.versions import Versions, set_versions
 
 Base = Literal["unsupervised", "logistic", "perceptron", "ranksvm", "listnet"]
 Remedy = Literal["none", "sigmoid", "cut-off"]
-Outcome = Literal["learned", "repeated", "no_clicks", "published", "no_request", "no_item"]
+Outcome = Literal[
+    "learned", "repeated", "no_clicks", "published", "undelivered", "no_request", "no_item"
+]
 NO_LABELS = "feedback needs `judgments`, `scores`, or `shown` and any `clicks`"
 
 
 class FeedbackResult(Struct, frozen=True, omit_defaults=True):
-    """What became of feedback. It is false if the feedback found no request, or no item.
+    """What became of feedback. It is false if the feedback was dropped or found no match.
 
     `outcome` is `learned`; `repeated` if it said nothing new; `no_clicks` for a visit without
-    any; `published` if it went to Kafka, where the learners count the outcome; `no_request` if it
+    any; `published` if it went to Kafka, where the learners count the outcome; `undelivered`
+    if it was dropped, because the buffer for sending is full or closed; `no_request` if it
     waits for a request that has not come or is forgotten; or `no_item` if the request's lists
     hold none of its items. `matched` and `unmatched` count its items, where that is known.
     """
@@ -38,7 +41,7 @@ class FeedbackResult(Struct, frozen=True, omit_defaults=True):
     ignored_fields: list[str] = []
 
     def __bool__(self) -> bool:
-        return self.outcome not in ("no_request", "no_item")
+        return self.outcome not in ("undelivered", "no_request", "no_item")
 
 
 def feedback_message(

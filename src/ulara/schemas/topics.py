@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ulara.schemas.config import Config
 from ulara.schemas.servers import Topic
+from ulara.schemas.settings import DAY
 
 MSGPACK_CONTENT_TYPE = "application/msgpack"
 DEFAULT_PARTITIONS = 4
@@ -19,15 +20,21 @@ EXPANDED_LIMIT = "max.decompressed.message.bytes"
 MIN_IN_SYNC = "min.insync.replicas"
 TIMESTAMPS = "message.timestamp.type"
 CLEANUP = "cleanup.policy"
+RETENTION, SEGMENT = "retention.ms", "segment.ms"
 
 # The first partition of checkpoints lists the backups, and the second holds their contents.
 _FIXED_PARTITIONS = {"alerts": 1, "dead": 1, "checkpoints": 2}
 # Compaction leaves the newest segment alone, and by default that holds a week or a gigabyte.
-_PROMPT_COMPACTION = {"segment.ms": "600000", "delete.retention.ms": "600000"}
+_PROMPT_COMPACTION = {
+    SEGMENT: "600000",
+    "delete.retention.ms": "600000",
+    "max.compaction.lag.ms": "3600000",
+}
+_STOCK_RETENTION_SECONDS, _SEGMENTS = 7 * DAY, 8
 # A reply is of use only while its caller waits.
-_BRIEF_RETENTION = {"segment.ms": "600000", "retention.ms": "3600000"}
+_BRIEF_RETENTION = {SEGMENT: "600000", RETENTION: "3600000"}
 # ulara works without these. If a refusal names none of them, they are given up in this order.
-_OPTIONAL = (EXPANDED_LIMIT, RECORD_LIMIT, *_PROMPT_COMPACTION, TIMESTAMPS, MIN_IN_SYNC)
+_OPTIONAL = (EXPANDED_LIMIT, RECORD_LIMIT, *_PROMPT_COMPACTION, TIMESTAMPS, MIN_IN_SYNC, RETENTION)
 _STOCK_RECORD_BYTES = 2**20
 # A broker closes the connection on a request past socket.request.max.bytes, 100 MiB by default.
 _MOST_OUTPUT_BYTES = 90 * 2**20
@@ -70,11 +77,22 @@ def topic_settings(config: Config, kind: Topic) -> dict[str, str]:
     return {
         RECORD_LIMIT: size,
         **({EXPANDED_LIMIT: size} if kind == "requests" else {}),
-        **(_PROMPT_COMPACTION if kind == "checkpoints" else {}),
+        **(_PROMPT_COMPACTION if kind == "checkpoints" else retention_settings(config)),
         # Joins close by this clock, so a client must not be able to set it.
         TIMESTAMPS: "LogAppendTime",
         CLEANUP: "compact" if kind == "checkpoints" else "delete",
     }
+
+
+def retention_settings(config: Config) -> dict[str, str]:
+    """Keep records for Kafka's usual week, or less if `retention_days` asks for that.
+
+    Kafka deletes whole segments, so a record may outlast the retention by one segment's time.
+    """
+    most = config.retention_days * DAY
+    segment = min(DAY, most / _SEGMENTS)
+    seconds = {SEGMENT: segment, RETENTION: min(_STOCK_RETENTION_SECONDS, most - segment)}
+    return {name: str(max(1, int(1000 * value))) for name, value in seconds.items()}
 
 
 def min_in_sync(config: Config, replicas: int) -> int:

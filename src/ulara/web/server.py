@@ -54,10 +54,11 @@ def serve(
 ) -> None:
     """Answer until SIGTERM or Ctrl-C. The block that `beside` gives lasts for as long."""
     access, sink = Access(host, config.token), AlertSink(config)
+    on_alert = None if config.redis else lambda one: sink([one])
     start_logging(config)
     with (
         access.listen(port) as listener,
-        Aggregator.from_config(config, state=state, on_alert=lambda one: sink([one])) as aggregator,
+        Aggregator.from_config(config, state=state, on_alert=on_alert) as aggregator,
         beside(aggregator),
     ):
         service = Service(aggregator, access)

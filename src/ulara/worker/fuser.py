@@ -83,7 +83,8 @@ class FuserRole(Role[FuserTask]):
         # With nowhere to store the joins, fusing goes on, unless that needs a commit to be seen.
         can_commit = self.config.exactly_once or self.cluster.online("checkpoints")
         has_replied = self.output.replies.sender.may_commit(is_last=is_last)
-        if can_commit and has_replied and (dirty := [task for task in tasks if task.is_dirty]):
+        dirty = [task for task in tasks if task.is_dirty or task.joins.is_stale]
+        if can_commit and has_replied and dirty:
             self._commit(dirty, group)
         if is_last:
             self.output.writer.confirm()

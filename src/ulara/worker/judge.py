@@ -24,6 +24,7 @@ from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UnavailableError
 from ulara.schemas.messages import Message
+from ulara.schemas.modes import used_by
 from ulara.schemas.topics import own_topic
 from ulara.telemetry.metrics import Metrics
 from ulara.telemetry.probes import probes
@@ -46,7 +47,7 @@ class JudgeWorker:
         self._config, self._until_end = config, until_end
         self._judge = Judge(config, is_live=not until_end)
         self._decoder, self._intake = Decoder(config), Intake(config, Batch(config))
-        self._producer = Producer(**dict(config))
+        self._producer = Producer(**used_by("producer", config))
         self._at_end: set[int | None] = set()
         self._has_joined = False
 

@@ -10,6 +10,8 @@ from functools import partial
 from typing import Any, get_type_hints
 
 from msgspec import msgpack
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
 
 from ulara.aggregator.publishing import Publishing
 from ulara.aggregator.remote.connection import Connection
@@ -20,7 +22,9 @@ from ulara.engine.warmup import compile_fusing
 from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
 from ulara.schemas.errors import SettingsError
+from ulara.schemas.messages import Message
 from ulara.schemas.servers import revealed
+from ulara.schemas.settings import Settings
 
 _FLUSH_SECONDS = 2.0
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#]*)?")
@@ -36,9 +40,23 @@ class Remote(Publishing):
     def __init__(self, config: Config, url: str) -> None:
         planner, self._url = ShippedPlanner(config), url
         super().__init__(config, planner, lock := threading.Lock())
+        self._servers_own = Settings()
+        """The settings that the server has sent, or else the defaults."""
         connection = self._connect()
-        follower = PlanFollower(connection, planner, lock, self.loader.prepare_as)
+        follower = PlanFollower(connection, planner, lock, self._read_as)
         self._begin(follower, ServerPublisher(config, connection))
+
+    def _read_as(self, settings: Settings) -> None:
+        self._servers_own = settings
+        self.loader.prepare_as(settings)
+
+    def _outgoing(self, message: Message) -> Message:
+        """With `store_queries` off, a server that may store them gets only hashes."""
+        message, stream = super()._outgoing(message), message.stream
+        if self.config.stores_queries(stream) or not self._servers_own.stores_queries(stream):
+            return message
+        context = message.context and {n: _hashed(value) for n, value in message.context.items()}
+        return replace(message, query=message.query and _hashed(message.query), context=context)
 
     def _connect(self) -> Connection:
         return Connection(self._url, revealed(self.config.token))
@@ -64,6 +82,10 @@ class Remote(Publishing):
         self._follower.turn = threading.Lock()
         self._publisher = ServerPublisher(self.config, connection)
         super().forked()
+
+
+def _hashed(text: str) -> str:
+    return xxh3_64_hexdigest(text.encode())
 
 
 def client_of(url: str, config: Config, **embedded_options: object) -> Remote:

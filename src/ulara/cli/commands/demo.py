@@ -102,9 +102,10 @@ def _publish(settings: "Config", rate: float) -> None:
     from ulara.kafka.topics import ensure_topics
     from ulara.producer import Producer
     from ulara.replay.demo import demo_stream
+    from ulara.schemas.modes import used_by
 
     ensure_topics(settings, report=note)
-    producer = Producer(**dict(settings))
+    producer = Producer(**used_by("producer", settings))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         note(f"publishing synthetic searches to {settings.topic('requests')}; Ctrl-C stops")

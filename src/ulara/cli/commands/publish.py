@@ -36,6 +36,7 @@ def publish(
     from ulara.kafka.topics import ensure_topic
     from ulara.producer import Producer, Undelivered
     from ulara.replay.inputs import BadLine, read_messages
+    from ulara.schemas.modes import used_by
     from ulara.schemas.topics import own_topic
 
     if not inputs:
@@ -54,7 +55,9 @@ def publish(
 
     # This command reports each loss itself.
     logging.getLogger("ulara.producer").disabled = True
-    producer = Producer(max_block=None, on_undelivered=on_undelivered, **dict(settings))
+    producer = Producer(
+        max_block=None, on_undelivered=on_undelivered, **used_by("producer", settings)
+    )
     has_topic = False
     try:
         with progress_bar("Publishing") as on_progress:
