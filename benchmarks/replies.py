@@ -33,6 +33,7 @@ from ulara.kafka.records import passed_on
 from ulara.kafka.topics import ensure_topic
 from ulara.schemas.codec import encode
 from ulara.schemas.messages import Fused, Message, Ranking
+from ulara.schemas.modes import used_by
 from ulara.schemas.replies import (
     CORRELATION_ID,
     REPLY_PARTITION,
@@ -96,7 +97,9 @@ async def ask(caller, rng, timings):
 
 def call(config, number, options, connected, stop, results):
     rng, timings = random.Random(number), []
-    caller = Producer(**dict(config)) if options.producer else PlainCaller(config, number)
+    caller = (
+        Producer(**used_by("producer", config)) if options.producer else PlainCaller(config, number)
+    )
 
     async def keep_asking():
         await ask(caller, rng, timings)

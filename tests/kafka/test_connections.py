@@ -27,6 +27,7 @@ from ulara.schemas.codec import encode_json
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import UnavailableError
 from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.modes import used_by
 from ulara.schemas.servers import Topic
 from ulara.stores.redis_client import check_redis
 from ulara.worker.judge import JudgeWorker
@@ -130,7 +131,7 @@ def refusal(check, **settings):
 def test_both_kafka_clients_get_in_and_log_no_password(secured, way, prefix, caplog):
     caplog.set_level(logging.DEBUG)
     config = deployment(prefix=prefix, **secured[way])
-    with Producer(**dict(config)) as producer:
+    with Producer(**used_by("producer", config)) as producer:
         producer.publish("r", {"a": ["x"]})
     assert keys(config) == ["r"]
     assert "DEBUG" in caplog.text

@@ -12,6 +12,7 @@ from tests.worker.deployment import parts, request, requests
 from ulara import InvalidMessageError, Producer
 from ulara.kafka.dead_letters import read_letters
 from ulara.schemas.messages import Ranking
+from ulara.schemas.modes import used_by
 
 TRACE = ("traceparent", b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01")
 JSON, MSGPACK = (("content-type", f"application/{name}".encode()) for name in ("json", "msgpack"))
@@ -59,7 +60,7 @@ def test_alerts_and_dead_letters_are_json_too(deploy):
 def test_trace_headers_go_with_their_own_request_through_a_join_and_a_restart(deploy):
     deployment = deploy(join_deadline_ms=600_000)
     first, *rest = parts(request(1))
-    with Producer(**dict(deployment.config)) as producer:
+    with Producer(**used_by("producer", deployment.config)) as producer:
         producer.send(request(0), {"X-B3-TraceId": "whole", "authorization": "private"})
         producer.send(first, dict([TRACE]))
         producer.send(request(2))
@@ -82,7 +83,7 @@ def test_trace_headers_go_with_their_own_request_through_a_join_and_a_restart(de
 def test_compression_is_settable_for_the_producer_and_the_fuser(deploy, compression):
     deployment, message = deploy(compression=compression), request(0)
     message.rankings.append(Ranking("long", [f"{'x' * 200}{number}" for number in range(100)]))
-    with Producer(**dict(deployment.config)) as producer:
+    with Producer(**used_by("producer", deployment.config)) as producer:
         producer.send(message)
     deployment.fuse()
     with closing(KafkaAdminClient(bootstrap_servers=deployment.config.kafka)) as admin:

@@ -8,6 +8,7 @@ from ulara.kafka.cluster import Cluster
 from ulara.kafka.control_backups import ControlBackups, read_control_copies
 from ulara.kafka.dead_letters import read_letters, resend
 from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.modes import used_by
 
 
 @pytest.mark.parametrize("exactly_once", [False, True])
@@ -73,7 +74,7 @@ def test_nothing_past_kafka_max_request_bytes_is_sent_and_the_rest_goes_on(deplo
     settings, lost = {"kafka_max_request_bytes": 300_000, "compression": "gzip"}, []
     deployment = deploy(**settings)
     ids = [f"item-{number:040}" for number in range(8000)]
-    with Producer(**dict(deployment.config), on_undelivered=lost.append) as producer:
+    with Producer(**used_by("producer", deployment.config), on_undelivered=lost.append) as producer:
         producer.publish("large", {"a": ids})
         producer.publish("large answer", {"a": ids[:4000]}, explain=True)
         producer.publish("small", {"a": ids[:2]})
