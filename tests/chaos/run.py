@@ -20,10 +20,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import count
 
+from msgspec import msgpack
+
 from tests.chaos.faults import WORKER_FAULTS, System
-from tests.worker.deployment import RANKERS, Deployment, learned_alone, parts
+from tests.worker.deployment import RANKERS, Deployment, address, learned_alone, parts
 from ulara.schemas.codec import encode
-from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.messages import Fused, Message, Ranking
+from ulara.schemas.replies import ERROR
 
 FAULTS = {
     "learn": [f"{fault}_learn" for fault in WORKER_FAULTS],
@@ -35,14 +38,18 @@ WORK_OF = {"learn": ["learn"], "fuse": ["fuse"], "redis": ["learn"], "kafka": ["
 # A broker takes long to start, and meanwhile its JVM leaves the workers little of the CPU.
 ROUNDS_PER_LEADER_KILL = 2
 LONGEST_WAIT_SECONDS = 20
+REPLY_PARTITIONS = 3
 
 
 class Workload:
-    """Requests, of which half come in parts. One record in fifty is sent twice."""
+    """Requests, of which half come in parts and half have a caller. Some records come twice."""
 
     def __init__(self, deployment: Deployment, rng: random.Random) -> None:
         self._deployment, self._rng = deployment, rng
         self.requests: list[Message] = []
+        self.callers: dict[str, int] = {}
+        """The reply partition of each request that has a caller."""
+        self.reply_topic = deployment.reply_topic(partitions=REPLY_PARTITIONS)
         self.records = 0
         self._later: list[tuple[float, int, Message]] = []
         self._serials = count()
@@ -56,6 +63,8 @@ class Workload:
             stream = "busy" if number % 3 == 0 else f"passing-{number // 500 % 900}"
             request = Message(f"r{number}", list(map(Ranking, RANKERS, lists)), stream)
             self.requests.append(request)
+            if number % 4 < 2:
+                self.callers[request.request_id] = number % REPLY_PARTITIONS
             for message in parts(request) if number % 2 else [request]:
                 for _ in range(1 + (rng.random() < 0.02)):
                     due = number + rng.uniform(0, 100)
@@ -70,7 +79,11 @@ class Workload:
         producer, topic = self._deployment.producer, self._deployment.topic
         while self._later and self._later[0][0] < due:
             message = heapq.heappop(self._later)[2]
-            producer.produce(topic, encode(message), message.request_id)
+            name, headers = message.request_id, None
+            # Only one part has the address, so the fusers must keep it with the open join.
+            if name in self.callers and message.rankings[0].ranker == RANKERS[0]:
+                headers = address(self.reply_topic, self.callers[name], name)
+            producer.produce(topic, encode(message), name, headers=headers)
             self.records += 1
         producer.poll(0)
 
@@ -135,7 +148,8 @@ def disturb(system: System, workload: Workload, options: argparse.Namespace) -> 
     return Counter(struck)
 
 
-def check(deployment: Deployment, requests: list[Message], exactly_once: bool) -> list[str]:
+def check(deployment: Deployment, workload: Workload, exactly_once: bool) -> list[str]:
+    requests = workload.requests
     engine = learned_alone(requests)
     expected, found = engine.weights("ulara-add"), deployment.weights("ulara-add")
     nothing = {"queries": 0, "weights": dict.fromkeys(RANKERS, 0)}
@@ -146,11 +160,21 @@ def check(deployment: Deployment, requests: list[Message], exactly_once: bool) -
     fused = deployment.read("fused")
     copies = Counter(message.request_id for message in fused)
     pools = {r.request_id: {i for each in r.rankings for i in each.items} for r in requests}
+    replies = deployment.first_replies(workload.reply_topic)
+
+    def is_answered(name: str, partition: int) -> bool:
+        place, headers, value = replies.get(name.encode(), (None, {}, b""))
+        is_ranking = place == partition and ERROR not in headers
+        return is_ranking and set(msgpack.decode(value, type=Fused).items) == pools[name]
+
     figures = {
         "requests learned too often or not at all": miscounted,
         "requests with no fused message": len(pools.keys() - copies.keys()),
         "fused messages that lack a list": sum(
             bool(each.missing) or set(each.items) != pools[each.request_id] for each in fused
+        ),
+        "callers without their whole answer": sum(
+            not is_answered(*each) for each in workload.callers.items()
         ),
         "dead letters": len(deployment.read("dead")),
     }
@@ -180,10 +204,11 @@ def main() -> None:
         workload = Workload(system.deployment, random.Random(options.seed))
         struck = disturb(system, workload, options)
         problems = system.settle()
-        problems += check(system.deployment, workload.requests, options.exactly_once)
+        problems += check(system.deployment, workload, options.exactly_once)
     leaders = struck["leader_kill", True] + struck["leader_kill", False]
     on_work = sum(number for (_, was_working), number in struck.items() if was_working)
     print(f"{len(workload.requests)} requests, {workload.records} records")
+    print(f"{len(workload.callers)} of the requests had a caller")
     print(f"{struck.total()} faults, of which {leaders} killed a leader")
     print(f"{on_work} faults came after new work; {time.monotonic() - started:.0f} s in all")
     if problems:

@@ -14,10 +14,12 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from ulara.engine.local import LocalEngine
 from ulara.kafka.clients import check_kafka, kafka_producer
 from ulara.kafka.reader import PartitionReader
-from ulara.kafka.topics import ensure_topics
+from ulara.kafka.topics import ensure_topic, ensure_topics
 from ulara.schemas.codec import encode
 from ulara.schemas.config import load_config
 from ulara.schemas.messages import Alert, DeadLetter, Fused, Message, Ranking
+from ulara.schemas.replies import CORRELATION_ID
+from ulara.schemas.topics import reply_topic
 from ulara.stores.checkpoints import CheckpointStore
 from ulara.stores.redis_client import redis_client
 from ulara.stores.weights import latest_weights
@@ -48,6 +50,15 @@ def parts(message):
         msgspec.structs.replace(message, rankings=[ranking], expected=expected)
         for ranking in message.rankings
     ]
+
+
+def address(topic, partition, correlation_id):
+    """The headers that ask for a reply, as Spring writes them."""
+    return {
+        "kafka_replyTopic": topic,
+        "kafka_replyPartition": partition.to_bytes(4, "big"),
+        "kafka_correlationId": correlation_id,
+    }
 
 
 def learned_alone(messages):
@@ -163,13 +174,27 @@ class Deployment(ExitStack):
         decode = msgspec.msgpack.Decoder(_KINDS[kind]).decode
         return [decode(record.value()) for record in self.records(kind)]
 
-    def records(self, kind, partitions=None):
-        name = self.config.topic(kind)
+    def records(self, kind, partitions=None, config=None):
+        name = (config := config or self.config).topic(kind)
         for partition in (
             partitions or self.admin.list_topics(name, timeout=30).topics[name].partitions
         ):
-            with closing(PartitionReader(self.config, kind, partition)) as reader:
+            with closing(PartitionReader(config, kind, partition)) as reader:
                 yield from reader.records()
+
+    def reply_topic(self, ending="replies", partitions=2):
+        """Create a topic as a caller would, and return its name."""
+        name = f"{self.config.prefix}.{ending}"
+        ensure_topic(self.config, reply_topic(self.config, name, partitions))
+        return name
+
+    def first_replies(self, topic):
+        """The partition, headers and value of each caller's first reply, by correlation id."""
+        config, first = self.config.model_copy(update={"fused_topic": topic}), {}
+        for record in self.records("fused", config=config):
+            headers = dict(record.headers())
+            first.setdefault(headers[CORRELATION_ID], (record.partition(), headers, record.value()))
+        return first
 
     def configure(self, kind, setting, value):
         """Change a topic's setting, as an operator might."""

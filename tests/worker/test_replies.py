@@ -3,52 +3,23 @@ import json
 
 import msgspec
 import pytest
-from confluent_kafka import Consumer, TopicPartition
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.worker.deployment import eventually, parts, request, requests
+from tests.worker.deployment import address, eventually, parts, request, requests
 from ulara import InvalidMessageError, NoAnswerError, Producer
-from ulara.kafka.topics import ensure_topic
 from ulara.schemas.codec import encode_json
 from ulara.schemas.config import load_config
 from ulara.schemas.messages import Fused
 from ulara.schemas.replies import ReplyAddress, ReplyTopics
-from ulara.schemas.topics import reply_topic
 
 BOTH = ["bm25", "dense"]
-
-
-def address(topic, partition, correlation_id):
-    """The headers as Spring writes them."""
-    return {
-        "kafka_replyTopic": topic,
-        "kafka_replyPartition": partition.to_bytes(4, "big"),
-        "kafka_correlationId": correlation_id,
-    }
-
-
-def make_topic(deployment, ending):
-    name = f"{deployment.config.prefix}.{ending}"
-    ensure_topic(deployment.config, reply_topic(deployment.config, name, 2))
-    return name
-
-
-def replies_in(deployment, topic, partition=1):
-    """Each reply's headers and value, by its correlation id."""
-    consumer = Consumer({"bootstrap.servers": deployment.config.kafka, "group.id": topic})
-    end = consumer.get_watermark_offsets(TopicPartition(topic, partition), 30)[1]
-    consumer.assign([TopicPartition(topic, partition, 0)])
-    records = consumer.consume(end, 30) if end else []
-    consumer.close()
-    found = [(dict(each.headers()), each.value()) for each in records]
-    return {headers["kafka_correlationId"]: (headers, value) for headers, value in found}
 
 
 def test_python_callers_get_their_answers_in_every_way(deploy):
     deployment = deploy(join_deadline_ms=600_000, max_items=3)
     config = deployment.config
-    make_topic(deployment, "replies")
+    deployment.reply_topic("replies")
     with Producer(config.kafka, prefix=config.prefix) as producer:
         with pytest.raises(NoAnswerError, match=r"no answer to 'early' in 0\.1 s"):
             producer.ask("early", {"bm25": ["a"]}, timeout=0.1)
@@ -83,7 +54,7 @@ def test_python_callers_get_their_answers_in_every_way(deploy):
 
 def test_a_bad_address_costs_only_its_own_reply(deploy, caplog):
     deployment = deploy(exactly_once=True, output_format="json")
-    ours, foreign = make_topic(deployment, "replies.shop"), make_topic(deployment, "orders")
+    ours, foreign = deployment.reply_topic("replies.shop"), deployment.reply_topic("orders")
     places = [(foreign, 1), (deployment.topic, 0), (f"{ours}.missing", 0), (ours, 9), (ours, 1)]
     for number, (message, place) in enumerate(zip(requests(5), places, strict=True)):
         headers = address(*place, bytes([255, number]))
@@ -92,11 +63,11 @@ def test_a_bad_address_costs_only_its_own_reply(deploy, caplog):
     deployment.publish([])
     (fuser := deployment.fuser(until_end=True)).wait()
 
-    found = replies_in(deployment, ours)
+    found = deployment.first_replies(ours)
     assert found.keys() == {b"\xff\x04", b"bad"}
-    assert json.loads(found[b"\xff\x04"][1])["request_id"] == "r4"
-    assert json.loads(found[b"bad"][1]) == {"error": found[b"bad"][0]["ulara_error"].decode()}
-    assert replies_in(deployment, foreign) == {}
+    assert json.loads(found[b"\xff\x04"][2])["request_id"] == "r4"
+    assert json.loads(found[b"bad"][2]) == {"error": found[b"bad"][1]["ulara_error"].decode()}
+    assert deployment.first_replies(foreign) == {}
     assert (len(list(deployment.records("requests"))), len(list(deployment.records("fused")))) == (
         6,
         5,
@@ -107,15 +78,15 @@ def test_a_bad_address_costs_only_its_own_reply(deploy, caplog):
 
 def test_each_caller_of_an_open_join_is_answered_by_the_next_fuser(deploy):
     deployment = deploy(join_deadline_ms=600_000)
-    topic, (first, second, last) = make_topic(deployment, "replies"), parts(request(0))
+    topic, (first, second, last) = deployment.reply_topic("replies"), parts(request(0))
     deployment.publish([first], headers=address(topic, 1, b"one"))
     deployment.publish([second], headers=address(topic, 1, b"two"))
     deployment.fuse()
     deployment.delete_records()
     deployment.publish([last])
     deployment.fuse()
-    found = replies_in(deployment, topic)
-    answers = {name: msgspec.msgpack.decode(found[name][1], type=Fused) for name in found}
+    found = deployment.first_replies(topic)
+    answers = {name: msgspec.msgpack.decode(found[name][2], type=Fused) for name in found}
     assert answers == dict.fromkeys([b"one", b"two"], *deployment.read("fused"))
 
 
