@@ -59,7 +59,13 @@ def cluster(prefix):
         )
         eventually(lambda: all_say("NODES", "slave"))
         eventually(lambda: nodes[3].info("replication").get("master_link_status") == "up")
+        set_node_timeout(servers, 60_000)
         yield servers
+
+
+def set_node_timeout(servers, milliseconds):
+    for server in servers:
+        direct(server).config_set("cluster-node-timeout", milliseconds)
 
 
 def learned(deployment):
@@ -86,9 +92,13 @@ def test_the_pipeline_runs_on_a_cluster_and_outlives_its_master(cluster, deploy)
     with pytest.raises(redis.ConnectionError, match="must be allowed CLUSTER SLOTS"):
         limited.hgetall(deployment.store.key(0))
 
+    # With a short time-out all along, a busy machine could take down the cluster at any step.
     cluster[0].kill()
     deployment.publish(requests(5, 12))
-    eventually(lambda: learned(deployment) == 12)
+    set_node_timeout(cluster[1:], 2000)
+    eventually(lambda: direct(cluster[3]).info("replication")["role"] == "master")
+    set_node_timeout(cluster[1:], 60_000)
+    eventually(lambda: learned(deployment) == 12 and fuser.count("requests") == 12)
     # The version counts the mute too.
     eventually(lambda: fuser.worker.role.weights.plan("default").version > 12)
     learner.stop()
