@@ -15,6 +15,7 @@ x-ulara: &ulara
   build: .
   init: true
   restart: unless-stopped
+  read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   environment: *servers
@@ -25,11 +26,13 @@ x-ulara: &ulara
 x-worker: &worker
   <<: *ulara
   # Time for the last checkpoint or delivery.
-  stop_grace_period: 30s
+  stop_grace_period: 60s
   environment:
     <<: *servers
     ULARA_METRICS_PORT: "9100"
     ULARA_WEBHOOK: ${ULARA_WEBHOOK:-}
+    ULARA_WEBHOOK_FORMAT: ${ULARA_WEBHOOK_FORMAT:-}
+    ULARA_WEBHOOK_KEY: ${ULARA_WEBHOOK_KEY:-}
   healthcheck:
     <<: *health
     test:

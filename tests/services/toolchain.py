@@ -64,13 +64,43 @@ def redis_server():
 
 def other_redis(package):
     """Return the folder of another `redis-server`, from this package of conda-forge."""
+    return from_conda(package, "redis-server").parent
+
+
+def from_conda(package, name):
+    """Return a program from this package of conda-forge, whatever is on PATH."""
     prefix = cache() / package.replace("=", "-")
     with install_lock():
-        if not (prefix / "bin" / "redis-server").exists():
+        if not (prefix / "bin" / name).exists():
             _install_from_conda(package, prefix)
-    if not (prefix / "bin" / "redis-server").exists():
+    if not (prefix / "bin" / name).exists():
         raise cannot_install(f"{package}, through micromamba or conda,")
-    return prefix / "bin"
+    return prefix / "bin" / name
+
+
+def prometheus(name):
+    """Return `prometheus` or `promtool`.
+
+    Debian's package is only unpacked, since installing it would start a server for all to reach.
+    """
+    folder = cache() / "prometheus-package"
+    with install_lock():
+        if not (shutil.which(name) or (folder / "usr").exists()) and shutil.which("apt-get"):
+            folder.mkdir(exist_ok=True)
+            unpack = 'cd "$1" && apt-get download prometheus && dpkg-deb -x ./*.deb . && rm ./*.deb'
+            if not run_installer(["sh", "-c", unpack, "sh", folder]):
+                run_installer(["apt-get", "update"])
+                run_installer(["sh", "-c", unpack, "sh", folder])
+    if not (path := shutil.which(name) or shutil.which(name, path=str(folder / "usr/bin"))):
+        raise cannot_install(f"Prometheus's {name}, on PATH,")
+    return path
+
+
+def maven(*arguments):
+    """Return a quiet Maven command, and the variables that it needs."""
+    search_path = f"{Path(java()).parent}{os.pathsep}{os.environ['PATH']}"
+    program = _program("mvn", "maven", "maven")
+    return [program, "--batch-mode", "--quiet", *arguments], {"PATH": search_path}
 
 
 def chromium():
@@ -82,16 +112,15 @@ def kafka_jars():
     jars = cache() / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
     if jars.exists():
         return jars
-    search_path = f"{Path(java()).parent}{os.pathsep}{os.environ['PATH']}"
-    maven = _program("mvn", "maven", "maven")
+    partial = jars.with_suffix(".partial")
+    fetch = maven(
+        "--file", POM, COPY_JARS, "-DincludeScope=runtime", f"-DoutputDirectory={partial}"
+    )
     with install_lock():
         if not jars.exists():
             print("Fetching Apache Kafka (first run only)", file=sys.stderr)
-            partial = jars.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
-            options = ["-DincludeScope=runtime", f"-DoutputDirectory={partial}"]
-            command = [maven, "--batch-mode", "--quiet", "--file", POM, COPY_JARS, *options]
-            if not run_installer(command, {"PATH": search_path}):
+            if not run_installer(*fetch):
                 raise cannot_install("Apache Kafka")
             partial.rename(jars)
     return jars

@@ -20,7 +20,7 @@ from ulara.worker.loop import Worker
 from ulara.worker.metrics import fuser_probes, learner_probes
 from ulara.worker.totals import Totals
 
-RULES = Path(__file__).parents[2] / "examples" / "prometheus-rules.yml"
+RULES = Path(__file__).parents[2] / "deploy/helm/ulara/files/prometheus-rules.yml"
 
 
 def get(port, path):
@@ -52,7 +52,7 @@ def webhook():
 def test_totals_leave_out_what_a_partition_counted_under_other_owners():
     totals, counts = Totals(), Counts(dead_letters=5)
     totals.track(0, counts)
-    assert totals.read()["dead_letters"] == 0
+    assert totals.read() == {}
     counts["dead_letters"] += 2
     totals.track(0, counts := Counts(dead_letters=100))
     counts["dead_letters"] += 1
@@ -84,7 +84,9 @@ def test_workers_export_all_that_the_example_rules_name(deployment, webhook):
     found = scrape(ports[0])
     assert found["ulara_alerts_total", "degraded"] == 1
     assert found["ulara_ranker_incidents", "degraded", "b", "default"] == 1
-    named = re.findall(r'(ulara_\w+)(?:\{\w+=~?"([^"]+)")?', RULES.read_text())
+    found |= scrape(ports[1])
+    # The judge's metrics have a test of their own.
+    named = re.findall(r'(ulara_(?!judge)\w+)(?:\{\w+=~?"([^"]+)")?', RULES.read_text())
     assert len(named) > 10
     for name, values in named:
         assert name in {series[0] for series in found}

@@ -22,6 +22,18 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MOST_RANKERS = 2000
 """The most rankers, over all streams, that get series. Users can make up any number of names."""
 
+# These series start at zero, because Prometheus sees no increase in a series' first sample.
+_OUTCOMES = (
+    *("requests", "repeated_requests", "reused_names", "probes", "dead_letters", "records_lost"),
+    *("joins_completed", "joins_timed_out", "joins_closed_early", "fragments"),
+    *("late_parts", "repeated_parts", "misplaced_parts"),
+    *("feedback", "repeated_feedback", "unmatched_feedback", "delivered", "undelivered"),
+    *("dropped_items", "dropped_scores", "dropped_lists", "streams_set_aside"),
+)
+_ALERT_KINDS = (
+    *("silent", "degraded", "quality-fell", "no-overlap", "drifted-apart", "changed"),
+    *("near-copy", "recovered"),
+)
 _FIGURES = {
     "weight": "The ranker's share of the stream's weight.",
     "agreement": "How well the ranker has lately agreed with the others.",
@@ -65,11 +77,13 @@ class Metrics:
 
     def _readings(self) -> Iterator[Reading]:
         if self.counts:
-            yield Reading("messages_total", "What became of messages.", self.counts, "outcome")
+            counts = _from_zero(_OUTCOMES, self.counts)
+            yield Reading("messages_total", "What became of messages.", counts, "outcome")
         if self.age:
             yield Reading("weights_age_seconds", "Since the weights were known current.", self.age)
         if self.alerts:
-            yield Reading("alerts_total", "Alerts that this process raised.", self.alerts, "kind")
+            alerts = _from_zero(_ALERT_KINDS, self.alerts)
+            yield Reading("alerts_total", "Alerts that this process raised.", alerts, "kind")
         yield from self.more
 
     def _of_rankers(self) -> list[Metric]:
@@ -96,6 +110,12 @@ class Metrics:
                     incidents.add_metric([*names, kind], count)
         cut = GaugeMetricFamily("ulara_rankers_cut", "1 if some streams are left out.", room < 0)
         return [*figures.values(), incidents, cut]
+
+
+def _from_zero(
+    names: Iterable[str], read: Callable[[], Mapping[str, int]]
+) -> Callable[[], Mapping[str, int]]:
+    return lambda: dict.fromkeys(names, 0) | dict(read())
 
 
 def _reader(reading: Reading) -> Callable[[], list[Metric]]:

@@ -5,20 +5,13 @@ from collections import Counter
 
 from ulara.schemas.counts import Counts
 
-# These series start at zero, because Prometheus sees no increase in a series' first sample.
-_FROM_ZERO = (
-    *("requests", "feedback", "dead_letters", "joins_timed_out", "late_parts"),
-    *("misplaced_parts", "records_lost", "unmatched_feedback"),
-    *("dropped_items", "dropped_scores", "dropped_lists"),
-)
-
 
 class Totals:
     """Adds up what this process has counted. A partition's counts include earlier owners'."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._totals = Counter(dict.fromkeys(_FROM_ZERO, 0))
+        self._totals: Counter[str] = Counter()
         self._tracked: dict[int, tuple[Counts, Counter[str]]] = {}
 
     def track(self, partition: int, counts: Counts) -> None:
