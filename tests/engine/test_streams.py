@@ -133,4 +133,4 @@ def test_an_evicted_ranker_takes_its_condition_with_it():
     search, cluster, learner = settled(max_rankers=3)
     assert cluster.send(search.requests(64, c="absent")) == [("silent", "c")]
     assert cluster.send([again(each) for each in Search("abd").requests(100)]) == []
-    assert learner.streams["default"].monitor.notes.conditions.open == {}
+    assert cluster.record is None

@@ -4,9 +4,9 @@ import numpy as np
 
 from ulara.engine.partition import Partition
 from ulara.engine.planner import Planner
+from ulara.engine.reviews import Reviews
 from ulara.fusion.batch import Batch
-from ulara.monitor.incidents import Record, settle
-from ulara.schemas.messages import Message, Ranking
+from ulara.schemas.messages import CLOSED, Message, Ranking
 from ulara.schemas.settings import Settings
 
 CANDIDATES, DEPTH = 300, 20
@@ -92,41 +92,59 @@ class Search:
         return Message(str(self.sent), list(rankings.values()), query=query)
 
 
+class _OverAll(Reviews):
+    def _monitors(self, stream, own):
+        return [each.monitor for each in self.parts(stream)]
+
+
 class Cluster:
     """Partitions with one incident record. A request's id gives its partition and its time."""
 
     def __init__(self, partitions=1, seconds_apart=0.01, **settings):
         self.settings, self.seconds_apart = Settings(**settings), float(seconds_apart)
-        self.batch = Batch(self.settings)
-        self.partitions = [Partition(self.settings, self.batch) for _ in range(partitions)]
-        self.fields = [{} for _ in range(partitions)]
-        self.record, self.alerts, self.active = None, [], partitions
+        self.batch, self.fields = Batch(self.settings), [{} for _ in range(partitions)]
+        self.planner = Planner(self.settings, lambda name: [p.statistics for p in self.parts(name)])
+        self.reviews = _OverAll(self.planner)
+        self.reviews.parts = self.parts
+        self.alerts, self.closed, self.active = [], [], partitions
+        self.crash()
 
-    def send(self, messages, batch_size=64):
-        """Returns the kind and the ranker of each new alert."""
-        before = len(self.alerts)
-        for start in range(0, len(messages), batch_size):
+    def parts(self, stream="default"):
+        held = (partition.learner.streams.get(stream) for partition in self.partitions)
+        return [each for each in held if each]
+
+    @property
+    def record(self):
+        return self.reviews.records.get("default")
+
+    def send(self, messages, batch_size=None):
+        """Returns the kind and the ranker of each new alert that is not only for pagers."""
+        before, size = len(self.alerts), batch_size or (64 if self.active == 1 else 8)
+        for start in range(0, len(messages), size):
+            batch = messages[start : start + size]
             for number in range(self.active):
-                batch = messages[start : start + batch_size]
                 self.deliver(
                     number, [m for m in batch if int(m.request_id) % self.active == number]
                 )
+            if self.active > 1:
+                # A learner reviews all the partitions at each commit.
+                last = self.partitions[int(batch[-1].request_id) % self.active].learner
+                last.review(batch[-1].stream)
+                self._note(last.take_alerts())
         return [(alert.kind, alert.ranker) for alert in self.alerts[before:]]
 
     def deliver(self, number, messages):
         partition = self.partitions[number]
         times = [int(message.request_id) * self.seconds_apart for message in messages]
-        for finding in partition.learn(partition.intake.admit(messages, times), times):
-            self.record, alerts = settle(self.record, number, finding)
-            self.alerts += alerts
+        self._note(partition.learn(partition.intake.admit(messages, times), times))
+
+    def _note(self, alerts):
+        for alert in alerts:
+            (self.closed if alert.kind == CLOSED else self.alerts).append(alert)
 
     def shares(self):
         """The weights in force, as a reader of all the partitions has them."""
-        held = (partition.learner.streams.get("default") for partition in self.partitions)
-        planner = Planner(self.settings, lambda _: [each.statistics for each in parts])
-        parts = [each for each in held if each]
-        planner.set_degraded("default", Record.from_bytes(self.record, "default").degraded)
-        return planner.report(["default"])["default"]["weights"]
+        return self.planner.report(["default"])["default"]["weights"]
 
     def checkpoint(self):
         """Store what has changed, and return each partition's fields."""
@@ -138,6 +156,8 @@ class Cluster:
     def crash(self):
         """Start again from the last checkpoint."""
         self.partitions = [Partition(self.settings, self.batch, each) for each in self.fields]
+        for partition in self.partitions:
+            partition.learner.reviews = self.reviews
 
 
 def warmed(rankers="abcd", twins=None, partitions=1, topics=0, **settings):

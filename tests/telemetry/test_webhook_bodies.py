@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ulara.monitor.findings import KINDS
+from ulara.monitor.kinds import KINDS
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import Alert

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ulara.engine.local import LocalEngine
 from ulara.fusion.batch import Batch, Requests
-from ulara.monitor.findings import NEAR_COPY
+from ulara.monitor.kinds import NEAR_COPY
 from ulara.schemas.messages import DEFAULT_STREAM, RECOVERED
 from ulara.schemas.settings import Settings
 

@@ -5,11 +5,21 @@ import zlib
 from benchmarks.traffic.drivers.driver import Driver
 from ulara.engine.partition import Partition
 from ulara.engine.planner import Planner
+from ulara.engine.reviews import Reviews
 from ulara.fusion.batch import Batch
-from ulara.monitor.incidents import Record, settle
-from ulara.schemas.messages import DEFAULT_STREAM
+from ulara.schemas.messages import CLOSED, DEFAULT_STREAM
 
 _SECONDS_APART = 0.01
+
+
+class _OverAll(Reviews):
+    def __init__(self, planner, partitions):
+        super().__init__(planner)
+        self._partitions = partitions
+
+    def _monitors(self, stream, own):
+        learners = (partition.learner.streams.get(stream) for partition in self._partitions)
+        return [learner.monitor for learner in learners if learner]
 
 
 class Partitions(Driver):
@@ -17,11 +27,12 @@ class Partitions(Driver):
 
     def __init__(self, settings, partitions, is_keyed):
         super().__init__(settings)
-        self._used, self._record = 1 if is_keyed else partitions, None
+        self._used = 1 if is_keyed else partitions
         self._planner, batch = Planner(settings, self._statistics), Batch(settings)
         self._partitions = [Partition(settings, batch) for _ in range(partitions)]
+        reviews = _OverAll(self._planner, self._partitions)
         for partition in self._partitions:
-            partition.learner.planner = self._planner
+            partition.learner.reviews = reviews
 
     @property
     def block(self):
@@ -36,15 +47,15 @@ class Partitions(Driver):
         return [learner.statistics for learner in learners if learner]
 
     def _learn(self, messages):
-        findings = []
+        """As a learner does at a commit, it ends with a review of all the partitions."""
+        alerts, last = [], None
         for number, partition in enumerate(self._partitions):
             own = [m for m in messages if zlib.crc32(m.request_id.encode()) % self._used == number]
             if times := [(1 + int(message.request_id)) * _SECONDS_APART for message in own]:
-                found = partition.learn(partition.intake.admit(own, times), times)
-                findings += [(finding, number) for finding in found]
-        for finding, number in sorted(findings, key=lambda pair: pair[0].time):
-            self._record, alerts = settle(self._record, number, finding)
-            self.alerts += alerts
-        degraded = Record.from_bytes(self._record, DEFAULT_STREAM).degraded
-        self._planner.set_degraded(DEFAULT_STREAM, degraded)
+                alerts += partition.learn(partition.intake.admit(own, times), times)
+                last = partition.learner if own[-1] is messages[-1] else last
+        if last and self._used > 1:
+            last.review(DEFAULT_STREAM)
+            alerts += last.take_alerts()
+        self.alerts += [alert for alert in alerts if alert.kind != CLOSED]
         self._planner.stale(DEFAULT_STREAM)

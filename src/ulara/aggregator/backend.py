@@ -9,6 +9,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakSet
 
+from msgspec.structs import replace
+
 from ulara.aggregator.checks import stream_name
 from ulara.engine.planner import Plan, Planner
 from ulara.engine.stream import StreamLearner
@@ -17,11 +19,13 @@ from ulara.feedback.review import Review
 from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.loading import Loader
 from ulara.judge.background import BackgroundJudge
+from ulara.monitor.topics import TopicReader
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.feedback import FeedbackResult
+from ulara.schemas.hits import RankingsWithHits, hits_of, with_hits
 from ulara.schemas.messages import Alert, Message
 
 Output = TypeVar("Output")
@@ -44,6 +48,7 @@ class FusingBackend(ABC):
         self.loader = Loader(config, self.losses)
         self._idle_batches = [Batch(config)]
         """Each call of `fuse` takes a batch out of this list, so fusing needs no lock."""
+        self._topics: dict[str, TopicReader] = {}
         self._stops: SimpleQueue[None] = SimpleQueue()
         self.judge = None if config.judge is None else BackgroundJudge(config)
 
@@ -74,8 +79,11 @@ class FusingBackend(ABC):
         except IndexError:
             batch = Batch(self.config)
         try:
-            output = render(self.loader.one(batch, message), message, plan)
+            request = self.loader.one(batch, message)
+            output = render(request, message, plan)
             if keep:
+                if message.query and type(message.rankings) is RankingsWithHits:
+                    self._read_texts(request, message)
                 keep(message, batch)
         except UlaraError:
             self._idle_batches.append(batch)
@@ -83,6 +91,20 @@ class FusingBackend(ABC):
         # After any other exception, such as Ctrl-C, the batch may be half changed and is let go.
         self._idle_batches.append(batch)
         return output
+
+    def _read_texts(self, request: Requests, message: Message) -> None:
+        """Mark the lists that are off topic, here, since the caller's items go no further."""
+        if (reader := self._topics.get(message.stream)) is None:
+            if len(self._topics) >= self.config.max_streams:
+                self._topics.clear()
+            reader = self._topics[message.stream] = TopicReader()
+        if found := reader.read(request, message):
+            marked = [
+                replace(each, off_topic=found.get(each.ranker)) if each.off_topic is None else each
+                for each in message.rankings
+            ]
+            message.rankings = with_hits(marked, hits_of(message.rankings))
+            self.loader.one(request.batch, message)
 
     @abstractmethod
     def fuse_and_learn(

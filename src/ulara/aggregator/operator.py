@@ -13,7 +13,7 @@ from ulara.aggregator.backend import Backend
 from ulara.aggregator.checks import argument, stream_name
 from ulara.controls import shares
 from ulara.engine.health import health_report, weights_at
-from ulara.monitor.findings import QUALITY_FELL
+from ulara.monitor.kinds import QUALITY_FELL
 from ulara.schemas.controls import Control, Frozen, Share
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM, Name, Time

@@ -1,7 +1,6 @@
 """A stream's health as plain data, from its partitions' checkpoints and its incident record."""
 
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from math import inf
 from typing import Any
 
@@ -9,18 +8,22 @@ import numpy as np
 
 from ulara.engine.stream import SUMMARY, StreamLearner
 from ulara.kernels.compiled import Matrix
-from ulara.learning.statistics import requests_behind
 from ulara.monitor import timeline
-from ulara.monitor.examples import as_evidence
-from ulara.monitor.figures import FIGURES, readable, terms, weighted_means
-from ulara.monitor.findings import Condition, gravity
+from ulara.monitor.counts import Counts
+from ulara.monitor.examples import MOST_SHOWN
+from ulara.monitor.figures import FIGURES, RECENT_ROWS, figures_of, readable, terms, weighted_means
 from ulara.monitor.history import COLUMNS
-from ulara.monitor.incidents import Record
+from ulara.monitor.incidents import PROBES, REQUESTS, Incident, Record
+from ulara.monitor.kinds import gravity
+from ulara.monitor.labels import SOURCES
+from ulara.monitor.review import evidence_of
+from ulara.monitor.rows import Rows
+from ulara.monitor.symptoms import another_answer
 from ulara.state.format import Fields
 
 HEALTHY = "healthy"
-_HALF_LIFE = 30
-"""The figures of an idle partition count half as much after so many requests on the others."""
+_JUDGED_AFTER = 32
+"""A ranker can be called healthy once it has answered so many different queries."""
 
 
 def restored(stream: str, partitions: Sequence[Fields]) -> list[StreamLearner]:
@@ -45,15 +48,19 @@ def health_report(
     `parts` come from `restored` or from a live learner, and `weights` are the shares in force.
     """
     rankers = sorted({ranker for part in parts for ranker in part.slots})
-    judged = {
-        ranker
-        for part in parts
-        for ranker in compress(part.statistics.rankers, part.monitor.figures.is_judged)
+    monitors, incidents = [part.monitor for part in parts], Record.from_bytes(record, stream)
+    evidence = evidence_of(monitors, inf)
+    counts = {
+        source: Counts(source, rows, incidents, evidence.names)
+        for source, rows in evidence.rows.items()
+        if source in (REQUESTS, PROBES)
     }
-    latest = max(parts, key=lambda part: part.monitor.notes.time, default=None)
-    incidents = Record.from_bytes(record, stream).open.values()
-    conditions = sorted((each.condition for each in incidents), key=lambda c: gravity(c.kind))
-    current, alike = _current(parts, rankers)
+    chunks = [
+        [chunk for each in monitors for chunk in each.logs[source].chunks]
+        for source in (REQUESTS, *SOURCES)
+    ]
+    current = figures_of(rankers, chunks[0], chunks[1:])
+    examples = sorted(evidence.examples, key=lambda each: each.time, reverse=True)
     past = timeline.timeline([part.history.tiers for part in parts], rankers)
     arrivals = [float(each) for part in parts for each in part.statistics.times[-1:]]
     if (last_request := min(max(arrivals), now) if arrivals else None) is not None:
@@ -64,11 +71,18 @@ def health_report(
         "queries": sum(part.statistics.queries for part in parts),
         "rankers": {
             ranker: {
-                **_status(ranker, conditions),
-                "is_judged": ranker in judged,
+                **_status(ranker, incidents.open),
+                **_scopes(ranker, incidents.open, counts.get(REQUESTS)),
+                "past_incidents": [
+                    _described(ranker, each.incident) | {"ended": each.how, "until": each.time}
+                    for each in reversed(incidents.ended)
+                    if ranker in each.incident.sides
+                ],
                 "weight": weights.get(ranker),
                 **dict(zip(FIGURES, map(readable, current[place]), strict=True)),
-                "examples": as_evidence(latest.monitor.examples, ranker) if latest else [],
+                "examples": [e.shown_for(ranker) for e in examples if ranker in e.lists][
+                    :MOST_SHOWN
+                ],
                 "history": dict(zip(COLUMNS, _plain(past.values[:, place].T), strict=True)),
             }
             for place, ranker in enumerate(rankers)
@@ -76,7 +90,11 @@ def health_report(
         "last_request": last_request,
         "history_times": past.times,
         "history_gaps": past.gaps,
-        "alike": {"rankers": rankers, "overlap": _plain(alike)},
+        "alike": {
+            "rankers": rankers,
+            "overlap": _plain(_alike(rankers, evidence.rows.get(REQUESTS))),
+        },
+        "probes": _probes(counts[PROBES]) if PROBES in counts else None,
     }
 
 
@@ -91,29 +109,72 @@ def weights_at(
     return timeline.weights_at([part.history.tiers for part in parts], rankers, time)
 
 
-def _status(ranker: str, conditions: Sequence[Condition]) -> dict[str, Any]:
-    own = [
-        {"kind": each.kind, "since": each.since, "ranker": each.ranker, "evidence": each.evidence}
-        for each in conditions
-        if each.concerns(ranker)
-    ]
+def _described(ranker: str, incident: Incident) -> dict[str, Any]:
+    evidence = incident.evidence_for(ranker)
+    return {"kind": incident.kind, "since": incident.since, "ranker": ranker, "evidence": evidence}
+
+
+def _status(ranker: str, incidents: Sequence[Incident]) -> dict[str, Any]:
+    gravest_first = sorted(incidents, key=lambda each: gravity(each.kind))
+    own = [_described(ranker, each) for each in gravest_first if ranker in each.sides]
     gravest = own[0] if own else {"kind": HEALTHY, "since": None}
     return {"status": gravest["kind"], "since": gravest["since"], "incidents": own}
 
 
-def _current(parts: Sequence[StreamLearner], rankers: Sequence[str]) -> tuple[Matrix, Matrix]:
-    """The figures by ranker and the overlap by pair, as means over the partitions still at work."""
-    place_of, count = {ranker: place for place, ranker in enumerate(rankers)}, len(rankers)
-    own, alike = np.zeros((2, count, len(FIGURES))), np.zeros((2, count, count))
-    behind = requests_behind([part.statistics for part in parts])
-    for part, fresh in zip(parts, 0.5 ** (behind / _HALF_LIFE), strict=True):
-        places = np.array([place_of[ranker] for ranker in part.statistics.rankers], np.int32)
-        figures = part.monitor.figures
-        own[:, places] += fresh * terms(figures.current())
-        pairs = np.stack((figures.pairs["overlap"], figures.pairs["met"] > 0))
-        alike[:, places[:, None], places] += fresh * pairs
-    alike[:, range(count), range(count)] = 1
-    return weighted_means(own), weighted_means(alike)
+def _scopes(ranker: str, incidents: Sequence[Incident], counts: Counts | None) -> dict[str, Any]:
+    """Return whether the ranker is judged yet, and the status of each version and segment."""
+    own = [each for each in incidents if ranker in each.sides]
+    lists: dict[str, dict[str, int]] = {
+        "version": {each.version: 0 for each in own if each.version and each.ranker == ranker},
+        "segment": {each.segment: 0 for each in own if each.segment},
+    }
+    is_judged = False
+    if counts and ranker in counts.rows.rankers:
+        place = counts.rows.rankers.index(ranker)
+        is_listed = counts.is_listed[:, place]
+        is_judged = bool((is_listed & counts.is_new).sum() >= _JUDGED_AFTER)
+        for field, scopes in ("version", counts.versions_of(place)), ("segment", counts.segments()):
+            lists[field] |= {
+                name: int((rows & is_listed).sum()) for name, rows in scopes.items() if name
+            }
+
+    def status(field: str, name: str) -> dict[str, Any]:
+        """An incident of one segment is not one of a version, unless it names that too."""
+        is_whole = [not each.segment and (field == "segment" or not each.version) for each in own]
+        named = [
+            e for e, whole in zip(own, is_whole, strict=True) if whole or getattr(e, field) == name
+        ]
+        return _status(ranker, named) | {"requests": lists[field][name]}
+
+    by_field = {
+        f"{field}s": {name: status(field, name) for name in sorted(lists[field])} for field in lists
+    }
+    return by_field | {"is_judged": is_judged}
+
+
+def _probes(counts: Counts) -> dict[str, Any]:
+    """Say how many probes there are, and for how many each ranker last gave another answer."""
+    rows = counts.rows
+    last = list(dict(zip(rows.keys.tolist(), range(len(rows.keys)), strict=True)).values())
+    changed = counts.events[last, :, counts.event_names.index(another_answer.NAME)] == 1
+    return {
+        "queries": len(last),
+        "last_time": float(rows.times[-1]),
+        "changed": dict(zip(rows.rankers, changed.sum(0).tolist(), strict=True)),
+    }
+
+
+def _alike(rankers: list[str], rows: Rows | None) -> Matrix:
+    """Return each pair's mean overlap in the latest requests."""
+    alike = np.full((len(rankers),) * 2, np.nan)
+    if rows:
+        rows = rows.only(slice(-2 * RECENT_ROWS, None)).with_rankers(np.isin(rows.rankers, rankers))
+        peers, own = (
+            [rankers.index(name) for name in names] for names in (rows.peers, rows.rankers)
+        )
+        alike[np.ix_(peers, own)] = weighted_means(terms(rows.overlaps).sum(2))
+    np.fill_diagonal(alike, 1)
+    return np.where(np.isnan(alike), alike.T, alike)
 
 
 def _plain(values: Matrix) -> list[list[float | None]]:

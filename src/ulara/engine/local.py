@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ulara.controls.override_map import OverrideMap, from_controls
 from ulara.engine.partition import Partition
 from ulara.engine.planner import Planner
+from ulara.engine.reviews import Reviews
 from ulara.engine.stored_plan import StoredPlan
 from ulara.feedback.fitting import Fit, fit
 from ulara.feedback.influence import present_time
@@ -19,11 +20,11 @@ from ulara.feedback.request_rows import Row
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted
 from ulara.learning.statistics import Statistics
-from ulara.monitor.examples import remove_queries
-from ulara.monitor.incidents import Record, settle_alone, without_queries
+from ulara.monitor.incidents import Record
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
+from ulara.state.erasure import erased_alert, unwanted
 from ulara.state.format import Fields, deserialise, section, serialise
 from ulara.state.position import applied
 
@@ -70,14 +71,11 @@ class _Saved(Struct):
 
 def _drop_unwanted_queries(stored: _Saved, settings: Settings) -> None:
     """Alerts and incidents may date from before `store_queries` was turned off."""
-    for stream in {*stored.incidents, *(alert.stream for alert in stored.alerts)}:
-        if settings.stores_queries(stream):
-            continue
-        if stream in stored.incidents:
-            stored.incidents[stream] = without_queries(stored.incidents[stream], stream)
-        for alert in stored.alerts:
-            if alert.stream == stream:
-                remove_queries(alert.evidence)
+    is_unwanted = unwanted(settings)
+    for stream, record in stored.incidents.items():
+        erased = Record.from_bytes(record, stream).erased(stream, is_unwanted)
+        stored.incidents[stream] = erased.to_bytes()
+    stored.alerts = [erased_alert(alert, is_unwanted) for alert in stored.alerts]
 
 
 class LocalEngine:
@@ -90,15 +88,17 @@ class LocalEngine:
         self._fields = stored.fields
         self.batch = Batch(settings)
         self.partition = Partition(settings, self.batch, self._fields)
-        self.planner = self.partition.learner.planner = Planner(settings, self._parts_of)
+        self.planner = Planner(settings, self._parts_of)
+        self.reviews = self.partition.learner.reviews = Reviews(self.planner)
         restored = self.partition.learner.streams.values()
         self._latest = max(
             (float(s.statistics.times.max(initial=0)) for s in restored), default=0.0
         )
         """This is the time of the latest message that had one."""
         self.planner.follow(stored.overrides)
-        self.incidents = stored.incidents
-        self._follow_incidents(self.incidents)
+        self.incidents = self.reviews.records
+        for stream, record in stored.incidents.items():
+            self.reviews.follow(stream, record)
         self.alerts = deque(stored.alerts, _MOST_ALERTS)
         """The caller may add the latest alerts here, and they are then saved with the state."""
         self.partition.labels.requests.add(stored.window, [0.0])
@@ -121,10 +121,9 @@ class LocalEngine:
             for group in admitted.groups + admitted.feedback
         }
         self._latest = times[-1] or self._latest if times else self._latest
-        findings = self.partition.learn(admitted, times)
-        alerts = settle_alone(self.incidents, findings, self.partition.learner.streams)
-        if findings:
-            self._follow_incidents({*self.planner.degraded, *(each.stream for each in findings)})
+        alerts = self.partition.learn(admitted, times)
+        for evicted in self.incidents.keys() - self.partition.learner.streams.keys():
+            self.reviews.follow(evicted, None)
         for stream, (earlier, labels) in before.items():
             requests, unfitted = self._requests(stream), self.unfitted(stream)
             stride = self._stride(stream, requests)
@@ -145,12 +144,6 @@ class LocalEngine:
         self.partition.learner.retire_by_controls()
         self._note_jumps(overrides)
 
-    def _follow_incidents(self, streams: Iterable[str]) -> None:
-        """The incident record decides who is degraded, so weights and alerts always agree."""
-        for stream in streams:
-            record = Record.from_bytes(self.incidents.get(stream), stream)
-            self.planner.set_degraded(stream, record.degraded)
-
     def _note_jumps(self, streams: Iterable[str]) -> None:
         """Add changed weights to the history. A replay dates them by its latest message."""
         now = self.partition.learner.now()
@@ -164,8 +157,7 @@ class LocalEngine:
     def left_in_batch(self, stream: str) -> int:
         """How many of the stream's next requests may wait to be learned from together."""
         learner = self.partition.learner.streams.get(stream)
-        # A ranker that is in doubt may soon lose its weight, or get it back.
-        is_calm = learner and all(learner.monitor.is_trusted.tolist())
+        is_calm = learner and learner.monitor.screen.is_calm
         return self._left(stream, inf if is_calm else _STRIDE)
 
     def _left(self, stream: str, longest: float) -> int:
@@ -193,8 +185,7 @@ class LocalEngine:
     def drop(self, stream: str) -> None:
         """Forget all that was learned of a stream."""
         self.partition.drop(stream)
-        self.incidents.pop(stream, None)
-        self._follow_incidents([stream])
+        self.reviews.follow(stream, None)
         self._forget_dropped_fits()
         self.planner.stale(stream)
 

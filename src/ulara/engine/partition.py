@@ -10,8 +10,7 @@ from ulara.feedback.joiner import FeedbackJoiner
 from ulara.feedback.request_rows import rows_in_order
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, Intake
-from ulara.monitor.findings import DEGRADED, Finding
-from ulara.schemas.messages import Message
+from ulara.schemas.messages import Alert, Message
 from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
@@ -34,6 +33,7 @@ class Partition:
         )
         self.visits = VisitCounter(settings.max_streams)
         self._settings, self._batch = settings, batch
+        self._marked: dict[str, frozenset[str]] = {}
         self._stored_span: tuple[float, float] | None = None
         if fields:
             self.intake.restore(fields)
@@ -71,22 +71,30 @@ class Partition:
         self.labels.training_set.drop(stream)
         self.visits.drop(stream)
 
-    def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Finding]:
+    def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Alert]:
         """Learn from what the intake admitted. `times` are those that the intake was given."""
-        findings, groups = [], admitted.groups
+        groups = admitted.groups
         if admitted.probes:
             groups = sorted(groups + admitted.probes, key=lambda group: group.positions[0])
         for group in groups:
-            findings += self.learner.learn(group, group.own(times))
+            self.learner.learn(group, group.own(times))
+            self._mark_degraded(group.stream)
         for stream, example in self.labels.take(admitted, times):
             self.learner.measure(stream, example)
-        for finding in findings:
-            for each in (each for each in finding.holding if each.kind == DEGRADED):
-                self.labels.training_set.mark_degraded(finding.stream, each.ranker, each.since)
         for group in admitted.feedback:
             if group.messages[0].clicks:
                 self._count_visit(group.messages[0], times[group.positions[0]])
-        return findings
+        return self.learner.take_alerts()
+
+    def _mark_degraded(self, stream: str) -> None:
+        """Labels that came between a fault's start and its alert say nothing of the ranker."""
+        planner = self.learner.planner
+        if (degraded := planner.degraded.get(stream)) != self._marked.pop(stream, None):
+            for each in planner.incidents[stream].degraded if degraded else ():
+                if each.ranker in (degraded or ()):
+                    self.labels.training_set.mark_degraded(stream, each.ranker, each.since)
+        if degraded:
+            self._marked[stream] = degraded
 
     def _count_visit(self, feedback: Message, time: float) -> None:
         """Credit clicks to the stream's experiment, if they came while it ran."""

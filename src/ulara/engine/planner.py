@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ulara.controls.override_map import OverrideMap, amended, control_of
 from ulara.controls.shares import overridden
 from ulara.engine.pages import FirstPages
+from ulara.engine.protection import action_on, protected, shares_in_force
 from ulara.experiments.interleaving import DraftedPairs, Sides
 from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
@@ -24,6 +25,7 @@ from ulara.learning.learner import Learned
 from ulara.learning.learners import learner_of
 from ulara.learning.presence import ABSENT_AFTER
 from ulara.learning.statistics import Statistics, merged
+from ulara.monitor.incidents import Incident, Record
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.fixed_weights import warn_of_unused
@@ -31,6 +33,7 @@ from ulara.schemas.settings import DEFAULT_METHOD, Settings, StreamSettings
 
 _NO_CONTROL = Control()
 _NO_FIT = Fit()
+_NO_RECORD = Record()
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +84,9 @@ class Planner:
         self.overrides: OverrideMap = {}
         self.controls: dict[str, Control] = {}
         """By stream, what `overrides` adds up to. Only `follow` changes either."""
+        self.incidents: dict[str, Record] = {}
         self.degraded: dict[str, frozenset[str]] = {}
-        """By stream, the rankers that have an open incident of that kind."""
+        """By stream, the rankers that lose most of their lists. Nothing is learned from those."""
         self.fits: dict[str, Fit] = {}
         self._drafted = DraftedPairs()
         self._plans: dict[str, Plan] = {}
@@ -145,12 +149,16 @@ class Planner:
             control = replace(control, experiment=None)
         return control
 
-    def set_degraded(self, stream: str, rankers: frozenset[str]) -> None:
-        """Take these rankers' weight away, and give it back to any that were degraded before."""
-        if rankers != self.degraded.pop(stream, frozenset()):
+    def set_incidents(self, stream: str, record: Record) -> None:
+        """Bring a stream's incidents into force, in place of its last ones."""
+        if record.degraded != self.incidents.pop(stream, _NO_RECORD).degraded:
             self.stale(stream)
-        if rankers:
-            self.degraded[stream] = rankers
+        self.degraded.pop(stream, None)
+        if record.open or record.ended:
+            self.incidents[stream] = record
+        mostly = frozenset(each.ranker for each in record.degraded if each.bad_share >= 0.5)
+        if mostly and self.settings_of(stream).on_degraded == "protect":
+            self.degraded[stream] = mostly
 
     def plan(self, stream: str) -> Plan:
         """The stream's method with its latest weights, which are equal if nothing is learned."""
@@ -196,7 +204,8 @@ class Planner:
             return plan
         revision = self.controls.get(stream, _NO_CONTROL).revision
         silent = [ranker for ranker, weight in weights.items() if weight <= 0]
-        basis = hash((stream, method.name, revision, self.degraded.get(stream), *silent))
+        degraded = [(each.ranker, each.opened) for each in self._degraded(stream)]
+        basis = hash((stream, method.name, revision, *degraded, *silent))
         return plan._replace(first_pages=self._first_pages, basis=basis)
 
     def at_hand(self) -> dict[str, Plan]:
@@ -228,6 +237,8 @@ class Planner:
         own, control = self.settings_of(stream), self.controls.get(stream, _NO_CONTROL)
         chosen, fit = self.method(stream, method), self.fits.get(stream, _NO_FIT)
         weights = overridden(self._underlying(stream, chosen, statistics), control)
+        if not self._why_unprotected(stream, chosen):
+            weights = protected(weights, self._degraded(stream), control)
         power = confidence(_NO_FIT if control.frozen else fit)
         fuser = Fuser(chosen, weights, self._settings.max_rankers, power)
         version, sides = self._version(stream, statistics), None
@@ -250,9 +261,9 @@ class Planner:
         """What freezing keeps: the method's latest weights, or the default's if it learns none."""
         if not (method := self.method(stream)).is_learned:
             method = _method(DEFAULT_METHOD, False)
-        statistics = self.statistics(stream)
-        weights = self._weights(stream, method, statistics, self.fits.get(stream, _NO_FIT))
-        return self._without_degraded(stream, method, weights, statistics)
+        return self._weights(
+            stream, method, self.statistics(stream), self.fits.get(stream, _NO_FIT)
+        )
 
     def underlying(self, stream: str) -> Weights:
         """The weights to which pins, caps and mutes apply."""
@@ -265,7 +276,6 @@ class Planner:
             weights = Weights(by_ranker, frozen.newcomer, frozen.spreads)
         else:
             weights = self._weights(stream, method, statistics, self.fits.get(stream, _NO_FIT))
-        weights = self._without_degraded(stream, method, weights, statistics)
         # While a stream is young, a ranker that only a setting or a control names may yet come.
         is_young = statistics.queries < ABSENT_AFTER
         named = frozenset(control.retired) if is_young else control.rankers.union(weights.by_ranker)
@@ -280,38 +290,39 @@ class Planner:
             for name in given.keys() - rankers if statistics.queries >= ABSENT_AFTER else ():
                 warn_of_unused(stream, name)
             return Weights(dict.fromkeys(rankers, 1.0) | {r: w or MUTED for r, w in given.items()})
-        learner, left_out = learner_of(method.weighting), self._degraded(stream) | statistics.absent
+        learner = learner_of(method.weighting)
+        left_out = statistics.absent.union(self.degraded.get(stream, ()))
         learned = Learned(rankers, statistics.sums[learner.name], settings, left_out)
         weights = learner.weightings[method.weighting](learned)
         if learner.is_exact or not any(fit.weights):
             return weights
         return blended(weights, fit, present_time(statistics.times), left_out)
 
-    def _degraded(self, stream: str) -> frozenset[str]:
-        if degraded := self.degraded.get(stream, frozenset()):
-            return degraded - self.controls.get(stream, _NO_CONTROL).exempt
-        return degraded
+    def _degraded(self, stream: str) -> list[Incident]:
+        return self.incidents.get(stream, _NO_RECORD).degraded
 
-    def _without_degraded(
-        self, stream: str, method: Method, weights: Weights, statistics: Statistics
-    ) -> Weights:
-        """Give degraded rankers no weight, unless no other is left to take it."""
-        degraded = self._degraded(stream).intersection(weights.by_ranker)
-        if not (degraded and method.is_learned) or learner_of(method.weighting).is_exact:
-            return weights
-        if degraded.union(statistics.absent).issuperset(statistics.rankers):
-            return weights
-        others = {r: weight for r, weight in weights.by_ranker.items() if r not in degraded}
-        # Labels may have given all the weight to the ranker that has now broken.
-        others = others if any(others.values()) else dict.fromkeys(others, 1.0)
-        return weights._replace(by_ranker=weights.by_ranker | others | dict.fromkeys(degraded, 0.0))
+    def _why_unprotected(self, stream: str, method: Method) -> str | None:
+        if self.settings_of(stream).on_degraded == "alert":
+            return 'on_degraded is "alert"'
+        if not method.is_learned or learner_of(method.weighting).is_exact:
+            return f"the method is {method.name}"
+        return None
+
+    def action(self, stream: str, incident: Incident) -> str:
+        """Say in a sentence what the stream's plan does about an incident."""
+        why_not = self._why_unprotected(stream, self.method(stream))
+        return action_on(incident, self.controls.get(stream, _NO_CONTROL), why_not)
+
+    def shares(self, stream: str, method: str | None = None) -> dict[str, float]:
+        """The rankers' shares in force. A degraded ranker's is less by the lists that it loses."""
+        return shares_in_force(self.plan_for(stream, method).fuser.weights, self._degraded(stream))
 
     def report(self, streams: Iterable[str], method: str | None = None) -> dict[str, Any]:
         """`{stream: {"queries": count, "weights": {ranker: share}}}`, with the shares in force."""
         report = {}
         for stream in sorted(streams):
             statistics = self.statistics(stream)
-            shares = self.plan_for(stream, method).fuser.weights.shares()
+            shares = self.shares(stream, method)
             shares = dict(sorted((dict.fromkeys(statistics.rankers, 0.0) | shares).items()))
             report[stream] = {"queries": statistics.queries, "weights": shares}
         return report

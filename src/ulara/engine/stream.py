@@ -1,26 +1,26 @@
 """One stream's learning, on one partition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from operator import mul, sub
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ulara.fusion.batch import Requests
-from ulara.kernels.compiled import Flags
+from ulara.kernels.compiled import Floats
 from ulara.learning import agreement, distinct, presence
 from ulara.learning.agreement import Agreement
 from ulara.learning.eviction import REGULAR, Usage
 from ulara.learning.learner import Step
 from ulara.learning.learners import LEARNERS
 from ulara.learning.statistics import REMEMBERED_TIMES, Statistics
-from ulara.monitor import checkpoint
-from ulara.monitor.findings import Finding
 from ulara.monitor.history import STEPS, History, Tier
-from ulara.monitor.monitor import Monitor, Notes, Watched
-from ulara.monitor.observations import Observations
+from ulara.monitor.incidents import ACCEPTED, REQUESTS, Record
+from ulara.monitor.kinds import CHANGED, DEGRADED
+from ulara.monitor.monitor import RELEASED_PREFIXES, Monitor
+from ulara.monitor.recorder import Compared
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import StreamSettings
@@ -33,31 +33,46 @@ _HISTORY = tuple(f"history-{step}s:" for step in STEPS)
 _MOST_PAIRS_AT_ONCE = 2**15
 SWEEP_EVERY = 256
 """After so many requests, a stream is searched for rankers that have gone."""
-_PROBATION = 128
-"""A condition that 0.1.0 stored stays open for so many requests, while the detectors warm up."""
+_FEWEST_USES_LOGGED = 4
+"""A name with fewer uses is not taken out of the monitor's logs, which a flood would make slow."""
+_PREFIXES = (
+    SUMMARY,
+    _RANKERS,
+    *_HISTORY,
+    *Monitor().prefixes,
+    *RELEASED_PREFIXES,
+    *distinct.FIELDS,
+)
 
 
 def field_names(stream: str) -> list[str]:
-    """The fields of a checkpoint that hold this stream."""
-    return [
-        prefix + stream
-        for prefix in (SUMMARY, _RANKERS, *_HISTORY, *checkpoint.FIELDS, *distinct.FIELDS)
-    ]
+    """The fields of a checkpoint that may hold this stream."""
+    return [prefix + stream for prefix in _PREFIXES]
 
 
-def _without_the_first_monitor(old: Any) -> Any:
-    """The conditions of version 1's monitor are kept, and its running statistics are not."""
-    notes = old["notes"]
-    kept = {"conditions": {"open": notes["conditions"]}, "time": notes["time"]}
-    return {"usage": old["standing"], "notes": kept}
-
-
-@section("rankers", _without_the_first_monitor)
+@section("rankers", lambda old: {"usage": old["standing"]}, lambda old: old)
 class _Rankers(Struct):
+    """Versions 1 and 2 also held the monitor's own notes. The incidents are in their record."""
+
     usage: Usage
-    notes: Notes
     retired: dict[str, float] = {}
     learned_from: list[str] = []
+    deployments: dict[str, tuple[int, float]] = {}
+
+
+class Supervisor(Protocol):
+    """What a stream asks about its incidents while it learns."""
+
+    @property
+    def record(self) -> Record:
+        """The stream's incidents."""
+
+    @property
+    def left_out(self) -> Container[str]:
+        """The rankers from which nothing may be learned."""
+
+    def review(self, cause: Message) -> None:
+        """Decide on the stream's health, just after this request."""
 
 
 class StreamLearner:
@@ -72,7 +87,8 @@ class StreamLearner:
         """The operator's retirements that have been acted on, as in `Control.retired`."""
         self._learned_from: list[str] = []
         """The rankers whose lists could be learned from at the last sweep."""
-        self._monitor_fields = checkpoint.MonitorFields()
+        self._deployments: dict[str, tuple[int, float]] = {}
+        """By ranker, the hash of its main version, and when it last changed for good."""
 
     def learn(
         self,
@@ -80,48 +96,100 @@ class StreamLearner:
         times: Sequence[float],
         messages: Sequence[Message],
         settings: StreamSettings,
-    ) -> list[Finding]:
-        """Update the monitor, and then every learner's sums. Each ranker must have a slot."""
-        statistics, monitor, findings = self.statistics, self.monitor, []
-        recent = np.concatenate((statistics.times, times))
+        supervisor: Supervisor,
+    ) -> None:
+        """Update the monitor, and every learner's sums. Each ranker must have a slot."""
+        statistics, monitor = self.statistics, self.monitor
+        recent, monitor.keeps_texts = (
+            np.concatenate((statistics.times, times)),
+            settings.store_queries,
+        )
         if not statistics.queries:
             self._learned_from = sorted(requests[0].rankers)
         for part, pairs in _within_memory(requests):
             own = slice(part.first - requests.end, part.end - requests.end or None)
-            slots, agreed = part.looked_up(self.slots, 0, np.int32), agreement.measure(part, pairs)
-            count, arrivals, size = statistics.queries, recent[own], part.end - part.first
-            seen, is_distinct = monitor.observer.observe(
-                part, messages[own], slots, agreed, arrivals, count, self.distinct
-            )
-            watched = Watched(part, messages[own], statistics.rankers, settings.store_queries)
-            whole, end = Step(part, slots, agreed, is_distinct, monitor.is_trusted, settings), 0
-            while (first := end) < size:
-                is_trusted = monitor.is_trusted
-                end, finding = monitor.watch(seen, first, watched)
-                findings += [finding] if finding else []
-                is_whole = end - first == size
-                step = whole if is_whole else _part_of(whole, seen, first, end, is_trusted)
+            compared, end = self._compared(part, pairs, messages[own], recent[own]), 0
+            doubted = _doubted(supervisor.record)
+            measured = monitor.measure(compared, statistics.rankers, doubted, self.distinct)
+            while (first := end) < len(part):
+                left_out = supervisor.left_out
+                is_trusted = np.array([r not in left_out for r in statistics.rankers], bool)
+                end, is_due = monitor.add_requests(compared, measured, first)
+                step = Step(
+                    part,
+                    compared.slots,
+                    compared.agreement,
+                    measured.is_distinct,
+                    is_trusted,
+                    settings,
+                )
+                step = step if end - first == len(part) else _part_of(step, first, end)
                 for name, learner in LEARNERS.items():
                     learner.learn(step, statistics.sums[name])
-                    # What was learned of a ranker before it changed does not describe it now.
-                    for slot in () if learner.is_exact else monitor.settled:
-                        statistics.sums[name].clear(slot)
-            presence.note(part, slots, arrivals, count, statistics.last_seen)
-            statistics.queries += size
+                if is_due:
+                    supervisor.review(compared.messages[end - 1])
+            presence.note(
+                part, compared.slots, compared.arrivals, statistics.queries, statistics.last_seen
+            )
+            statistics.queries += len(part)
         self.usage.use_in_turn(requests.rankers, len(self.slots))
         statistics.times = recent[-REMEMBERED_TIMES:].copy()
-        return findings
 
-    def sweep(self) -> frozenset[str]:
+    def probe(
+        self,
+        requests: Requests,
+        times: Sequence[float],
+        messages: Sequence[Message],
+        settings: StreamSettings,
+        supervisor: Supervisor,
+    ) -> None:
+        """Show probes to the monitor alone. The arguments are those of `learn`."""
+        monitor, doubted = self.monitor, _doubted(supervisor.record)
+        monitor.keeps_texts = settings.store_queries
+        for position, message in enumerate(messages):
+            one, time = requests[position], max(times[position], monitor.time)
+            compared = self._compared(one, len(one.rankers) ** 2, [message], np.array([time]))
+            monitor.add_probes(
+                compared, monitor.measure(compared, self.statistics.rankers, doubted, None), doubted
+            )
+            supervisor.review(message)
+        self.usage.use_in_turn(requests.rankers, len(self.slots))
+
+    def _compared(
+        self, requests: Requests, pairs: int, messages: Sequence[Message], arrivals: Floats
+    ) -> Compared:
+        slots = requests.looked_up(self.slots, 0, np.int32)
+        return Compared(requests, messages, slots, agreement.measure(requests, pairs), arrivals)
+
+    def sweep(self, supervisor: Supervisor) -> frozenset[str]:
         """Return the rankers that have gone. If one has joined or mended, count queries afresh."""
         statistics, uses = self.statistics, self.usage.uses
-        trusted = zip(statistics.rankers, self.monitor.is_trusted.tolist(), strict=True)
-        learned_from = sorted(r for r, is_trusted in trusted if is_trusted and uses[r] == REGULAR)
-        if not set(learned_from).issubset(self._learned_from):
+        regulars = (r for r in statistics.rankers if uses[r] == REGULAR)
+        learned_from = sorted(r for r in regulars if r not in supervisor.left_out)
+        if self._forget_old_deployments(supervisor.record) or {*learned_from} - {
+            *self._learned_from
+        }:
             self.distinct.clear()
         self._learned_from = learned_from
         passing = {r for r in statistics.unseen_for(SWEEP_EVERY) if uses[r] < REGULAR}
         return statistics.unseen_for(presence.RETIRED_AFTER) | passing
+
+    def _forget_old_deployments(self, record: Record) -> bool:
+        """What was learned of a ranker does not describe a new version of it, or its new ways."""
+        before, now = self._deployments, dict.fromkeys(self.slots, (0, 0.0)) | self._deployments
+        for ranker, version in (
+            self.monitor.versions().items() if self.monitor.names.known.versions else ()
+        ):
+            now[ranker] = version, now.get(ranker, (0, 0.0))[1]
+        for each in record.ended:
+            if each.how == ACCEPTED and (ranker := each.incident.ranker) in now:
+                now[ranker] = now[ranker][0], max(now[ranker][1], each.time)
+        self._deployments = {ranker: now[ranker] for ranker in self.slots}
+        renewed = [r for r, own in self._deployments.items() if before.get(r, own) != own]
+        for name, learner in LEARNERS.items():
+            for ranker in () if learner.is_exact else renewed:
+                self.statistics.sums[name].clear(self.slots[ranker])
+        return bool(renewed)
 
     def newly_retired(self, control: Control) -> set[str]:
         """The rankers that an operator has retired since the last call."""
@@ -136,20 +204,18 @@ class StreamLearner:
         weights = [shares.get(ranker, 0.0) for ranker in rankers]
         if if_moved and not self.history.differs(rankers, weights):
             return False
-        values = np.column_stack((weights, self.monitor.figures.current()))
+        values = np.column_stack((weights, self.monitor.figures(rankers)))
         self.history.add(time, self.statistics.queries, rankers, values)
         return True
 
     def add_rankers(self, rankers: Sequence[str]) -> None:
         """Give these rankers new slots."""
         self._take(self.statistics.extended(rankers))
-        self.monitor.resize(len(self.slots))
 
     def replace_ranker(self, old: str, new: str) -> None:
         """Forget a ranker, and give its slot to another."""
         self.slots[new] = slot = self._vacate(old)
         self.statistics.rankers[slot] = new
-        self.monitor.clear(slot)
         for sums in self.statistics.sums.values():
             sums.clear(slot)
 
@@ -157,13 +223,13 @@ class StreamLearner:
         """Forget these rankers, and free their room."""
         for ranker in rankers:
             self._vacate(ranker)
-        kept = self.statistics.slots_without(set(rankers))
-        self.monitor.keep_only(kept)
-        self._take(self.statistics.only(kept))
+        self._take(self.statistics.only(self.statistics.slots_without(set(rankers))))
 
     def _vacate(self, ranker: str) -> int:
+        if self.usage.uses.get(ranker, 0) >= _FEWEST_USES_LOGGED:
+            self.monitor.drop([ranker])
         self.usage.evict(ranker)
-        self.monitor.forget(ranker)
+        self._deployments.pop(ranker, None)
         return self.slots.pop(ranker)
 
     def _take(self, statistics: Statistics) -> None:
@@ -172,12 +238,12 @@ class StreamLearner:
 
     def changes(self, name: str) -> Changes:
         """The stream's fields, less those that have not changed since the last call."""
-        rankers = _Rankers(self.usage, self.monitor.notes, self.retired, self._learned_from)
+        rankers = _Rankers(self.usage, self.retired, self._learned_from, self._deployments)
         tiers, levels, self.history.changed = self.history.tiers, self.history.changed, set()
         return {
             SUMMARY + name: self.statistics.to_bytes(),
             _RANKERS + name: serialise(rankers),
-            **self._monitor_fields.changes(self.monitor, name),
+            **self.monitor.changes(name),
             **self.distinct.changes(name),
             **{_HISTORY[level] + name: serialise(tiers[level]) for level in sorted(levels)},
         }
@@ -189,29 +255,31 @@ class StreamLearner:
         self.distinct.restore(name, fields)
         rankers = deserialise(fields.get(place, b""), _Rankers, place)
         self.usage, self.retired = rankers.usage, rankers.retired
-        self._learned_from, self.monitor.notes = rankers.learned_from, rankers.notes
-        conditions = rankers.notes.conditions
-        for key in conditions.open:
-            conditions.opened_at.setdefault(key, self.statistics.queries + _PROBATION)
-        self.monitor.resize(len(self.slots))
-        self.monitor.trust(self.statistics.rankers)
-        checkpoint.restore(self.monitor, name, fields)
+        self._learned_from, self._deployments = rankers.learned_from, rankers.deployments
+        self.monitor.restore(name, fields)
+        # State from before the monitor's logs has none, and its incidents must stay in the past.
+        log = self.monitor.logs[REQUESTS]
+        log.last_time = max(log.last_time, float(self.statistics.times.max(initial=0)))
         self.history = History([deserialise(fields.get(tier, b""), Tier, tier) for tier in tiers])
 
 
-def _part_of(whole: Step, seen: Observations, first: int, end: int, is_trusted: Flags) -> Step:
-    """Some of a step's requests, over which the monitor's trust did not change."""
-    start, last = seen.requests[first], seen.requests[end - 1]
-    lists = slice(start["first_list"], last["first_list"] + last["lists"])
-    pairs = slice(start["first_pair"], last["first_pair"] + last["lists"] ** 2)
+def _doubted(record: Record) -> set[str]:
+    """Return the rankers whose results are not their usual ones."""
+    return {each.ranker for each in record.open if each.kind in (CHANGED, DEGRADED)}
+
+
+def _part_of(whole: Step, first: int, end: int) -> Step:
+    """Some of a step's requests, between two reviews."""
     requests = whole.requests
+    starts = np.array(requests.batch.first_lists[requests.first : requests.first + end + 1])
+    lists, squares = starts - starts[0], np.diff(starts) ** 2
+    pairs = slice(squares[:first].sum(), squares.sum())
     return replace(
         whole,
         requests=Requests(requests.batch, requests.first + first, requests.first + end),
-        slots=whole.slots[lists],
+        slots=whole.slots[lists[first] : lists[end]],
         agreement=Agreement(whole.agreement.overlap[pairs], whole.agreement.order[pairs]),
         is_distinct=whole.is_distinct[first:end],
-        is_trusted=is_trusted,
     )
 
 

@@ -3,23 +3,31 @@
 import logging
 from collections.abc import Callable, Container, Iterable, Sequence
 from math import inf
+from typing import NamedTuple
 
 from ulara.engine.eviction import BoundedStreams
 from ulara.engine.planner import Planner
+from ulara.engine.reviews import Reviews
 from ulara.engine.stream import SUMMARY, SWEEP_EVERY, StreamLearner, field_names
 from ulara.feedback.example import Example
 from ulara.feedback.quality import qualities
 from ulara.ingest.intake import RequestGroup
 from ulara.learning.eviction import REGULAR, Usage
 from ulara.learning.statistics import Statistics
-from ulara.monitor.findings import Finding
+from ulara.monitor.incidents import Record
+from ulara.monitor.monitor import MOST_ROWS
 from ulara.schemas.controls import Control
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import StateError
+from ulara.schemas.messages import Alert, Message
 from ulara.schemas.settings import Settings
+from ulara.state.erasure import unwanted
 from ulara.state.format import Changes, Fields, NewerStateError, deserialise, serialise
 
 _STREAMS = "streams"
+_LABELS_IN_DOUBT, _LABELS_IN_CALM = 2, 8
+"""So many labelled requests make a review due, while an incident is open and while none is."""
+_NO_RECORD = Record()
 
 log = logging.getLogger(__name__)
 
@@ -30,23 +38,35 @@ class Streams(BoundedStreams):
     def __init__(self, settings: Settings, counts: Counts) -> None:
         super().__init__(settings, counts)
         self._settings = settings
-        self.planner = Planner(settings, lambda name: [self.streams[name].statistics])
-        """The caller sets its own planner here, so that history shows the weights in force."""
+        self.reviews = Reviews(Planner(settings, lambda name: [self.streams[name].statistics]))
+        """The caller sets its own here, with its planner, so that history shows its weights."""
+        self.most_rows = MOST_ROWS
+        """So many of each stream's latest requests are kept for reviews."""
+        self._alerts: list[Alert] = []
         self.now: Callable[[], float] = lambda: inf
         """A live caller sets its clock here. Arrival times never fall, so after a clock has jumped
         ahead they stay in the future, and history must not follow them there."""
 
-    def learn(self, group: RequestGroup, times: Sequence[float]) -> list[Finding]:
-        """Learn from requests, each with the time at which it arrived.
+    @property
+    def planner(self) -> Planner:
+        """The planner whose weights and incidents are in force."""
+        return self.reviews.planner
 
-        `incidents.settle` turns the findings into alerts.
-        """
-        name, findings = group.stream, []
+    def take_alerts(self) -> list[Alert]:
+        """Return the alerts that reviews have raised since the last call."""
+        alerts, self._alerts = self._alerts, []
+        return alerts
+
+    def learn(self, group: RequestGroup, times: Sequence[float]) -> None:
+        """Learn from requests or probes, each with the time at which it arrived."""
+        name = group.stream
         stream = self.streams.get(name) or self._add_stream(name)
+        stream.monitor.most_rows = self.most_rows
+        if group.messages[0].probe:
+            self._learn(stream, group, times)
+            return
         now = self.now()
         past = times if max(times, default=0) <= now else [min(time, now) for time in times]
-        control = self.planner.controls.get(name)
-        stream.monitor.exempt(control.exempt if control else frozenset())
         # Sweeps and points of history come at their own requests, however those were batched.
         while past:
             before = stream.statistics.queries
@@ -54,23 +74,36 @@ class Streams(BoundedStreams):
             due = stream.history.first_due(past[:end], before)
             end = end if due is None else due + 1
             part = group if end == len(past) else group.part(0, end)
-            findings += self._learn(stream, part, times[:end])
+            self._learn(stream, part, times[:end])
             if due is not None:
-                stream.add_to_history(past[due], self._shares(name))
+                stream.add_to_history(past[due], self.planner.shares(name))
             if before < stream.statistics.queries and not stream.statistics.queries % SWEEP_EVERY:
-                self._retire(name, stream.sweep())
+                self._retire(name, stream.sweep(_Supervisor(self, name)))
             if end == len(past):
                 break
             group, times, past = group.part(end, len(past)), times[end:], past[end:]
-        return findings
 
     def measure(self, name: str, example: Example) -> None:
         """Show the monitor how each ranker did on a request that has just been labelled."""
-        if (stream := self.streams.get(name)) and (by_ranker := qualities(example)):
-            slots = stream.slots
-            by_slot = {slots[ranker]: own for ranker, own in by_ranker.items() if ranker in slots}
-            stream.monitor.measure(example.source, example.query_key, by_slot, example.time)
-            self._changed.add(name)
+        if not ((stream := self.streams.get(name)) and (by_ranker := qualities(example))):
+            return
+        monitor, is_in_doubt = stream.monitor, self.planner.incidents.get(name, _NO_RECORD).open
+        monitor.add_labels(example.source, example.query_key % 2**32, by_ranker, example.time)
+        self._changed.add(name)
+        # Clicks can only overrule an incident, and cannot open one.
+        most = (
+            _LABELS_IN_DOUBT
+            if is_in_doubt
+            else inf
+            if example.source == "clicks"
+            else _LABELS_IN_CALM
+        )
+        if monitor.unreviewed_labels >= most:
+            self.review(name, Message(example.request_id))
+
+    def review(self, name: str, cause: Message | None = None) -> None:
+        """Decide on a stream's health now. `take_alerts` returns what comes of it."""
+        self._alerts += self.reviews.hold(name, self.streams[name].monitor, cause)
 
     def retire_by_controls(self) -> bool:
         """Forget the rankers that an operator has retired. Returns whether there were any."""
@@ -87,6 +120,13 @@ class Streams(BoundedStreams):
         for ranker in self.drop_rankers(name, rankers):
             self._counts["rankers_retired"] += 1
             log.info("ranker %r of stream %r is retired", ranker, name)
+        self._end_incidents_of_dropped(name)
+
+    def _end_incidents_of_dropped(self, name: str) -> None:
+        monitor = self.streams[name].monitor
+        if monitor.dropped and name in self.planner.incidents:
+            self.review(name)
+        monitor.dropped.clear()
 
     def _add_stream(self, name: str) -> StreamLearner:
         stream = super()._add_stream(name)
@@ -100,33 +140,39 @@ class Streams(BoundedStreams):
         """
         planner, has_taken = self.planner, False
         for name in names:
-            fit = planner.fits.get(name)
-            causes = planner.controls.get(name), fit and fit.revision, planner.degraded.get(name)
+            fit, record = planner.fits.get(name), planner.incidents.get(name)
+            causes = (
+                planner.controls.get(name),
+                fit and fit.revision,
+                (record and record.degraded) or None,
+            )
             if (stream := self.streams.get(name)) and causes != stream.history.causes:
                 stream.history.causes = causes
-                if stream.add_to_history(min(time, self.now()), self._shares(name), if_moved=True):
+                if stream.add_to_history(
+                    min(time, self.now()), self.planner.shares(name), if_moved=True
+                ):
                     self._changed.add(name)
                     has_taken = True
         return has_taken
 
-    def _shares(self, name: str) -> dict[str, float]:
-        return self.planner.plan_for(name).fuser.weights.shares()
-
-    def _learn(
-        self, stream: StreamLearner, group: RequestGroup, times: Sequence[float]
-    ) -> list[Finding]:
+    def _learn(self, stream: StreamLearner, group: RequestGroup, times: Sequence[float]) -> None:
         name, requests = group.stream, group.requests
         knows_all = all(map(stream.slots.__contains__, requests.batch.names))
         rankers = () if knows_all else dict.fromkeys(requests.rankers)
         newcomers = [ranker for ranker in rankers if ranker not in stream.slots]
         if newcomers and not self._fits(stream, len(newcomers)) and len(times) > 1:
             # Taking the requests one at a time keeps evictions independent of the batching.
-            singles = zip(group.singly(), times, strict=True)
-            return [each for one, time in singles for each in self._learn(stream, one, [time])]
+            for one, time in zip(group.singly(), times, strict=True):
+                self._learn(stream, one, [time])
+            return
         self._use(name, len(times))
         if newcomers and not self._seat(name, newcomers, frozenset(rankers)):
-            return []
-        return stream.learn(requests, times, group.messages, self.planner.settings_of(name))
+            return
+        learn = stream.probe if group.messages[0].probe else stream.learn
+        self._end_incidents_of_dropped(name)
+        learn(
+            requests, times, group.messages, self.planner.settings_of(name), _Supervisor(self, name)
+        )
 
     def adopt(self, name: str, statistics: Statistics) -> None:
         """Take a stream's statistics from elsewhere, in place of any that we have."""
@@ -174,8 +220,7 @@ class Streams(BoundedStreams):
                 damaged[name] = str(error)
                 continue
             self.streams[name] = stream
-            if not self._settings.stores_queries(name):
-                stream.monitor.forget_queries()
+            if stream.monitor.erase(name, unwanted(self._settings)) or stream.monitor.has_outdated:
                 self._changed.add(name)
             self._pairs += len(stream.slots) ** 2
         self._checkpointed, self._unswept = {*self.streams, *damaged}, set(self.streams)
@@ -195,3 +240,19 @@ class Streams(BoundedStreams):
         except StateError:
             lost = "its weights and its monitor start"
         log.error("stream %r is damaged and set aside, so %s afresh: %s", name, lost, cause)
+
+
+class _Supervisor(NamedTuple):
+    streams: Streams
+    name: str
+
+    @property
+    def record(self) -> Record:
+        return self.streams.planner.incidents.get(self.name, _NO_RECORD)
+
+    @property
+    def left_out(self) -> Container[str]:
+        return self.streams.planner.degraded.get(self.name, ())
+
+    def review(self, cause: Message) -> None:
+        self.streams.review(self.name, cause)

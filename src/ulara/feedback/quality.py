@@ -1,7 +1,5 @@
 """Each ranker's quality on one labelled request, which the monitor follows over time."""
 
-from math import isnan
-
 import numpy as np
 
 from ulara.feedback.example import Example
@@ -9,27 +7,32 @@ from ulara.feedback.pairs import grades_of
 
 _DEPTH = 10
 _DISCOUNTS = 1 / np.log2(np.arange(_DEPTH) + 2)
-_LARGEST = 1e100
-"""Scores are clipped to this, so that their squares stay finite."""
+_LARGEST = 1e30
+"""Scores are clipped to this, so that they fit single precision."""
+_STEEPNESS = 4
+"""An item's worth to this power falls with its rank about as nDCG's discount does."""
 
 
-def qualities(example: Example) -> dict[str, float]:
-    """By ranker, the mean label of its best ten labelled items, with nDCG's discounts.
+def qualities(example: Example) -> dict[str, tuple[float, float]]:
+    """By ranker, how poor its best items' labels are, and its standing in the request.
 
-    It is not divided by the best possible value, which would fall too when every ranker does.
-    Clicks measure no ranker, since they depend on the page that the weights made.
+    The first is minus the mean label of its best ten labelled items, with nDCG's discounts. It is
+    not divided by the best possible value, which would fall too when every ranker does. Clicks
+    give none, since they depend on the page. The standing is from 0 to 1, and says how high the
+    ranker put the items whose labels are above the request's mean.
     """
-    if example.source == "clicks":
-        return {}
     labels = example.grade_array() if example.source == "scores" else grades_of(example)
     is_labelled = ~np.isnan(labels)
-    worths, labels = example.worth_matrix()[is_labelled], labels[is_labelled].astype(float)
-    best = np.argsort(-worths, 0, kind="stable")[:_DEPTH]
-    discounts = _DISCOUNTS[: len(best), None] * (np.take_along_axis(worths, best, 0) > 0)
-    totals = discounts.sum(0)
-    means = (discounts * labels.clip(-_LARGEST, _LARGEST)[best]).sum(0) / np.where(
-        totals, totals, np.nan
-    )
-    return {
-        r: mean for r, mean in zip(example.rankers, means.tolist(), strict=True) if not isnan(mean)
-    }
+    worths = example.worth_matrix()[is_labelled].astype(float)
+    labels = labels[is_labelled].astype(float).clip(-_LARGEST, _LARGEST)
+    gains = (labels - labels.mean()).clip(0)
+    standings = gains @ worths**_STEEPNESS / (gains.sum() or 1)
+    means = np.full(len(standings), np.nan)
+    if example.source != "clicks":
+        best = np.argsort(-worths, 0, kind="stable")[:_DEPTH]
+        discounts = _DISCOUNTS[: len(best), None] * (np.take_along_axis(worths, best, 0) > 0)
+        # A ranker that has none of the labelled items has done as badly as the worst of them.
+        totals, means[:] = discounts.sum(0), labels.min()
+        np.divide((discounts * labels[best]).sum(0), totals, means, where=totals > 0)
+    pairs = zip((-means).tolist(), standings.tolist(), strict=True)
+    return dict(zip(example.rankers, pairs, strict=True))

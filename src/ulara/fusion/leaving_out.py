@@ -15,6 +15,7 @@ from ulara.kernels.compiled import Floats, Indexes, Kernel, Matrix, inlined
 from ulara.kernels.overlap import overlap
 from ulara.kernels.ranking import MUTED
 from ulara.schemas.messages import Message
+from ulara.schemas.scope import segment_hash
 from ulara.schemas.versions import version_hash
 
 LeaveOut = Callable[[Requests, Sequence[Message], Floats], None]
@@ -92,13 +93,13 @@ def leaving_out(requests: Requests, weights: Weights) -> LeaveOut | None:
         return None
     numbers = {ranker: number for number, ranker in enumerate(dict.fromkeys(requests.rankers))}
     rules, apart_below = np.empty(len(scopes), _RULE), np.full((len(scopes), len(numbers)), inf)
-    fields: dict[str, dict[str | None, int]] = {}
+    fields: dict[str, dict[int, int]] = {}
     for number, scope in enumerate(scopes):
         field = value = _NONE
         if scope.segment:
-            name, _, text = scope.segment.partition("=")
+            name, key = scope.segment.partition("=")[0], segment_hash(scope.segment)
             values = fields.setdefault(name, {})
-            field, value = list(fields).index(name), values.setdefault(text, len(values))
+            field, value = list(fields).index(name), values.setdefault(key, len(values))
         weight, is_mute = MUTED, True
         if isinstance(scope, Degraded):
             weight, is_mute = scope.kept_weight or MUTED, False
@@ -111,7 +112,9 @@ def leaving_out(requests: Requests, weights: Weights) -> LeaveOut | None:
         segments = _NO_SEGMENTS
         if fields:
             found = [
-                values.get(message.context.get(name), _NONE) if message.context else _NONE
+                values.get(segment_hash(f"{name}={message.context[name]}"), _NONE)
+                if message.context and name in message.context
+                else _NONE
                 for message in messages
                 for name, values in fields.items()
             ]

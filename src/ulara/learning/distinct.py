@@ -6,10 +6,9 @@ from typing import Annotated
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
-from xxhash import xxh32_intdigest
 
 from ulara.kernels.compiled import Flags, Kernel, unsigned
-from ulara.schemas.context import context_key
+from ulara.schemas.context import query_key
 from ulara.schemas.messages import Message
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
@@ -24,12 +23,7 @@ FIELDS = tuple(f"queries-{number}:" for number in range(REMEMBERED // _SEGMENT))
 
 def query_keys(messages: Sequence[Message]) -> Keys:
     """By request, a hash of its query in its context, or `NO_QUERY`. A hash of 0 becomes 1."""
-    keys = [
-        xxh32_intdigest(q.encode(), context_key(m.context) % 2**32 if m.context else 0) or 1
-        if (q := m.query)
-        else NO_QUERY
-        for m in messages
-    ]
+    keys = [query_key(m.query, m.context) % 2**32 or 1 if m.query else NO_QUERY for m in messages]
     return np.array(keys, np.uint32)
 
 

@@ -10,7 +10,9 @@ FORGOTTEN = 1e-3
 """A ranker whose answers have faded to fewer than this is new again."""
 
 _COPY_POWER = 5
-_GENTLE_POWER, _LARGEST_GENTLE_POOL = 0.1, 8
+LARGEST_SMALL_POOL = 8
+"""Among up to so many rankers, the odd one out is as likely to be the best as the worst."""
+_GENTLE_POWER = 0.1
 _ORDERLINESS_POWER, _LEAST_ORDERLINESS = 3, 2 / 3
 _TRIFLING_OVERLAP = 0.01
 """This overlap is added to both sides of a ratio, so that a few items in common decide nothing."""
@@ -76,8 +78,7 @@ def weigh(pairs: Matrices, is_included: Flags, table: Matrix) -> None:
     # In the second round, a peer counts by the credit that it got in the first.
     for _ in range(2 if known >= _FEWEST_TO_JUDGE else 0):
         _give_credit(pairs, table)
-    # Among a few rankers, the odd one out is as likely to be the best as the worst.
-    power = _GENTLE_POWER + 1 - _LARGEST_GENTLE_POOL / max(known, _LARGEST_GENTLE_POOL)
+    power = _GENTLE_POWER + 1 - LARGEST_SMALL_POOL / max(known, LARGEST_SMALL_POOL)
     total = 0.0
     for i in range(len(table)):
         table[i, WEIGHT] = table[i, _SHARE] * table[i, _CREDIT] ** power

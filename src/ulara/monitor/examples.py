@@ -1,56 +1,52 @@
-"""A few recent requests, kept so that an alert can show what a ranker returned."""
+"""A few odd requests, kept so that an alert can show what a ranker returned."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from ulara.fusion.batch import Requests
+from ulara.monitor.rows import MOST_PEERS
 
-MOST_EXAMPLES = 3
+MOST_SHOWN = 3
 _ITEMS, _LONGEST_TEXT = 5, 200
-_MOST_PEERS = 8
 
 
 class Example(Struct, array_like=True):
     """The first ids of each list of one request."""
 
-    number: int
-    """Its number among the requests that count."""
-    key: int
+    time: float
+    """This is the time of its row."""
+    request_id: str
     query: str | None
+    context: dict[str, str] | None
     lists: dict[str, list[str] | None]
     """By ranker. A failed ranker has None."""
     before: dict[str, list[str]]
-    """By ranker, what it used to return for the query, where that is remembered."""
+    """By ranker, what it used to return for the query, if that is remembered and was different."""
 
-
-def example_of(
-    request: Requests, number: int, key: int, query: str | None, before: Mapping[str, list[str]]
-) -> Example:
-    """Take the example from a single request."""
-    item, lists = request.buffers.item, {}
-    spans = request.lists[["start", "end", "failed"]].tolist()
-    for ranker, (start, end, failed) in zip(request.rankers, spans, strict=True):
-        ids = request.ids(item[start : min(end, start + _ITEMS)])
-        lists[ranker] = None if failed else [each[:_LONGEST_TEXT] for each in ids]
-    return Example(number, key, query and query[:_LONGEST_TEXT], lists, dict(before))
-
-
-def remove_queries(evidence: Mapping[str, Any]) -> None:
-    """Take the queries' texts out of the evidence of a condition or an alert."""
-    for example in evidence.get("examples", ()):
-        example["query"] = None
-
-
-def as_evidence(examples: Sequence[Example], ranker: str) -> list[dict[str, Any]]:
-    """The examples as one ranker's alerts and health show them, newest first."""
-    return [
-        {
-            "query": each.query,
-            "returned": each.lists.get(ranker),
-            "before": each.before.get(ranker),
-            "peers": dict([p for p in each.lists.items() if p[0] != ranker][:_MOST_PEERS]),
+    def shown_for(self, ranker: str) -> dict[str, Any]:
+        """Return the example as one ranker's alerts and health show it."""
+        peers = [each for each in self.lists.items() if each[0] != ranker]
+        return {
+            "time": self.time,
+            "request_id": self.request_id,
+            "query": self.query,
+            "context": self.context,
+            "returned": self.lists.get(ranker),
+            "before": self.before.get(ranker),
+            "peers": dict(peers[: MOST_PEERS // 2]),
         }
-        for each in reversed(examples)
-    ]
+
+
+def shortened(text: str) -> str:
+    """Return a text that is short enough to keep, with a mark where it was cut."""
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+
+
+def first_ids(request: Requests) -> dict[str, list[str] | None]:
+    """Return what `Example.lists` holds of a single request."""
+    item, spans = request.buffers.item, request.lists[["start", "end", "failed"]].tolist()
+    return {
+        ranker: None if failed else list(map(shortened, request.ids(item[start:end][:_ITEMS])))
+        for ranker, (start, end, failed) in zip(request.rankers, spans, strict=True)
+    }

@@ -1,164 +1,195 @@
-"""One alert for one incident, however many partitions find it and however often they say so.
+"""A stream's incidents. All partitions share one record of them, so a fault gives one alert."""
 
-Requests are spread over partitions by their ids, so all partitions see the same fault. The first
-to find it opens the incident, and the first to see it mend closes it: nobody waits for an idle one.
-"""
-
-from collections.abc import Container
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
-from ulara.monitor.examples import remove_queries
-from ulara.monitor.findings import (
-    CHANGED,
-    CHECKUP,
-    DEGRADED,
-    SUPERSEDED_BY,
-    Condition,
-    Finding,
-    key_of,
+from ulara.monitor.events import APART_NAME
+from ulara.monitor.kinds import DEGRADED, DRIFTED_APART, QUALITY_FELL, SILENT
+from ulara.monitor.names import context_of
+from ulara.monitor.symptoms import SYMPTOMS, worse_labels
+from ulara.monitor.windows import MOSTLY
+from ulara.schemas.messages import CLOSED, RECOVERED, Alert
+from ulara.state.erasure import Unwanted, erased_evidence
+from ulara.state.format import deserialise, section, serialise
+
+REQUESTS, PROBES = "requests", "probes"
+"""These are sources of evidence, and so is each source of labels."""
+MENDED, OVERRULED, ACCEPTED, SUPERSEDED, RETIRED = ENDINGS = (
+    "mended",
+    "overruled",
+    "accepted",
+    "superseded",
+    "retired",
 )
-from ulara.schemas.messages import RECOVERED, Alert
-from ulara.state.format import deserialise, serialise
-
-_MOST_CLOSED = 256
-_UNCONFIRMED = 2 * CHECKUP
-"""An incident lapses when a partition has gone this many requests with nobody confirming it."""
+"""The ways in which an incident ends. Only the first two are a recovery."""
+ABSENT = "absent"
+"""This is the event of a ranker that has left the requests."""
 
 
-class Incident(Struct):
-    """A condition that has been announced."""
+class Baseline(Struct, omit_defaults=True):
+    """What was usual for a ranker before an incident, so that no lasting fault becomes normal."""
 
-    condition: Condition
+    limits: dict[str, float] = {}
+    """By symptom."""
+    apart_below: dict[str, float] = {}
+    """By peer."""
+    counts: dict[str, tuple[float, float]] = {}
+    """By event, its hits and trials. There are none if the ranker had no healthy past."""
+
+
+class Incident(Struct, omit_defaults=True):
+    """Something wrong with a ranker, or with one version of it, or with it in one segment."""
+
+    kind: str
+    ranker: str
+    since: float
+    """When the signs of it began."""
     opened: float
-    confirmed: float
-    doubts: dict[int, int] = {}
-    """By partition, its count of requests when it first failed to confirm the incident."""
+    evidence: dict[str, Any]
+    version: str | None = None
+    segment: str | None = None
+    other: str | None = None
+    """The other side of a disagreement, or the original of a copy."""
+    source: str = REQUESTS
+    event: str = ""
+    bound: float = 0.0
+    """It has mended once the event's rate is surely back under this."""
+    baseline: Baseline = field(default_factory=Baseline)
+    bad_share: float = 1.0
+    """The recent share of all the ranker's lists that are bad, to a tenth."""
+    request_id: str = ""
+    seen: float = 0.0
+    """When its segment was last in a request, to within an hour."""
+
+    @property
+    def sides(self) -> list[str]:
+        """The rankers that it counts against. It names both sides of a disagreement alike."""
+        is_mutual = self.kind == DRIFTED_APART and self.other
+        return sorted({self.ranker, self.other or ""}) if is_mutual else [self.ranker]
+
+    @property
+    def kept_from(self) -> dict[str, float]:
+        """By peer, the overlap from which a degraded ranker's list is good. If empty, none is."""
+        symptom = SYMPTOMS.get(self.event)
+        return {} if symptom and not symptom.sets_apart else self.baseline.apart_below
+
+    def evidence_for(self, ranker: str) -> dict[str, Any]:
+        """Return the evidence as one of its sides' alerts and health give it."""
+        own: dict[str, Any] = {
+            "since": self.since,
+            "version": self.version,
+            "segment": self.segment,
+        }
+        evidence = own | ({"other": self.other} if self.other else {}) | self.evidence
+        if ranker == self.ranker:
+            return evidence
+        examples = [
+            _turned(each, self.ranker, ranker) for each in self.evidence.get("examples", ())
+        ]
+        turned = {"other": self.ranker, "version": None, "other_version": self.version}
+        return evidence | turned | {"examples": examples}
+
+    def alerts(self, stream: str, time: float | None = None) -> list[Alert]:
+        """Return the alerts that announce it."""
+        time = self.opened if time is None else time
+        return [
+            Alert(stream, ranker, self.kind, self.request_id, time, self.evidence_for(ranker))
+            for ranker in self.sides
+        ]
 
 
-class Closing(Struct, array_like=True):
-    """When an incident ended, and which partition said so."""
+def _turned(example: dict[str, Any], ranker: str, other: str) -> dict[str, Any]:
+    peers = dict(example["peers"])
+    returned = peers.pop(other, None)
+    peers = {ranker: example["returned"]} | peers
+    return example | {"returned": returned, "before": None, "peers": peers}
 
+
+class Ended(Struct):
+    """An incident that is over."""
+
+    incident: Incident
+    how: str
     time: float
-    partition: int
+
+    def alerts(self, stream: str, request_id: str, time: float) -> list[Alert]:
+        """Return the alerts that say so. Where nothing has recovered, they are only for pagers."""
+        incident = self.incident
+        kind = RECOVERED if self.how in (MENDED, OVERRULED) else CLOSED
+        kept = ("since", "version", "segment", "other", "symptom", "examples")
+        alerts = []
+        for ranker in incident.sides:
+            own = {k: v for k, v in incident.evidence_for(ranker).items() if k in kept}
+            evidence = {"from": incident.kind, "ended": self.how, **own}
+            alerts.append(Alert(stream, ranker, kind, request_id, time, evidence))
+        return alerts
 
 
-class Record(Struct):
-    """A stream's incidents, by their conditions' keys."""
+def _without_partitions(old: Any) -> Any:
+    """Version 1 followed each partition's findings, and kept nothing of a ranker's healthy past."""
+    incidents = []
+    for each in old.get("open", {}).values():
+        kind, evidence = each["condition"]["kind"], each["condition"]["evidence"]
+        reason, own = evidence.get("reason", ""), {"event": APART_NAME, "bound": MOSTLY}
+        if kind == SILENT:
+            own["event"] = (
+                ABSENT if "absent" in evidence else "empty" if "empty" in reason else "failed"
+            )
+        elif kind == QUALITY_FELL:
+            limit = -(evidence["quality"] + evidence["usual_quality"]) / 2
+            own = {
+                "event": worse_labels.NAME,
+                "bound": 0.5,
+                "baseline": {"limits": {worse_labels.NAME: limit}},
+            }
+            own["source"] = "judgments" if "judgments" in reason else "scores"
+        elif kind not in (DEGRADED, DRIFTED_APART):
+            own["event"] = kind
+        incidents.append(
+            each["condition"] | own | {"opened": each["opened"], "other": evidence.get("other")}
+        )
+    return {"open": incidents}
 
-    open: dict[str, Incident] = {}
-    closed: dict[str, Closing] = {}
-    heard: dict[int, tuple[float, int]] = {}
-    """By partition, the time and count of its latest finding."""
+
+@section("incidents", _without_partitions)
+class Record(Struct, omit_defaults=True):
+    """A stream's open incidents, and its latest ended ones."""
+
+    open: list[Incident] = []
+    ended: list[Ended] = []
+    as_of: float = 0.0
+    """The time of the last request behind a change. Earlier requests can change nothing more."""
 
     @classmethod
     def from_bytes(cls, stored: bytes | None, stream: str) -> "Record":
-        """What `settle` returned; None is a stream with no incidents yet."""
+        """Return a stored record. None is that of a stream with no incidents yet."""
         place = f"the incident record of stream {stream!r}"
         return cls() if stored is None else deserialise(stored, cls, place)
 
+    def to_bytes(self) -> bytes:
+        """Return the record as it is stored."""
+        return serialise(self)
+
     @property
-    def degraded(self) -> frozenset[str]:
-        """The rankers that have an open incident of that kind."""
-        conditions = (incident.condition for incident in self.open.values())
-        return frozenset(each.ranker for each in conditions if each.kind == DEGRADED)
+    def degraded(self) -> list[Incident]:
+        """The open incidents of that kind."""
+        return [each for each in self.open if each.kind == DEGRADED]
 
+    def alerts(self, stream: str) -> list[Alert]:
+        """Return the alerts that announced the open incidents."""
+        return [alert for each in self.open for alert in each.alerts(stream)]
 
-def settle(
-    stored: bytes | None, partition: int, finding: Finding
-) -> tuple[bytes | None, list[Alert]]:
-    """The stream's new record, and the alerts to emit if it is stored in place of the old one.
+    def erased(self, stream: str, is_unwanted: Unwanted) -> "Record":
+        """Return the record without unwanted texts, and without the incidents of such segments."""
 
-    Give it each partition's findings in their order. One that it has had before changes nothing.
-    """
-    record = Record.from_bytes(stored, finding.stream)
-    mark = finding.time, finding.requests
-    is_repeat = partition in record.heard and mark <= record.heard[partition]
-    if is_repeat or not (record.open or finding.holding or finding.ended):
-        return stored, []
-    record.heard[partition] = mark
-    alerts = _close(record, partition, finding) + _open(record, partition, finding)
-    record.closed = dict(list(record.closed.items())[-_MOST_CLOSED:])
-    return serialise(record), alerts
+        def kept(incident: Incident, time: float) -> list[Incident]:
+            if is_unwanted(stream, None, context_of(incident.segment), time):
+                return []
+            evidence = erased_evidence(incident.evidence, stream, incident.opened, is_unwanted)
+            return [replace(incident, evidence=evidence)]
 
-
-def _close(record: Record, partition: int, finding: Finding) -> list[Alert]:
-    alerts = []
-    ended = {condition.key: condition.evidence for condition in finding.ended}
-    holding = {condition.key for condition in finding.holding}
-    for key, incident in list(record.open.items()):
-        condition = incident.condition
-        if finding.time < incident.opened:
-            continue
-        if key not in ended and key not in finding.withdrawn:
-            if key in holding:
-                incident.confirmed, incident.doubts = max(incident.confirmed, finding.time), {}
-            if key in holding or finding.time < incident.confirmed:
-                continue
-            first = min(incident.doubts.get(partition, finding.requests), finding.requests)
-            incident.doubts[partition] = first
-            if finding.requests - first < _UNCONFIRMED:
-                continue
-        del record.open[key]
-        record.closed[key] = Closing(finding.time, partition)
-        # A ranker that the stream has forgotten has not recovered, nor has a change that lapsed.
-        has_lapsed = key not in finding.withdrawn and condition.kind != CHANGED
-        if condition.ranker in finding.rankers and (key in ended or has_lapsed):
-            evidence = ended.get(key, {"requests_without_it": _UNCONFIRMED})
-            other = {"other": condition.rankers[1]} if condition.rankers[1:] else {}
-            evidence = {"from": condition.kind, "since": condition.since, **other, **evidence}
-            alerts.append(_alert(finding, condition, RECOVERED, evidence))
-    return alerts
-
-
-def _open(record: Record, partition: int, finding: Finding) -> list[Alert]:
-    alerts = []
-    for condition in finding.holding:
-        if _is_news(record, partition, condition):
-            record.closed.pop(condition.key, None)
-            record.open[condition.key] = Incident(condition, finding.time, finding.time)
-            evidence = {"since": condition.since, **condition.evidence}
-            alerts.append(_alert(finding, condition, condition.kind, evidence))
-    return alerts
-
-
-def _is_news(record: Record, partition: int, condition: Condition) -> bool:
-    """Whether no partition has reported this fault, or a more exact diagnosis of it, already."""
-    kinds = SUPERSEDED_BY.get(condition.kind, ())
-    for key in condition.key, *(key_of(kind, r) for kind in kinds for r in condition.rankers):
-        closing = record.closed.get(key)
-        is_over = closing and closing.partition != partition and condition.as_of <= closing.time
-        if key in record.open or is_over:
-            return False
-    return True
-
-
-def _alert(finding: Finding, condition: Condition, kind: str, evidence: dict[str, Any]) -> Alert:
-    return Alert(
-        finding.stream, condition.ranker, kind, finding.request_id, finding.event_time, evidence
-    )
-
-
-def without_queries(stored: bytes, stream: str) -> bytes:
-    """The same record, with no query's text in its examples."""
-    record = Record.from_bytes(stored, stream)
-    for incident in record.open.values():
-        remove_queries(incident.condition.evidence)
-    return serialise(record)
-
-
-def settle_alone(
-    records: dict[str, bytes], findings: list[Finding], streams: Container[str]
-) -> list[Alert]:
-    """For a process that is the only partition, and keeps the records by stream itself."""
-    alerts = []
-    for finding in findings:
-        record, emitted = settle(records.get(finding.stream), 0, finding)
-        if record is not None:
-            records[finding.stream] = record
-        alerts += emitted
-    if findings:
-        for evicted in [stream for stream in records if stream not in streams]:
-            del records[evicted]
-    return alerts
+        still_open = [own for each in self.open for own in kept(each, each.seen)]
+        ended = [replace(e, incident=own) for e in self.ended for own in kept(e.incident, e.time)]
+        return replace(self, open=still_open, ended=ended)

@@ -1,233 +1,217 @@
-"""The health of one stream's rankers, as one partition sees it."""
+"""All that one partition keeps on the health of a stream's rankers. It only counts."""
 
-from collections.abc import Mapping, Sequence
-from itertools import compress
+from collections.abc import Collection, Mapping, Sequence
+from math import inf
+from statistics import mode
+from typing import Any
 
 import numpy as np
-from msgspec import Struct, field
-from msgspec.structs import replace
 
-from ulara.fusion.batch import Requests
-from ulara.kernels.buffers import Buffers
-from ulara.kernels.compiled import Flags, Indexes
-from ulara.monitor import conditions
-from ulara.monitor.conditions import Conditions
-from ulara.monitor.detector import Review
-from ulara.monitor.detectors import DETECTORS
-from ulara.monitor.detectors.quality import Quality
-from ulara.monitor.examples import MOST_EXAMPLES, Example, example_of, remove_queries
-from ulara.monitor.figures import Figures
-from ulara.monitor.findings import CHANGED, CHECKUP, DEGRADED, Finding
-from ulara.monitor.observations import Observations, Observer
-from ulara.monitor.tables import Records, Tables, roll_back, snapshot
-from ulara.schemas.messages import Message
+from ulara.kernels.compiled import Matrix
+from ulara.learning.distinct import DistinctQueries
+from ulara.monitor.examples import MOST_SHOWN, Example, first_ids, shortened
+from ulara.monitor.figures import figures_of
+from ulara.monitor.incidents import PROBES, REQUESTS
+from ulara.monitor.labels import LABEL_COLUMNS, SOURCES
+from ulara.monitor.log import Log
+from ulara.monitor.names import Names, StoredNames
+from ulara.monitor.recorder import Compared, Measured, Recorder
+from ulara.monitor.rows import Rows, joined
+from ulara.monitor.screen import Screen
+from ulara.monitor.symptoms import another_answer
+from ulara.monitor.topics import TopicReader
+from ulara.schemas.hits import hits_of
+from ulara.state.erasure import Unwanted
+from ulara.state.format import Changes, Fields, deserialise, serialise
 
-_FIRST_REVIEW, _SOON, _SELDOM = 8, 3, 128
-"""The requests before the first review, and the least and most between two during a fault."""
-
-
-class Notes(Struct):
-    """What a monitor keeps beside its detectors' tables."""
-
-    conditions: Conditions = field(default_factory=Conditions)
-    withdrawn: list[str] = []
-    """The keys of conditions that went with their rankers, until a finding has said so."""
-    exempt: list[str] = []
-    review_at: int = _FIRST_REVIEW
-    """The count of requests at which a review is due, even if no detector asks for one."""
-    time: float = 0.0
-    """The time of the latest review. It never goes back, though the requests' times may."""
-    checkup_time: float = 0.0
-    checkup_count: int = 0
+MOST_ROWS = 1024
+"""A review reads so many of a stream's latest requests. They hold its past and its windows."""
+FEWEST_ROWS = 128
+_MOST_LISTS = 8 * MOST_ROWS
+"""A pool of many rankers keeps fewer rows, since each of its rows holds more evidence."""
+_MOST_OTHER_ROWS = 256
+"""So many probes are kept, and so many labelled requests of each source."""
+_MOST_EXAMPLES = 4 * MOST_SHOWN
+_ODD_FROM, _SECONDS_BETWEEN_ODD, _SECONDS_BETWEEN_ANY = 1.0, 0.25, 60
+"""Between reviews, an odd request or else any request becomes an example at most so often."""
+_EXAMPLES, _NAMES = "odd-requests:", "scopes:"
+RELEASED_PREFIXES = ("detectors:", "remembered-lists:", "detector-layouts:", "examples:")
+"""These fields held the monitor of 0.2.0. The next checkpoint deletes them."""
 
 
-class Watched(Struct, frozen=True):
-    """What `Monitor.watch` needs of the requests besides the observations."""
-
-    requests: Requests
-    messages: Sequence[Message]
-    rankers: Sequence[str]
-    """By slot."""
-    keeps_queries: bool
+def rows_for(rankers: int, most: int = MOST_ROWS) -> int:
+    """Return how many rows to keep for a pool of this size."""
+    return max(min(_MOST_LISTS // max(rankers, 1), most), FEWEST_ROWS)
 
 
 class Monitor:
-    """Runs the detectors, and reviews their signs whenever one of them asks."""
+    """Measures requests, probes and labels into logs, and says when a review is due."""
 
     def __init__(self) -> None:
-        self.observer, self.figures, self.notes = Observer(), Figures(), Notes()
-        in_order = sorted(DETECTORS.values(), key=lambda each: (each.compares_rankers, each.name))
-        self.detectors = [detector() for detector in in_order]
+        self.recorders = {
+            REQUESTS: Recorder(REQUESTS, MOST_ROWS),
+            PROBES: Recorder(PROBES, _MOST_OTHER_ROWS),
+        }
+        self.logs = {source: each.log for source, each in self.recorders.items()}
+        self.logs |= {source: Log(source, _MOST_OTHER_ROWS) for source in SOURCES}
+        self._parts: list[Recorder | Log] = [
+            *self.recorders.values(),
+            *map(self.logs.__getitem__, SOURCES),
+        ]
+        self.screen, self.names, self._topics = Screen(), Names(), TopicReader()
         self.examples: list[Example] = []
-        self.is_trusted: Flags = np.ones(0, bool)
-        """By slot, whether the ranker is neither `changed` nor `degraded`."""
-        self.settled: list[int] = []
-        """The slots of rankers whose change became normal in the last call of `watch`."""
+        self.dropped: set[str] = set()
+        """These rankers have been forgotten since the last review, which ends their incidents."""
+        self.unreviewed_labels, self.last_request_id = 0, ""
+        self.keeps_texts, self.most_rows = True, MOST_ROWS
+        self._stored_examples = self.examples
+        self._outdated: list[str] = []
 
     @property
-    def parts(self) -> list[Tables]:
-        """Everything that has tables by slot."""
-        return [self.observer, self.figures, *self.detectors]
+    def prefixes(self) -> list[str]:
+        """The prefixes of its fields in a checkpoint, which the stream's name follows."""
+        return [_EXAMPLES, _NAMES, *(prefix for part in self._parts for prefix in part.prefixes)]
 
-    def resize(self, rankers: int) -> None:
-        """Add empty slots, up to this number."""
-        for part in self.parts:
-            part.resize(rankers)
-        self.is_trusted = np.append(self.is_trusted, np.ones(rankers - len(self.is_trusted), bool))
+    @property
+    def has_outdated(self) -> bool:
+        """Whether the checkpoint still has fields of an earlier release's monitor."""
+        return bool(self._outdated)
 
-    def keep_only(self, slots: Indexes) -> None:
-        """Drop all the other slots. Call `forget` for their rankers first."""
-        for part in self.parts:
-            part.keep_only(slots)
-        self.is_trusted = self.is_trusted[slots]
-
-    def clear(self, slot: int) -> None:
-        """Make a slot ready for another ranker. Call `forget` for its last one first."""
-        for part in self.parts:
-            part.clear(slot)
-        self.is_trusted[slot] = True
-
-    def forget(self, ranker: str) -> None:
-        """Withdraw the conditions of a ranker that is about to lose its slot."""
-        for key in self.notes.conditions.drop(ranker):
-            self.notes.withdrawn.append(key)
-            self.notes.review_at = 0
-
-    def forget_queries(self) -> None:
-        """Drop the texts of queries that were kept while the settings still allowed it."""
-        self.examples = [replace(each, query=None) for each in self.examples]
-        for condition in self.notes.conditions.open.values():
-            remove_queries(condition.evidence)
-
-    def exempt(self, rankers: frozenset[str]) -> None:
-        """From now on, judge these rankers, and only these, by their own past alone."""
-        if (rankers or self.notes.exempt) and sorted(rankers) != self.notes.exempt:
-            self.notes.exempt, self.notes.review_at = sorted(rankers), 0
-
-    def trust(self, rankers: Sequence[str]) -> bool:
-        """Bring `is_trusted` into line with the conditions. Returns whether it changed."""
-        held = self.notes.conditions.open.values()
-        doubted = {each.ranker for each in held if each.kind in (CHANGED, DEGRADED)}
-        before, self.is_trusted = (
-            self.is_trusted,
-            np.array([r not in doubted for r in rankers], bool),
-        )
-        return bool((before != self.is_trusted).any())
+    @property
+    def time(self) -> float:
+        """The time of its latest row."""
+        return max(log.last_time for log in self.logs.values())
 
     def measure(
-        self, source: str, query_key: int, by_slot: Mapping[int, float], time: float
+        self,
+        compared: Compared,
+        rankers: list[str],
+        doubted: Collection[str],
+        distinct: DistinctQueries | None,
+    ) -> Measured:
+        """Measure requests, or with no `distinct` probes. `rankers` is by slot.
+
+        Nothing new is remembered of the answers of `doubted` rankers.
+        """
+        recorder = self.recorders[REQUESTS if distinct else PROBES]
+        if compared.requests.batch.has_maps or any(hits_of(m.rankings) for m in compared.messages):
+            for position, message in enumerate(compared.messages):
+                self._topics.read(compared.requests[position], message)
+        if recorder.rankers != rankers:
+            recorder.follow(rankers)
+        self.names.note_versions(compared.requests)
+        segments = self.names.segments_of(
+            compared.messages, compared.arrivals.tolist(), keeps_texts=self.keeps_texts
+        )
+        is_doubted = np.array([ranker in doubted for ranker in rankers], bool)
+        return recorder.measure(compared, segments, is_doubted, distinct)
+
+    def add_requests(self, compared: Compared, measured: Measured, first: int) -> tuple[int, bool]:
+        """Log measured requests from `first` on. Return their end, and whether a review is due."""
+        rows, recorder = measured.rows, self.recorders[REQUESTS]
+        due = self.screen.watch(rows, measured.is_new, first, alarms := np.zeros(len(rows.times)))
+        end = due or len(alarms)
+        self.last_request_id = compared.messages[end - 1].request_id
+        part = rows if end - first == len(alarms) else rows.only(slice(first, end))
+        recorder.is_memory_due |= recorder.log.add(
+            part, rows_for(len(rows.rankers), self.most_rows)
+        )
+        age = rows.times[end - 1] - self.examples[-1].time if self.examples else inf
+        if due or age > _SECONDS_BETWEEN_ODD:
+            oddest = (
+                first + np.argsort(alarms[first:end], kind="stable")[-MOST_SHOWN if due else -1 :]
+            )
+            for row in sorted(oddest.tolist()):
+                if alarms[row] >= _ODD_FROM or age > _SECONDS_BETWEEN_ANY or due == row + 1:
+                    self._take_example(recorder, compared, rows, row)
+        return end, due is not None
+
+    def add_probes(self, compared: Compared, measured: Measured, doubted: Collection[str]) -> None:
+        """Log measured probes. A first answer counts as unchanged, so one round is a past."""
+        rows, recorder = measured.rows, self.recorders[PROBES]
+        change = rows.column(another_answer.NAME)
+        is_well = np.array([ranker not in doubted for ranker in rows.rankers])
+        change[np.isnan(change) & (rows.column("length") > 0) & is_well] = 0
+        recorder.log.add(rows, _MOST_OTHER_ROWS)
+        recorder.is_memory_due = True
+        for row in range(len(rows.times)):
+            self._take_example(recorder, compared, rows, row)
+
+    def add_labels(
+        self, source: str, key: int, by_ranker: Mapping[str, Sequence[float]], time: float
     ) -> None:
-        """Take in the rankers' qualities on a labelled query. The next request brings any news."""
-        (quality,) = (each for each in self.detectors if isinstance(each, Quality))
-        number = int(self.observer.stream["number"][0])
-        if quality.measure(source, query_key, by_slot, time, number):
-            self.notes.review_at = 0
-        self.figures.rankers["quality"], self.figures.rankers["labelled"] = quality.current()
+        """Log a labelled request. Each ranker has its values of `LABEL_COLUMNS`."""
+        log, values = self.logs[source], np.array([*by_ranker.values()], np.float32).T[:, None]
+        names = list(by_ranker), list(LABEL_COLUMNS), list[str]()
+        times, keys = log.stamped([max(time, self.time)]), np.array([key], np.uint32)
+        hashes: Any = np.zeros((1, len(by_ranker)), np.uint32)
+        rows = Rows(*names, times, keys, hashes[:, :0], hashes, values, values[:0])
+        log.add(rows, _MOST_OTHER_ROWS)
+        self.unreviewed_labels += 1
 
-    def watch(self, seen: Observations, first: int, watched: Watched) -> tuple[int, Finding | None]:
-        """Take in the requests from `first` up to the next review, or to the end.
+    def _take_example(self, recorder: Recorder, compared: Compared, rows: Rows, row: int) -> None:
+        message, answers = compared.messages[row], recorder.memories[another_answer.NAME]
+        lists, before = first_ids(compared.requests[row]), {}
+        for slot in np.flatnonzero(rows.column(another_answer.NAME)[row] > 0).tolist():
+            ranker, ids = (
+                rows.rankers[slot],
+                another_answer.earlier_ids(answers[slot], rows.keys[row]),
+            )
+            if ids and ids != (lists[ranker] or [])[: len(ids)]:
+                before[ranker] = ids
+        query, context = (message.query, message.context) if self.keeps_texts else (None, None)
+        texts = query and shortened(query), dict(context) if context else None
+        example = Example(float(rows.times[row]), message.request_id, *texts, lists, before)
+        self.examples = [*self.examples[1 - _MOST_EXAMPLES :], example]
 
-        Returns where it stopped, and what the review found if that is news.
-        """
-        self.settled = []
-        until_review = max(self.notes.review_at - int(seen.requests["count"][first]) + 1, 1)
-        part = seen.part(first, first + until_review, self.is_trusted)
-        part, is_asked = self._detect(part, watched.requests.buffers)
-        self.figures.observe(part)
-        end = first + len(part.requests)
-        if is_asked or end - first == until_review:
-            return end, self._review(seen.requests[end - 1], end - 1, watched)
-        return end, None
+    def figures(self, rankers: Sequence[str]) -> Matrix:
+        """Return these rankers' present `FIGURES`, as this partition sees them."""
+        labels = [self.logs[source].chunks for source in SOURCES]
+        return figures_of(rankers, self.logs[REQUESTS].chunks[-2:], labels)
 
-    def _detect(self, seen: Observations, buffers: Buffers) -> tuple[Observations, bool]:
-        """Run each detector up to the first request at which any asks for a review.
+    def versions(self) -> dict[str, int]:
+        """By ranker, the hash of the version that gave most of its latest lists."""
+        rows = joined(self.logs[REQUESTS].chunks[-2:], ["length"])
+        by_ranker = zip(rows.rankers, rows.versions.T, rows.values[0].T > 0, strict=True)
+        return {r: mode(own[has].tolist()) for r, own, has in by_ranker if own[has].any()}
 
-        Detectors take many requests at once. One that ran past that request is rolled back.
-        """
-        # `overran` counts the detectors that come before the last one to stop early.
-        detectors, is_asked, overran = self.detectors, False, 0
-        before = snapshot(detectors) if len(seen.requests) > 1 else []
-        for detector in detectors:
-            if taken := detector.observe(seen, buffers):
-                overran = detectors.index(detector) if taken < len(seen.requests) else overran
-                seen, is_asked = seen.part(0, taken, self.is_trusted), True
-        if overran:
-            roll_back(detectors[:overran], before)
-            for detector in detectors[:overran]:
-                detector.observe(seen, buffers)
-        return seen, is_asked
+    def drop(self, rankers: Collection[str]) -> None:
+        """Forget these rankers."""
+        for part in self._parts:
+            part.drop(rankers)
+        self.dropped.update(rankers)
 
-    def _review(self, request: Records, position: int, watched: Watched) -> Finding | None:
-        notes, rankers, count = self.notes, watched.rankers, int(request["count"])
-        notes.time, message = max(notes.time, float(request["time"])), watched.messages[position]
-        self._take_example(request, position, watched)
-        review = self._signs(int(request["number"]), rankers)
-        outcome = conditions.reconcile(notes.conditions, review, count, self.examples)
-        self.settled = outcome.settled
-        for detector in self.detectors:
-            for slot in outcome.settled:
-                detector.accept(slot)
-        if self.trust(rankers):
-            for detector in self.detectors:
-                detector.trust_changed(self.is_trusted)
-        if is_checkup := count >= notes.checkup_count + CHECKUP:
-            conditions.renew(notes.conditions, notes.checkup_time, review)
-            notes.checkup_count, notes.checkup_time = count, notes.time
-        notes.review_at = min(count + self._pause(review, count), notes.checkup_count + CHECKUP)
-        withdrawn, notes.withdrawn = notes.withdrawn + [each.key for each in outcome.withdrawn], []
-        if not (is_checkup or withdrawn or outcome.opened or outcome.ended):
-            return None
-        return Finding(
-            stream=message.stream,
-            request_id=message.request_id,
-            event_time=float(request["time"]) if message.time is None else message.time,
-            time=notes.time,
-            requests=count,
-            rankers=list(compress(rankers, self.figures.rankers["listed"])),
-            holding=list(notes.conditions.open.values()),
-            ended=[
-                replace(each, evidence=self.figures.of(rankers.index(each.ranker)))
-                for each in outcome.ended
-            ],
-            withdrawn=withdrawn,
-        )
+    def erase(self, stream: str, is_unwanted: Unwanted) -> int:
+        """Remove the texts of unwanted queries and contexts, and return how many there were."""
+        unwanted = [
+            each
+            for each in self.examples
+            if is_unwanted(stream, each.query, each.context, each.time)
+        ]
+        for example in unwanted:
+            example.query = example.context = None
+            self._stored_examples = []
+        return len(unwanted) + self.names.erase(stream, is_unwanted)
 
-    def _take_example(self, request: Records, position: int, watched: Watched) -> None:
-        key, rankers = int(request["key"]), watched.rankers
-        before: dict[str, list[str]] = {}
-        for detector in self.detectors:
-            before |= {rankers[slot]: ids for slot, ids in detector.remembered(key).items()}
-        query = watched.messages[position].query if watched.keeps_queries else None
-        new = example_of(watched.requests[position], int(request["next"]), key, query, before)
-        self.examples = [*(each for each in self.examples if each.key != key), new][-MOST_EXAMPLES:]
+    def changes(self, stream: str) -> Changes:
+        """Return the fields that differ from the last call's."""
+        changes: Changes = dict.fromkeys(self._outdated)
+        self._outdated = []
+        for part in self._parts:
+            changes |= part.changes(stream)
+        if self.examples is not self._stored_examples:
+            changes[_EXAMPLES + stream] = serialise(self.examples)
+            self._stored_examples = self.examples
+        if self.names.is_changed:
+            changes[_NAMES + stream], self.names.is_changed = serialise(self.names.known), False
+        return changes
 
-    def _signs(self, number: int, rankers: Sequence[str]) -> Review:
-        suspicion = np.zeros(len(rankers))
-        for detector in self.detectors:
-            suspicion = np.maximum(suspicion, detector.suspicion())
-        slots = {
-            (each.kind, rankers.index(each.ranker)): list(map(rankers.index, each.rankers))
-            for each in self.notes.conditions.open.values()
-        }
-        review = Review(
-            number=number,
-            rankers=rankers,
-            conditions=slots,
-            is_present=self.figures.is_present,
-            is_trusted=self.is_trusted,
-            is_exempt=np.array([ranker in self.notes.exempt for ranker in rankers], bool),
-            overlap=self.figures.pairs["overlap"],
-            suspicion=suspicion,
-            steady_since=np.full(len(rankers), np.nan),
-        )
-        for detector in self.detectors:
-            review.signs += list(detector.signs(review))
-        return review
-
-    def _pause(self, review: Review, count: int) -> int:
-        """Reviews thin out as a stream and its conditions grow older."""
-        if review.is_undecided:
-            return _SOON
-        if opened := self.notes.conditions.opened_at.values():
-            return min(max((count - max(opened)) // 8, _SOON), _SELDOM)
-        return max(count // 2, _FIRST_REVIEW)
+    def restore(self, stream: str, fields: Fields) -> None:
+        """Continue from a checkpoint, or raise a `StateError` that names the field."""
+        for part in self._parts:
+            part.restore(stream, fields)
+        if (name := _EXAMPLES + stream) in fields:
+            self.examples = self._stored_examples = deserialise(fields[name], list[Example], name)
+        if (name := _NAMES + stream) in fields:
+            self.names.known = deserialise(fields[name], StoredNames, name)
+        self._outdated = [each + stream for each in RELEASED_PREFIXES if each + stream in fields]

@@ -41,6 +41,10 @@ class StreamSettings(BaseModel):
     store_queries: bool = Field(
         True, description="Whether alerts and stored state may hold the text of queries."
     )
+    on_degraded: Literal["protect", "alert"] = Field(
+        "protect",
+        description="Whether a `degraded` ranker's bad lists are left out, or it is only reported.",
+    )
     identity: Literal["exact", "url"] = Field(
         "exact", description="How ids are compared: exactly, or as spellings of a web address."
     )

@@ -1,18 +1,16 @@
 """The incident records that all learners share, and the alerts that their changes raise.
 
-Applying a finding a second time raises no alert, so an alert that was lost would be lost for good.
+An incident that is in the record raises no second alert, so a lost alert would be lost for good.
 Alerts are therefore stored in the same write that changes the record, and stay in Redis until their
 topic and the webhook have them.
 """
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from ulara.engine.stream import SUMMARY
-from ulara.monitor.findings import Finding
-from ulara.monitor.incidents import settle
 from ulara.schemas.messages import Alert
 from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.stores.checkpoints import COPY, CheckpointStore, FencedError, FencedWriter
@@ -73,12 +71,27 @@ class IncidentStore:
     def read(self, stream: str) -> tuple[bytes, NumberedRecord]:
         """A stream's entry as it is stored, which is empty if there is none, and what it holds."""
         stored = self.redis.hget(self.records_key, stream) or b""
-        place = f"field {stream} of Redis key {self.records_key}"
-        return stored, deserialise(stored, NumberedRecord, place) if stored else NumberedRecord()
+        return stored, self._entry(stream, stored)
 
     def record(self, stream: str) -> bytes | None:
-        """What `settle` last returned for the stream."""
+        """The stream's record of incidents, if it has one."""
         return self.read(stream)[1].record
+
+    def records_of(self, streams: Sequence[str]) -> list[bytes | None]:
+        """The same for several streams."""
+        stored = self.redis.hmget(self.records_key, streams) if streams else []
+        return [self._entry(*each).record for each in zip(streams, stored, strict=True)]
+
+    def records(self) -> dict[str, bytes | None]:
+        """The same for all streams."""
+        stored = {
+            name.decode(): each for name, each in self.redis.hgetall(self.records_key).items()
+        }
+        return {stream: self._entry(stream, each).record for stream, each in stored.items()}
+
+    def _entry(self, stream: str, stored: bytes | None) -> NumberedRecord:
+        place = f"field {stream} of Redis key {self.records_key}"
+        return deserialise(stored, NumberedRecord, place) if stored else NumberedRecord()
 
     def recent(self, limit: int) -> list[Alert]:
         """The latest alerts, newest first."""
@@ -108,6 +121,12 @@ class Incidents:
         self._changed: Changes = {}
         for stream, copy in self._copies.items():
             self._mend(stream, copy)
+        # Release 0.1.0 kept no copies.
+        held = (name.removeprefix(SUMMARY) for name in fields if name.startswith(SUMMARY))
+        uncopied = [stream for stream in held if stream not in self._copies]
+        for stream, record in zip(uncopied, store.records_of(uncopied), strict=True):
+            if record:
+                self._keep_copy(stream, store.read(stream)[1])
         self.unsent: list[Alert] = []
         self.unposted: list[Alert] = []
         """The alerts that the topic has, but perhaps not the webhook."""
@@ -125,22 +144,35 @@ class Incidents:
             if entry.writes >= writes or self._run(self._store.swap, stream, stored, copy):
                 return
 
-    def apply(self, finding: Finding) -> list[Alert]:
-        """Apply a finding to the shared record. Its alerts are returned, and added to `unsent`."""
-        stream = finding.stream
+    def replace(
+        self, stream: str, before: bytes | None, record: bytes, alerts: list[Alert]
+    ) -> bytes | None:
+        """Store a record and add its alerts to `unsent`, if the stream's record is still `before`.
+
+        Returns the record that Redis then has.
+        """
         while True:
             stored, entry = self._store.read(stream)
-            record, alerts = settle(entry.record, self._writer.partition, finding)
-            if record == entry.record:
+            if entry.record != before:
                 break
-            new = serialise(NumberedRecord(entry.writes + 1, record))
-            if self._run(self._store.swap, stream, stored, new, *map(serialise, alerts)):
-                stored = new
+            entry = NumberedRecord(entry.writes + 1, record)
+            if self._run(
+                self._store.swap, stream, stored, serialise(entry), *map(serialise, alerts)
+            ):
                 self.unsent += alerts
                 break
-        if stored:
+        self._keep_copy(stream, entry)
+        return entry.record
+
+    def _keep_copy(self, stream: str, entry: NumberedRecord) -> None:
+        """Put a record in the checkpoint, which is where readers and backups find it."""
+        if entry.record and (stored := serialise(entry)) != self._copies.get(stream):
             self._changed[COPY + stream] = self._copies[stream] = stored
-        return alerts
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether the checkpoint lacks a copy."""
+        return bool(self._changed)
 
     def mark_sent(self, *, is_posted: bool) -> None:
         """Note that the topic has every alert so far, and whether the webhook has too."""

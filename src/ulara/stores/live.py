@@ -10,6 +10,8 @@ from ulara.feedback.example import Example
 from ulara.feedback.training_set import EXAMPLE, REVISION, stored_examples
 from ulara.learning.eviction import narrowed, surplus
 from ulara.learning.statistics import Statistics
+from ulara.monitor.monitor import Monitor
+from ulara.monitor.recorder import MEMORY
 from ulara.schemas.limits import Limits
 from ulara.state.format import Fields, deserialise
 from ulara.stores.checkpoints import INDEX, CheckpointStore
@@ -32,6 +34,17 @@ class LiveState:
             for part in parts:
                 part.drop_rankers([ranker for ranker in part.slots if ranker in unwanted])
         return parts
+
+    def monitors(self, stream: str, partitions: Sequence[int]) -> dict[int, Monitor]:
+        """What these partitions last saved of their rows, names and examples."""
+        monitors = {partition: Monitor() for partition in partitions}
+        names = [prefix + stream for prefix in Monitor().prefixes if not prefix.endswith(MEMORY)]
+        pipeline = self._store.redis.pipeline(transaction=False)
+        for partition in partitions:
+            pipeline.hmget(self._store.key(partition), names)
+        for monitor, values in zip(monitors.values(), pipeline.execute(), strict=True):
+            monitor.restore(stream, {n: v for n, v in zip(names, values, strict=True) if v})
+        return monitors
 
     def statistics(self, stream: str) -> list[Statistics]:
         """Each partition's sums."""

@@ -228,7 +228,7 @@ class WeightsReader(Follower):
         """The incident record decides who is degraded, so weights and alerts always agree."""
         latest = max(self._all(COPY + stream), key=lambda each: each.writes, default=None)
         record = Record.from_bytes(latest and latest.record, stream)
-        self.planner.set_degraded(stream, record.degraded)
+        self.planner.set_incidents(stream, record)
 
     def _choose_fit(self, stream: str) -> None:
         """Use the stream's latest fit. After partitions are added, two may briefly hold one."""

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from ulara.monitor.findings import NEAR_COPY
+from ulara.monitor.kinds import NEAR_COPY
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import RECOVERED
 

@@ -17,7 +17,7 @@ from ulara.ingest.intake import Admitted
 from ulara.kafka.checkpoint_backups import Backups
 from ulara.kafka.group import Membership
 from ulara.kafka.size_limits import TooLargeError
-from ulara.monitor.findings import Finding
+from ulara.monitor.monitor import FEWEST_ROWS, MOST_ROWS
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.schemas.messages import Alert
@@ -32,6 +32,7 @@ from ulara.stores.weights import WeightsReader
 from ulara.telemetry.alerts import AlertSink
 from ulara.worker import refill
 from ulara.worker.fitter import Fits, Fitter
+from ulara.worker.reviews import Owned, SharedReviews
 from ulara.worker.role import Role
 from ulara.worker.task import Task
 
@@ -49,20 +50,24 @@ class LearnerTask(Task):
 
     def __init__(self, role: "LearnerRole", writer: FencedWriter, checkpoint: Checkpoint) -> None:
         self.state = Partition(role.config, role.batch, checkpoint.fields)
-        self.state.learner.planner, self.state.learner.now = role.weights.planner, time.time
+        self._reviews = self.state.learner.reviews = role.reviews
+        self.state.learner.now = time.time
+        # Together the partitions hold twice what a review reads, since they are seldom even.
+        self.state.learner.most_rows = max(2 * MOST_ROWS // role.topic.partitions, FEWEST_ROWS)
         self.latest: float | None = None
         """This is the time of the last record, if any has come since the last commit."""
         super().__init__(role.decoding, writer.partition, checkpoint.position, self.state.intake)
         self.intake.leave_out_fragments(self.misplaced.is_fragment)
-        self.findings: list[Finding] = []
         self.incidents = Incidents(role.incidents, writer, checkpoint.fields)
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
         self.writer, self.checkpoint = writer, checkpoint
         self.backed_up_at = time.monotonic()
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
-        """Learn from the requests. The monitor's findings wait for the next commit."""
-        self.findings += self.state.learn(admitted, times)
+        """Learn from the requests. Any alerts wait for the next commit."""
+        self.state.learn(admitted, times)
+        for group in admitted.groups + admitted.probes + admitted.feedback:
+            self._reviews.note_work(group.stream)
         self.latest = times[-1] if records else self.latest
 
     def changes(self) -> Changes:
@@ -96,6 +101,7 @@ class LearnerRole(Role[LearnerTask]):
         self.live, self.incidents = LiveState(self._store, config), IncidentStore(self._store)
         self.weights = WeightsReader(config)
         """History and experiments need the weights that the fusers use."""
+        self.reviews = SharedReviews(self.weights.planner, self.incidents, self.live)
         self.fitter, self.sink = Fitter(config, self.live), AlertSink(config)
         # Redis may still list these alerts when a task is opened again.
         self._sent: set[bytes] = set()
@@ -134,6 +140,7 @@ class LearnerRole(Role[LearnerTask]):
                 self.make_room(tasks)
         self.weights.owned |= {task.partition: task.state.learner.streams for task in tasks}
         self._refresh_weights()
+        self.reviews.take_over(_owned(tasks))
         return tasks
 
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
@@ -152,9 +159,9 @@ class LearnerRole(Role[LearnerTask]):
         """Read the controls and fits that are in force, and note in history what they changed."""
         self.weights.owned = {task.partition: task.state.learner.streams for task in tasks}
         planner = self.weights.planner
-        before = {*planner.controls, *planner.fits, *planner.degraded}
+        before = {*planner.controls, *planner.fits, *planner.incidents}
         self._refresh_weights()
-        streams = before.union(planner.controls, planner.fits, planner.degraded)
+        streams = before.union(planner.controls, planner.fits, planner.incidents)
         for task in tasks:
             # A task that works through a backlog keeps to its records' times.
             now, task.latest = task.latest or time.time(), None
@@ -233,12 +240,10 @@ class LearnerRole(Role[LearnerTask]):
             self._room_due = time.monotonic() + rest
 
     def _send_alerts(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
-        """Turn the findings into alerts, and deliver every alert that is still unsent."""
+        """Store the reviews' verdicts, and deliver every alert that is still unsent."""
+        self.reviews.commit(_owned(tasks), self.topic.partitions, is_last=is_last)
         unposted = [alert for task in tasks for alert in task.incidents.unposted]
         unsent = [alert for task in tasks for alert in task.incidents.unsent]
-        findings = [(finding, task) for task in tasks for finding in task.findings]
-        for finding, task in sorted(findings, key=lambda each: each[0].time):
-            unsent += task.incidents.apply(finding)
         # While their topic is offline the alerts stay in Redis, and the webhook gets them anyway.
         if is_online := bool(self.cluster.online("alerts")):
             self._write_alerts([alert for alert in unsent if serialise(alert) not in self._sent])
@@ -248,7 +253,7 @@ class LearnerRole(Role[LearnerTask]):
         if is_last:
             self.sink.flush()
         for task in tasks:
-            task.findings.clear()
+            task.is_dirty |= task.incidents.has_changes
             if is_online:
                 task.incidents.mark_sent(is_posted=self.sink.is_idle)
 
@@ -268,6 +273,10 @@ class LearnerRole(Role[LearnerTask]):
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
         """The positions in Redis."""
         return self._store.positions(partitions)
+
+
+def _owned(tasks: Sequence[LearnerTask]) -> dict[int, Owned]:
+    return {task.partition: Owned(task.state.learner, task.incidents) for task in tasks}
 
 
 def _fits_of(tasks: Sequence[LearnerTask]) -> dict[int, Fits]:

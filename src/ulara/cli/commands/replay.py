@@ -139,7 +139,7 @@ class _Faults:
         self._rankers: dict[str, dict[str, None]] = {}
 
     def add(self, alert: "Alert") -> None:
-        from ulara.monitor.findings import NEAR_COPY
+        from ulara.monitor.kinds import NEAR_COPY
         from ulara.schemas.messages import RECOVERED
 
         if alert.kind not in (NEAR_COPY, RECOVERED):

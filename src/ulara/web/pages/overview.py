@@ -8,7 +8,7 @@ from typing import Any
 from ulara import charts
 from ulara.aggregator import Aggregator
 from ulara.experiments.verdict import Result
-from ulara.monitor.findings import gravity
+from ulara.monitor.kinds import gravity
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD

@@ -1,11 +1,11 @@
-"""The detectors. Each module here registers its own."""
+"""The symptoms. Each module here registers its own."""
 
 import pkgutil
 from importlib import import_module
 
-from ulara.monitor.detector import DETECTORS
+from ulara.monitor.symptom import SYMPTOMS
 
-__all__ = ["DETECTORS"]
+__all__ = ["SYMPTOMS"]
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,56 @@
+"""What is done about a degraded ranker: its bad lists are left out, unless an operator objects."""
+
+from collections.abc import Sequence
+
+from ulara.fusion.weights import Degraded, Weights
+from ulara.monitor.incidents import Incident
+from ulara.monitor.kinds import DEGRADED
+from ulara.schemas.controls import Control
+
+_LEAST_WEIGHT = 1e-3
+"""Labels may have given all the weight to the ranker that has broken, so the others get this."""
+
+
+def protected(weights: Weights, incidents: Sequence[Incident], control: Control) -> Weights:
+    """Return weights, to which the control has been applied, that leave out the bad lists."""
+    if not (incidents := [each for each in incidents if not control.pinned.get(each.ranker)]):
+        return weights
+    least = _LEAST_WEIGHT * max(weights.by_ranker.values(), default=1)
+    by_ranker = {r: weight or least for r, weight in weights.by_ranker.items()}
+    degraded = []
+    for each in incidents:
+        floor = min(control.floors.get(each.ranker, 0), 1 - _LEAST_WEIGHT)
+        others = (w for r, w in by_ranker.items() if r != each.ranker and r not in weights.absent)
+        kept = sum(max(weight, 0) for weight in others) * floor / (1 - floor)
+        degraded.append(Degraded(each.ranker, each.version, each.segment, each.kept_from, kept))
+    return weights._replace(by_ranker=by_ranker, degraded=tuple(degraded))
+
+
+def shares_in_force(weights: Weights, incidents: Sequence[Incident]) -> dict[str, float]:
+    """Return each ranker's share of the weight, as a mean over its good lists and its bad ones."""
+    bad = {(each.ranker, each.version, each.segment): each.bad_share for each in incidents}
+    by_ranker = weights.by_ranker.copy()
+    for each in weights.degraded:
+        if (whole := weights.by_ranker.get(each.ranker, 0)) > each.kept_weight:
+            lost = bad.get((each.ranker, each.version, each.segment), 0) * (
+                whole - each.kept_weight
+            )
+            by_ranker[each.ranker] = max(by_ranker[each.ranker] - lost, each.kept_weight)
+    # A request in which no list is trusted loses none.
+    doubted = {each.ranker for each in weights.degraded if not (each.version or each.segment)}
+    shares = weights._replace(by_ranker=by_ranker).shares()
+    is_helped = any(share for ranker, share in shares.items() if ranker not in doubted)
+    return shares if is_helped else weights.shares()
+
+
+def action_on(incident: Incident, control: Control, why_not: str | None) -> str:
+    """Say what is done about an incident. `why_not` is why the stream is not protected."""
+    if incident.kind != DEGRADED:
+        return "Rankings are as they were."
+    if control.pinned.get(incident.ranker):
+        why_not = why_not or "it is pinned"
+    if why_not:
+        return f"Rankings are as they were, since {why_not}."
+    lists = "Its lists that share little with the others'" if incident.kept_from else "Its lists"
+    fate = "get only its floor" if control.floors.get(incident.ranker) else "are left out"
+    return f"{lists} {fate}."

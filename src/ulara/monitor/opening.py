@@ -1,0 +1,214 @@
+"""The rules by which an incident opens. docs/explanation/monitoring.md has them as a table.
+
+Evidence is the logarithm of a likelihood ratio, as `windows.evidence_above` gives it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ulara.monitor.counts import Counts, Scope
+from ulara.monitor.events import APART, APART_WITHOUT_PAST
+from ulara.monitor.incidents import ABSENT, Baseline, Incident
+from ulara.monitor.kinds import CHANGED, DEGRADED, DRIFTED_APART, NEAR_COPY, NO_OVERLAP, SILENT
+from ulara.monitor.symptom import Symptom
+from ulara.monitor.symptoms import SYMPTOMS
+from ulara.monitor.windows import LEAST_RISE, MOSTLY, bound_of, evidence_above, evidence_below
+
+_SYMPTOM_EVIDENCE, _APART_EVIDENCE, _ALONE_EVIDENCE = 5.0, 3.0, 6.0
+"""`degraded` needs all three. Each is a separate test, so each may be modest."""
+_ONE_RATE_EVIDENCE = 15.0
+"""An incident that rests on one rate needs more, since a run of odd queries moves any one rate."""
+_DRIFT_EVIDENCE = 30.0
+"""`drifted-apart` waits for this much, so that a symptom has time to show who is wrong."""
+_NO_PAST_EVIDENCE = {NO_OVERLAP: 6.0}
+_USUAL_NO_PAST_EVIDENCE = 10.0
+"""`no-overlap` needs less, since it changes no ranking, and ids that differ should show soon."""
+_ABSENT_AFTER, _ESTABLISHED_AFTER = 64, 32
+_ABSENCES = 4
+"""A user who deselects a ranker does so for a visit, so an absence must be 4 times the longest."""
+_DRIFT_REASON = "It and another ranker agree less than they did, and nothing shows which is wrong."
+
+
+class Rates:
+    """One scope's windows, with the evidence that each event's rate has risen in each."""
+
+    def __init__(self, counts: Counts, scope: Scope, versions: dict[int, str | None]) -> None:
+        self.counts, self.scope, self._versions = counts, scope, versions
+        self.windows = windows = counts.windows(scope)
+        self.bounds = bound_of(windows.past_hits, windows.past_trials)
+        self.risen = evidence_above(windows.hits, windows.trials, self.bounds)
+
+    def incidents(self) -> Iterator[Incident]:
+        """Yield every incident for which there is enough evidence, even if another says more."""
+        symptoms, (hits, trials) = list(SYMPTOMS.values()), self.windows[:2]
+        own = slice(1, 1 + len(symptoms))
+        shares = np.array([each.always_from or 1 for each in symptoms], np.float32)
+        # Only some lists' texts are read, and a list that was not read counts as a good one.
+        is_grave = np.array([each.kind == DEGRADED for each in symptoms])
+        answers = trials[:, :, own][:, :, is_grave].max(2, keepdims=True)
+        lists = np.where(is_grave, answers, trials[:, :, own])
+        always = evidence_above(hits[:, :, own], lists, shares)
+        highest = np.maximum(self.risen[:, :, own], always).max(0)
+        for ranker in self.scope.rankers:
+            for place in np.flatnonzero(highest[ranker] >= _SYMPTOM_EVIDENCE).tolist():
+                found = self._by_its_past(ranker, 1 + place, symptoms[place])
+                if not found or found.kind == CHANGED:
+                    evidence = always[:, ranker, place]
+                    found = self._by_itself(ranker, 1 + place, symptoms[place], evidence) or found
+                yield from filter(None, [found])
+            yield from filter(None, [self._drift(ranker)])
+
+    def _by_its_past(self, ranker: int, event: int, symptom: Symptom) -> Incident | None:
+        """Judge a symptom that is more frequent than it was."""
+        if not symptom.uses_past:
+            return None
+        risen, kind = self.risen[:, ranker], symptom.kind
+        if kind == DEGRADED:
+            alone = risen[:, event + len(SYMPTOMS)]
+            apart = risen[:, APART] if symptom.sets_apart else alone
+            holds = (risen[:, event] >= _SYMPTOM_EVIDENCE) & (alone >= _ALONE_EVIDENCE)
+            # If the lists drew apart long before the symptom came, it does not explain that.
+            holds &= apart >= max(_APART_EVIDENCE, apart.max() / 2)
+            window = int((holds * (apart + alone)).argmax())
+            if holds[window] and (not symptom.sets_apart or self._is_apart(ranker, event, window)):
+                mends_by = APART if symptom.sets_apart else event
+                return self._incident(DEGRADED, ranker, event, window, mends_by)
+            kind = CHANGED
+        window = int(risen[:, event].argmax())
+        # Whoever announces a version expects it to differ from the last.
+        is_expected = kind == CHANGED and self.scope.is_against_others
+        if risen[window, event] >= _ONE_RATE_EVIDENCE and not is_expected:
+            return self._incident(kind, ranker, event, window, event)
+        return None
+
+    def _by_itself(
+        self, ranker: int, event: int, symptom: Symptom, evidence: Any
+    ) -> Incident | None:
+        """Judge a symptom that most lists have, whatever the past."""
+        window, kind = int(evidence.argmax()), symptom.kind
+        if evidence[window] < _NO_PAST_EVIDENCE.get(kind, _USUAL_NO_PAST_EVIDENCE):
+            return None
+        hits, trials = (each[window, :, event] for each in self.windows[:2])
+        lacks_it = (trials > trials[ranker] / 2) & (2 * hits < hits[ranker])
+        if kind == DEGRADED and not lacks_it.any():
+            return None
+        # Rankers that used to overlap have ids of one form, and have drifted apart.
+        past = self.bounds[:, ranker, event].min()
+        if kind == NO_OVERLAP and past < (symptom.always_from or 1):
+            return None
+        if not (incident := self._incident(kind, ranker, event, window, event)):
+            return None
+        peers = [peer for peer in self.counts.rows.peers if peer != incident.ranker]
+        apart_below = dict.fromkeys(peers if kind == DEGRADED else (), APART_WITHOUT_PAST)
+        incident.baseline = Baseline(apart_below=apart_below)
+        incident.bound = (symptom.always_from or 1) - LEAST_RISE
+        incident.evidence.pop("usual_share", None)
+        if kind in (NEAR_COPY, NO_OVERLAP):
+            overlaps = self._overlaps(ranker, window, lambda own: own)
+            earlier = [peer for peer in overlaps if peer < incident.ranker or kind == NO_OVERLAP]
+            incident.other = max(sorted(earlier), key=overlaps.__getitem__, default=None)
+        return incident
+
+    def _drift(self, ranker: int) -> Incident | None:
+        """Judge lists that are apart more often than they were, with no symptom to say why."""
+        risen = self.risen[:, ranker, APART]
+        if self.scope.is_against_others:
+            # A new version may agree less than the last, but not so little as this.
+            hits, trials = (each[:, ranker, APART] for each in self.windows[:2])
+            risen = risen * (hits > MOSTLY * trials)
+        if risen[window := int(risen.argmax())] < _DRIFT_EVIDENCE:
+            return None
+        if incident := self._incident(DRIFTED_APART, ranker, APART, window, APART):
+            apart = self._apart_shares(ranker, window, None)
+            incident.other = max(sorted(apart), key=apart.__getitem__)
+        return incident
+
+    def _is_apart(self, ranker: int, event: int, window: int) -> bool:
+        """Whether the lists with a symptom are mostly apart. A new model's are not."""
+        return max(self._apart_shares(ranker, window, event).values(), default=0) >= MOSTLY
+
+    def _apart_shares(self, ranker: int, window: int, event: int | None) -> dict[str, float]:
+        """By peer, the share of the window's lists, or of those with an event, that are apart."""
+        below = self.counts.usual.apart_below[ranker, :, None]
+        return self._overlaps(ranker, window, lambda own: np.heaviside(below - own, 0), event)
+
+    def _overlaps(
+        self, ranker: int, window: int, measure: Any, event: int | None = None
+    ) -> dict[str, float]:
+        """By peer, the mean of a measure of its overlap with the ranker's lists in a window."""
+        counts, rows = self.counts, self._rows(ranker, window)
+        if event is not None:
+            rows &= counts.events[:, ranker, event] == 1
+        values = measure(counts.rows.overlaps[:, rows, ranker])
+        return {
+            peer: float(own[own >= 0].mean())
+            for peer, own in zip(counts.rows.peers, values, strict=True)
+            if (own >= 0).any()
+        }
+
+    def _rows(self, ranker: int, window: int) -> Any:
+        rows = self.scope.rows & self.counts.is_current[:, ranker]
+        rows[: self.windows.starts[window, ranker]] = False
+        return rows
+
+    def _is_confined(self, ranker: int, event: int, window: int) -> bool:
+        """Whether the ranker's lists outside the segment lack the event in the same time."""
+        hits, trials = (each[window, ranker, event] for each in self.windows[:2])
+        outside = self.counts.events[:, ranker, event][self.windows.starts[window, ranker] :]
+        outside = outside[~self.scope.rows[-len(outside) :] & (outside >= 0)]
+        halfway = (hits / trials + self.bounds[window, ranker, event]) / 2
+        return bool(
+            evidence_below(outside.sum(), len(outside), min(halfway, 0.99)) >= _APART_EVIDENCE
+        )
+
+    def _incident(
+        self, kind: str, ranker: int, event: int, window: int, mends_by: int
+    ) -> Incident | None:
+        """Describe an incident, unless it is a segment's and the other requests have it too."""
+        counts, rows = self.counts, self.counts.rows
+        if self.scope.segment and not self._is_confined(ranker, mends_by, window):
+            return None
+        hits, trials, past_hits, past_trials = (e[window, ranker, event] for e in self.windows[:4])
+        symptom = SYMPTOMS.get(counts.event_names[event])
+        others = np.flatnonzero(
+            self.risen[window, :, event] >= self.risen[window, ranker, event] / 3
+        )
+        together = {rows.rankers[each] for each in others if self.risen[window, each, event]}
+        evidence = {
+            "reason": symptom.reason if symptom else _DRIFT_REASON,
+            "symptom": symptom and symptom.name,
+            "requests": round(float(trials)),
+            "unanswered" if kind == SILENT else "affected": round(float(hits)),
+            **({"usual_share": round(float(past_hits / past_trials), 4)} if past_trials else {}),
+            "together": sorted(together - {rows.rankers[ranker]}) if symptom else [],
+        }
+        # The window may begin a little early, so the signs begin with its first event.
+        signs = self._rows(ranker, window) & (counts.events[:, ranker, mends_by] > 0)
+        return Incident(
+            *(kind, rows.rankers[ranker], float(rows.times[signs.argmax()]), float(rows.times[-1])),
+            *(evidence, self.scope.version or self._versions.get(ranker), self.scope.segment),
+            source=counts.source,
+            event=counts.event_names[mends_by],
+            bound=float(self.bounds[window, ranker, mends_by]),
+            baseline=counts.baseline(ranker, self.windows, window),
+        )
+
+
+def absences(counts: Counts) -> Iterator[Incident]:
+    """Yield an incident for each ranker that used to be in the requests, and has left them."""
+    times, is_listed = counts.rows.times, counts.is_listed
+    for ranker in np.flatnonzero(~is_listed[-_ABSENT_AFTER:].any(0)).tolist():
+        if len(listed := np.flatnonzero(is_listed[:, ranker])) < _ESTABLISHED_AFTER:
+            continue
+        if (missed := int(len(times) - 1 - listed[-1])) >= _ABSENCES * (np.diff(listed).max() - 1):
+            reason = "It is no longer in any request."
+            evidence = {
+                "reason": reason,
+                "symptom": ABSENT,
+                "requests": missed,
+                "unanswered": missed,
+            }
+            since, name = float(times[listed[-1] + 1]), counts.rows.rankers[ranker]
+            yield Incident(SILENT, name, since, float(times[-1]), evidence, event=ABSENT)
