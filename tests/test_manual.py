@@ -8,6 +8,7 @@ import subprocess
 import sys
 from itertools import islice, pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from markdown_it import MarkdownIt
@@ -16,7 +17,7 @@ import ulara
 from ulara import Aggregator, Producer
 from ulara.fusion import method, methods  # noqa: F401  The second fills the registry.
 from ulara.kafka.topics import ensure_topics
-from ulara.monitor import detector, monitor
+from ulara.monitor.symptoms import SYMPTOMS
 from ulara.replay.synthetic import hybrid_search
 from ulara.schemas.codec import encode_json
 from ulara.schemas.config import load_config
@@ -84,9 +85,8 @@ def users_files(tmp_path):
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_prints_what_it_says(code, capsys, monkeypatch):
     monkeypatch.setattr(method, "REGISTRY", dict(method.REGISTRY))
-    monkeypatch.setattr(monitor, "DETECTORS", dict(monitor.DETECTORS))
-    monkeypatch.setattr(detector, "DETECTORS", monitor.DETECTORS)
-    exec(code, {})
+    with patch.dict(SYMPTOMS):
+        exec(code, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
 
 

@@ -84,7 +84,7 @@ def test_a_broken_ranker_shows_in_alerts_and_health():
     heard, returned = [], []
     aggregator = Aggregator(on_alert=lambda alert: (heard.append(alert), 1 / 0))
     for seed in range(160):
-        returned += aggregator.learn(scored(seed, "d" * (seed >= 100)))
+        returned += aggregator.learn(scored(seed) | {"d": scored(min(seed, 100))["d"]})
     health = json.loads(json.dumps(aggregator.health()))
     assert [each["status"] for each in health["rankers"].values()] == [*["healthy"] * 3, "degraded"]
     for seed in range(160, 400):

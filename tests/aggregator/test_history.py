@@ -106,7 +106,7 @@ def test_a_rollback_warns_if_it_favours_a_ranker_whose_quality_fell(service, cap
 
 def test_an_old_fault_leaves_a_dip_and_idle_hours_a_gap(service):
     usual = service.serve(485, 30)["c"]
-    service.serve(80, 30, c="random")
+    service.serve(80, 30, c="stuck")
     service.serve(600, 30)
     service.now += 5 * HOUR
     service.serve(400, 30)
@@ -129,7 +129,7 @@ def test_a_dead_ranker_has_no_agreement(service):
 
 def test_a_quick_first_burst_is_drawn_and_ends_at_the_present(service):
     service.serve(200, 0.001)
-    weights = service.serve(400, 0.001, c="random")
+    weights = service.serve(400, 0.001, c="stuck")
     shares = list(service.history("c").values())
     assert len(shares) > 5
     assert shares[0] > 0.2 > 0.05 > shares[-1] == pytest.approx(weights["c"], abs=0.001)

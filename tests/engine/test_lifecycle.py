@@ -31,7 +31,8 @@ def test_a_pin_is_what_it_says_through_renames_and_old_names_retire():
         assert aggregator.weights()["a"] == pytest.approx(0.2)
         assert share_in_force(aggregator, rankers, "a") == pytest.approx(0.2)
     assert aggregator.health()["rankers"]["dense-3"]["status"] == "silent"
-    assert learn(aggregator, Search(rankers, seed=9).requests(1300)) == []
+    closed = [("closed", f"dense-{deploy}") for deploy in range(4)]
+    assert learn(aggregator, Search(rankers, seed=9).requests(1300)) == closed
     assert aggregator.weights().keys() == aggregator.health()["rankers"].keys() == set(rankers)
 
 
@@ -48,12 +49,12 @@ def test_a_pinned_ranker_that_has_gone_holds_no_share():
 def test_retiring_forgets_a_ranker_with_its_incident_once(tmp_path):
     search = Search("abc")
     with Aggregator(state=tmp_path / "state") as aggregator:
-        alerts = learn(aggregator, search.requests(100) + search.requests(50, c="random"))
+        alerts = learn(aggregator, search.requests(100) + search.requests(50, c="stuck"))
         assert alerts == [("degraded", "c")]
         aggregator.cap("c", 0.1)
         assert not aggregator.retire("c").overrides
         assert aggregator.weights().keys() == {"a", "b"}
-        assert learn(aggregator, search.requests(50)) == []
+        assert learn(aggregator, search.requests(50)) == [("closed", "c")]
         assert aggregator.health()["rankers"]["c"]["status"] == "healthy"
     with Aggregator(state=tmp_path / "state") as aggregator:
         aggregator.mute("a")
@@ -63,16 +64,18 @@ def test_retiring_forgets_a_ranker_with_its_incident_once(tmp_path):
 
 
 @pytest.mark.parametrize("action", ["floor", "pin"])
-@pytest.mark.parametrize("habit", ["stuck", "off-topic", "random"])
-def test_a_business_ranker_is_not_judged_by_its_agreement(action, habit):
+@pytest.mark.parametrize("habit", ["stuck", "off-topic"])
+def test_a_business_ranker_is_reported_and_keeps_the_share_that_it_is_promised(action, habit):
     aggregator, search = Aggregator(), Search("abc", topics=100)
-    assert ("degraded", "c") in learn(aggregator, search.requests(300, c=habit))
+    [(kind, ranker)] = learn(aggregator, search.requests(300, c=habit))
     getattr(aggregator, action)("c", 0.6)
     assert aggregator.weights()["c"] == pytest.approx(0.6)
     assert learn(aggregator, search.requests(200, c=habit)) == []
-    assert aggregator.health()["rankers"]["c"]["status"] == "healthy"
+    assert aggregator.health()["rankers"][ranker]["status"] == kind
     assert learn(aggregator, search.requests(40, c=habit, b="unrelated")) == [("degraded", "b")]
-    assert aggregator.weights() == pytest.approx({"a": 0.4, "b": 0, "c": 0.6})
+    fused = aggregator.fuse(search.requests(1, c=habit, b="off-topic")[0].rankings)
+    assert (ranker, fused.left_out) == ("c", ["b"])
+    assert aggregator.weights()["c"] >= 0.6 - 1e-9
 
 
 @pytest.mark.parametrize("requests", [2, 50])

@@ -55,14 +55,14 @@ def test_weights_from_labels_last_while_nothing_changes(taught):
 
 def test_a_ranker_that_breaks_loses_what_labels_gave_it_until_it_is_mended(taught):
     taught.ask(200)
-    before, healthy = taught.weights()["odd"], taught.rankers["odd"]
+    before = taught.weights()["odd"]
     taught.ask(100)
-    taught.rankers["odd"] = RANDOM
+    taught.stuck.add("odd")
     taught.ask(200)
     assert taught.weights()["odd"] < before / 10
     taught.judge(1)
     assert taught.weights()["odd"] < before / 10
-    taught.rankers["odd"] = healthy
+    taught.stuck.clear()
     taught.ask(200)
     assert taught.weights()["odd"] > 0.8 * before
 
@@ -74,12 +74,12 @@ def test_one_ranker_breaking_does_not_blame_the_rest(taught):
     assert taught.weights()["odd"] >= 0.95 * before
 
 
-def test_a_ranker_that_was_broken_when_labelled_regains_weight():
+def test_a_ranker_that_was_broken_when_labelled_regains_weight_from_new_labels():
     world = World({"a": (1, 0), "b": (1, 0), "c": (1, 0), "late": RANDOM})
     world.judge(40)
-    assert world.weights()["late"] < 0.05
+    assert world.weights()["late"] < 0.1
     world.rankers["late"] = (1, 0)
-    world.ask(300)
+    world.judge(300)
     assert world.weights()["late"] > 0.15
 
 

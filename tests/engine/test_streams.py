@@ -43,7 +43,7 @@ def test_new_rankers_beside_the_regulars_cost_them_nothing(failed):
     stream = learner.streams["default"]
     assert (stream.statistics.rankers[:3], len(stream.slots)) == (["a", "b", "c"], 8)
     assert stream.statistics.queries == 1550
-    broken = [message([*e.rankings, *strangers(3)]) for e in search.requests(30, b="off-topic")]
+    broken = [message([*e.rankings, *strangers(3)]) for e in search.requests(30, b="stuck")]
     assert cluster.send(broken) == [("degraded", "b")]
 
 
@@ -95,7 +95,7 @@ def test_a_flood_in_one_stream_gives_its_room_back():
     cluster.send([replace(each, stream="other") for each in Search("uvwxyz").requests(40)])
     assert learner.streams["default"].statistics.rankers == ["a", "b", "c"]
     assert learner.streams["other"].statistics.queries == 40
-    assert cluster.send(search.requests(30, a="off-topic")) == [("degraded", "a")]
+    assert cluster.send(search.requests(30, a="stuck")) == [("degraded", "a")]
 
 
 def test_real_newcomers_displace_abandoned_rankers_despite_a_flood():
@@ -129,8 +129,8 @@ def test_evictions_do_not_depend_on_batches():
     assert outcomes[0] == outcomes[1] == outcomes[2]
 
 
-def test_an_evicted_ranker_takes_its_condition_with_it():
-    search, cluster, learner = settled(max_rankers=3)
-    assert cluster.send(search.requests(64, c="absent")) == [("silent", "c")]
+def test_an_evicted_ranker_takes_its_incident_with_it():
+    search, cluster, _ = settled(max_rankers=3)
+    assert cluster.send(search.requests(100, c="absent")) == [("silent", "c")]
     assert cluster.send([again(each) for each in Search("abd").requests(100)]) == []
-    assert cluster.record is None
+    assert cluster.incidents() == []

@@ -105,15 +105,16 @@ def test_bad_scores_are_refused(labels, cause):
         Aggregator().feedback("r", **labels)
 
 
-def test_labels_neither_bring_back_a_degraded_ranker_nor_reward_it_later():
+def test_labels_for_its_peers_leave_a_degraded_ranker_out_and_do_not_hold_it_down_later():
     world = World(PEERS | {"d": (1, 0)})
     world.ask(200)
-    world.rankers["d"] = (1000, 0)
+    world.stuck.add("d")
     world.ask(200)
     before = world.weights()
     assert before["d"] == 0
-    assert favour(world, "d", 30)["d"] == 0
-    world.rankers["d"] = (1, 0)
+    world.judge(30)
+    assert world.weights()["d"] == 0
+    world.stuck.clear()
     world.ask(300)
     assert world.weights()["d"] == pytest.approx(0.25, abs=0.05)
 

@@ -18,6 +18,7 @@ class World:
         self.rankers, self.settings = dict(rankers), Settings(**settings)
         self.engine = LocalEngine(self.settings)
         self.random, self.count = np.random.default_rng(0), 0
+        self.stuck = set()
         self._clock = itertools.count(1.0)
 
     def request(self):
@@ -27,6 +28,8 @@ class World:
         for name, (own, common) in self.rankers.items():
             scores = truth + common * shared + own * self.random.normal(size=ITEMS)
             rankings.append(Ranking(name, np.argsort(-scores)[:DEPTH].tolist()))
+            if name in self.stuck:
+                rankings[-1].items = list(range(ITEMS, ITEMS + DEPTH))
         line = np.sort(truth)[-RELEVANT]
         self.count += 1
         grades = {str(item): int(value >= line) for item, value in enumerate(truth)}

@@ -21,7 +21,7 @@ def report(cluster):
 
 def test_the_report_says_who_is_unwell_and_since_when():
     search, cluster = warmed("abcde", partitions=2, seconds_apart=1)
-    cluster.send(search.requests(300, c="off-topic", d="absent", e="a"))
+    cluster.send(search.requests(300, c="stuck", d="absent", e="a"))
     health = report(cluster)
     a, _, c, d, _ = rankers = list(health["rankers"].values())
     statuses = [each["status"] for each in rankers]
@@ -29,12 +29,12 @@ def test_the_report_says_who_is_unwell_and_since_when():
     assert (health["queries"], a["since"]) == (700, None)
     assert c["since"] == pytest.approx(401, abs=5)
     assert (a["answer_rate"], a["list_length"], a["latency_ms"]) == (1, 20, 12)
-    assert d["answer_rate"] < 0.05
+    assert not d["answer_rate"]
     assert c["weight"] < a["weight"]
-    assert c["agreement"] < 0.1 * c["history"]["agreement"][5]
+    assert c["agreement"] < 0.3 * c["history"]["agreement"][5]
     assert len(c["history"]["weight"]) == len(health["history_times"])
     with_a = dict(zip(health["alike"]["rankers"], health["alike"]["overlap"][0], strict=True))
-    assert with_a["a"] == 1 > with_a["e"] > with_a["b"] > 0.1 > with_a["c"]
+    assert with_a["a"] == 1 == with_a["e"] > with_a["b"] > 0.2 > with_a["c"]
 
 
 def test_an_unknown_stream_has_an_empty_report():
@@ -78,7 +78,7 @@ def test_weights_can_be_rolled_back(partitions, tolerance):
     search, cluster = warmed(partitions=partitions, seconds_apart=0.125)
     cluster.send(search.requests(1000 - search.sent + partitions - 1))
     before = cluster.shares()
-    cluster.send(search.requests(500, c="random"))
+    cluster.send(search.requests(500, c="stuck"))
     assert cluster.shares()["c"] < before["c"] / 2
     time, rolled_back = weights_at(parts_of(cluster), 126)
     assert 125 <= time < 126

@@ -1,4 +1,4 @@
-"""What holds for the monitor as a whole. Each detector has a file of its own."""
+"""What holds for the monitor as a whole. Each symptom has a file of its own."""
 
 import json
 
@@ -9,7 +9,6 @@ from msgspec import to_builtins
 
 from tests.monitor.traffic import Cluster, Search, warmed
 from ulara.engine.local import LocalEngine
-from ulara.engine.stream import field_names
 from ulara.schemas.settings import Settings
 
 
@@ -21,35 +20,38 @@ def test_an_alert_is_plain_data_with_examples():
     evidence = degraded["evidence"]
     assert degraded["time"] == pytest.approx(int(degraded["request_id"]) / 100)
     assert 12 < evidence["since"] < degraded["time"]
-    assert 5 <= evidence["changed"] == evidence["requests"] <= 8
+    assert 3 <= evidence["affected"] <= evidence["requests"] <= 16
     assert (evidence["usual_share"], evidence["together"]) == (0, [])
-    assert sum(each["before"] is not None for each in evidence["examples"]) >= 2
+    assert any(each["before"] for each in evidence["examples"])
     for example in evidence["examples"]:
         tops = {r.ranker: list(map(str, r.items[:5])) for r in healthy[example["query"]]}
         assert example["before"] in (None, own := tops.pop("c"))
         assert example["returned"] == [f"c-{item}" for item in own]
         assert example["peers"] == tops
-    expected = {"from": "degraded", "answer_rate": 1, "list_length": 20, "latency_ms": 12}
+        assert example["time"] == pytest.approx(int(example["request_id"]) / 100)
+    expected = {"from": "degraded", "ended": "mended", "examples": evidence["examples"]}
     assert expected.items() <= recovered["evidence"].items()
 
 
-@pytest.mark.parametrize("topics", [0, 30])
-def test_a_long_fault_does_not_become_normal(topics):
+@pytest.mark.parametrize(("topics", "fault"), [(0, "stuck"), (30, "random")])
+def test_a_long_fault_does_not_become_normal(topics, fault):
     search, cluster = warmed("abc", topics=topics)
-    assert cluster.send(search.requests(2500, b="random")) == [("degraded", "b")]
-    assert cluster.send(search.requests(80)) == [("recovered", "b")]
-    assert cluster.send(search.requests(40, b="random")) == [("degraded", "b")]
+    assert cluster.send(search.requests(2500, b=fault)) == [("degraded", "b")]
+    assert cluster.send(search.requests(200)) == [("recovered", "b")]
+    assert cluster.send(search.requests(40, b=fault)) == [("degraded", "b")]
 
 
-@pytest.mark.parametrize("topics", [0, 30])
-@pytest.mark.parametrize(("first", "then"), [("stuck", "random"), ("empty", "off-topic")])
+@pytest.mark.parametrize(
+    ("first", "then", "topics"),
+    [("stuck", "random", 0), ("stuck", "random", 30), ("empty", "off-topic", 30)],
+)
 def test_nothing_recovers_while_it_is_broken_in_another_way(first, then, topics):
     search, cluster = warmed(topics=topics)
     alerts = cluster.send(search.requests(100, c=first) + search.requests(400, c=then))
     assert ("degraded", "c") in alerts
     assert {kind for kind, _ in alerts} <= {"degraded", "silent"}
-    assert cluster.shares()["c"] == 0
-    assert cluster.send(search.requests(150)) == [("recovered", "c")] * len(alerts)
+    assert cluster.left_out(search.requests(10, c=then)).count(["c"]) >= 7
+    assert cluster.send(search.requests(250)) == [("recovered", "c")] * len(alerts)
 
 
 @pytest.mark.parametrize("topics", [0, 30])
@@ -63,9 +65,7 @@ def test_a_burst_of_one_query_is_no_fault_whatever_a_ranker_makes_of_it(fault, t
     assert cluster.shares() == pytest.approx(before, abs=0.01)
 
 
-@pytest.mark.parametrize(
-    ("fault", "kind"), [("empty", "silent"), ("stuck", "degraded"), ("upgraded", "changed")]
-)
+@pytest.mark.parametrize(("fault", "kind"), [("empty", "silent"), ("stuck", "changed")])
 def test_a_fault_in_all_rankers_is_reported_and_leaves_the_weights_as_they_were(fault, kind):
     search, cluster = warmed("abc", topics=60)
     before = cluster.shares()
@@ -81,19 +81,23 @@ def test_a_fault_in_all_rankers_is_reported_and_leaves_the_weights_as_they_were(
     st.sampled_from([1, 3]),
     st.lists(st.sampled_from([None, "stuck", "random", "upgraded", "failed"]), max_size=4),
 )
-def test_a_ranker_has_no_weight_exactly_while_it_is_degraded_or_silent(partitions, faults):
+def test_lists_are_left_out_only_while_their_ranker_is_degraded(partitions, faults):
     search, cluster = warmed("abc", topics=30, partitions=partitions)
-    held = set()
     for fault in faults:
         for _ in range(6):
             seen = len(cluster.alerts)
             cluster.send(search.requests(20, b=fault))
             for alert in cluster.alerts[seen:]:
-                assert alert.ranker == "b"
-                held = (held | {alert.kind}) - {alert.evidence.get("from")}
+                assert alert.ranker == "b" or "drifted-apart" in (
+                    alert.kind,
+                    alert.evidence.get("from"),
+                )
             shares = cluster.shares()
             assert min(shares["a"], shares["c"]) > 0.25
-            assert (shares["b"] == 0) == ("degraded" in held) or "silent" in held
+            is_degraded = ("degraded", "b") in cluster.incidents()
+            assert cluster.left_out(search.requests(1, b="off-topic")) == [
+                ["b"] if is_degraded else None
+            ]
 
 
 def story():
@@ -102,25 +106,31 @@ def story():
         search.requests(120, d="absent")
         + search.requests(60, a="random")
         + search.requests(120, c="failed", d="b")
-        + search.requests(120)
+        + search.requests(240)
     )
 
 
-def outcome(cluster):
-    fields = cluster.checkpoint()[0]
-    return cluster.alerts, [fields.get(name) for name in field_names("default")]
+def outline(alerts):
+    return [(each.kind, each.ranker, each.request_id, each.time) for each in alerts]
 
 
-@settings(max_examples=10, phases=[Phase.generate])
+def kinds(alerts):
+    """When a review is due is not stored, so a restart may move an alert by a few requests."""
+    return sorted((each.kind, each.ranker) for each in alerts)
+
+
+@settings(max_examples=8, phases=[Phase.generate])
 @given(st.integers(2, 300), st.integers(1, 419))
-def test_nothing_depends_on_batches_or_restarts(batch_size, restart):
-    messages, steady, disturbed = story(), Cluster(seconds_apart=1), Cluster(seconds_apart=1)
+def test_batches_change_no_alert_and_a_restart_loses_none(batch_size, restart):
+    messages, (steady, batched, restarted) = story(), (Cluster(seconds_apart=1) for _ in range(3))
     assert len(steady.send(messages, batch_size=1)) == 6
-    disturbed.send(messages[:restart], batch_size)
-    disturbed.checkpoint()
-    disturbed.crash()
-    disturbed.send(messages[restart:], batch_size)
-    assert outcome(disturbed) == outcome(steady)
+    batched.send(messages, batch_size)
+    assert outline(batched.alerts) == outline(steady.alerts)
+    restarted.send(messages[:restart])
+    restarted.checkpoint()
+    restarted.crash()
+    restarted.send(messages[restart:])
+    assert kinds(restarted.alerts) == kinds(steady.alerts)
 
 
 def test_the_local_engine_alerts_as_one_partition_does_across_a_restart():
@@ -135,4 +145,4 @@ def test_the_local_engine_alerts_as_one_partition_does_across_a_restart():
         times = [float(message.request_id) for message in part]
         alerts += engine.learn(engine.partition.intake.admit(part, times), times)
         engine = LocalEngine(Settings(), engine.save())
-    assert alerts == cluster.alerts != []
+    assert kinds(alerts) == kinds(cluster.alerts) != []

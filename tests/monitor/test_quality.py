@@ -40,14 +40,14 @@ def test_a_fall_in_one_of_two_or_in_all_is_an_incident_until_it_is_mended(kind, 
     assert stream.ask(40) == []
     before = stream.health("b")["quality"]
     stream.chances |= dict.fromkeys(fallen, 0.1)
-    assert stream.ask(20) == [("quality-fell", ranker) for ranker in fallen]
+    assert stream.ask(40) == [("quality-fell", ranker) for ranker in fallen]
     health = stream.health("b")
     assert health["status"] == "quality-fell"
     assert health["history"]["quality"][-1] == pytest.approx(health["quality"], rel=0.01)
     assert health["quality"] < before
     assert health["weight"] > 0
     stream.chances |= dict.fromkeys(fallen, 0.7)
-    assert stream.ask(30)[len(fallen) :] == [("recovered", ranker) for ranker in fallen]
+    assert stream.ask(70)[len(fallen) :] == [("recovered", ranker) for ranker in fallen]
 
 
 def test_a_burst_of_one_hard_query_is_no_fall():
@@ -65,3 +65,11 @@ def test_quality_is_the_discounted_mean_label_and_unknown_without_labels():
     health = aggregator.health()
     assert health["rankers"]["A"]["quality"] == pytest.approx(3 / (1 + 1 / np.log2(3)), abs=1e-3)
     assert health["labels"] == {"judgments": 1, "scores": 0, "clicks": 0}
+
+
+def test_a_fall_that_lasts_is_never_called_a_recovery():
+    stream = Labelled("judgments", a=0.7, b=0.7)
+    stream.ask(40)
+    stream.chances["b"] = 0.1
+    assert stream.ask(700) == [("quality-fell", "b")]
+    assert stream.health("b")["status"] == "quality-fell"

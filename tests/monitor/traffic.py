@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from ulara.engine.output import fuse_one
 from ulara.engine.partition import Partition
 from ulara.engine.planner import Planner
 from ulara.engine.reviews import Reviews
 from ulara.fusion.batch import Batch
+from ulara.monitor.incidents import Record
 from ulara.schemas.messages import CLOSED, Message, Ranking
 from ulara.schemas.settings import Settings
 
@@ -145,6 +147,15 @@ class Cluster:
     def shares(self):
         """The weights in force, as a reader of all the partitions has them."""
         return self.planner.report(["default"])["default"]["weights"]
+
+    def incidents(self):
+        """The kind and the ranker of each open incident."""
+        return [(each.kind, each.ranker) for each in Record.from_bytes(self.record, "default").open]
+
+    def left_out(self, messages):
+        """The rankers that each request would be fused without, or None."""
+        plan = self.planner.plan("default")
+        return [fuse_one(self.batch.one(each.rankings), each, plan).left_out for each in messages]
 
     def checkpoint(self):
         """Store what has changed, and return each partition's fields."""

@@ -4,7 +4,7 @@ from redis import RedisError
 from tests.monitor.traffic import Search
 from tests.worker.deployment import eventually, requests
 from ulara import Aggregator
-from ulara.monitor.findings import Condition, Finding
+from ulara.monitor.incidents import Incident, Record
 from ulara.schemas.config import load_config
 from ulara.stores import incidents
 from ulara.stores.checkpoints import CheckpointStore, FencedError
@@ -22,10 +22,10 @@ def owner(store, partition, fields=None):
     return Incidents(store, store.checkpoints.take_over(partition), fields or {})
 
 
-def finding(time, *, is_over=False, rankers="a"):
-    conditions = [Condition("degraded", ranker, 0.0, time, {}) for ranker in rankers]
-    holding, ended = ([], conditions) if is_over else (conditions, [])
-    return Finding("s", "r", time, time, int(time), list(rankers), holding, ended)
+def degrade(owner, time, rankers="a", before=None):
+    """Replace the record with one that has these rankers' incidents, and return Redis's record."""
+    record = Record([Incident("degraded", ranker, 0.0, time, {}) for ranker in rankers], as_of=time)
+    return owner.replace("s", before, record.to_bytes(), record.alerts("s"))
 
 
 def kinds(alerts):
@@ -38,24 +38,25 @@ def test_of_two_partitions_that_read_the_same_record_one_raises_the_alert(store,
     def overtaken(stream):
         stale = read(stream)
         monkeypatch.undo()
-        second.apply(finding(1.0))
+        degrade(second, 1.0)
         return stale
 
     monkeypatch.setattr(store, "read", overtaken)
-    assert first.apply(finding(2.0)) == []
+    assert Record.from_bytes(degrade(first, 2.0), "s").as_of == 1
+    assert first.unsent == []
     assert kinds(second.unsent) == kinds(store.recent(10)) == ["degraded"]
 
 
 def test_the_next_owner_gets_what_was_unsent_and_the_former_is_fenced_out(store):
     former = owner(store, 0)
-    alerts = former.apply(finding(1.0))
+    record, alerts = degrade(former, 1.0), former.unsent
     later = owner(store, 0)
-    assert later.apply(finding(1.0)) == []
+    assert degrade(later, 1.0) == record
     assert later.unsent == alerts != []
     with pytest.raises(FencedError):
         former.mark_sent(is_posted=True)
     with pytest.raises(FencedError):
-        former.apply(finding(2.0, is_over=True))
+        degrade(former, 2.0, "", record)
 
     later.mark_sent(is_posted=False)
     last = owner(store, 0)
@@ -67,8 +68,7 @@ def test_the_next_owner_gets_what_was_unsent_and_the_former_is_fenced_out(store)
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_a_wiped_record_comes_back_from_the_latest_copy(store, order):
     owners = [owner(store, 0), owner(store, 1)]
-    owners[0].apply(finding(1.0))
-    owners[1].apply(finding(2.0, is_over=True))
+    degrade(owners[1], 2.0, "", degrade(owners[0], 1.0))
     record = store.record("s")
     store.drop(["s"])
     for partition in order:
@@ -78,7 +78,7 @@ def test_a_wiped_record_comes_back_from_the_latest_copy(store, order):
 
 def test_recent_alerts_are_bounded_and_newest_first(store):
     rankers = [str(number) for number in range(incidents.MOST_RECENT + 5)]
-    owner(store, 0).apply(finding(1.0, rankers=rankers))
+    degrade(owner(store, 0), 1.0, rankers)
     assert store.redis.llen(store.recent_key) == incidents.MOST_RECENT
     assert [alert.ranker for alert in store.recent(2)] == rankers[:-3:-1]
 
@@ -98,15 +98,18 @@ def test_two_learners_on_four_partitions_give_one_alert_each_way_through_a_wipe(
         eventually(lambda: deployment.queries() == search.sent)
 
     send(search.requests(800))
-    send(search.requests(200, b="random"))
-    assert [(each.kind, each.ranker) for each in aggregator.alerts()] == [("degraded", "b")]
+    send(search.requests(200, b="stuck"))
+    assert [(each.kind, each.ranker) for each in eventually(aggregator.alerts)] == [
+        ("degraded", "b")
+    ]
     assert aggregator.health()["rankers"]["b"]["status"] == "degraded"
 
     deployment.wipe_keys()
-    send(search.requests(100, b="random"))
+    send(search.requests(100, b="stuck"))
     assert aggregator.health()["rankers"]["b"]["status"] == "degraded"
     send(search.requests(800))
-    assert aggregator.health()["rankers"]["b"]["status"] == "healthy"
+    eventually(lambda: aggregator.health()["rankers"]["b"]["status"] == "healthy", 10)
+    eventually(lambda: len(deployment.read("alerts")) > 1)
     assert kinds(deployment.read("alerts")) == ["degraded", "recovered"]
     raised = [kind for each in learners for kind in each.worker.role.sink.counts().items()]
     assert sorted(raised) == [("degraded", 1), ("recovered", 1)]
@@ -127,7 +130,7 @@ def test_failures_around_delivery_neither_lose_nor_repeat_and_records_go_with_th
         raise RedisError("the command is lost")
 
     store.swap, store.sent = lose_the_reply, lose_the_command
-    deployment.publish(search.requests(200) + search.requests(50, b="random"))
+    deployment.publish(search.requests(200) + search.requests(50, b="stuck"))
     eventually(lambda: deployment.queries() == 250)
     assert (store.swap, store.sent) == (swap, sent)
     assert kinds(deployment.read("alerts")) == ["degraded"]
@@ -135,7 +138,7 @@ def test_failures_around_delivery_neither_lose_nor_repeat_and_records_go_with_th
     assert store.record("default")
     reset_stream(deployment.config, "default")
     assert not store.record("default")
-    deployment.publish(search.requests(200) + search.requests(50, c="random"))
+    deployment.publish(search.requests(200) + search.requests(50, c="stuck"))
     eventually(lambda: store.record("default"))
     deployment.publish(requests(3, stream="other"))
     eventually(lambda: not store.record("default"))

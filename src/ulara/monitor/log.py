@@ -20,6 +20,8 @@ class Log:
         self.prefixes = [f"{name}-{number}:" for number in range(most_rows // CHUNK_ROWS + 1)]
         """The fields of a checkpoint have these prefixes, followed by the stream's name."""
         self.last_time = 0.0
+        """The time of the latest row. A batch is stamped at once, but may be added in parts."""
+        self._last_stamp = 0.0
         self._full: dict[int, Rows] = {}
         """The full chunks by the number of their field, oldest first."""
         self._open: list[Rows] = []
@@ -37,13 +39,13 @@ class Log:
         """Return the times under which to add the next rows: their arrivals, rising strictly."""
         times = []
         for arrival in arrivals:
-            self.last_time = max(arrival, self.last_time + _TICK)
-            times.append(self.last_time)
+            self._last_stamp = max(arrival, self._last_stamp + _TICK)
+            times.append(self._last_stamp)
         return np.array(times)
 
     def add(self, rows: Rows, most_rows: int) -> bool:
         """Append rows, keep about so many, and return whether a chunk was filled."""
-        has_filled = False
+        has_filled, self.last_time = False, float(rows.times[-1])
         while (room := CHUNK_ROWS - self._open_rows) <= len(rows.times):
             self._full[self._open_number] = joined(
                 [*self._open, rows.only(slice(room))]
@@ -92,7 +94,7 @@ class Log:
         names = {n: p + stream for n, p in enumerate(self.prefixes) if p + stream in fields}
         chunks = [(number, Rows.from_bytes(fields[name], name)) for number, name in names.items()]
         for number, rows in sorted(chunks, key=lambda each: each[1].times[0]):
-            self.last_time = float(rows.times[-1])
+            self.last_time = self._last_stamp = float(rows.times[-1])
             if len(rows.times) == CHUNK_ROWS:
                 self._full[number] = rows
             else:

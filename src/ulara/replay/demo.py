@@ -56,7 +56,5 @@ def demo_windows(seed: int = 0) -> Iterator[Window]:
         if end in _WINDOW_ENDS:
             evaluate = Evaluator({topic: qrels[topic] for topic in list(qrels)[start:end]}).evaluate
             quality = {name: fmean(evaluate(rankings[name])[MEASURE].values()) for name in METHODS}
-            yield Window(
-                range(start, end), planner.plan(request.stream).fuser.weights.shares(), quality
-            )
+            yield Window(range(start, end), planner.shares(request.stream), quality)
             start = end

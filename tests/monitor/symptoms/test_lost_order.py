@@ -1,0 +1,14 @@
+import pytest
+
+from tests.monitor.traffic import warmed
+
+
+@pytest.mark.parametrize(
+    ("rankers", "fault"), [("ab", "reversed"), ("abc", "reversed"), ("abc", "shuffled")]
+)
+def test_the_right_items_in_the_wrong_order_are_left_out(rankers, fault):
+    search, cluster = warmed(rankers)
+    assert cluster.send(search.requests(200, b=fault)) == [("degraded", "b")]
+    assert cluster.alerts[0].evidence["symptom"] == "lost-order"
+    assert cluster.left_out(search.requests(1, b=fault)) == [["b"]]
+    assert cluster.send(search.requests(200)) == [("recovered", "b")]
