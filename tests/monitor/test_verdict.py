@@ -13,7 +13,7 @@ PAST, RANKERS = 300, ["a", "b"]
 
 
 def evidence(*spans):
-    """Each span has a length, the rankers whose texts are off topic, and whether lists are apart."""
+    """A span has a length, the rankers that are off topic, and whether lists are apart."""
     steps = [step for length, *step in spans for _ in range(length)]
     times, shape = np.arange(1.0, len(steps) + 1), (len(steps), 2)
     values, overlaps = (np.full((n, *shape), np.nan, np.float32) for n in (len(SYMPTOMS), 2))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from ulara.aggregator.backend import FusingBackend, Output, Render, start
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UlaraError
 from ulara.schemas.feedback import FeedbackResult, Outcome
-from ulara.schemas.hits import without_hits
+from ulara.schemas.hits import RankingsWithHits, without_hits
 from ulara.schemas.messages import Alert, Message
 from ulara.schemas.repair import decode_lists
 from ulara.stores.following import Follower
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 _START_SECONDS = 1.0
 _CLOSE_SECONDS = 5.0
+
+
+def _do_nothing(*_: object) -> None:
+    """Given as `keep`, this has `fuse` mark the lists that are off topic, and keep nothing."""
 
 
 class Publisher(Protocol):
@@ -57,8 +61,8 @@ class Publishing(FusingBackend):
         self, message: Message, render: Render[Output], *, may_lag: bool = False
     ) -> Output:
         """Lists that cannot be fused are not published."""
-        output = self.fuse(message, render)
-        self.learn(message)
+        output = self.fuse(message, render, _do_nothing)
+        self._publish(message, has_read_texts=type(message.rankings) is RankingsWithHits)
         return output
 
     def learn(self, message: Message) -> list[Alert]:
@@ -75,10 +79,15 @@ class Publishing(FusingBackend):
         """Return what is published of a message."""
         return without_hits(message)
 
-    def _publish(self, message: Message) -> bool:
+    def _publish(self, message: Message, *, has_read_texts: bool = False) -> bool:
         if self._publisher is None:
             raise SettingsError("with Redis alone, nothing can be learned: give `kafka` too")
         decode_lists(message, self.config, self.losses)
+        has_texts = message.query and type(message.rankings) is RankingsWithHits
+        if has_texts and not (has_read_texts or message.is_feedback):
+            # Only fusing reads the texts. Unusable lists are refused where they are learned.
+            with suppress(InvalidMessageError):
+                self.fuse(message, _do_nothing, _do_nothing)
         has_room = self._publisher.send(self._outgoing(message))
         if self.judge and not (message.is_feedback or message.expected):
             self.judge.offer([message], self.learn)
