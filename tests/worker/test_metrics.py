@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.monitor.traffic import Search
 from tests.services.process import free_port
-from tests.stores.test_incidents import finding
+from tests.stores.test_incidents import degrade
 from tests.worker.deployment import eventually, parts, request
 from ulara.schemas.counts import Counts
 from ulara.stores.incidents import Incidents, IncidentStore
@@ -95,7 +95,7 @@ def test_workers_export_all_that_the_example_rules_name(deployment, webhook):
 
 def test_the_webhook_gets_an_alert_whose_learner_died_before_posting_it(deployment, webhook):
     dead = Incidents(IncidentStore(deployment.store), deployment.store.take_over(0), {})
-    dead.apply(finding(1.0))
+    degrade(dead, 1.0)
     dead.mark_sent(is_posted=False)
     for _ in range(2):
         deployment.learn(webhook=f"http://127.0.0.1:{webhook.server_port}/")
