@@ -19,8 +19,8 @@ _CONTRARY_SHARE = 2 / 3
 """The scale looks reversed if the grades oppose the rankers in over this share of requests."""
 _LEAST_TO_LOOK_REVERSED = 3
 REVERSED = (
-    "In most requests the grades run against the rankers' order. Is the scale reversed? A higher "
-    "grade must mean a better item."
+    "In most requests the grades run against most rankers. Is the scale reversed? A higher grade "
+    "must mean a better item. If it does, those rankers are poor."
 )
 
 
@@ -90,8 +90,8 @@ def review(stream: str, examples: Iterable[Example], fit: Fit | None, top: int) 
     ]
     scores = [example.worth_matrix().sum(1, dtype=float) for example in judged]
     looks_reversed = _looks_reversed(grades, scores)
-    # Reversed grades teach a fit to trust no ranker, or only the worst.
-    if fit and any(fit.weights) and not looks_reversed:
+    # A fit that trusts no ranker, as after reversed grades, would contradict nothing.
+    if fit and any(fit.weights):
         column_of = {ranker: column for column, ranker in enumerate(fit.rankers)}
         scores = [features_of(example, column_of) @ np.array(fit.weights) for example in judged]
     found = (
