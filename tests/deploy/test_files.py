@@ -8,6 +8,7 @@ import yaml
 
 from tests.deploy.chart import ROOT, RULES
 from tests.services import toolchain
+from ulara.monitor.kinds import KINDS
 from ulara.schemas.config import Config, load_config
 from ulara.telemetry.metrics import Metrics
 
@@ -22,10 +23,11 @@ def test_each_rule_fires_when_it_should_and_has_a_runbook():
     assert alerts == set(re.findall(r"^### (\w+)", runbook, re.MULTILINE))
 
 
-def test_each_outcome_that_a_rule_names_starts_at_zero():
-    exported = Metrics(counts=dict).text().decode()
+def test_each_kind_of_alert_and_each_outcome_that_a_rule_names_starts_at_zero():
+    exported = Metrics(counts=dict, alerts=dict).text().decode()
     named = re.findall(r'ulara_messages_total\{outcome="\w+"\}', RULES.read_text())
     assert len(named) > 5
+    named += [f'ulara_alerts_total{{kind="{kind}"}}' for kind in KINDS]
     assert [each for each in named if f"{each} 0.0" not in exported] == []
 
 

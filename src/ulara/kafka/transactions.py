@@ -6,12 +6,13 @@ the group, not the id, that keeps a former owner from committing.
 """
 
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from ulara.kafka.clients import KAFKA_TIMEOUT
 from ulara.kafka.cluster import Cluster
@@ -22,6 +23,7 @@ from ulara.schemas.servers import Topic
 
 # A transaction has to outlast the replacement of a dead leader, which takes 9 s or more.
 _TRANSACTION_MS = 20_000
+_TRY_SECONDS = 0.025
 
 
 class Transactions(RecordWriter):
@@ -34,8 +36,7 @@ class Transactions(RecordWriter):
         options["transactional_id"] = f"{group.name}.{partition}"
         super().__init__(cluster, transaction_timeout_ms=_TRANSACTION_MS, **options)
         self.partition = partition
-        self.connect("fused")
-        self.producer.init_transactions(KAFKA_TIMEOUT)
+        self._take_id()
         # Offsets whose transaction the broker has lost track of would block their partitions for
         # good. Aborting other offsets under the same id clears them too.
         self.producer.begin_transaction()
@@ -43,6 +44,18 @@ class Transactions(RecordWriter):
         send_offsets(self.producer, [unused], group.no_credentials)
         self.producer.abort_transaction(KAFKA_TIMEOUT)
         self.producer.begin_transaction()
+
+    def _take_id(self) -> None:
+        """librdkafka asks for the id every half second, and also whenever it gets metadata."""
+        deadline = time.monotonic() + KAFKA_TIMEOUT
+        while True:
+            self.connect("fused")
+            try:
+                return self.producer.init_transactions(_TRY_SECONDS)
+            except KafkaException as error:
+                # After a time-out, the next call goes on with the same attempt.
+                if error.args[0].code() != KafkaError._TIMED_OUT or time.monotonic() > deadline:
+                    raise
 
     def commit(self, places: Sequence[TopicPartition], group: Membership) -> None:
         """Commit these offsets and all the records so far, or neither."""
