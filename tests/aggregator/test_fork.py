@@ -41,7 +41,9 @@ def search():
 sys.addaudithook(watch)
 if is_embedded:
     settings["judge"] = lambda query, texts: list(range(len(texts)))
-with Aggregator(identity="url", **settings) as aggregator:
+if "server" not in settings:
+    settings["identity"] = "url"
+with Aggregator(**settings) as aggregator:
     ThreadPoolExecutor().submit(search).result()
 print(json.dumps(late))
 """

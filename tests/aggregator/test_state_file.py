@@ -11,7 +11,7 @@ import pytest
 from tests.aggregator.lists import LISTS, teach
 from tests.worker.deployment import eventually
 from ulara import Aggregator
-from ulara.aggregator import embedded
+from ulara.aggregator import durable
 from ulara.engine.local import LocalEngine
 from ulara.schemas.errors import StateError, UlaraError
 from ulara.schemas.settings import Settings
@@ -20,7 +20,7 @@ from ulara.stores import state_database, state_file
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(embedded, "_SAVE_SECONDS", 0.02)
+    monkeypatch.setattr(durable, "_SAVE_SECONDS", 0.02)
     monkeypatch.setattr(state_file, "_PATIENCE", 0.1)
     return tmp_path / "new" / "state"
 
@@ -48,7 +48,7 @@ def test_it_is_saved_in_the_background_and_only_after_a_change(path):
 
 
 def test_one_that_is_dropped_saves_and_lets_go(path, monkeypatch):
-    monkeypatch.setattr(embedded, "_SAVE_SECONDS", 60)
+    monkeypatch.setattr(durable, "_SAVE_SECONDS", 60)
     monkeypatch.setattr(state_file, "_PATIENCE", 30)
     teach(Aggregator(state=path), 3)
     gc.collect()
@@ -126,10 +126,10 @@ def test_a_control_that_cannot_be_saved_does_not_take_effect(path, monkeypatch):
 KILLED = """
 import os, sys
 from ulara import Aggregator
-from ulara.aggregator import embedded
+from ulara.aggregator import durable
 from ulara.stores import state_database
 
-embedded._SAVE_SECONDS = 600
+durable._SAVE_SECONDS = 600
 aggregator = Aggregator(state=sys.argv[1])
 if sys.argv[2] == "later":
     aggregator.mute("a")
@@ -179,7 +179,7 @@ def test_a_forked_child_leaves_the_file_alone_and_an_exit_saves(path):
 
 
 def test_a_save_changes_little_of_a_file_whose_buffers_are_full(path, monkeypatch):
-    monkeypatch.setattr(embedded, "_SAVE_SECONDS", 600)
+    monkeypatch.setattr(durable, "_SAVE_SECONDS", 600)
     lists = {"a": [f"{number:0500}" for number in range(10)], "b": ["x"]}
     with Aggregator(state=path, max_feedback_bytes=2**21) as aggregator:
         for number in range(600):

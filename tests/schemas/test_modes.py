@@ -45,6 +45,7 @@ def test_a_producer_refuses_what_it_would_ignore(ignored):
     ("words", "cause"),
     [
         ("replay log.jsonl --judge-model small", "judge_model has no effect without `judge`"),
+        ("forget --query q --state file --kafka 127.0.0.1:9", "--kafka has no effect with --state"),
     ],
 )
 def test_a_command_refuses_what_it_would_ignore(command_line, words, cause):
@@ -60,7 +61,7 @@ def test_a_client_that_stores_no_queries_sends_none(serve, monkeypatch, is_varia
         fused = client.fuse(LISTS, query="hush", context={"user": "hush"}, learn=True)
         client.feedback(fused.request_id, judgments={"p": 1, "z": 0}, query="hush")
     assert server.aggregator.counts() == {"requests": 1, "feedback": 1}
-    assert b"hush" not in server.aggregator._backend._engine.save()
+    assert b"hush" not in server.aggregator.export()
 
 
 def test_feedback_that_a_full_buffer_drops_says_so(serve, monkeypatch):

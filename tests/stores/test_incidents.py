@@ -10,6 +10,7 @@ from ulara.stores import incidents
 from ulara.stores.checkpoints import CheckpointStore, FencedError
 from ulara.stores.incidents import Incidents, IncidentStore
 from ulara.stores.redis_client import redis_client
+from ulara.stores.shared_records import put_records
 from ulara.worker.state_commands import reset_stream
 
 
@@ -70,7 +71,7 @@ def test_a_wiped_record_comes_back_from_the_latest_copy(store, order):
     owners = [owner(store, 0), owner(store, 1)]
     degrade(owners[1], 2.0, "", degrade(owners[0], 1.0))
     record = store.record("s")
-    store.drop(["s"])
+    put_records(store, {"s": None})
     for partition in order:
         owner(store, partition, owners[partition].changes({"s"}))
     assert store.record("s") == record
@@ -111,7 +112,7 @@ def test_two_learners_on_four_partitions_give_one_alert_each_way_through_a_wipe(
     eventually(lambda: aggregator.health()["rankers"]["b"]["status"] == "healthy", 10)
     eventually(lambda: len(deployment.read("alerts")) > 1)
     assert kinds(deployment.read("alerts")) == ["degraded", "recovered"]
-    raised = [kind for each in learners for kind in each.worker.role.sink.counts().items()]
+    raised = [kind for each in learners for kind in each.worker.role.alert_log.counts().items()]
     assert sorted(raised) == [("degraded", 1), ("recovered", 1)]
 
 

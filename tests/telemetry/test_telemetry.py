@@ -1,8 +1,6 @@
 import json
 import logging
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
@@ -11,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError, UnavailableError
 from ulara.schemas.messages import Alert
-from ulara.telemetry import alerts, metrics
-from ulara.telemetry.alerts import AlertSink
+from ulara.telemetry import metrics
+from ulara.telemetry.alerts import AlertLog
 from ulara.telemetry.logs import JsonLines, PlainLines
 from ulara.telemetry.metrics import Metrics
 from ulara.telemetry.probes import probes
@@ -60,8 +58,8 @@ def test_a_lost_source_leaves_the_others():
 
 
 def test_an_alert_is_one_line_in_either_form(caplog):
-    sink = AlertSink(load_config())
-    sink([ALERT])
+    sink = AlertLog()
+    sink(ALERT)
     (record,) = caplog.records
     line = json.loads(JsonLines().format(record))
     assert (line["level"], line["alert"]["ranker"]) == ("warning", ODD)
@@ -101,54 +99,6 @@ def test_another_address_needs_a_token():
     config = load_config(metrics_port=9100, metrics_host="0.0.0.0")
     with pytest.raises(SettingsError, match="ULARA_TOKEN"), probes(config, Metrics(), str):
         pass
-
-
-@pytest.fixture
-def hook(monkeypatch):
-    """A webhook that answers with the statuses it is given, and keeps what it was sent."""
-    monkeypatch.setattr(alerts, "_PAUSES", (0, 0, 0))
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            server.is_open.wait()
-            server.posts.append((self.headers["Authorization"], json.loads(body)))
-            self.send_response(server.statuses.pop(0))
-            self.send_header("Location", "/moved")
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.is_open = [], threading.Event()
-        url = f"http://me:hush@127.0.0.1:{server.server_port}/hush"
-        server.sink = lambda: AlertSink(load_config(webhook=url))
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.is_open.set()
-        server.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("statuses", "outcome"),
-    [([503, 200], "delivered"), ([500] * 3, "failed"), ([404], "failed"), ([302], "failed")],
-)
-def test_the_webhook_is_retried_and_never_named(hook, caplog, statuses, outcome):
-    hook.statuses, sink = list(statuses), hook.sink()
-    hook.is_open.set()
-    sink([ALERT])
-    sink.flush(30)
-    assert [body["ranker"] for _, body in hook.posts] == [ODD] * len(statuses)
-    assert hook.posts[0][0] == "Basic bWU6aHVzaA=="
-    assert +sink.posts.read() == {outcome: 1}
-    assert "hush" not in caplog.text
-
-
-def test_a_stuck_webhook_holds_nobody_up(hook, monkeypatch):
-    monkeypatch.setattr(alerts, "_MOST_WAITING", 2)
-    hook.statuses, sink = [200] * 3, hook.sink()
-    sink([ALERT] * 10)
-    assert sink.posts.read()["dropped"] >= 7
-    hook.is_open.set()
-    sink.flush(30)
 
 
 def test_a_bad_webhook_is_not_echoed():

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
 
 import pytest
 
@@ -79,10 +80,17 @@ def test_an_alertmanager_alert_fires_until_its_recovery():
     assert opened["labels"] == ended["labels"]
     assert opened["labels"].items() >= {"ranker": "dense", "kind": "degraded"}.items()
     now = datetime.now(UTC)
-    assert datetime.fromisoformat(opened["endsAt"]) > now + timedelta(days=1)
+    assert now < datetime.fromisoformat(opened["endsAt"]) < now + timedelta(minutes=10)
     assert datetime.fromisoformat(ended["endsAt"]) <= now
-    (changed,) = body("alertmanager", ANOTHER)
-    assert now < datetime.fromisoformat(changed["endsAt"]) < now + timedelta(hours=2)
+
+
+def test_each_version_and_segment_has_its_own_incident_and_others_keep_their_keys():
+    scopes = [{"version": None}, {"version": "v2"}, {"segment": "locale=de"}]
+    alerts = [Alert("web", "dense", "degraded", "", None, each) for each in scopes]
+    keys = [body("pagerduty", each)["dedup_key"] for each in alerts]
+    assert keys[0] == sha256(b'["ulara","web","dense","degraded"]').hexdigest()
+    assert len(set(keys)) == 3
+    assert body("alertmanager", alerts[2])[0]["labels"]["segment"] == "locale=de"
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -16,6 +16,7 @@ from ulara.aggregator.checks import argument, checked_request, envelope, stream_
 from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.experiments import Experiments
 from ulara.aggregator.gathering import Gatherer, Rankers, checked_deadline
+from ulara.aggregator.keeping import Keeping
 from ulara.aggregator.probing import Probes
 from ulara.aggregator.reports import Reports
 from ulara.aggregator.watching import stop_watches
@@ -50,7 +51,9 @@ from ulara.schemas.modes import Mode, check_used
 from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.versions import Versions, set_versions
+from ulara.stores.atomic_file import atomic_file
 from ulara.telemetry.tracing import SDK, traced
+from ulara.telemetry.webhook import Webhook
 
 State = str | os.PathLike[str] | None
 Learn = bool | Literal["later"]
@@ -59,7 +62,7 @@ OnAlert = Callable[[Alert], object] | None
 log = logging.getLogger(__name__)
 
 
-class Aggregator(Reports, Experiments, Probes):
+class Aggregator(Reports, Experiments, Probes, Keeping):
     """Fuses rankers' lists, and learns from them how far to trust each ranker.
 
     Threads, asyncio tasks and forked processes may all use one.
@@ -432,6 +435,16 @@ class Aggregator(Reports, Experiments, Probes):
         """Why the last save to the state file failed, or None if it did not."""
         return self._fusing.saving_error
 
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Write all the state to a file that only its owner can read, while learning goes on.
+
+        Args:
+            path: The file. `Aggregator(state=…)` opens it, and `ulara state import` takes it.
+        """
+        saved = self.export()
+        with atomic_file(Path(path).expanduser(), is_private=True) as write:
+            write(saved)
+
     def close(self) -> None:
         """Save the state or deliver what is published, and stop. `fuse` still works."""
         stop_watches(self._fusing)
@@ -444,6 +457,11 @@ class Aggregator(Reports, Experiments, Probes):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def webhook_of(aggregator: Aggregator) -> Webhook | None:
+    """Return what posts the alerts of an embedded aggregator, for the metrics of its server."""
+    return aggregator._fusing.webhook if isinstance(aggregator._fusing, Embedded) else None
 
 
 def _backend_for(config: Config, state: State, on_alert: OnAlert) -> Backend:

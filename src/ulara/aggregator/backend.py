@@ -4,7 +4,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakSet
@@ -23,10 +23,12 @@ from ulara.monitor.topics import TopicReader
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.counts import Counts
+from ulara.schemas.erased import Erased
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.hits import RankingsWithHits, hits_of, with_hits
 from ulara.schemas.messages import Alert, Message
+from ulara.state.erasure import Forgotten, hashes_of, unwanted
 
 Output = TypeVar("Output")
 Lock: TypeAlias = "threading.Lock | threading.RLock"
@@ -119,10 +121,9 @@ class FusingBackend(ABC):
     def learn(self, message: Message) -> list[Alert]:
         """Take a checked request or feedback."""
 
+    @abstractmethod
     def feedback(self, message: Message) -> FeedbackResult:
         """Take checked feedback, and say what became of it as far as this process can know."""
-        self.learn(message)
-        return FeedbackResult(message.request_id, message.stream, "published")
 
     @abstractmethod
     def learn_many(self, messages: Sequence[Message]) -> dict[int, str]:
@@ -131,6 +132,14 @@ class FusingBackend(ABC):
     @abstractmethod
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
         """Empty a queue of fused requests and learn from them, or return False if it must wait."""
+
+    def forget_in_judge(
+        self, query: str | None, context: Mapping[str, str] | None, stream: str | None
+    ) -> None:
+        """Keep this process's judge from bringing back a text that is to be forgotten."""
+        if self.judge:
+            forgotten = Forgotten(hashes_of(query, context), stream)
+            self.judge.erase(unwanted(self.config, forgotten=[forgotten]))
 
     @abstractmethod
     def counts(self) -> dict[str, int]:
@@ -178,6 +187,16 @@ class Backend(FusingBackend):
     @abstractmethod
     def amend(self, stream: str, change: Callable[[Control], Control]) -> None:
         """Replace a stream's control with what `change` makes of it. That runs under the lock."""
+
+    @abstractmethod
+    def export(self) -> bytes:
+        """Return all the state, in the form of `LocalEngine.save`."""
+
+    @abstractmethod
+    def forget(
+        self, query: str | None, context: Mapping[str, str] | None, stream: str | None
+    ) -> Erased:
+        """Erase the texts of the requests that have this query and these values of a context."""
 
     @abstractmethod
     def streams(self) -> set[str]:

@@ -1,7 +1,7 @@
 """Fusing in process with a deployment's weights from Redis, and publishing to its Kafka."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
 from ulara.aggregator.backend import Backend, Output
@@ -12,12 +12,16 @@ from ulara.feedback.review import Review, review
 from ulara.kafka.weights_backup import BackedUpWeights
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
+from ulara.schemas.erased import Erased
+from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import Alert
 from ulara.schemas.modes import used_by
 from ulara.stores.checkpoints import CheckpointStore, redis_errors
 from ulara.stores.incidents import IncidentStore
 from ulara.stores.live import LiveState
 from ulara.stores.redis_client import redis_client
+from ulara.worker.forgetting import forget
+from ulara.worker.state_commands import export_streams
 
 _BACKUP_SECONDS = 10.0
 
@@ -48,6 +52,21 @@ class Connected(Publishing, Backend):
         """Read the latest controls now, without waiting for the background thread."""
         with redis_errors(), self.reader.turn:
             self.reader.controls.refresh()
+
+    def export(self) -> bytes:
+        """Return the state of all the partitions, added up."""
+        return export_streams(self.config)
+
+    def forget(
+        self, query: str | None, context: Mapping[str, str] | None, stream: str | None
+    ) -> Erased:
+        """Erase the texts from Redis, and replace the backups in Kafka."""
+        if self.config.kafka is None:
+            raise SettingsError(
+                "with Redis alone, Kafka's backups would keep the text: give `kafka`"
+            )
+        self.forget_in_judge(query, context, stream)
+        return forget(self.config, query, context, stream)
 
     def streams(self) -> set[str]:
         """Return the streams that any partition has."""

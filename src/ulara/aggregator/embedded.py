@@ -1,6 +1,5 @@
 """Learning in process, with no server."""
 
-import atexit
 import logging
 import os
 import threading
@@ -9,20 +8,17 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING
-from weakref import WeakSet
 
 from msgspec.structs import replace
 
-from ulara.aggregator.backend import Backend, Lock, Output, Render, start
+from ulara.aggregator.backend import Lock, Output, Render, start
+from ulara.aggregator.durable import Durable
 from ulara.aggregator.learning_queue import (
     BATCH_BYTES,
     MOST_BYTES,
     SHORT_WAIT_SECONDS,
     LearningQueue,
 )
-from ulara.aggregator.steps import Steps
-from ulara.engine.local import LocalEngine
 from ulara.engine.planner import Plan
 from ulara.engine.stream import StreamLearner
 from ulara.experiments.verdict import Tally
@@ -31,31 +27,19 @@ from ulara.feedback.review import Review, review
 from ulara.ingest.intake import Admitted
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
-from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, StateError
+from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
-from ulara.telemetry.exit_hooks import run_at_exit
+from ulara.telemetry.alerts import announced
 
-if TYPE_CHECKING:
-    from ulara.aggregator.saving import Saver
-
-_SAVE_SECONDS = 1.0
-_REST_AFTER_SAVE = 4
-"""The pause is at least this many times the last save's CPU time, so that requests still run."""
-
-_saving: "WeakSet[Embedded]" = WeakSet()
 log = logging.getLogger(__name__)
-
-
-def _now() -> float:
-    return time.time()
 
 
 def _log_alert(alert: Alert) -> None:
     log.warning("%s: ranker %r of stream %r", alert.kind, alert.ranker, alert.stream)
 
 
-class Embedded(Backend):
+class Embedded(Durable):
     """The backend that learns in process. It fits labels and saves outside the lock."""
 
     age = 0.0
@@ -66,53 +50,16 @@ class Embedded(Backend):
         state: str | os.PathLike[str] | None,
         on_alert: Callable[[Alert], object] | None,
     ) -> None:
-        self._saver: Saver | None = None
-        if state is None:
-            self._engine = LocalEngine(config)
-        else:
-            from ulara.aggregator import saving
-
-            self._saver = saving.Saver(state)
-            try:
-                self._engine = self._saver.engine(config)
-            except BaseException:
-                self._saver.release()
-                raise
-        self._steps = Steps(self._repair, is_shielded=state is not None)
-        super().__init__(config, self._engine.planner, self._steps.lock)
+        super().__init__(config, state)
         self._queue, self._ready = LearningQueue(self._drain), self._latest_plan
         self._room: dict[str, int] = {}
         """By stream, how many more requests may wait before its plan is due to change."""
-        self._engine.partition.learner.now = _now
         self._on_alert, self._unannounced = on_alert or _log_alert, deque[Alert]()
         self._times = [0.0]
         """When the last messages were admitted. The times never go back, though the clock may."""
-        self._fitting, self._is_forked, self._has_changes = threading.Lock(), False, False
+        self._fitting, self._is_forked = threading.Lock(), False
         self.register_for_forks()
-        if self._saver:
-            _saving.add(self)
-            atexit.register(self.close)
-            start(self._keep_saved, "state")
-
-    def _repair(self) -> None:
-        """Replace an engine that a step has left half changed.
-
-        With a file, the last snapshot takes its place. Without one, it is rebuilt from its own
-        state, which sets aside what no longer fits together.
-        """
-        log.warning("learning was interrupted, so the latest requests may not count")
-        if self._saver:
-            engine = self._saver.engine(self.config)
-        else:
-            try:
-                engine = LocalEngine(self.config, self._engine.save(), "the state in memory")
-            except Exception:
-                log.exception("the state in memory is damaged, and learning starts afresh")
-                engine = LocalEngine(self.config)
-                engine.follow(self.planner.overrides)
-        engine.partition.learner.now = _now
-        self._engine, self.planner = engine, engine.planner
-        self._room.clear()
+        self._begin()
 
     @property
     def lock(self) -> Lock:
@@ -124,7 +71,9 @@ class Embedded(Backend):
     @property
     def _is_behind(self) -> bool:
         has_joins = self._engine.partition.intake.open_joins
-        return bool(self._queue.waiting or self._steps.is_unfinished or has_joins)
+        return bool(
+            self._queue.waiting or self._steps.is_unfinished or has_joins or self._is_sweep_due
+        )
 
     def fuse_and_learn(
         self, message: Message, render: Render[Output], *, may_lag: bool = False
@@ -157,7 +106,7 @@ class Embedded(Backend):
             self._follow_up()
 
     def _catch_up(self) -> None:
-        """Learn from the waiting requests, and from joins whose time is up. It begins each step."""
+        """Learn from the waiting requests and from overdue joins, and erase what is too old."""
         batch, intake = self._queue.take(), self._engine.partition.intake
         if self._saver and self._saver.refusal:
             if batch:
@@ -166,6 +115,9 @@ class Embedded(Backend):
         self._learn_batch(batch, is_offered=True)
         if intake.open_joins and (closed := intake.expire(self._advance_time(1))).groups:
             self._learn(closed)
+        if self._is_sweep_due:
+            self._sweep()
+        self._raise(self._engine.take_alerts())
 
     def _latest_plan(self, stream: str) -> Plan | None:
         if self._queue.waiting:
@@ -251,9 +203,7 @@ class Embedded(Backend):
     def _learn(self, admitted: Admitted, *, is_offered: bool = False) -> list[Alert]:
         """`is_offered` says that the judge saw these requests when they were fused."""
         self._has_changes = True
-        alerts = self._engine.learn(admitted, self._times, fit_now=False)
-        self._engine.alerts.extend(alerts)
-        self._unannounced.extend(alerts)
+        alerts = self._raise(self._engine.learn(admitted, self._times, fit_now=False))
         if len(self._room) >= 2 * self.config.max_streams:
             self._room.clear()
         came_meanwhile = len(self._queue.waiting)
@@ -262,6 +212,14 @@ class Embedded(Backend):
         if self.judge and not is_offered:
             for group in admitted.groups:
                 self.judge.offer(group.messages, self.learn)
+        return alerts
+
+    def _raise(self, alerts: list[Alert]) -> list[Alert]:
+        """Queue alerts for the webhook and for `on_alert`, and return those that users see."""
+        if alerts:
+            self._unposted += alerts if self.webhook else []
+            self._engine.alerts.extend(alerts := announced(alerts))
+            self._unannounced.extend(alerts)
         return alerts
 
     def _announce(self) -> None:
@@ -305,6 +263,7 @@ class Embedded(Backend):
                 # The plans at hand were made without the control, so they are not kept.
                 self._saver.write(replace(self._engine.snapshot(), overrides=overrides, plans={}))
             self._engine.follow(overrides)
+            self._raise(self._engine.take_alerts())
 
         self._steps.take(step)
         self._follow_up()
@@ -346,74 +305,9 @@ class Embedded(Backend):
         with self.lock:
             return dict(self._engine.partition.intake.counts)
 
-    @property
-    def saving_error(self) -> str | None:
-        """Why the last save failed, if it did."""
-        return self._saver.error if self._saver else None
-
-    def save(self, *, is_last: bool = False) -> None:
-        """Bring the file up to date, if there is one. The writing holds up no learning."""
-
-        def step() -> None:
-            self._catch_up()
-            if (saver := self._saver) and not saver.refusal:
-                if self._has_changes:
-                    saver.latest, self._has_changes = self._engine.snapshot(), False
-                if is_last:
-                    path = saver.file.path
-                    saver.refusal = f"the Aggregator is closed, and no longer saves to {path}"
-
-        def step_and_write() -> None:
-            self._steps.take(step)
-            if self._saver:
-                try:
-                    self._saver.write()
-                finally:
-                    if is_last:
-                        self._saver.release()
-
-        if not self._steps.is_inside:
-            self._steps.shielded(step_and_write)
-            self._announce()
-
-    def close(self) -> None:
-        """Save for the last time, and let the file go."""
-        try:
-            self.save(is_last=True)
-        finally:
-            self.stop()
-        atexit.unregister(self.close)
-
     def forked(self) -> None:
-        """The child learns for itself, unless there is a state file, which stays the parent's."""
+        """The child learns for itself, unless there is a state file."""
         self._fitting, self._is_forked = threading.Lock(), True
         self._queue.forked()
         self._unannounced.clear()
-        if self._saver:
-            self._saver.forked()
-
-    def _keep_saved(self) -> None:
-        """Save every second, and close if the `Aggregator` was dropped without being closed."""
-        pause = _SAVE_SECONDS
-        while not self.is_stopped_within(pause):
-            started, worked = time.monotonic(), time.thread_time()
-            try:
-                with suppress(StateError):  # The saver has logged it, and the next round retries.
-                    self.save()
-            except Exception:
-                log.exception("the state is not saved this time")
-            rest = _REST_AFTER_SAVE * (time.thread_time() - worked)
-            pause = max(_SAVE_SECONDS - (time.monotonic() - started), rest)
-        atexit.unregister(self.close)
-        with suppress(StateError):
-            self.close()
-
-
-def _save_all() -> None:
-    """Other threads may go on learning, so the aggregators stay open."""
-    for backend in list(_saving):
-        with suppress(StateError):
-            backend.save()
-
-
-run_at_exit(_save_all)
+        super().forked()

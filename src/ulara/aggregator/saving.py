@@ -2,13 +2,18 @@
 
 import logging
 import os
+import sys
 import threading
+from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec import Struct
 
 from ulara.engine.local import LocalEngine
 from ulara.schemas.config import Config
+from ulara.schemas.erased import OUTSIDE, Erased
 from ulara.schemas.errors import SHARE_A_SERVER, StateError
+from ulara.state.erasure import Forgotten, hashes_of, unwanted
 from ulara.state.format import serialise
 from ulara.stores.state_file import StateFile
 
@@ -23,6 +28,8 @@ class Saver:
         self.latest: Struct | None = None
         """The last snapshot, which was taken between two steps."""
         self._written: Struct | None = None
+        self.must_start_over = False
+        """Set once `latest` lacks erased texts, of which the file's spare bytes may hold traces."""
         self._turn = threading.Lock()
         """Held by whoever is writing, who must not then wait for the engine's lock."""
         self.refusal = ""
@@ -48,6 +55,9 @@ class Saver:
         A snapshot that is given `instead` becomes the latest only once it is written.
         """
         with self._turn:
+            if self.must_start_over:
+                self.must_start_over, self._written = False, None
+                self.file.start_over()
             snapshot = instead or self.latest
             if snapshot is None or snapshot is self._written or self._is_released:
                 return
@@ -78,3 +88,26 @@ class Saver:
             f"{self.file.path} belongs to the process that forked this one, so what is learned "
             f"here would be lost. {SHARE_A_SERVER}"
         )
+
+
+def forget_in_file(
+    path: Path, query: str | None, context: Mapping[str, str] | None, stream: str | None
+) -> Erased:
+    """Do as `Aggregator.forget` in a file that nobody holds, and apply no limit or retention."""
+    if not path.is_file():
+        raise StateError(f"{path} is no state file")
+    config = Config(max_feedback_bytes=sys.maxsize)
+    forgotten = Forgotten(hashes_of(query, context), stream)
+    try:
+        saver = Saver(path)
+    except StateError as error:
+        held = f". {SHARE_A_SERVER}"
+        advice = ". Call `forget` there, or give --server, or stop it first"
+        raise StateError(str(error).replace(held, advice)) from None
+    try:
+        engine = saver.engine(config)
+        copies = engine.erase(unwanted(config, forgotten=[forgotten]))
+        saver.write(engine.snapshot())
+    finally:
+        saver.release()
+    return Erased(copies, OUTSIDE)

@@ -103,7 +103,10 @@ def with_settings(*names: str) -> Callable[[_Command], _Command]:
             given["fixed_weights"] = _weights(given.get("fixed_weights"))
             file = values["config"] if wants_path else values.pop("config")
             settings = load_config(file, **given)
-            check_needs([name for name, value in given.items() if value is not None], settings)
+            check_needs(named := [name for name in given if given[name] is not None], settings)
+            for own in ("state", "server"):
+                if values.get(own) and (idle := [name for name in named if name in SERVERS[:2]]):
+                    raise SettingsError(f"--{idle[0]} has no effect with --{own}")
             command(settings, **values)
 
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

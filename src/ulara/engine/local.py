@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from math import inf
+from operator import ne
 from typing import Any
 
 from msgspec import Struct, msgpack
@@ -24,9 +25,10 @@ from ulara.monitor.incidents import Record
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
-from ulara.state.erasure import erased_alert, unwanted
+from ulara.state.erasure import Unwanted, erased_alert, unwanted
 from ulara.state.format import Fields, deserialise, section, serialise
 from ulara.state.position import applied
+from ulara.telemetry.webhook_bodies import closings
 
 _MOST_ALERTS = 1000
 _YOUNG, _STRIDE = 1024, 32
@@ -67,15 +69,7 @@ class _Saved(Struct):
     fitted_at: dict[str, int] = {}
     alerts: list[Alert] = []
     plans: dict[str, StoredPlan] = {}
-
-
-def _drop_unwanted_queries(stored: _Saved, settings: Settings) -> None:
-    """Alerts and incidents may date from before `store_queries` was turned off."""
-    is_unwanted = unwanted(settings)
-    for stream, record in stored.incidents.items():
-        erased = Record.from_bytes(record, stream).erased(stream, is_unwanted)
-        stored.incidents[stream] = erased.to_bytes()
-    stored.alerts = [erased_alert(alert, is_unwanted) for alert in stored.alerts]
+    unposted: list[Alert] = []
 
 
 class LocalEngine:
@@ -84,7 +78,6 @@ class LocalEngine:
     def __init__(self, settings: Settings, saved: bytes | None = None, place: str = "") -> None:
         """Start afresh, or from what `save` returned; `place` names that in an error."""
         stored = _Saved() if saved is None else deserialise(saved, _Saved, place)
-        _drop_unwanted_queries(stored, settings)
         self._fields = stored.fields
         self.batch = Batch(settings)
         self.partition = Partition(settings, self.batch, self._fields)
@@ -101,11 +94,16 @@ class LocalEngine:
             self.reviews.follow(stream, record)
         self.alerts = deque(stored.alerts, _MOST_ALERTS)
         """The caller may add the latest alerts here, and they are then saved with the state."""
-        self.partition.labels.requests.add(stored.window, [0.0])
+        self.unposted = stored.unposted
+        """The caller may put the alerts here that its webhook has yet to take."""
+        self._closings: list[Alert] = []
+        self.partition.labels.requests.restore(stored.window, self.partition.refill_from or 0.0)
         self.planner.fits, self.refits = stored.fits, RefitPolicy(stored.fitted_at)
         self._settings = settings
         for stream, plan in stored.plans.items():
             self.planner.keep(stream, plan.fuser.method, plan.fuser.weights, plan.version)
+        if not settings.stores_all_queries:
+            self.erase(unwanted(settings))
 
     def _parts_of(self, stream: str) -> list[Statistics]:
         learner = self.partition.learner.streams.get(stream)
@@ -123,7 +121,8 @@ class LocalEngine:
         self._latest = times[-1] or self._latest if times else self._latest
         alerts = self.partition.learn(admitted, times)
         for evicted in self.incidents.keys() - self.partition.learner.streams.keys():
-            self.reviews.follow(evicted, None)
+            self._replace_record(evicted, None)
+        alerts += self.take_alerts()
         for stream, (earlier, labels) in before.items():
             requests, unfitted = self._requests(stream), self.unfitted(stream)
             stride = self._stride(stream, requests)
@@ -137,6 +136,33 @@ class LocalEngine:
                     self.fit_if_due(stream)
         self._note_jumps(before)
         return alerts
+
+    def _replace_record(self, stream: str, record: bytes | None) -> None:
+        """Change a record without a review, and close the incidents that it loses."""
+        records = (Record.from_bytes(each, stream) for each in (self.incidents[stream], record))
+        self._closings += closings(*(each.alerts(stream) for each in records))
+        self.reviews.follow(stream, record)
+
+    def take_alerts(self) -> list[Alert]:
+        """Return the alerts that `follow` and `erase` have raised since the last call."""
+        alerts, self._closings = self._closings, []
+        return self.partition.learner.take_alerts() + alerts
+
+    def open_incidents(self) -> list[Alert]:
+        """Each open incident, as the alerts that opened it."""
+        return [each for name, own in self.planner.incidents.items() for each in own.alerts(name)]
+
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase the texts of queries and contexts wherever they are, and return their number."""
+        before = [*self.incidents.values(), *self.alerts, *self.unposted]
+        for stream, stored in list(self.incidents.items()):
+            record = Record.from_bytes(stored, stream)
+            if (erased := record.erased(stream, is_unwanted)) != record:
+                self._replace_record(stream, erased.to_bytes())
+        self.alerts = deque((erased_alert(a, is_unwanted) for a in self.alerts), _MOST_ALERTS)
+        self.unposted = [erased_alert(a, is_unwanted, keeps_segment=True) for a in self.unposted]
+        after = [*self.incidents.values(), *self.alerts, *self.unposted]
+        return sum(map(ne, before, after)) + self.partition.erase(is_unwanted)
 
     def follow(self, overrides: OverrideMap) -> None:
         """Bring an operator's overrides into force."""
@@ -250,4 +276,5 @@ class LocalEngine:
                 for name, plan in self.planner.at_hand().items()
                 if self._stride(name, self._requests(name)) > 1
             },
+            self.unposted,
         )

@@ -12,6 +12,7 @@ from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, Intake
 from ulara.schemas.messages import Alert, Message
 from ulara.schemas.settings import Settings
+from ulara.state.erasure import Unwanted, unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _SPAN = "window"
@@ -43,6 +44,8 @@ class Partition:
             self.visits.restore(fields)
             if _SPAN in fields:
                 self._stored_span = deserialise(fields[_SPAN], tuple[float, float], _SPAN)
+            if not settings.stores_all_queries:
+                self.erase(unwanted(settings))
 
     @property
     def refill_from(self) -> float | None:
@@ -70,6 +73,11 @@ class Partition:
         self.learner.drop(stream)
         self.labels.training_set.drop(stream)
         self.visits.drop(stream)
+
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase the texts of queries and contexts wherever they are, and return their number."""
+        holders = self.intake, self.learner, self.labels.requests, self.labels.training_set
+        return sum(holder.erase(is_unwanted) for holder in holders)
 
     def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Alert]:
         """Learn from what the intake admitted. `times` are those that the intake was given."""

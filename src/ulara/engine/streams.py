@@ -21,7 +21,7 @@ from ulara.schemas.counts import Counts
 from ulara.schemas.errors import StateError
 from ulara.schemas.messages import Alert, Message
 from ulara.schemas.settings import Settings
-from ulara.state.erasure import unwanted
+from ulara.state.erasure import Unwanted
 from ulara.state.format import Changes, Fields, NewerStateError, deserialise, serialise
 
 _STREAMS = "streams"
@@ -188,6 +188,12 @@ class Streams(BoundedStreams):
             if not self._free_pairs(name, present, REGULAR):
                 break
 
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase queries and contexts from the monitors, and return their number."""
+        erased = {name: own.monitor.erase(name, is_unwanted) for name, own in self.streams.items()}
+        self._changed.update(name for name, count in erased.items() if count)
+        return sum(erased.values())
+
     def changes(self) -> Changes:
         """The streams that changed since the last call."""
         changes: Changes = {_STREAMS: serialise(self.usage)} if self._changed else {}
@@ -220,7 +226,7 @@ class Streams(BoundedStreams):
                 damaged[name] = str(error)
                 continue
             self.streams[name] = stream
-            if stream.monitor.erase(name, unwanted(self._settings)) or stream.monitor.has_outdated:
+            if stream.monitor.has_outdated:
                 self._changed.add(name)
             self._pairs += len(stream.slots) ** 2
         self._checkpointed, self._unswept = {*self.streams, *damaged}, set(self.streams)

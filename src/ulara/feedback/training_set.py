@@ -8,6 +8,7 @@ from xxhash import xxh3_64_hexdigest
 from ulara.feedback.example import SOURCES, Example, Source
 from ulara.learning.eviction import Usage
 from ulara.schemas.settings import Settings
+from ulara.state.erasure import Unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 EXAMPLE = "example:"
@@ -36,6 +37,10 @@ def _key(example: Example) -> str:
     if example.source == "scores":
         return f"scores:{example.query_key}"
     return f"{example.source == 'clicks'}:{example.digest}:{example.request_id}"
+
+
+def _bare(example: Example) -> Example:
+    return replace(example, query=None, context=None, query_hash=example.query_key)
 
 
 def _field(stream: str, example: Example) -> str:
@@ -132,9 +137,22 @@ class TrainingSet:
             self._usage.evict(stream)
             self._delete(REVISION + stream)
 
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase queries and contexts, and return from how many examples. Their labels stay."""
+        erased = 0
+        for group, examples in self._groups.items():
+            for key, example in examples.items():
+                if is_unwanted(group[0], example.query, example.context, example.time):
+                    examples[key] = self._changed[_field(group[0], example)] = bare = _bare(example)
+                    if self._latest.get((group, example.request_id)) is example:
+                        self._latest[group, example.request_id] = bare
+                    self._sizes[group] -= (freed := example.size - bare.size)
+                    self._size, erased = self._size - freed, erased + 1
+        return erased
+
     def _to_store(self, stream: str, example: Example) -> Example:
         if example.query and not self._settings.stores_queries(stream):
-            return replace(example, query=None, context=None, query_hash=example.query_key)
+            return _bare(example)
         return example
 
     def _own(self, stream: str) -> list[_Group]:
@@ -184,7 +202,5 @@ class TrainingSet:
             self.revisions[stream] = deserialise(fields.get(name, b""), int, name)
         for stream, examples in stored_examples(fields).items():
             for example in examples:
-                self._insert(stream, kept := self._to_store(stream, example))
-                if kept is not example:
-                    self._changed[_field(stream, kept)] = kept
+                self._insert(stream, example)
         self._stored = {name for name in fields if name.startswith((EXAMPLE, REVISION))}

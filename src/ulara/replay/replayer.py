@@ -20,6 +20,7 @@ from ulara.schemas.codec import encode, opened, wire_type
 from ulara.schemas.hits import as_published, hits_of
 from ulara.schemas.messages import Alert, Fused, Message
 from ulara.schemas.settings import Settings
+from ulara.telemetry.alerts import announced
 
 _LENGTH_BYTES = 8
 _MOST_JUDGE_FAILURES = 5
@@ -122,7 +123,7 @@ class Replayer:
                     self._learn(Admitted(feedback=[feedback]), times)
 
     def _learn(self, admitted: Admitted, times: list[float], *, fit_now: bool = True) -> None:
-        for alert in self.engine.learn(admitted, times, fit_now=fit_now):
+        for alert in announced(self.engine.learn(admitted, times, fit_now=fit_now)):
             # A log without times is learned at time 0, which is no time to report.
             evidence = alert.evidence | {"since": alert.evidence.get("since") or None}
             self._on_alert(replace(alert, time=alert.time or None, evidence=evidence))

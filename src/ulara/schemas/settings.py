@@ -120,6 +120,11 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
         own = self.streams.get(stream)
         return (own if own and "fixed_weights" in own.model_fields_set else self).fixed_weights
 
+    @property
+    def stores_all_queries(self) -> bool:
+        """Whether no stream has `store_queries` off."""
+        return all(own.store_queries for own in (self, *self.streams.values()))
+
     def stores_queries(self, stream: str) -> bool:
         """Whether the text of one stream's queries may be stored."""
         own = self.streams.get(stream)

@@ -6,15 +6,18 @@ topic and the webhook have them.
 """
 
 from collections.abc import Collection, Container, Sequence
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 
 from ulara.engine.stream import SUMMARY
-from ulara.schemas.messages import Alert
+from ulara.monitor.incidents import Record
+from ulara.schemas.messages import CLOSED, Alert
 from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.stores.checkpoints import COPY, CheckpointStore, FencedError, FencedWriter
 from ulara.stores.redis_client import key
+from ulara.telemetry.webhook_bodies import closings
 
 MOST_RECENT = 1000
 
@@ -39,14 +42,19 @@ redis.call('LTRIM', KEYS[2], -{2 * MOST_RECENT}, -1)
 return 1
 """
 _FORGET = f"""
+local dropped = {{}}
 for _, stream in ipairs(ARGV) do
     local held = 1 - redis.call('HEXISTS', KEYS[1], stream)
     for i = 2, #KEYS do
         if held == 1 then break end
         held = redis.call('HEXISTS', KEYS[i], '{SUMMARY}' .. stream)
     end
-    if held == 0 then redis.call('HDEL', KEYS[1], stream) end
+    if held == 0 then
+        table.insert(dropped, {{stream, redis.call('HGET', KEYS[1], stream)}})
+        redis.call('HDEL', KEYS[1], stream)
+    end
 end
+return dropped
 """
 
 
@@ -55,6 +63,11 @@ class NumberedRecord(Struct, array_like=True):
 
     writes: int = 0
     record: bytes | None = None
+
+
+def open_alerts(record: bytes | None, stream: str) -> list[Alert]:
+    """Return the alerts that opened a stored record's open incidents."""
+    return Record.from_bytes(record, stream).alerts(stream)
 
 
 class IncidentStore:
@@ -95,17 +108,21 @@ class IncidentStore:
 
     def recent(self, limit: int) -> list[Alert]:
         """The latest alerts, newest first."""
-        stored = self.redis.lrange(self.recent_key, 0, min(limit, MOST_RECENT))[:limit]
-        return [deserialise(each, Alert, f"Redis key {self.recent_key}") for each in stored]
+        place, stored = f"Redis key {self.recent_key}", self.redis.lrange(self.recent_key, 0, -1)
+        alerts = (deserialise(each, Alert, place) for each in stored)
+        return list(islice((each for each in alerts if each.kind != CLOSED), limit))
 
-    def drop(self, streams: Collection[str]) -> None:
-        """Delete these streams' records."""
-        self.redis.hdel(self.records_key, *streams)
+    def drop_if_unheld(self, streams: Collection[str]) -> list[Alert]:
+        """Delete the records of those streams that no partition's checkpoint holds.
 
-    def drop_if_unheld(self, streams: Collection[str]) -> None:
-        """Delete the records of those streams that no partition's checkpoint holds."""
+        Returns the alerts that close their incidents.
+        """
         partitions = map(self.checkpoints.key, self.checkpoints.versions())
-        self._forget([self.records_key, *partitions], list(streams))
+        alerts = []
+        for name, stored in self._forget([self.records_key, *partitions], list(streams)):
+            record = deserialise(stored, NumberedRecord, f"Redis key {self.records_key}").record
+            alerts += closings(open_alerts(record, name.decode()))
+        return alerts
 
 
 class Incidents:
@@ -173,6 +190,12 @@ class Incidents:
     def has_changes(self) -> bool:
         """Whether the checkpoint lacks a copy."""
         return bool(self._changed)
+
+    def add(self, alerts: list[Alert]) -> None:
+        """Add alerts to `unsent` that come from no change of a record."""
+        if alerts:
+            self._store.redis.rpush(self._unsent_key, *map(serialise, alerts))
+            self.unsent += alerts
 
     def mark_sent(self, *, is_posted: bool) -> None:
         """Note that the topic has every alert so far, and whether the webhook has too."""

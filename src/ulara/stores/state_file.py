@@ -62,6 +62,8 @@ class StateFile:
         self._found: tuple[str, int] | None = None
         """The signature of what the file held when it was read."""
         self._written: state_database.Written | None = None
+        self.is_updated = False
+        """Whether rows have been changed since the file was last written whole."""
         with suppress(OSError):
             self._beside(_DRAFT).unlink()
 
@@ -91,13 +93,22 @@ class StateFile:
                 )
             if written and found == (self._token, written.checksum):
                 self._written = state_database.update(self.path, snapshot, written)
+                self.is_updated = True
             else:
                 self._replace(snapshot)
+                self.is_updated = False
         except (OSError, sqlite3.Error) as error:
             # A full or busy database is still sound. After any other error, start a new one.
             if not isinstance(error, sqlite3.OperationalError):
                 self._written = None
             raise StateError(f"{self.path} cannot be written: {_cause(error)}") from None
+
+    def start_over(self) -> None:
+        """Have the next save write a new database.
+
+        SQLite zeroes a row that is deleted, but not the copies that it left while moving that row.
+        """
+        self._written = None
 
     def _replace(self, snapshot: Struct) -> None:
         draft = self._beside(_DRAFT)

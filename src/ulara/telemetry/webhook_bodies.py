@@ -1,34 +1,61 @@
 """An alert in the form that Slack, PagerDuty or Alertmanager documents."""
 
 import html
+import time
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
 from ulara.schemas.codec import encode_json
 from ulara.schemas.config import Config
-from ulara.schemas.messages import RECOVERED, Alert
+from ulara.schemas.messages import CLOSED, RECOVERED, Alert
 from ulara.schemas.servers import revealed
 from ulara.telemetry.sentences import description, headline
 
 _LONGEST_SUMMARY = 1024
 _MILD = {"changed": "info", "near-copy": "warning"}
 """These kinds do not mean that a ranker is bad, so their severity should wake nobody."""
-_CHANGE_FIRES_FOR = timedelta(hours=1)
-"""A change that lasts becomes the ranker's normal state, and no recovery follows."""
-_FIRES_FOR = timedelta(days=7)
-"""Alertmanager ends an alert after five minutes unless it is given an end. Ours are sent once."""
+RESEND_SECONDS = 60
+_FIRES_FOR = timedelta(seconds=5 * RESEND_SECONDS)
+"""Alertmanager ends an alert by itself once it has not been told of it for this long."""
+_SCOPES = ("version", "segment")
 
 
-def webhook_body(config: Config, alert: Alert) -> bytes:
-    """Return the JSON for the configured webhook."""
+def ends(alert: Alert) -> bool:
+    """Whether the alert ends an incident."""
+    return alert.kind in (RECOVERED, CLOSED)
+
+
+def incident_of(alert: Alert) -> tuple[str, ...]:
+    """What an alert shares with the others of its incident.
+
+    A version or a segment is added only where there is one, so earlier releases' keys still hold.
+    """
+    scopes = (f"{name}:{value}" for name, value in _scopes(alert).items())
+    return alert.stream, alert.ranker, _incident_kind(alert), *scopes
+
+
+def closings(before: Iterable[Alert], after: Iterable[Alert] = ()) -> list[Alert]:
+    """Return the alerts that close the incidents which were open before, and are now just gone."""
+    kept = set(map(incident_of, after))
+    return [_closing(each) for each in before if incident_of(each) not in kept]
+
+
+def _closing(opened: Alert) -> Alert:
+    evidence = {"from": opened.kind, "ended": "retired", **_scopes(opened)}
+    return Alert(opened.stream, opened.ranker, CLOSED, "", time.time(), evidence)
+
+
+def webhook_body(config: Config, alert: Alert, *more: Alert) -> bytes:
+    """Return the JSON for the configured webhook. Only Alertmanager takes `more` than one."""
     match config.webhook_form:
         case "slack":
             return encode_json(_slack(alert))
         case "pagerduty":
             return encode_json(_pagerduty(alert, config.prefix, revealed(config.webhook_key)))
         case "alertmanager":
-            return encode_json([_alertmanager(alert, config.prefix)])
+            return encode_json([_alertmanager(each, config.prefix) for each in (alert, *more)])
         case "json":
             return encode_json(alert)
 
@@ -41,9 +68,9 @@ def _slack(alert: Alert) -> dict[str, Any]:
 
 def _pagerduty(alert: Alert, deployment: str, routing_key: str | None) -> dict[str, Any]:
     kind = _incident_kind(alert)
-    incident = sha256(encode_json([deployment, alert.stream, alert.ranker, kind])).hexdigest()
+    incident = sha256(encode_json([deployment, *incident_of(alert)])).hexdigest()
     event = {"routing_key": routing_key, "dedup_key": incident}
-    if alert.kind == RECOVERED:
+    if ends(alert):
         return event | {"event_action": "resolve"}
     payload = {
         "summary": f"{headline(alert)} {description(alert)}"[:_LONGEST_SUMMARY],
@@ -60,7 +87,6 @@ def _pagerduty(alert: Alert, deployment: str, routing_key: str | None) -> dict[s
 def _alertmanager(alert: Alert, deployment: str) -> dict[str, Any]:
     """A recovery repeats its incident's labels, with an end that has come."""
     kind, now = _incident_kind(alert), datetime.now(UTC)
-    lasts = _CHANGE_FIRES_FOR if kind == "changed" else _FIRES_FOR
     return {
         "labels": {
             "alertname": "UlaraRankerIncident",
@@ -69,12 +95,17 @@ def _alertmanager(alert: Alert, deployment: str) -> dict[str, Any]:
             "ranker": alert.ranker,
             "kind": kind,
             "severity": _MILD.get(kind, "critical"),
+            **_scopes(alert),
         },
         "annotations": {"summary": headline(alert), "description": description(alert)},
         "startsAt": now,
-        "endsAt": now if alert.kind == RECOVERED else now + lasts,
+        "endsAt": now if ends(alert) else now + _FIRES_FOR,
     }
 
 
 def _incident_kind(alert: Alert) -> str:
-    return str(alert.evidence["from"]) if alert.kind == RECOVERED else alert.kind
+    return str(alert.evidence["from"]) if ends(alert) else alert.kind
+
+
+def _scopes(alert: Alert) -> dict[str, str]:
+    return {name: alert.evidence[name] for name in _SCOPES if alert.evidence.get(name)}

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from ulara.schemas.errors import UlaraError
-from ulara.telemetry.alerts import AlertSink
+from ulara.telemetry.alerts import AlertLog
 from ulara.web.client_routes import client_routes
 from ulara.web.dashboard import add_dashboard
 from ulara.web.exchange import RefusedError, as_json, failure
@@ -31,7 +31,7 @@ _ABOUT = (
 )
 
 
-def create_app(service: Service, sink: AlertSink | None = None, notice: str = "") -> ASGIApp:
+def create_app(service: Service, alerts: AlertLog | None = None, notice: str = "") -> ASGIApp:
     """Build the whole server, less its socket."""
     app = FastAPI(
         title="ulara",
@@ -57,7 +57,7 @@ def create_app(service: Service, sink: AlertSink | None = None, notice: str = ""
         return as_json(service.document.of(app))
 
     app.include_router(api)
-    add_probes(app.router, service, sink)
+    add_probes(app.router, service, alerts)
     app.include_router(pages)
     return Guard(app, service.access, shortcuts)
 

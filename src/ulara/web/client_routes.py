@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import math
 import time
 from functools import partial
@@ -19,12 +18,11 @@ from ulara.schemas.errors import InvalidMessageError, UlaraError, UnavailableErr
 from ulara.schemas.messages import DEFAULT_STREAM, Message
 from ulara.web.exchange import MSGPACK, Headers, Reply, read_typed
 from ulara.web.guard import Shortcuts
+from ulara.web.operator_routes import log_action
 from ulara.web.service import NO_WEIGHTS_YET, Service
 
 _REUSE_SECONDS = 0.05
 """Clients that ask within this time of each other share one look at the plans."""
-
-log = logging.getLogger(__name__)
 
 
 def client_routes(service: Service) -> Shortcuts:
@@ -93,10 +91,8 @@ class _Clients:
             return encode(Outcome(error=(type(error).__name__, str(error))))
         outcome = Outcome(Raw(encode(value)))
         if call.name not in protocol.READING_CALLS:
-            log.info("an operator's %s: %r", call.name, call.arguments)
-            stream, ranker = (
-                call.arguments.get("stream", DEFAULT_STREAM),
-                call.arguments.get("ranker"),
-            )
+            log_action(call.name, call.arguments)
+        if ranker := call.arguments.get("ranker"):
+            stream = call.arguments.get("stream", DEFAULT_STREAM)
             outcome.warning = unknown_ranker_warning(self._aggregator, stream, ranker)
         return encode(outcome)

@@ -30,6 +30,7 @@ BODIES: dict[str, list[dict[str, Any]]] = {
     "/v1/controls/roll-back": [{"to_time": "2100-01-01T00:00:00Z", **STREAM}],
     "/v1/controls/unfreeze": [STREAM],
     "/v1/controls/method": [{"method": "rrf:k=20", **STREAM}, {"method": None, **STREAM}],
+    "/v1/forget": [{"query": "blue shoes", **STREAM}, {"context": {"user": "7"}, **STREAM}],
     "/v1/experiment/start": [{"against": "rrf", "share": 0.5, **STREAM}],
     "/v1/experiment/stop": [STREAM],
 }
@@ -74,6 +75,7 @@ ANSWERS: dict[str, Any] = {
     "/v1/controls/roll-back": {"frozen": {"weights": {"bm25": 1.0}, "time": _TIME}, "revision": 9},
     "/v1/controls/unfreeze": {"revision": 10},
     "/v1/controls/method": {"method": "rrf:k=20", "revision": 11},
+    "/v1/forget": {"copies": 0},
     "/v1/experiment/start": _RESULT | {"running": True},
     "/v1/experiment/stop": _RESULT | {"running": False},
     "/v1/experiment": _RESULT | {"running": False},

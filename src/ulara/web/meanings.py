@@ -151,6 +151,13 @@ _CONTROLS = {
     "ties": "The visits whose clicks favoured neither.",
     "win_rate": "Wins, as a share of wins and losses.",
     "interval": "The lowest and the highest win rate that the clicks have not ruled out.",
+    "Forgetting.query": "The query to forget, whatever its letter case and spacing.",
+    "Forgetting.context": "Values that the requests' contexts have, such as a user.",
+    "Forgetting.stream": "Only this stream. Null stands for all of them.",
+    "copies": "How many stored copies were erased.",
+    "remaining": "The places that may still hold the text.",
+    "place": "A topic, or another place that is out of reach.",
+    "expires": "When the text is gone there, in Unix seconds, or null if nothing of ours ends it.",
     "error": "The cause and, for a fault in the body, the place.",
 }
 _PARAMETERS = {

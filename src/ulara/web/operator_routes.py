@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from ulara.aggregator.operator import frozen_warning, unknown_ranker_warning
 from ulara.schemas.controls import Control, Share
+from ulara.schemas.erased import Erased
 from ulara.schemas.messages import DEFAULT_STREAM, Name, Time
 from ulara.web.exchange import as_json, read_as
 from ulara.web.service import Service, Stream
@@ -62,12 +63,26 @@ class Amended(Control, frozen=True):
     warning: str | None = None
 
 
+class Forgetting(Struct, forbid_unknown_fields=True):
+    """A query, values of a context, or both. With no `stream`, all streams are meant."""
+
+    query: str | None = None
+    context: dict[str, Any] | None = None
+    stream: Name | None = None
+
+
+def log_action(name: str, arguments: dict[str, Any]) -> None:
+    """Log what an operator did, but not the text that was to be forgotten."""
+    shown = {key: value for key, value in arguments.items() if key not in ("query", "context")}
+    log.info("an operator's %s: %r", name, shown)
+
+
 def add_action(
     router: APIRouter,
     service: Service,
     path: str,
     action: Callable[..., Any],
-    takes: type[OnStream],
+    takes: type[Struct],
     gives: type[Struct],
 ) -> None:
     """Add a route that only an operator may use. The action's summary line describes it."""
@@ -79,7 +94,7 @@ def add_action(
         service.check_operator(dict(request.headers.raw))
         arguments = asdict(await read_as(takes, request))
         answer = await service.change(lambda: action(**arguments))
-        log.info("an operator's %s: %r", path.removeprefix("/controls")[1:], arguments)
+        log_action(path.removeprefix("/controls")[1:], arguments)
         return as_json(answer)
 
 
@@ -104,6 +119,7 @@ def add_controls(router: APIRouter, service: Service) -> None:
 
         add_action(router, service, f"/controls/{name}", amended, takes, Amended)
 
+    add_action(router, service, "/forget", aggregator.forget, Forgetting, Erased)
     add("pin", aggregator.pin, ShareOfRanker)
     add("floor", aggregator.floor, ShareOfRanker)
     add("cap", aggregator.cap, ShareOfRanker)

@@ -3,8 +3,9 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
+from ulara.aggregator.aggregator import webhook_of
 from ulara.judge.judge import judge_readings
-from ulara.telemetry.alerts import AlertSink
+from ulara.telemetry.alerts import AlertLog
 from ulara.telemetry.metrics import CONTENT_TYPE, Metrics
 from ulara.telemetry.reading import Reading
 from ulara.web.service import NO_WEIGHTS_YET, Service
@@ -12,18 +13,18 @@ from ulara.web.service import NO_WEIGHTS_YET, Service
 _PENDING = "pending"
 
 
-def add_probes(router: APIRouter, service: Service, sink: AlertSink | None) -> None:
-    """Add the routes. `sink` is where this process's own alerts go, if it raises any."""
-    aggregator = service.aggregator
+def add_probes(router: APIRouter, service: Service, alerts: AlertLog | None) -> None:
+    """Add the routes. `alerts` is where this process's own alerts go, if it raises any."""
+    aggregator, webhook = service.aggregator, webhook_of(service.aggregator)
     pending = Reading(
         "messages_pending", "On their way to Kafka.", lambda: aggregator.counts().get(_PENDING, 0)
     )
     metrics = Metrics(
         lambda: {name: count for name, count in aggregator.counts().items() if name != _PENDING},
         lambda: aggregator.age,
-        sink.counts if sink else None,
+        alerts.counts if alerts else None,
         lambda: map(aggregator.health, aggregator.streams()),
-        [pending, *([sink.posts] if sink else [])],
+        [pending, *([webhook.posts] if webhook else [])],
     )
     if aggregator.judge_status():
         metrics.more += judge_readings(aggregator.judge_status)

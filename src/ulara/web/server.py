@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from ulara.aggregator import Aggregator
 from ulara.schemas.config import Config
 from ulara.telemetry.access import Access
-from ulara.telemetry.alerts import AlertSink
+from ulara.telemetry.alerts import AlertLog
 from ulara.telemetry.logs import start_logging
 from ulara.web.app import create_app
 from ulara.web.connections import Connections
@@ -53,16 +53,17 @@ def serve(
     beside: Callable[[Aggregator], AbstractContextManager[object]] = nullcontext,
 ) -> None:
     """Answer until SIGTERM or Ctrl-C. The block that `beside` gives lasts for as long."""
-    access, sink = Access(host, config.token), AlertSink(config)
-    on_alert = None if config.redis else lambda one: sink([one])
+    access = Access(host, config.token)
+    # Where there is Redis, it is the learners that raise alerts.
+    alerts = None if config.redis else AlertLog()
     start_logging(config)
     with (
         access.listen(port) as listener,
-        Aggregator.from_config(config, state=state, on_alert=on_alert) as aggregator,
+        Aggregator.from_config(config, state=state, on_alert=alerts) as aggregator,
         beside(aggregator),
     ):
         service = Service(aggregator, access)
-        app = create_app(service, None if aggregator.is_connected else sink, notice)
+        app = create_app(service, alerts, notice)
         server = server_for(app, max(_HELD_BYTES, 2 * config.max_message_bytes))
         # Uvicorn raises the signal again once it has stopped, which would skip the last save.
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -77,7 +78,6 @@ def serve(
                 "to use the dashboard's controls, open %s", link, extra={"fields": {"link": link}}
             )
         server.run([listener])
-    sink.flush()
 
 
 def _mode(aggregator: Aggregator, state: Path | None) -> str:

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from confluent_kafka import Message as Record
@@ -14,6 +14,7 @@ from ulara.engine.partition import Partition, make_room
 from ulara.engine.planner import check_methods
 from ulara.engine.stream import SUMMARY
 from ulara.ingest.intake import Admitted
+from ulara.kafka import orphans
 from ulara.kafka.checkpoint_backups import Backups
 from ulara.kafka.group import Membership
 from ulara.kafka.size_limits import TooLargeError
@@ -21,17 +22,21 @@ from ulara.monitor.monitor import FEWEST_ROWS, MOST_ROWS
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.schemas.messages import Alert
+from ulara.state.erasure import Unwanted, erased_alert
 from ulara.state.format import Changes, serialise
 from ulara.state.position import Checkpoint, Position, applied
-from ulara.stores.checkpoints import COPY, CheckpointStore, FencedWriter
+from ulara.stores.checkpoints import COPY, CheckpointStore, FencedWriter, redis_errors
 from ulara.stores.incidents import Incidents, IncidentStore
 from ulara.stores.live import LiveState
 from ulara.stores.partition_counts import note_partitions
 from ulara.stores.redis_client import check_redis
+from ulara.stores.shared_records import erase_shared, erased_copies, open_incidents
 from ulara.stores.weights import WeightsReader
-from ulara.telemetry.alerts import AlertSink
+from ulara.telemetry.alerts import AlertLog, announced
+from ulara.telemetry.webhook import Webhook
 from ulara.worker import refill
 from ulara.worker.fitter import Fits, Fitter
+from ulara.worker.forgetting import Sweeper
 from ulara.worker.reviews import Owned, SharedReviews
 from ulara.worker.role import Role
 from ulara.worker.task import Task
@@ -41,6 +46,7 @@ _BACKUP_BYTES_PER_SECOND = 100_000
 _BACKUP_SECONDS = (2, 60)
 _ROOM_SECONDS = 0.05
 _REPORT_SECONDS = 5.0
+_ORPHANS_SECONDS = 600
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +67,10 @@ class LearnerTask(Task):
         self.incidents = Incidents(role.incidents, writer, checkpoint.fields)
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
         self.writer, self.checkpoint = writer, checkpoint
-        self.backed_up_at = time.monotonic()
+        self.backed_up_at, self.needs_backup = time.monotonic(), False
+        self.sweeper = Sweeper(role.config, checkpoint.fields, checkpoint.position.clock)
+        self._unwanted: Unwanted | None = None
+        """What is still to be erased from the checkpoint's copies of the incident records."""
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Learn from the requests. Any alerts wait for the next commit."""
@@ -73,7 +82,18 @@ class LearnerTask(Task):
     def changes(self) -> Changes:
         """What the next checkpoint must write."""
         own = self.incidents.changes(self.state.learner.streams) | self.fits.changes()
-        return self.state.changes() | own
+        changes = self.state.changes() | own | self.sweeper.changes()
+        if is_unwanted := self._unwanted:
+            changes |= erased_copies(applied(self.checkpoint.fields, changes), is_unwanted)
+            self._unwanted = None
+        return changes
+
+    def erase(self, is_unwanted: Unwanted) -> None:
+        """Erase texts from the state, and have the next checkpoint and backup leave them out."""
+        has_copies = bool(erased_copies(self.checkpoint.fields, is_unwanted))
+        self._unwanted = is_unwanted
+        if self.state.erase(is_unwanted) or has_copies:
+            self.is_dirty = self.needs_backup = True
 
     @property
     def is_backup_due(self) -> bool:
@@ -102,7 +122,11 @@ class LearnerRole(Role[LearnerTask]):
         self.weights = WeightsReader(config)
         """History and experiments need the weights that the fusers use."""
         self.reviews = SharedReviews(self.weights.planner, self.incidents, self.live)
-        self.fitter, self.sink = Fitter(config, self.live), AlertSink(config)
+        self.fitter, self.alert_log = Fitter(config, self.live), AlertLog()
+        self.webhook: Webhook | None = None
+        if config.webhook:
+            self.webhook = Webhook(config, self._open_incidents)
+        self._orphans_due = time.monotonic() + _ORPHANS_SECONDS
         # Redis may still list these alerts when a task is opened again.
         self._sent: set[bytes] = set()
         self._posted: set[bytes] = set()
@@ -112,6 +136,20 @@ class LearnerRole(Role[LearnerTask]):
     def age(self) -> float:
         """Seconds since Redis was known to hold all that we had learned."""
         return time.monotonic() - self._committed_at
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Also post to the webhook for as long as the block lasts."""
+        try:
+            with super().following():
+                yield
+        finally:
+            if self.webhook:
+                self.webhook.close()
+
+    def _open_incidents(self) -> list[Alert]:
+        with redis_errors():
+            return open_incidents(self.incidents)
 
     def open(self, partitions: Sequence[int], group: Membership) -> list[LearnerTask]:
         """Take the partitions over, and restore Redis wherever a copy is further on than it is."""
@@ -146,6 +184,7 @@ class LearnerRole(Role[LearnerTask]):
     def commit(self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool) -> None:
         """Deliver the alerts, checkpoint to Redis, and back the checkpoints up to Kafka."""
         self._send_alerts(tasks, is_last=is_last)
+        self._erase(tasks)
         self._evict_now(tasks)
         changed = self._write_checkpoints(tasks, group)
         self._follow_weights(tasks, is_last=is_last)
@@ -154,6 +193,19 @@ class LearnerRole(Role[LearnerTask]):
         self._report_offsets(tasks, changed, group)
         if not self.cluster.offline["checkpoints"]:
             self._back_up(tasks, is_last=is_last)
+
+    def _erase(self, tasks: Sequence[LearnerTask]) -> None:
+        """Erase the texts that are too old, or that were forgotten and have been read again."""
+        shared = None
+        for task in tasks:
+            # Kafka compacts only once a later record comes, so each sweep ends with a backup.
+            task.needs_backup |= task.sweeper.is_hourly
+            if is_unwanted := task.sweeper.unwanted(task.position.clock):
+                task.erase(shared := is_unwanted)
+        if shared:
+            tasks[0].incidents.add(erase_shared(self.incidents, shared)[1])
+            if self.webhook:
+                self.webhook.rewrite(partial(erased_alert, is_unwanted=shared, keeps_segment=True))
 
     def _follow_weights(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
         """Read the controls and fits that are in force, and note in history what they changed."""
@@ -204,7 +256,7 @@ class LearnerRole(Role[LearnerTask]):
         self._latest[task.partition] = task.checkpoint
         task.writer.write(task.position, changes)
         if evicted := _evicted(changes):
-            self.incidents.drop_if_unheld(evicted)
+            task.incidents.add(self.incidents.drop_if_unheld(evicted))
 
     def _report_offsets(
         self, tasks: Sequence[LearnerTask], changed: Sequence[LearnerTask], group: Membership
@@ -223,10 +275,13 @@ class LearnerRole(Role[LearnerTask]):
 
     def _back_up(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
         for task in tasks:
-            is_due = is_last or task.is_backup_due
-            if is_due and not self._backups.has(task.partition, task.position):
+            is_wanted = task.needs_backup or not self._backups.has(task.partition, task.position)
+            if is_wanted and (is_last or task.is_backup_due):
                 self._backups.save(self.changelog, task.partition, task.checkpoint)
-                task.backed_up_at = time.monotonic()
+                task.backed_up_at, task.needs_backup = time.monotonic(), False
+        if time.monotonic() > self._orphans_due and any(task.partition == 0 for task in tasks):
+            self._orphans_due = time.monotonic() + orphans.LEAST_AGE_SECONDS
+            orphans.delete_orphans(self.changelog)
 
     def make_room(self, tasks: Collection[LearnerTask]) -> None:
         """Evict until the partitions together fit the limits. It takes at most 10% of the time."""
@@ -246,16 +301,24 @@ class LearnerRole(Role[LearnerTask]):
         unsent = [alert for task in tasks for alert in task.incidents.unsent]
         # While their topic is offline the alerts stay in Redis, and the webhook gets them anyway.
         if is_online := bool(self.cluster.online("alerts")):
-            self._write_alerts([alert for alert in unsent if serialise(alert) not in self._sent])
+            self._write_alerts([a for a in announced(unsent) if serialise(a) not in self._sent])
             self._sent = set(map(serialise, unsent))
-        self.sink([alert for alert in unposted + unsent if serialise(alert) not in self._posted])
+        late, fresh = (
+            [alert for alert in alerts if serialise(alert) not in self._posted]
+            for alerts in (unposted, unsent)
+        )
         self._posted = set(map(serialise, unposted + unsent))
-        if is_last:
-            self.sink.flush()
+        for alert in announced(fresh):
+            self.alert_log(alert)
+        if webhook := self.webhook:
+            webhook.add(late, is_late=True)
+            webhook.add(fresh)
+            if is_last:
+                webhook.flush()
         for task in tasks:
             task.is_dirty |= task.incidents.has_changes
             if is_online:
-                task.incidents.mark_sent(is_posted=self.sink.is_idle)
+                task.incidents.mark_sent(is_posted=not (webhook and webhook.waiting))
 
     def _write_alerts(self, alerts: list[Alert]) -> None:
         output = self.output_format

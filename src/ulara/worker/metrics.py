@@ -41,10 +41,10 @@ def learner_probes(worker: Worker[LearnerTask], role: LearnerRole) -> AbstractCo
     """As for a fuser, and with the alerts, the fits, and the health of the streams it fits."""
     metrics = Metrics(
         age=lambda: role.age if worker.owned else 0,
-        alerts=role.sink.counts,
+        alerts=role.alert_log.counts,
         health=partial(_health, worker, role, WeightsReader(role.config)),
         more=[
-            role.sink.posts,
+            *([role.webhook.posts] if role.webhook else []),
             Reading("fits_total", "Fits of labels.", lambda: role.fitter.counts, "outcome"),
         ],
     )

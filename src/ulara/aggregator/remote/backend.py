@@ -13,6 +13,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
+from ulara.aggregator.keeping import what_to_forget
 from ulara.aggregator.publishing import Publishing
 from ulara.aggregator.remote.connection import Connection
 from ulara.aggregator.remote.plans import PlanFollower, ShippedPlanner
@@ -66,7 +67,12 @@ class Remote(Publishing):
         method = SERVER_CALLS[name]
         _, *given = inspect.signature(method).bind(None, *arguments, **keywords).arguments.items()
         # A time with no zone is in this host's zone, which the server does not know.
-        plain = {key: v.timestamp() if isinstance(v, datetime) else v for key, v in given}
+        plain: dict[str, Any] = {
+            k: v.timestamp() if isinstance(v, datetime) else v for k, v in given
+        }
+        if name == "forget":
+            query, context = what_to_forget(plain.get("query"), plain.get("context"))
+            self.forget_in_judge(query, context, plain.get("stream"))
         self._publisher.send_queue.flush(_FLUSH_SECONDS if self.age < _FLUSH_SECONDS else 0)
         outcome = self._follower.connection.ask(CALLS, encode(Call(name, plain)), Outcome)
         outcome.check()

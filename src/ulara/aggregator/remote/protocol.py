@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from ulara.aggregator.experiments import Experiments
+from ulara.aggregator.keeping import Keeping
 from ulara.aggregator.reports import Reports
 from ulara.schemas import errors
 
@@ -44,7 +45,7 @@ def _methods_of(*kinds: type) -> dict[str, Callable[..., Any]]:
     return {name: method for name, method in members if not name.startswith("_")}
 
 
-SERVER_CALLS = _methods_of(Reports, Experiments)
+SERVER_CALLS = _methods_of(Reports, Experiments, Keeping)
 """These calls need the learned state, so a client has its server make them."""
 READING_CALLS = {*_methods_of(Reports), "control", "experiment"}
 """These calls only read. The rest of `SERVER_CALLS` are operator actions."""

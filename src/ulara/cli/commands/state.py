@@ -8,12 +8,14 @@ from typer import Argument, Option, Typer
 from ulara.cli import options
 from ulara.cli.app import app
 from ulara.cli.sources import read_state
+from ulara.cli.stored_state import Server, StatePath, client_of, only_one
 from ulara.cli.terminal import note, print_table
+from ulara.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     from ulara.schemas.config import Config
 
-state = Typer(help="Export, import or reset what streams have learned. Learners may keep running.")
+state = Typer(help="Back up, restore or reset what streams have learned, while all keeps running.")
 app.add_typer(state, name="state")
 
 Streams = Annotated[
@@ -57,12 +59,33 @@ def export_state(
     settings: "Config",
     file: Annotated[Path, Argument(help="Where to write. `ulara replay --resume` reads it too.")],
     streams: Streams = None,
+    state: StatePath = None,
+    server: Server = None,
 ) -> None:
-    """Save what streams have learned, with their labels, to a file."""
+    """Make a private backup of weights, labels, controls, incidents and experiments."""
     from ulara.stores.atomic_file import atomic_file
-    from ulara.worker.state_commands import export_streams
 
-    saved = export_streams(settings, streams or ())
+    only_one(settings, state, server)
+    if streams and (state or server):
+        raise SettingsError(
+            "--stream goes with Redis only; `state import` can choose streams later"
+        )
+    if server:
+        with client_of(server, settings) as client:
+            saved = client.export()
+    elif state:
+        from msgspec import Raw
+
+        from ulara.engine import local  # noqa: F401  It declares the versions that can be read.
+        from ulara.state.format import deserialise
+
+        if file.exists() and state.exists() and file.samefile(state):
+            raise SettingsError(f"{file} is the state file itself; choose another name")
+        deserialise(saved := read_state(state), Raw, str(state))
+    else:
+        from ulara.worker.state_commands import export_streams
+
+        saved = export_streams(settings, streams or ())
     with atomic_file(file, is_private=True) as write:
         write(saved)
 
@@ -76,7 +99,7 @@ def import_state(
     ],
     streams: Streams = None,
 ) -> None:
-    """Replace what streams have learned with what a file holds of them."""
+    """Restore a backup on Kafka and Redis. It replaces what is known of its streams."""
     from ulara.worker.state_commands import import_streams
 
     saved = read_state(file)
