@@ -43,7 +43,8 @@ class Traffic:
             stream = f"s{rng.randrange(1 + number // 3)}"
             lists = {f"r{each}": rng.sample(range(30), 8) for each in rng.sample(range(5), 3)}
             fused = aggregator.fuse(lists, stream=stream, query=f"q{number}", learn=True)
-            self.answered += 1
+            # A request that `close` interrupted is still answered, but comes too late to count.
+            self.answered += not self.is_stopped
             if number % 5 == 1:
                 labels = {fused.items[0]: 1, fused.items[1]: 0}
                 aggregator.feedback(fused.request_id, judgments=labels, stream=stream)
