@@ -7,6 +7,13 @@ import msgpack
 from msgspec import Raw
 
 from tests.engine.drive import Pipeline
+from ulara.engine.json_output import fused_in_json
+from ulara.engine.output import fuse_encoded, fuse_one
+from ulara.fusion.batch import Requests
+from ulara.fusion.hits import first_texts
+from ulara.ingest.intake import RequestGroup
+from ulara.schemas.codec import encode_json
+from ulara.schemas.messages import Message
 
 WRONG = [1.5, True, {"a": 1}, [[]], b"\xc1", msgpack.ExtType(1, b"x")]
 
@@ -115,6 +122,39 @@ def flipped_bytes_stay_in_bounds(count):
     assert (pipeline.counts["requests"], pipeline.causes) == (count, [])
 
 
+def with_maps(rng):
+    """A request's rankings, of maps that the kernel reads."""
+    rankings = []
+    for ranker in "AB":
+        items = [
+            {"id": rng.choice([n, f"doc-{n}"]), "far": n, "more": {"text": "é" * n, "of": [n, []]}}
+            for n in rng.sample(range(40), rng.randint(1, 4))
+        ]
+        items = msgpack.packb(items) if rng.random() < 0.5 else items
+        fields = {"distance": "far", "text": "more.text"}
+        rankings.append({"ranker": ranker, "items": items, "fields": fields, "version": 2})
+    return rankings
+
+
+def flipped_maps_stay_in_bounds(count):
+    """Whatever the kernel takes, a consumer can decode, and so can the readers of hits."""
+    rng, engine, taken = random.Random(4), Pipeline().engine, 0
+    batch, plan = engine.batch, engine.planner.plan("default")
+    for _ in range(count):
+        text = bytearray(msgpack.packb(with_maps(rng)))
+        for _ in range(rng.randint(1, 2)):
+            text[rng.randrange(len(text))] = rng.randrange(256)
+        message = Message("r", Raw(bytes(text)))
+        if not batch.load([message.rankings]) and batch.has_maps:
+            request, taken = Requests(batch, 0, 1), taken + 1
+            first_texts(request, message, 5)
+            [fused] = fused_in_json(
+                fuse_encoded(RequestGroup("default", request, [message], [0]), plan)
+            )
+            assert fused == encode_json(fuse_one(request, message, plan))
+    assert count / 20 < taken < count
+
+
 def flipped_outlines_stay_in_bounds(count):
     """No decoder stands before the kernel here, so maps and their keys are broken too."""
     rng, batch, refused = random.Random(2), Pipeline().engine.batch, 0
@@ -138,6 +178,7 @@ def any_ranking(rng, ranker, longest):
     scores = rng.choice([None, [1] * len(items), list(range(len(items), 0, -1))])
     ranks = rng.choice([None, None, [1] * len(items), list(range(2, len(items) + 2))])
     depth = rng.choice([None, None, 1, 10])
+    items = [{"id": item} for item in items] if rng.random() < 0.3 else items
     return {"ranker": ranker, "items": items, "scores": scores, "ranks": ranks, "depth": depth}
 
 
@@ -173,4 +214,5 @@ if __name__ == "__main__":
     malformed_change_nothing(100_000)
     flipped_bytes_stay_in_bounds(30_000)
     flipped_outlines_stay_in_bounds(30_000)
+    flipped_maps_stay_in_bounds(20_000)
     sound_shapes_stay_in_bounds(150)

@@ -28,7 +28,8 @@ USUAL_NAMES, NO_MAPS = encode({}), encode(None)
 """The settings' `fields` for the parser, if there are none, or if it must read no maps."""
 
 _PADDING = bytes(wire.LOOKAHEAD)
-_FIRST_SLACK, _MOST_LASTING_SLACK = 0.25, 2.0
+_LEAST_ROOM, _USUAL_ROOM_PER_BYTE = 1024, 8
+"""The parser writes after the requests, and the most for a list of small integers as ids."""
 _word, _array_header = Struct("<q").unpack_from, Struct(">BI").pack
 _MOST_IDLE_ENTRIES = 2**19
 # Reading a whole record as a tuple is quicker than reading four of its fields by name.
@@ -68,8 +69,8 @@ class Batch:
         """Where the last request ends in `buffers.text`."""
         self._table = b""
         """The ranker table that `names` and `failed` were decoded from."""
-        self._slack = 0.0
-        """The room that the parser has needed after the requests, as a multiple of their size."""
+        self._room = 0
+        """The most bytes that the parser has needed after the requests, so that it seldom asks."""
 
     def load(self, requests: Sequence[Rankings], fields: bytes = USUAL_NAMES) -> dict[int, str]:
         """Read requests. Returns the cause for each unusable one, by its position.
@@ -101,7 +102,8 @@ class Batch:
         self.size = end = len(text)
         text += fields
         self.fields = fields
-        text += bytes(wire.LOOKAHEAD + int(self._slack * end)) if self._slack else _PADDING
+        room = self._room
+        text += bytes(min(room, _LEAST_ROOM + _USUAL_ROOM_PER_BYTE * end)) if room else _PADDING
         if capacity.entries > _MOST_IDLE_ENTRIES:
             self._allocate(capacity := Capacity(), text)
         if len(requests) > capacity.requests or len(text) > capacity.text:
@@ -136,9 +138,8 @@ class Batch:
         elif lack == errors.NEEDS_ENTRIES:
             self._allocate(capacity._replace(entries=4 * capacity.entries), text)
         else:
-            slack = max(2 * (len(text) / self.size - 1), _FIRST_SLACK)
-            self._slack = min(slack, _MOST_LASTING_SLACK)
-            text += bytes(int(slack * self.size))
+            text += bytes(max(len(text) - self.size, self.size // 8, _LEAST_ROOM))
+            self._room = max(self._room, len(text) - self.size)
             if len(text) > capacity.text:
                 self._allocate(capacity, text)
 

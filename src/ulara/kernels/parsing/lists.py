@@ -71,6 +71,20 @@ def _make_room_in_table(buffers: Buffers, request: Any, count: int) -> None:
 
 
 @inlined
+def read_as_text(text: bytearray, at: int, end: int, request: Any) -> tuple[int, int, int, int]:
+    """Read text or an integer. Return its text's start and size, its end, and an error code."""
+    size, start = wire.read_header(text, at, wire.TEXT)
+    if start + size <= end:
+        return start, size, start + size, errors.SOUND
+    magnitude, negative, at = wire.read_integer(text, at)
+    request.text_end += ids.DECIMAL_ROOM
+    if at > end or request.text_end + 8 > len(text):
+        return 0, 0, at, errors.BAD_ID if at > end else errors.NEEDS_TEXT
+    start = ids.write_decimal(magnitude, negative, text, request.text_end)
+    return start, request.text_end - start, at, errors.SOUND
+
+
+@inlined
 def read_ids(
     buffers: Buffers, at: int, end: int, request: Any, row: Any, max_id_bytes: int
 ) -> tuple[int, int]:
@@ -80,17 +94,9 @@ def read_ids(
     item_count, list_digest, error = request.end_item, row.digest, errors.SOUND
     entry = row.start
     while entry < row.end:
-        size, start = wire.read_header(text, at, wire.TEXT)
-        if start + size <= end:
-            at = start + size
-        else:
-            magnitude, negative, at = wire.read_integer(text, at)
-            request.text_end += ids.DECIMAL_ROOM
-            if at > end or request.text_end + 8 > len(text):
-                error = errors.BAD_ID if at > end else errors.NEEDS_TEXT
-                break
-            start = ids.write_decimal(magnitude, negative, text, request.text_end)
-            size = request.text_end - start
+        start, size, at, error = read_as_text(text, at, end, request)
+        if error != errors.SOUND:
+            break
         digest, is_ascii = ids.digest_of(text, start, size)
         if not 0 < size <= max_id_bytes or not (
             is_ascii or ids.characters(text, start, start + size)

@@ -40,7 +40,7 @@ _USUAL_ROLES = np.array(
 )
 _STACK = 2 * _ROLE_COUNT
 """In `indexes`, the start and size of each role's name come first, and then a stack."""
-_DEEPEST = 32
+_DEEPEST, _LONGEST_NAME = 32, 128
 _ROOM_FOR_A_KEY = 48
 
 
@@ -54,7 +54,9 @@ def _read_names(text: bytearray, at: int, end: int, names: Indexes) -> bool:
             return False
         role = outline.key_number(text, at, size, _ROLE_KEYS)
         size, at = wire.read_header(text, at + size, wire.TEXT)
-        if role == _ROLE_COUNT or size == 0:
+        if role == _ROLE_COUNT or not 0 < size <= min(_LONGEST_NAME, end - at):
+            return False
+        if ids.characters(text, at, at + size) == 0:
             return False
         names[unsigned(2 * role)], names[unsigned(2 * role + 1)] = at, size
         at, count = at + size, count - 1

@@ -36,20 +36,20 @@ _CRC32_POLYNOMIAL, _ALL_32_BITS = 0xEDB88320, 0xFFFFFFFF
 
 
 @inlined
-def _read_version(text: bytearray, at: int, row: Any) -> bool:
-    """Note a list's version, with its CRC-32, and say whether it is usable."""
-    size, at = wire.read_header(text, at, wire.TEXT)
+def _read_version(text: bytearray, at: int, end: int, request: Any, row: Any) -> int:
+    """Note a list's version, with its CRC-32, and return an error code."""
+    at, size, _end, error = lists.read_as_text(text, at, end, request)
     if size == 0:
-        return at != wire.WRONG
+        return errors.BAD_VERSION if error == errors.BAD_ID else error
     if not 0 < ids.characters(text, at, at + size) <= LONGEST_NAME:
-        return False
+        return errors.BAD_VERSION
     crc = _ALL_32_BITS
     for place in range(at, at + size):
         crc ^= signed(text[unsigned(place)])
         for _ in range(8):
             crc = (crc >> 1) ^ (_CRC32_POLYNOMIAL & -(crc & 1))
     row.version_at, row.version_size, row.version = at, size, max(crc ^ _ALL_32_BITS, 1)
-    return True
+    return errors.SOUND
 
 
 @inlined
@@ -119,8 +119,9 @@ def _read_ranking(
             else:
                 return errors.BAD_MIN_SCORE if field == MIN_SCORE else errors.BAD_FIELD
         elif field == VERSION:
-            if not _read_version(text, at, row):
-                return errors.BAD_VERSION
+            error = _read_version(text, at, end, request, row)
+            if error != errors.SOUND:
+                return error
         elif field == OFF_TOPIC:
             row.off_topic = tag - wire.FALSE if wire.FALSE <= tag <= wire.TRUE else -1
         elif tag == wire.TRUE:
