@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -85,6 +86,22 @@ def test_an_unread_answer_makes_room_but_a_large_one_is_sent_whole(serve, connec
     assert unread.recv(12) == b"HTTP/1.1 200"
     assert len(client.post("/v1/fuse", json={"rankings": lists}).json()["items"]) == 7500
     assert len(until_closed(unread)) < 7500 * 2000
+
+
+def test_pipelined_requests_are_answered_within_a_bound(serve, connect):
+    client, whole = serve(token=None), posted(json.dumps(REQUEST).encode())
+    last = whole.replace(b"Host:", b"Connection: close\r\nHost:")
+    assert until_closed(connect(client, whole * 5 + last)).count(b"HTTP/1.1 200") == 6
+    flood = connect(client, b"GET /healthz HTTP/1.1\r\n\r\n" * 200)
+    assert until_closed(flood).startswith(b"HTTP/1.1 429")
+
+
+def test_a_client_is_not_blamed_for_a_slow_answer(serve, connect, monkeypatch):
+    monkeypatch.setattr(connections, "_SWEEP_SECONDS", 0.002)
+    client = serve(token=None)
+    monkeypatch.setattr(client.aggregator, "report", lambda _: time.sleep(0.3) or {})
+    asked = connect(client, b"GET /v1/weights HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    assert until_closed(asked).startswith(b"HTTP/1.1 200")
 
 
 def test_endless_headers_are_refused(serve, connect, monkeypatch):

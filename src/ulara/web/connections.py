@@ -1,7 +1,7 @@
 """Limits on what slow or idle clients can hold: time, memory and file descriptors.
 
-Uvicorn has no time-out before a request is complete. This is the only module that reads its
-protocol's undocumented attributes, and `pyproject.toml` bounds its version for them.
+Uvicorn has no time-out before a request is complete. So each connection counts its own requests,
+from httptools' callbacks, and their answers, from the app's calls.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from enum import Enum
 from http import HTTPStatus
 from typing import Any
 
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ulara.schemas.codec import encode_json
@@ -26,6 +27,9 @@ _REFUSAL = (
     b"HTTP/1.1 %d %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n"
     b"connection: close\r\n\r\n%b"
 )
+
+_Addresses = tuple[Any, Any]
+"""The host and port of a connection's client, and those of its server."""
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +51,7 @@ class Connections:
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self._most_open = most_bytes, _allowed_connections()
-        self._open: dict[Connection, None] = {}
+        self._open: dict[_Addresses, Connection] = {}
         self._held: dict[Connection, int] = {}
         """Bytes by connection, with the one that made progress least recently first."""
         self._total = 0
@@ -58,19 +62,34 @@ class Connections:
         """Return the class for Uvicorn to make each connection from."""
         return type("Connection", (Connection,), {"peers": self})
 
+    def counting(self, app: ASGIApp) -> ASGIApp:
+        """Return the app that Uvicorn is to serve, which tells each connection of its answers."""
+
+        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+            connection = self._open.get((scope["client"], scope["server"]))
+            try:
+                await app(scope, receive, send)
+            finally:
+                if connection:
+                    connection.answered()
+
+        return counted
+
     def add(self, connection: "Connection") -> None:
         """Take a new connection. At the limit, a tenth of the others make room for it."""
         if len(self._open) >= self._most_open:
-            waiting = [each for each in self._open if each.waits_for()]
-            waiting.sort(key=lambda each: (each.sweeps_waited, each.cycle is None), reverse=True)
+            waiting = [each for each in self._open.values() if each.waits_for()]
+            waiting.sort(key=lambda each: (each.sweeps_waited, not each.heads), reverse=True)
             for each in waiting[: self._most_open // 10 + 1] or [connection]:
                 self.drop(each, 503, "too many connections are open")
-        self._open[connection] = None
-        self._sweep = self._sweep or connection.loop.call_later(_SWEEP_SECONDS, self._time_out)
+        self._open[connection.addresses] = connection
+        if not self._sweep:
+            self._sweep = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._time_out)
 
     def remove(self, connection: "Connection") -> None:
         """Forget a connection that has ended."""
-        self._open.pop(connection, None)
+        if self._open.get(connection.addresses) is connection:
+            del self._open[connection.addresses]
         self.release(connection)
 
     def hold(self, connection: "Connection", size: int) -> None:
@@ -100,86 +119,75 @@ class Connections:
 
     def _time_out(self) -> None:
         """Sweeps are counted in place of seconds, so that a busy server blames no client."""
-        for each in list(self._open):
+        for each in list(self._open.values()):
             wait = each.waits_for()
-            is_same = each.last_seen == (wait, each.cycle)
-            each.last_seen, each.sweeps_waited = (
-                (wait, each.cycle),
-                is_same * each.sweeps_waited + 1,
-            )
+            is_same, each.last_seen = each.last_seen == (wait, each.heads), (wait, each.heads)
+            each.sweeps_waited = each.sweeps_waited + 1 if is_same else 1
             if wait and each.sweeps_waited > wait.value[1]:
                 self.drop(each, 408, "the client took over {1} s to {0}".format(*wait.value))
         loop = asyncio.get_running_loop()
         self._sweep = loop.call_later(_SWEEP_SECONDS, self._time_out) if self._open else None
 
 
-class _HeadHolder:
-    """One answer's transport, which sends the head with the body and so spares a system call."""
-
-    __slots__ = ("_head", "_transport")
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head: bytes | None = None
-
-    def write(self, data: bytes) -> None:
-        if self._head is None:
-            self._head = data
-        else:
-            self._transport.writelines((self._head, data))
-            self._head = b""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
 class Connection(HttpToolsProtocol):
     """A request that comes in one piece, and whose answer fits the socket, is never counted."""
 
     peers: Connections
+    addresses: _Addresses
     is_holding = False
     last_seen: object = None
     sweeps_waited = 0
-    _head_bytes = 0
+    heads = 0
+    """So many requests have sent their headers. Of those, `_bodies` have sent all the rest."""
+    _bodies = _answers = _head_bytes = 0
+    _is_in_head = False
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self._socket: asyncio.Transport = transport
+        client, server = map(transport.get_extra_info, ("peername", "sockname"))
+        self.addresses = client and client[:2], server and server[:2]
         self.peers.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.peers.remove(self)
-        self.last_seen = None
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        cycle = self.cycle
-        if cycle is None or cycle.scope is not self.scope:
+        if self._is_in_head or not self.heads:
             self._head_bytes += len(data)
             if self._head_bytes > _MOST_HEAD_BYTES:
                 self.peers.drop(self, 431, f"the headers are over {_MOST_HEAD_BYTES} bytes")
             else:
                 self._hold(len(data))
-        elif len(self.pipeline) > _MOST_PIPELINED:
+        elif self.heads - self._answers > 1 + _MOST_PIPELINED:
             self.peers.drop(self, 429, f"over {_MOST_PIPELINED} requests are pipelined")
-        elif cycle.more_body and not cycle.response_complete:
+        elif self.heads > self._bodies and self.heads > self._answers:
             self._hold(len(data))
 
-    def on_headers_complete(self) -> None:
-        super().on_headers_complete()
-        # Other answers may have no body, or begin with a line that the client waits for.
-        if self.scope["method"] == "POST" and not self.expect_100_continue:
-            self.cycle.transport = _HeadHolder(self.transport)  # type: ignore[assignment]
+    def on_message_begin(self) -> None:
+        self._is_in_head = True
+        super().on_message_begin()
 
-    def on_response_complete(self) -> None:
-        if self.is_holding and not self.flow.write_paused:
+    def on_headers_complete(self) -> None:
+        self._is_in_head, self.heads = False, self.heads + 1
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._bodies += 1
+        super().on_message_complete()
+
+    def answered(self) -> None:
+        """Note that the app is done with the oldest request."""
+        self._answers += 1
+        if self.is_holding and not self._socket.get_write_buffer_size():
             self._release()
-        super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
         self._release()
-        self._hold(self.transport.get_write_buffer_size())
+        self._hold(self._socket.get_write_buffer_size())
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -187,25 +195,24 @@ class Connection(HttpToolsProtocol):
 
     def waits_for(self) -> _Wait | None:
         """Return what the client has yet to do, or None if it is the server's turn."""
-        if self.transport.get_write_buffer_size():
+        if self._socket.get_write_buffer_size():
             return _Wait.READ
-        if self.cycle is None or self.cycle.response_complete:
+        if self._answers == self.heads:
             return _Wait.HEAD
-        return _Wait.BODY if self.cycle.more_body and not self.pipeline else None
+        return _Wait.BODY if self._answers == self._bodies else None
 
     def refuse(self, status: int, cause: str) -> None:
         """Close without waiting for the client, and say why if it is in mid-request."""
-        is_unanswered = self.cycle is None or self.cycle.scope is not self.scope
-        is_unanswered = is_unanswered or not self.cycle.response_started
-        can_write = not (self.transport.is_closing() or self.transport.get_write_buffer_size())
-        if self.scope and is_unanswered and can_write:
+        socket = self._socket
+        is_unanswered = self._is_in_head or self.heads > self._answers
+        if is_unanswered and not (socket.is_closing() or socket.get_write_buffer_size()):
             body, phrase = encode_json(Failure(cause)), HTTPStatus(status).phrase.encode()
-            self.transport.write(_REFUSAL % (status, phrase, len(body), body))
+            socket.write(_REFUSAL % (status, phrase, len(body), body))
             # Aborting now could discard the refusal, which some event loops write a moment later.
-            self.transport.close()
-            self.loop.call_later(_SWEEP_SECONDS, self.transport.abort)
+            socket.close()
+            asyncio.get_running_loop().call_later(_SWEEP_SECONDS, socket.abort)
         else:
-            self.transport.abort()
+            socket.abort()
 
     def _hold(self, size: int) -> None:
         self.is_holding = True

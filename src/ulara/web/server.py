@@ -29,10 +29,11 @@ log = logging.getLogger(__name__)
 
 def server_for(app: ASGIApp, most_bytes: int = _HELD_BYTES) -> uvicorn.Server:
     """Return Uvicorn with limits on its clients, and without the features that we do not use."""
+    connections = Connections(most_bytes)
     return uvicorn.Server(
         uvicorn.Config(
-            app,
-            http=Connections(most_bytes).protocol(),
+            connections.counting(app),
+            http=connections.protocol(),
             lifespan="off",
             ws="none",
             log_config=None,
