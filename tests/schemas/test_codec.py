@@ -23,6 +23,12 @@ def test_plain_packed_and_json_lists_hold_the_same():
         assert (read.items, read.scores, read.ranks) == (["a", "7"], [2, 1], [1, 3])
 
 
+@pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])
+def test_a_time_may_be_in_smaller_units_than_seconds(per_second):
+    message = GOOD | {"time": 1_700_000_000 * per_second}
+    assert DECODER.decode(msgpack.packb(message)).time == 1_700_000_000
+
+
 def test_json_without_its_header_is_told_so():
     with pytest.raises(InvalidMessageError, match="content-type: application/json"):
         DECODER.decode(b'{"request_id": "r"}')

@@ -35,6 +35,8 @@ from ulara.schemas.messages import (
     Name,
     Ranking,
     Score,
+    TimeInAnyUnit,
+    in_seconds,
 )
 from ulara.schemas.options import LARGEST_WEIGHT
 from ulara.schemas.settings import Settings
@@ -214,6 +216,7 @@ def _limited(
         ("request_id", request_id | number, default_id),
         ("rankings", rankings, ()),
         ("stream", Name | None, DEFAULT_STREAM),
+        ("time", TimeInAnyUnit | None, None),
         ("explain", bool | None, False),
         ("expected", _at_most(list[Name], limits.max_rankers) | None, None),
         ("judgments", _at_most(Mapping[key, Grade], limits.max_items) | None, None),
@@ -326,11 +329,13 @@ class Decoder:
         return message
 
     def _fill_in(self, message: Message) -> None:
-        """Make a numeric request id and the context text, and give a null field its default."""
+        """Give the request id, the context and the time one form, and a null field its default."""
         if type(message.request_id) is not str:
             message.request_id = label_ids("request_id", [message.request_id], {})[0]
         message.stream, message.explain = message.stream or DEFAULT_STREAM, message.explain or False
         message.probe = message.probe is True
+        if message.time:
+            message.time = in_seconds(message.time)
         if message.context is not None:
             try:
                 message.context = checked_context(message.context)

@@ -135,7 +135,7 @@ def is_field_name(name: Any) -> bool:
 
 def has_field(item: Any, name: str) -> bool:
     """Whether an item has the field, even if its value is null."""
-    return _field(item, name, _ABSENT) is not _ABSENT
+    return field_of(item, name, _ABSENT) is not _ABSENT
 
 
 def names_for(ranker: str, fields: Fields) -> dict[str, Any]:
@@ -173,12 +173,12 @@ def ids_of(items: Sequence[Any], names: FieldNames, indexes: dict[Any, Any]) -> 
     first = items[0]
     if (name := names.get("id")) is None:
         name = _KINDS[type(first)].usual.ids[0]
-        if _field(first, name) is None:
+        if field_of(first, name) is None:
             name = _usual_name(items, "ids") or name
     ids = column(items, name) if type(name) is str else _joined(items, name)
     if not ids[0] and all(each is None or each == "" for each in ids):
         # A lone item whose id is null or empty is a bad item, and no sign of a wrong name.
-        if len(ids) == 1 and type(name) is str and _field(first, name, _ABSENT) is not _ABSENT:
+        if len(ids) == 1 and type(name) is str and has_field(first, name):
             return ids
         raise ValueError(
             f"its items have no {name!r}; name the field that identifies them, as in "
@@ -203,7 +203,7 @@ def _joined(items: Sequence[Any], names: Sequence[str]) -> list[str | None]:
 
 def _check_indexes(items: Sequence[Any], ids: list[Any], name: str, known: dict[Any, Any]) -> None:
     index_name = _KINDS[type(items[0])].usual.index
-    if index_name is None or _field(items[0], index_name) is None:
+    if index_name is None or field_of(items[0], index_name) is None:
         return
     own = column(items, index_name)
     if (others := list(map(known.setdefault, ids, own))) == own:
@@ -224,7 +224,7 @@ def scores_of(items: Sequence[Any], names: FieldNames) -> tuple[list[Any] | None
     first = items[0]
     is_dict = type(first) is dict
     for name, better in _KINDS[type(first)].usual.scores:
-        if name in first if is_dict else _field(first, name, _ABSENT) is not _ABSENT:
+        if name in first if is_dict else field_of(first, name, _ABSENT) is not _ABSENT:
             scores = column(items, name)
             if type(scores[0]) is not float:
                 if all(score is None for score in scores):
@@ -263,7 +263,7 @@ def _usual_name(items: Sequence[Any], role: str, kind: type = object) -> str | N
     """Return the first usual name under which one of the first few items has such a value."""
     for item in items[:_ITEMS_PROBED]:
         for name in getattr(_KINDS[type(item)].usual, role):
-            if (value := _field(item, name)) is not None and isinstance(value, kind):
+            if (value := field_of(item, name)) is not None and isinstance(value, kind):
                 return str(name)
     return None
 
@@ -290,10 +290,10 @@ def column(items: Sequence[Any], name: str) -> list[Any]:
             return list(map(attrgetter(name), items))
     except (LookupError, TypeError, AttributeError):
         pass
-    return [_field(item, name) for item in items]
+    return [field_of(item, name) for item in items]
 
 
-def _field(item: Any, name: str, default: Any = None) -> Any:
+def field_of(item: Any, name: str, default: Any = None) -> Any:
     """Return one field of one item. A key that has a dot in it comes before a nested field."""
     if type(item) is dict:
         if name in item:
@@ -304,7 +304,9 @@ def _field(item: Any, name: str, default: Any = None) -> Any:
         return item[name]
     if "." in name:
         outer, _, inner = name.partition(".")
-        return default if (part := _field(item, outer)) is None else _field(part, inner, default)
+        return (
+            default if (part := field_of(item, outer)) is None else field_of(part, inner, default)
+        )
     return default if type(item) is dict else getattr(item, name, default)
 
 

@@ -24,9 +24,17 @@ Offset = Annotated[int, Meta(ge=0, le=2**31)]
 Rank = Annotated[float, Meta(ge=1, le=LARGEST_RANK)]
 Measure = Annotated[float, Meta(ge=0, le=LARGEST_MEASURE)]
 Time = Annotated[float, Meta(ge=0, le=LATEST_TIME)]
+TimeInAnyUnit = Annotated[float, Meta(ge=0, le=LATEST_TIME * 1e9)]
 Deadline = Annotated[float, Meta(gt=0, le=3_600_000)]
 Grade = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Score = Annotated[float, Meta(ge=-float_info.max, le=float_info.max)]
+
+
+def in_seconds(time: float) -> float:
+    """Return a Unix time in seconds, though it may count their thousandths or less."""
+    while time > LATEST_TIME:
+        time /= 1000
+    return time
 
 
 class Ranking(Struct, omit_defaults=True, gc=False):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ulara.schemas.fields import column, is_object
+from ulara.schemas.fields import field_of, is_object
 from ulara.schemas.messages import Ranking
 
 # Elasticsearch; Meilisearch; Qdrant; Pinecone, for vectors and for records; Weaviate; Redis;
@@ -20,12 +20,13 @@ class PartialResponseError(Exception):
 
 def hits_in(response: Any, ranking: Ranking) -> list[Any] | None:
     """Return the hits of a response that is known, or None for anything else."""
-    package = type(response).__module__.partition(".")[0]
-    if package == "pymilvus" and isinstance(response, list):
+    if isinstance(response, list) and type(response).__module__.startswith("pymilvus"):
         is_batch = bool(response) and isinstance(response[0], list)
         return list(only_query(response) if is_batch else response)
-    body = response.body if package == "elastic_transport" else response
-    if isinstance(hits := _part(body, "hits"), Mapping) and isinstance(body, Mapping):
+    # Elasticsearch's client wraps the JSON in an object.
+    wrapped = getattr(response, "body", None)
+    body: Any = wrapped if isinstance(wrapped, dict) else response
+    if isinstance(hits := field_of(body, "hits"), Mapping) and isinstance(body, Mapping):
         _check_whole(body)
         # With `filter_path`, Elasticsearch leaves out a list of hits that is empty.
         if "total" in hits and "hits" not in hits:
@@ -36,10 +37,10 @@ def hits_in(response: Any, ranking: Ranking) -> list[Any] | None:
         return list(hits)
     elif isinstance(body, Mapping) and "ids" in body and body.keys() & _CHROMA_MEASURES:
         return _chroma_rows(body, ranking)
-    elif isinstance(_part(body, "groups"), list | Mapping):
+    elif isinstance(field_of(body, "groups"), list | Mapping):
         raise TypeError("its response is grouped: pass one list, such as each group's first hit")
     for place in _PLACES:
-        if isinstance(hits := _part(body, place), list) and (not hits or is_object(hits[0])):
+        if isinstance(hits := field_of(body, place), list) and (not hits or is_object(hits[0])):
             return hits
     return None
 
@@ -51,18 +52,13 @@ def only_query(batch: Any) -> Any:
     return batch[0]
 
 
-def _part(response: Any, name: str) -> Any:
-    return column([response], name)[0]
-
-
 def _check_whole(body: Mapping[str, Any]) -> None:
     if body.get("timed_out"):
         raise PartialResponseError("its search timed out")
-    if _part(body, "_shards.failed"):
+    if field_of(body, "_shards.failed"):
         raise PartialResponseError("some of its shards failed")
-    if (clusters := body.get("_clusters")) and any(
-        _part(clusters, name) for name in _CLUSTER_FAULTS
-    ):
+    clusters = body.get("_clusters")
+    if clusters and any(field_of(clusters, name) for name in _CLUSTER_FAULTS):
         raise PartialResponseError("some of its clusters failed")
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ulara.replay.inputs.rows import Numbers, Rows
-from ulara.schemas.messages import LATEST_TIME
+from ulara.schemas.messages import in_seconds
 
 _SPREADSHEET_DAYS = range(36_526, 55_153)  # These are the years 2000 to 2050.
 _DATE_THEN_CLOCK = re.compile(r"(.*?),?(?:[ T](\d{1,2}:\d\d.*?))? ?([AP]M)?", re.IGNORECASE)
@@ -48,10 +48,7 @@ def _standard(text: str) -> float:
         text = f"{compact[1]}T{compact[2] or '00'}"
     if not re.fullmatch(r"\d{1,19}([.,]\d*)?([eE]\+?\d\d?)?", text):
         return _timestamp(datetime.fromisoformat(text.removesuffix(" UTC")))
-    value = float(text.replace(",", "."))
-    while value > LATEST_TIME:
-        value /= 1000
-    return value
+    return in_seconds(float(text.replace(",", ".")))
 
 
 def _written(spelling: str, text: str) -> float:
