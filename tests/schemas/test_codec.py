@@ -52,8 +52,6 @@ def test_integer_ids_in_feedback_become_text():
         ({"judgments": {"a": math.inf}}, r"\$.judgments"),
         ({"judgments": {"a" * 11: 1}}, "over 10 bytes"),
         ({"judgments": {}, "shown": []}, "not both"),
-        ({"clicks": ["a"]}, "clicks need `shown`"),
-        ({"shown": ["a"], "clicks": ["b"]}, "'b' was clicked, but is not in `shown`"),
         ({"format_version": 2}, "format_version is 2"),
         ({"query": "x" * 10_000}, "max_message_bytes is 10000"),
     ],

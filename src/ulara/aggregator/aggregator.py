@@ -32,7 +32,7 @@ from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
 from ulara.schemas.context import Context, checked_context
 from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, SettingsError
-from ulara.schemas.feedback import FeedbackResult, feedback_message
+from ulara.schemas.feedback import Actions, FeedbackResult, feedback_message
 from ulara.schemas.fields import Fields
 from ulara.schemas.fixed_weights import check_spelling
 from ulara.schemas.hits import with_failures
@@ -51,6 +51,7 @@ from ulara.schemas.modes import Mode, check_used
 from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.versions import Versions, set_versions
+from ulara.schemas.visitors import pseudonym
 from ulara.stores.atomic_file import atomic_file
 from ulara.telemetry.tracing import SDK, traced
 from ulara.telemetry.webhook import Webhook
@@ -147,6 +148,7 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
         query: str | None = None,
         context: Context | None = None,
         versions: Versions | None = None,
+        visitor: str | int | None = None,
         fields: Fields | None = None,
     ) -> Fused:
         """Return one ranking from the lists, with the latest weights.
@@ -168,6 +170,8 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
             context: Whatever else changes the results, such as `{"locale": "de", "user": 7}`.
                 The same text in another context is another query.
             versions: Which deployment of each ranker answered, such as `{"dense": "v2"}`.
+            visitor: Who is searching. A visitor's clicks count once for a query, and a holdout
+                keeps them in one arm. Only a hash of it is published or stored.
             fields: The names of the items' `id`, `score` or `distance`, and `text`, if they are
                 not the usual ones. A ranker's own go under its name.
 
@@ -197,6 +201,8 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
             message.context = checked_context(context)
         if versions is not None:
             set_versions(rankings, versions)
+        if visitor is not None:
+            message.visitor = pseudonym(visitor)
         if offset:
             message.offset = argument("offset", offset, Offset, InvalidMessageError)
         if learn:
@@ -214,6 +220,7 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
         query: str | None = None,
         context: Context | None = None,
         versions: Versions | None = None,
+        visitor: str | int | None = None,
         fields: Fields | None = None,
     ) -> list[Alert]:
         """Learn from the lists without fusing them, unless the same ones came under this id before.
@@ -228,6 +235,8 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
         {'requests': 1, 'repeated_requests': 1}
         """
         message = self._request(lists, stream, query, context, versions, fields, request_id)
+        if visitor is not None:
+            message.visitor = pseudonym(visitor)
         return self._fusing.learn(message)
 
     def _request(
@@ -257,6 +266,9 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
         scores: Mapping[Any, float] | None = None,
         shown: Sequence[Any] | None = None,
         clicks: Sequence[Any] | None = None,
+        actions: Actions | None = None,
+        places: Mapping[Any, int] | None = None,
+        visitor: str | int | None = None,
         lists: Lists | None = None,
         query: str | None = None,
         context: Context | None = None,
@@ -270,10 +282,16 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
             request_id: The id under which the request was learned.
             judgments: People's grades by item id. Higher is better.
             scores: A reranker's scores by item id, on any scale. Higher is better.
-            shown: The ids or hits that a visitor saw, in their order.
-            clicks: Those of `shown` that the visitor clicked.
+            shown: The ids or hits that a visitor saw, in their order. Without it, the page is
+                taken to be the one that was fused.
+            clicks: Those that the visitor clicked.
+            actions: What the visitor did, by item id, such as `{"b": "purchase"}`. The setting
+                `action_values` has the names. An item may have a list of them.
+            places: By item id, its place on the page, from 1, if the request may be forgotten.
+            visitor: Who clicked, if the request did not say.
             lists: The request's lists. With them, no earlier request is needed.
-            query: The request's query, if `lists` are given and the request may be forgotten.
+            query: The request's query, if the request may be forgotten. With it, feedback counts
+                for that query's order at any time.
             context: The request's context, which goes with `query`.
             versions: The versions of the rankers in `lists`.
             fields: The names of the items' fields, as in `fuse`.
@@ -299,6 +317,9 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
             scores=scores,
             shown=shown,
             clicks=clicks,
+            actions=actions,
+            places=places,
+            visitor=visitor,
         )
         result = self._fusing.feedback(envelope(message, self._decoder))
         if result.outcome == "no_request" and not self._has_warned:

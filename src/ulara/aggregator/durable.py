@@ -140,6 +140,7 @@ class Durable(Backend):
             self._catch_up()
             # Even if nothing is erased now, the file may hold what an earlier release evicted.
             self._has_changes = self._has_erased = True
+            self._engine.forget_preferences(stream, query, context)
             return self._erase(is_unwanted)
 
         self.forget_in_judge(query, context, stream)

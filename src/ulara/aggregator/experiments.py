@@ -15,15 +15,23 @@ from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM, Name
 
 TrafficShare = Annotated[float, Meta(gt=0, le=1)]
+HoldoutShare = Annotated[float, Meta(gt=0, lt=1)]
 
 
 class Experiments(Controls):
     """A stream has one experiment at a time. It is a control, so every fuser follows it."""
 
     def start_experiment(
-        self, against: str = "rrf", *, share: float = 1.0, stream: str = DEFAULT_STREAM
+        self,
+        against: str = "rrf",
+        *,
+        share: float = 1.0,
+        holdout: float | None = None,
+        stream: str = DEFAULT_STREAM,
     ) -> dict[str, Any]:
-        """Interleave the stream's method with another, and let clicks judge between them.
+        """Try the stream's method against another, and let clicks judge between them.
+
+        Interleaving, the default, soon says which is better. A holdout says by how much.
 
         Starting the experiment that is already running changes nothing, so a service may do it
         each time it starts. The answer is that of `experiment`.
@@ -31,6 +39,8 @@ class Experiments(Controls):
         Args:
             against: The other method, such as `rrf` or `rrf:k=20`.
             share: The share of requests whose pages are interleaved, chosen by request id.
+            holdout: In place of interleaving, give this share of visits the other method's own
+                pages. It is chosen by `visitor` where requests name one, or else by request id.
             stream: The stream's name.
 
         >>> from ulara import Aggregator
@@ -42,16 +52,20 @@ class Experiments(Controls):
         """
         planner, share = self._backend.planner, argument("share", share, TrafficShare)
         against = planner.method(stream_name(stream), argument("against", against, Name)).name
+        if holdout is not None:
+            holdout = argument("holdout", holdout, HoldoutShare)
+            if share != 1:
+                raise SettingsError("`share` is for interleaving, so give it or `holdout`")
 
         def change(control: Control) -> Control:
             method, earlier = planner.method(stream).name, control.experiment
             if earlier is None or earlier.stopped is not None or earlier.method != method:
                 started = Experiment(method, against, share, secrets.randbits(53), time.time())
-                return replace(control, experiment=started)
-            if (earlier.against, earlier.share) != (against, share):
+                return replace(control, experiment=replace(started, holdout=holdout))
+            if (earlier.against, earlier.share, earlier.holdout) != (against, share, holdout):
                 raise SettingsError(
                     f"stream {stream!r} has an experiment running, against {earlier.against} "
-                    f"on {earlier.share:.0%} of requests: stop it first"
+                    f"on {earlier.holdout or earlier.share:.0%} of requests: stop it first"
                 )
             return control
 
@@ -59,7 +73,7 @@ class Experiments(Controls):
         return self.experiment(stream)
 
     def stop_experiment(self, stream: str = DEFAULT_STREAM) -> dict[str, Any]:
-        """End the interleaving. `experiment` keeps the result until the next one starts.
+        """End the experiment. `experiment` keeps the result until the next one starts.
 
         Args:
             stream: The stream's name.
@@ -79,10 +93,12 @@ class Experiments(Controls):
 
         The verdict is `better`, `worse` or `undecided`, and speaks of the stream's own method.
         `win_rate` is its share of the visits that one side won, and `interval` bounds that.
+        A holdout has `lift` instead, with an interval each for `clicks`, `clicked_searches` and
+        `value`, all for each search.
 
         Args:
             stream: The stream's name.
         """
         experiment, backend = self.control(stream).experiment, self._backend
         tallies = backend.tallies(stream) if experiment else []
-        return asdict(result(experiment, tallies, running=bool(backend.plan(stream).interleaves)))
+        return asdict(result(experiment, tallies, running=backend.plan(stream).is_experimenting))

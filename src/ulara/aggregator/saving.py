@@ -106,6 +106,7 @@ def forget_in_file(
         raise StateError(str(error).replace(held, advice)) from None
     try:
         engine = saver.engine(config)
+        engine.forget_preferences(stream, query, context)
         copies = engine.erase(unwanted(config, forgotten=[forgotten]))
         saver.write(engine.snapshot())
     finally:

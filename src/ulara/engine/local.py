@@ -1,7 +1,8 @@
 """The whole pipeline in one process: a single partition, and the weights that follow from it."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from math import inf
 from operator import ne
 from typing import Any
@@ -22,6 +23,7 @@ from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted
 from ulara.learning.statistics import Statistics
 from ulara.monitor.incidents import Record
+from ulara.preferences.ordering import NO_SHARDS
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
@@ -100,6 +102,7 @@ class LocalEngine:
         self.partition.labels.requests.restore(stored.window, self.partition.refill_from or 0.0)
         self.planner.fits, self.refits = stored.fits, RefitPolicy(stored.fitted_at)
         self._settings = settings
+        self.follow_preferences()
         for stream, plan in stored.plans.items():
             self.planner.keep(stream, plan.fuser.method, plan.fuser.weights, plan.version)
         if not settings.stores_all_queries:
@@ -120,6 +123,7 @@ class LocalEngine:
         }
         self._latest = times[-1] or self._latest if times else self._latest
         alerts = self.partition.learn(admitted, times)
+        self._learn_preferences(before)
         for evicted in self.incidents.keys() - self.partition.learner.streams.keys():
             self._replace_record(evicted, None)
         alerts += self.take_alerts()
@@ -163,6 +167,28 @@ class LocalEngine:
         self.unposted = [erased_alert(a, is_unwanted, keeps_segment=True) for a in self.unposted]
         after = [*self.incidents.values(), *self.alerts, *self.unposted]
         return sum(map(ne, before, after)) + self.partition.erase(is_unwanted)
+
+    def _learn_preferences(self, streams: Iterable[str]) -> None:
+        memory = self.partition.memory
+        for visit in self.partition.new_visits:
+            memory.add(visit, self.planner.frozen)
+        for stream in streams if self._latest >= memory.aging_due else ():
+            memory.age(present_time(self.planner.statistics(stream).times), self.planner.frozen)
+        self.follow_preferences()
+
+    def forget_preferences(
+        self, stream: str | None, query: str | None, context: Mapping[str, str] | None
+    ) -> None:
+        """Do as `Partition.forget_preferences`, with effect on the next plan."""
+        self.partition.forget_preferences(stream, query, context)
+        self.follow_preferences()
+
+    def follow_preferences(self) -> None:
+        """Bring into force the preferences that have changed in the partition's memory."""
+        memory = self.partition.memory
+        while memory.revised:
+            stream = memory.revised.pop()
+            self.planner.set_preferences(stream, memory.shards.get(stream, NO_SHARDS))
 
     def follow(self, overrides: OverrideMap) -> None:
         """Bring an operator's overrides into force."""
@@ -211,6 +237,7 @@ class LocalEngine:
     def drop(self, stream: str) -> None:
         """Forget all that was learned of a stream."""
         self.partition.drop(stream)
+        self.follow_preferences()
         self.reviews.follow(stream, None)
         self._forget_dropped_fits()
         self.planner.stale(stream)
@@ -235,7 +262,8 @@ class LocalEngine:
         labelled, prior = self.partition.labels.training_set, self.planner.unsupervised(stream)
         examples, revision = labelled.examples(stream), labelled.revisions[stream]
         now = present_time(self.planner.statistics(stream).times)
-        return lambda: replace(fit([examples], prior, self._settings, now), revision=revision)
+        work = partial(fit, [examples], prior, self._settings, now, self.planner.fits.get(stream))
+        return lambda: replace(work(), revision=revision)
 
     def take_fit(self, stream: str, fitted: Fit) -> None:
         """Bring the result of `fitting` into effect."""

@@ -1,15 +1,21 @@
 """One partition of the requests topic, or the whole of a log: its intake and what it learned."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 
 from ulara.engine.eviction import share_limits
+from ulara.engine.output import fused_again
 from ulara.engine.streams import Streams
 from ulara.experiments.counting import VisitCounter
+from ulara.experiments.interleaving import Sides
 from ulara.feedback.joiner import FeedbackJoiner
-from ulara.feedback.request_rows import rows_in_order
+from ulara.feedback.request_rows import Row, rankings_of, rows_in_order
+from ulara.feedback.visiting import Account
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, Intake
+from ulara.preferences.memory import QueryMemory
+from ulara.preferences.ordering import Preferences
+from ulara.preferences.visits import Search, Visit, tags_of
 from ulara.schemas.messages import Alert, Message
 from ulara.schemas.settings import Settings
 from ulara.state.erasure import Unwanted, unwanted
@@ -31,7 +37,13 @@ class Partition:
             settings,
             self.intake.counts,
             lambda stream: self.learner.planner.degraded.get(stream, ()),
+            self._fused_again,
+            self._is_reordered,
         )
+        self.memory = QueryMemory(settings)
+        """The driver adds every partition's visits to one partition's memory."""
+        self.new_visits: list[Visit] = []
+        """These came with the last call of `learn`."""
         self.visits = VisitCounter(settings.max_streams)
         self._settings, self._batch = settings, batch
         self._marked: dict[str, frozenset[str]] = {}
@@ -41,6 +53,8 @@ class Partition:
             self.learner.restore(fields)
             self.labels.pending.restore(fields)
             self.labels.training_set.restore(fields)
+            self.labels.visits.log.restore(fields)
+            self.memory.restore(fields)
             self.visits.restore(fields)
             if _SPAN in fields:
                 self._stored_span = deserialise(fields[_SPAN], tuple[float, float], _SPAN)
@@ -72,7 +86,23 @@ class Partition:
         """Forget a stream, with its labels."""
         self.learner.drop(stream)
         self.labels.training_set.drop(stream)
+        self.labels.visits.log.remove(lambda visit: visit.stream == stream)
+        self.memory.drop(stream)
         self.visits.drop(stream)
+
+    def forget_preferences(
+        self, stream: str | None, query: str | None, context: Mapping[str, str] | None
+    ) -> int:
+        """Forget the visits and preferences of the searches with this query and these values.
+
+        None stands for any stream or query. Returns how many queries' preferences there were.
+        """
+
+        def is_unwanted(own: str, tags: tuple[int, ...]) -> bool:
+            return stream in (None, own) and set(tags_of(own, query, context)) <= set(tags)
+
+        self.labels.visits.log.remove(lambda visit: is_unwanted(visit.stream, visit.search.tags))
+        return self.memory.forget(is_unwanted)
 
     def erase(self, is_unwanted: Unwanted) -> int:
         """Erase the texts of queries and contexts wherever they are, and return their number."""
@@ -89,9 +119,10 @@ class Partition:
             self._mark_degraded(group.stream)
         for stream, example in self.labels.take(admitted, times):
             self.learner.measure(stream, example)
-        for group in admitted.feedback:
-            if group.messages[0].clicks:
-                self._count_visit(group.messages[0], times[group.positions[0]])
+        accounts, self.labels.visits.accounts = self.labels.visits.accounts, []
+        self.new_visits = [each.visit for each in accounts]
+        if self.learner.planner.controls:
+            self._count_for_experiments(admitted, accounts, times)
         return self.learner.take_alerts()
 
     def _mark_degraded(self, stream: str) -> None:
@@ -104,19 +135,54 @@ class Partition:
         if degraded:
             self._marked[stream] = degraded
 
-    def _count_visit(self, feedback: Message, time: float) -> None:
-        """Credit clicks to the stream's experiment, if they came while it ran."""
-        planner = self.learner.planner
-        control = planner.controls.get(feedback.stream)
-        if not (control and (trial := control.experiment)):
-            return
-        is_in_time = trial.started <= min(time, self.learner.now()) <= (trial.stopped or inf)
-        if is_in_time and (sides := planner.plan(feedback.stream).sides):
-            self.visits.count(sides, feedback)
+    def _fused_again(self, row: Row, search: Search) -> tuple[list[str], int | None]:
+        plan, request = (
+            self.learner.planner.plan(row.stream),
+            self.labels.batch.one(rankings_of(row)),
+        )
+        return fused_again(request, row, search, plan), search.top or plan.top
 
-    def changes(self) -> Changes:
-        """What a checkpoint must write, given that it wrote what the last call returned."""
+    def _is_reordered(self, stream: str, query: int) -> bool:
+        shards = self.learner.planner.preferences.get(stream)
+        return bool(shards and Preferences(shards).has(query))
+
+    def _count_for_experiments(
+        self, admitted: Admitted, accounts: Sequence[Account], times: Sequence[float]
+    ) -> None:
+        """Count the searches and the clicks that came while their streams' experiments ran."""
+        for group in admitted.groups:
+            control = self.learner.planner.controls.get(group.stream)
+            if control and (trial := control.experiment) and trial.holdout:
+                timed = zip(group.messages, group.own(times), strict=True)
+                if requests := [each for each, time in timed if self._sides_at(group.stream, time)]:
+                    self.visits.count_searches(group.stream, trial, requests)
+        for visit, earlier, as_clicks, _ in accounts:
+            sides = self._sides_at(visit.stream, visit.time)
+            if sides and sides.experiment.holdout:
+                self.visits.count_actions(sides.experiment, visit, earlier)
+            elif sides and as_clicks.clicks:
+                self.visits.count(sides, as_clicks)
+        # Interleaving needs only the page, so it counts clicks whose request is unknown too.
+        for stream, _, (feedback,), (position,) in admitted.feedback:
+            sides = self._sides_at(stream, times[position])
+            if sides and feedback.clicks and not sides.experiment.holdout:
+                self.visits.count(sides, feedback)
+
+    def _sides_at(self, stream: str, time: float) -> Sides | None:
+        """The stream's experiment, if it ran at this time."""
+        control = self.learner.planner.controls.get(stream)
+        if not (control and (trial := control.experiment)):
+            return None
+        is_in_time = trial.started <= min(time, self.learner.now()) <= (trial.stopped or inf)
+        return self.learner.planner.plan(stream).sides if is_in_time else None
+
+    def changes(self, most_buckets: int | None = None) -> Changes:
+        """What a checkpoint must write, given that it wrote what the last call returned.
+
+        With `most_buckets`, the rest of the memory's changes are left for later checkpoints.
+        """
         changes = self.intake.changes() | self.learner.changes() | self.visits.changes()
+        changes |= self.labels.visits.log.changes() | self.memory.changes(most_buckets)
         if (span := self.labels.requests.span) and span != self._stored_span:
             changes[_SPAN], self._stored_span = serialise(span), span
         return changes | self.labels.pending.changes() | self.labels.training_set.changes()

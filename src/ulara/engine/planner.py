@@ -26,6 +26,8 @@ from ulara.learning.learners import learner_of
 from ulara.learning.presence import ABSENT_AFTER
 from ulara.learning.statistics import Statistics, merged
 from ulara.monitor.incidents import Incident, Record
+from ulara.preferences.ordering import Preferences, Shard
+from ulara.preferences.visits import key_of
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.fixed_weights import warn_of_unused
@@ -54,9 +56,10 @@ class Plan(NamedTuple):
 
     Plans with equal hashes differ only by what was learned, so a later page may use an older one.
     """
+    preferences: Preferences | None = None
 
     @property
-    def interleaves(self) -> bool:
+    def is_experimenting(self) -> bool:
         """Whether an experiment is running."""
         return self.sides is not None and self.sides.experiment.stopped is None
 
@@ -88,6 +91,8 @@ class Planner:
         self.degraded: dict[str, frozenset[str]] = {}
         """By stream, the rankers that lose most of their lists. Nothing is learned from those."""
         self.fits: dict[str, Fit] = {}
+        self.preferences: dict[str, tuple[Shard, ...]] = {}
+        """By stream, what each query's visitors prefer. Only `set_preferences` changes it."""
         self._drafted = DraftedPairs()
         self._plans: dict[str, Plan] = {}
         self._inputs: dict[str, tuple[object, Plan]] = {}
@@ -159,6 +164,18 @@ class Planner:
         mostly = frozenset(each.ranker for each in record.degraded if each.bad_share >= 0.5)
         if mostly and self.settings_of(stream).on_degraded == "protect":
             self.degraded[stream] = mostly
+
+    def set_preferences(self, stream: str, shards: tuple[Shard, ...]) -> None:
+        """Bring these preferences into force, in place of the stream's last ones."""
+        self.preferences[stream] = shards
+        if not any(shards):
+            del self.preferences[stream]
+        self.stale(stream)
+
+    @property
+    def frozen(self) -> set[str]:
+        """The streams whose rankings an operator holds still."""
+        return {stream for stream, control in self.controls.items() if control.frozen}
 
     def plan(self, stream: str) -> Plan:
         """The stream's method with its latest weights, which are equal if nothing is learned."""
@@ -245,7 +262,13 @@ class Planner:
         if method is None and (trial := control.experiment) and trial.method == chosen.name:
             rival = self._plan_from(stream, statistics, trial.against).fuser
             sides = Sides(trial, fuser, rival, identity_of(self._settings, stream), self._drafted)
-        return Plan(fuser, version, own.top, own.explain, sides)
+        plan = Plan(fuser, version, own.top, own.explain, sides)
+        is_wanted = self._settings.preferences and chosen.name == DEFAULT_METHOD
+        if is_wanted and stream in self.preferences:
+            shards, identity = self.preferences[stream], identity_of(self._settings, stream)
+            doubted = frozenset(key_of(stream, query) for query in fit.doubted)
+            plan = plan._replace(preferences=Preferences(shards, identity, doubted))
+        return plan
 
     def method(self, stream: str, spec: str | None = None) -> Method:
         """The stream's method, or another one as the stream would have it."""

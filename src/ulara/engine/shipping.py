@@ -9,6 +9,7 @@ from msgspec import Raw, Struct, msgpack
 
 from ulara.engine.planner import Plan
 from ulara.engine.stored_plan import StoredPlan
+from ulara.preferences.ordering import NO_SHARDS, Shard
 from ulara.schemas.codec import encode
 from ulara.schemas.settings import Settings
 
@@ -27,12 +28,16 @@ class PlanUpdate(Struct):
     plans: dict[str, StoredPlan]
     reading: dict[str, Any] | None = None
     """Arguments for `Settings`."""
+    shards: dict[str, dict[int, Shard]] = {}
+    """By stream and number, the shards of preferences that changed."""
 
 
 class _Entry(NamedTuple):
     plan: Plan
     encoded: bytes
     changed: int
+    shards: dict[int, tuple[Shard, int]]
+    """By number, each shard that has ever had preferences, and when it changed."""
 
 
 class PlanFeed:
@@ -53,8 +58,12 @@ class PlanFeed:
         for stream, plan in plans.items():
             if (entry := before.get(stream)) is None or entry.plan is not plan:
                 encoded = encode(StoredPlan.of(plan))
-                is_same = entry and entry.encoded == encoded
-                entry = _Entry(plan, encoded, entry.changed if entry and is_same else number)
+                changed = entry.changed if entry and entry.encoded == encoded else number
+                shards = entry.shards.copy() if entry else {}
+                for at, shard in enumerate(plan.preferences.shards if plan.preferences else ()):
+                    if shard is not shards.get(at, (NO_SHARDS[at], 0))[0]:
+                        shards[at], changed = (shard, number), number
+                entry = _Entry(plan, encoded, changed, shards)
             entries[stream] = entry
         with self._lock:
             if before.keys() - entries.keys():
@@ -69,4 +78,9 @@ class PlanFeed:
         seen = int(number[:18]) if theirs == epoch and number.isdecimal() else 0
         plans: Any = {name: Raw(own.encoded) for name, own in entries.items() if own.changed > seen}
         reading = None if seen else self._reading
-        return msgpack.encode(PlanUpdate(f"{epoch}-{changes}", age, plans, reading))
+        shards = {
+            name: {at: shard for at, (shard, changed) in own.items() if changed > seen}
+            for name in plans
+            if (own := entries[name].shards)
+        }
+        return msgpack.encode(PlanUpdate(f"{epoch}-{changes}", age, plans, reading, shards))

@@ -9,6 +9,7 @@ from ulara.fusion.fuser import Fuser
 from ulara.fusion.method import FIXED
 from ulara.fusion.weights import Weights
 from ulara.ingest.urls import url_key
+from ulara.preferences.ordering import Preferences, Shard
 from ulara.schemas.controls import Experiment
 from ulara.schemas.settings import Settings
 
@@ -43,6 +44,8 @@ class StoredPlan(Struct):
     sides: tuple[Experiment, StoredFuser, bool] | None = None
     """This is the experiment, the other method, and whether ids are compared as URLs."""
     basis: int = 0
+    preferences: tuple[bool, list[int]] | None = None
+    """Whether ids are compared as URLs, and the doubted queries. The shards travel apart."""
 
     @classmethod
     def of(cls, plan: Plan) -> "StoredPlan":
@@ -56,12 +59,19 @@ class StoredPlan(Struct):
                 StoredFuser.of(sides.theirs),
                 sides.identity is not str,
             )
+        if own := plan.preferences:
+            stored.preferences = own.identity is not str, sorted(own.doubted)
         return stored
 
-    def built(self, settings: Settings) -> Plan:
+    def built(self, settings: Settings, shards: tuple[Shard, ...]) -> Plan:
         """Return the plan, or raise `SettingsError` if this process lacks its method."""
         fuser, sides = self.fuser.built(settings), None
         if self.sides:
             experiment, theirs, is_by_url = self.sides
             sides = Sides(experiment, fuser, theirs.built(settings), url_key if is_by_url else str)
-        return Plan(fuser, self.version, self.top, self.explain, sides, basis=self.basis)
+        plan = Plan(fuser, self.version, self.top, self.explain, sides, basis=self.basis)
+        if self.preferences:
+            is_by_url, doubted = self.preferences
+            own = Preferences(shards, url_key if is_by_url else str, frozenset(doubted))
+            plan = plan._replace(preferences=own)
+        return plan

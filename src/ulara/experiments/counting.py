@@ -1,11 +1,15 @@
-"""One partition's count of the visits that each side of an experiment won."""
+"""One partition's count of the visits that each side of an experiment won, or of a holdout's."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 
 from msgspec import Struct
 
+from ulara.experiments.holdout import Sums, group_of
 from ulara.experiments.interleaving import Sides, hash_of
 from ulara.experiments.verdict import Tally
+from ulara.preferences.visits import Visit, keyed, visitor_of
+from ulara.schemas.controls import Experiment
 from ulara.schemas.messages import Message
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
@@ -57,6 +61,37 @@ class VisitCounter:
         self._changed_fields.add(visit.field)
         self._revise(feedback.stream, sides.experiment.seed, before, visit.credit)
 
+    def count_searches(
+        self, stream: str, experiment: Experiment, requests: Iterable[Message]
+    ) -> None:
+        """Take the requests that came during a holdout. A later page is no new search."""
+        sums = self._sums(stream, experiment.seed)
+        for request in requests:
+            if not request.offset:
+                visitor = visitor_of(stream, request.visitor)
+                who = visitor or keyed(stream, request.request_id)
+                sums.searches[group_of(experiment, who)] += 1
+                sums.named += bool(visitor)
+
+    def count_actions(self, experiment: Experiment, visit: Visit, earlier: Visit | None) -> None:
+        """Take what a visit during a holdout adds to the earlier account of it."""
+        sums, before = self._sums(visit.stream, experiment.seed), earlier.values if earlier else {}
+        who = visit.search.visitor or visit.request
+        # The request decided the arm. If it is gone, assume that it was like most of the others.
+        if not visit.search.is_known and 2 * sums.named > sum(sums.searches):
+            who = visit.visitor
+        if who:
+            group = group_of(experiment, who)
+            sums.clicks[group] += len(visit.values) - len(before)
+            sums.clicked_searches[group] += bool(visit.values) - bool(before)
+            sums.value[group] += sum(visit.values.values()) - sum(before.values())
+
+    def _sums(self, stream: str, seed: int) -> Sums:
+        tally = self.tallies.pop(stream, None)
+        sums = tally.sums if tally and tally.seed == seed and tally.sums else Sums()
+        self._put(stream, Tally(seed, sums=sums))
+        return sums
+
     def drop(self, stream: str) -> None:
         """Forget a stream's tally."""
         if self.tallies.pop(stream, None):
@@ -69,9 +104,12 @@ class VisitCounter:
         if before is not None and counts[_outcome(before)]:
             counts[_outcome(before)] -= 1
         counts[_outcome(after)] += 1
+        self._put(stream, Tally(seed, counts[0], counts[1], counts[2]))
+
+    def _put(self, stream: str, tally: Tally) -> None:
         if len(self.tallies) >= self._most_streams:
             self.drop(next(iter(self.tallies)))
-        self.tallies[stream] = Tally(seed, *counts)
+        self.tallies[stream] = tally
         self._changed_streams.add(stream)
 
     def _remember(self, key: int) -> _Visit:

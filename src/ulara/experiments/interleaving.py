@@ -15,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from ulara.fusion.batch import Requests
 from ulara.fusion.fuser import Fuser
+from ulara.preferences.ordering import DEPTH
 from ulara.schemas.controls import Experiment
 from ulara.schemas.messages import Message
 
@@ -83,12 +84,21 @@ class Sides:
         return visit if share == 1 or (request_id and visit < share * 2**64) else None
 
     def page(
-        self, request: Requests, visit: int, top: int | None, messages: Sequence[Message] = ()
+        self,
+        request: Requests,
+        visit: int,
+        top: int | None,
+        messages: Sequence[Message] = (),
+        reordered: Callable[[Sequence[str]], list[str]] = list,
     ) -> tuple[list[str], list[float]]:
-        """The interleaved items. Each place keeps our score for it, so that scores still fall."""
+        """The interleaved items. Each place keeps our score for it, so that scores still fall.
+
+        `reordered` puts our side in the order that the query's visitors prefer.
+        """
         theirs, their_scores = self.theirs.decoded(request, top, messages)
         unused = request.left_out.get(0, ())
-        ours, scores = self.ours.decoded(request, top, messages)
+        ours, scores = self.ours.decoded(request, top and max(top, DEPTH), messages)
+        ours, scores = reordered(ours)[:top], scores[:top]
         # A list that either method uses may bring items to the page.
         by_both = [ranker for ranker in request.left_out.get(0, ()) if ranker in unused]
         request.left_out = {0: by_both} if by_both else {}

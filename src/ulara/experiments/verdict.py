@@ -10,6 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ulara.experiments.holdout import MEASURES, Lift, Sums, lift_in, searches_in
 from ulara.schemas.controls import Experiment
 
 ERROR = 0.025
@@ -17,6 +18,7 @@ ERROR = 0.025
 _PRIOR = 10
 """The mixture is Beta(10, 10). It finds win rates near 60% soonest, and is valid for any."""
 _HALVINGS = 30
+_MEASURE_NAMES = dict(zip(MEASURES, ("Clicks", "Searches with a click", "Value"), strict=True))
 
 
 class Tally(Struct, frozen=True):
@@ -26,10 +28,15 @@ class Tally(Struct, frozen=True):
     wins: int = 0
     losses: int = 0
     ties: int = 0
+    sums: Sums | None = None
+    """A holdout has these, in place of wins and losses."""
 
 
 class Result(Struct):
-    """A stream's latest experiment. Wins and losses are those of `method`, counted by visit."""
+    """A stream's latest experiment. Wins and losses are those of `method`, counted by visit.
+
+    A holdout has `searches` and `lift` in their place, and its verdict goes by the value.
+    """
 
     verdict: Literal["better", "worse", "undecided"]
     running: bool
@@ -43,6 +50,9 @@ class Result(Struct):
     ties: int
     win_rate: float | None
     interval: list[float]
+    holdout: float | None = None
+    searches: dict[str, int] | None = None
+    lift: dict[str, Lift] | None = None
 
     def sentences(self) -> list[str]:
         """The result for people: the verdict, and then what it rests on."""
@@ -51,9 +61,15 @@ class Result(Struct):
         found = f"{self.method} is {self.verdict} than {self.against}."
         if self.verdict == "undecided":
             found = f"It is undecided whether {self.method} or {self.against} is better."
+        if self.lift and self.searches:
+            state = f"holds out {self.holdout:.0%} of visits" if self.running else "has ended"
+            lifts = [_in_words(_MEASURE_NAMES[name], each) for name, each in self.lift.items()]
+            ours, theirs = self.searches["method"], self.searches["against"]
+            counts = f"{self.method} served {ours:,} searches, and {self.against} {theirs:,}."
+            return [found, *lifts, counts, f"The experiment {state}."]
         state = f"runs on {self.share:.0%} of requests" if self.running else "has ended"
         if self.win_rate is None:
-            counts = "No click has favoured either side. Feedback needs `shown` and `clicks`."
+            counts = "No click has favoured either side. Send `clicks` or `actions` as feedback."
         else:
             low, high = self.interval
             counts = (
@@ -64,13 +80,20 @@ class Result(Struct):
         return [found, counts, f"The experiment {state}."]
 
 
+def _in_words(measure: str, found: Lift) -> str:
+    if found["lift"] is None or found["interval"] is None:
+        return f"{measure}: too few so far to tell."
+    low, high = found["interval"]
+    return f"{measure}: {found['lift']:+.1%}, between {low:+.1%} and {high:+.1%}."
+
+
 def result(experiment: Experiment | None, tallies: Iterable[Tally], *, running: bool) -> Result:
     """Add up the experiment's tallies and judge them. Those of earlier experiments are ignored."""
     if experiment is None:
         return Result("undecided", False, None, None, None, None, None, 0, 0, 0, None, [0.0, 1.0])
     own = [tally for tally in tallies if tally.seed == experiment.seed]
     wins, losses = sum(tally.wins for tally in own), sum(tally.losses for tally in own)
-    return Result(
+    found = Result(
         verdict(wins, losses),
         running,
         experiment.method,
@@ -84,6 +107,13 @@ def result(experiment: Experiment | None, tallies: Iterable[Tally], *, running: 
         wins / (wins + losses) if wins + losses else None,
         [_lowest_rate(wins, losses), 1 - _lowest_rate(losses, wins)],
     )
+    if experiment.holdout:
+        parts = [tally.sums for tally in own if tally.sums]
+        found.holdout, found.searches = experiment.holdout, searches_in(parts)
+        found.lift = {measure: lift_in(parts, measure, ERROR) for measure in MEASURES}
+        low, high = found.lift["value"]["interval"] or (0, 0)
+        found.verdict = "better" if low > 0 else "worse" if high < 0 else "undecided"
+    return found
 
 
 def verdict(wins: int, losses: int) -> Literal["better", "worse", "undecided"]:

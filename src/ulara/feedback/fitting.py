@@ -1,17 +1,27 @@
 """From a stream's labelled requests to a small fit. It is pure, so any thread may run it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, chain
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ulara.feedback import linear
 from ulara.feedback.example import SOURCES, Example
-from ulara.feedback.influence import influence_of, trust_in, without_degraded
+from ulara.feedback.influence import VISITS_PER_QUERY, influence_of, trust_in, without_degraded
 from ulara.feedback.pairs import pairs_of
+from ulara.feedback.refit import SMALL_TRAINING_SET
+from ulara.feedback.weighing import (
+    as_clicks_allow,
+    doubted_queries,
+    is_clearly_worse,
+    tell_items_apart,
+)
 from ulara.fusion.weights import Weights
+from ulara.kernels.compiled import Floats
 from ulara.schemas.settings import Settings
 
 ExamplesByPartition = Sequence[Sequence[Example]]
@@ -20,6 +30,8 @@ ExamplesByPartition = Sequence[Sequence[Example]]
 _MOST_EXAMPLES = {"judgments": 1000, "scores": 500, "clicks": 2000}
 _MOST_CELLS = 2**22
 HALF_TRUST_LOGITS = 0.5
+_ENOUGH_VISITS = 256
+"""Past so many visits with clicks, a fit can afford to be choosy, and its weights hold steady."""
 
 
 class Fit(Struct, frozen=True):
@@ -37,39 +49,89 @@ class Fit(Struct, frozen=True):
     """The trust fades from this time on. It is 0 if the stream's requests have no times."""
     labelled: dict[str, int] = {}
     """This counts the stream's labelled requests by source, with those that gave no pair."""
+    doubted: list[int] = []
+    """These queries' judgments only repeat one ranker's list. They order no query's results, and
+    move no weight where there are many clicks to go by."""
+
+    def moved(self, unsupervised: Floats) -> Floats:
+        """The weights that follow from these unsupervised ones, before any fading."""
+        fitted = np.array(self.weights) * unsupervised.sum() / (sum(self.weights) or 1)
+        moved: Floats = unsupervised + np.array(self.trust) * (fitted - unsupervised)
+        return moved
 
 
 def fit(
-    partitions: ExamplesByPartition, unsupervised: Weights, settings: Settings, now: float = 0.0
+    partitions: ExamplesByPartition,
+    unsupervised: Weights,
+    settings: Settings,
+    now: float = 0.0,
+    earlier: Fit | None = None,
 ) -> Fit:
-    """Fit the newest labels, in bounded time and memory. Their age is counted up to `now`."""
+    """Fit the newest labels, in bounded time and memory. Their age is counted up to `now`.
+
+    While clicks come, the `earlier` fit's weights stay until they are clearly worse than new ones.
+    """
     revision = sum(max((example.serial for example in own), default=0) for own in partitions)
     labelled = dict(Counter[str](example.source for example in chain.from_iterable(partitions)))
+    doubted = doubted_queries(chain.from_iterable(partitions))
+    nothing = Fit(revision, labelled=labelled, doubted=doubted)
     examples, rankers = _newest(partitions, settings.max_rankers)
-    if not examples:
-        return Fit(revision, labelled=labelled)
     column_of = {ranker: column for column, ranker in enumerate(rankers)}
-    pairs = pairs_of(examples, column_of)
-    if not len(pairs.weight):
-        return Fit(revision, labelled=labelled)
+    clicked = [each for each in examples if each.source == "clicks"]
+    has_many_clicks = len(clicked) > SMALL_TRAINING_SET
+    if has_many_clicks:
+        unsound = set(doubted)
+        examples = [x for x in examples if x.source != "judgments" or x.query_key not in unsound]
+    if clicked and not tell_items_apart(clicked, column_of):
+        examples = [each for each in examples if each.source != "clicks"]
+    if not (examples and len((pairs := pairs_of(examples, column_of)).weight)):
+        return nothing
     owner = pairs.request[pairs.better]
     pulls = np.bincount(owner, pairs.weight, len(examples)).astype(float)
     influence = influence_of(examples, pulls, now)
     pairs = pairs._replace(weight=pairs.weight * influence.factor[owner])
     prior = np.array([unsupervised.by_ranker.get(name, unsupervised.newcomer) for name in rankers])
     prior += 1e-9
-    weights = linear.train(
-        pairs, prior / prior.sum(), settings.feedback_base, settings.feedback_remedy
+    base, remedy = settings.feedback_base, settings.feedback_remedy
+    train = partial(linear.train, prior=prior / prior.sum(), base=base, remedy=remedy)
+    source = np.array([example.source for example in examples])
+    is_click, is_judged = source == "clicks", source == "judgments"
+    queries = np.unique([x.query_key % 2**63 for x in examples], return_inverse=True)[1]
+    weights, pairs, belief = as_clicks_allow(
+        pairs, queries, is_click[owner], is_judged[owner], train
     )
+    trust = _trust(examples, influence.queries * np.where(is_judged, belief, 1), rankers, weights)
+    by_worth, fitted = (weights / pairs.unit).tolist(), int((pulls > 0).sum())
+    new = Fit(revision, fitted, rankers, by_worth, trust.tolist(), now, labelled, doubted)
+    # Any change of weights reorders most queries, so the noise in clicks must make none.
+    if earlier and earlier.rankers == rankers and is_click.sum() > _ENOUGH_VISITS:
+        is_outdone = is_clearly_worse(pairs, queries, earlier.moved(prior), new.moved(prior))
+        return new if is_outdone else replace(new, weights=earlier.weights, trust=earlier.trust)
+    return new
+
+
+def _trust(
+    examples: list[Example], evidence: Floats, rankers: list[str], weights: Floats
+) -> Floats:
+    """The trust in each ranker's weight. `evidence` is each example's share of a distinct query."""
     queries = dict.fromkeys(rankers, 0.0)
-    for example, own in zip(examples, influence.queries.tolist(), strict=True):
+    for example, own in zip(examples, evidence.tolist(), strict=True):
         for ranker in queries.keys() & example.rankers:
             queries[ranker] += own
     # Labels that no weights explain give small ones, whose ratios are noise.
-    explained = 1 - 1 / (1 + (weights.sum() / HALF_TRUST_LOGITS) ** 2)
-    trust = trust_in(np.array(list(queries.values()))) * explained
-    by_worth = (weights / pairs.unit).tolist()
-    return Fit(revision, int((pulls > 0).sum()), rankers, by_worth, trust.tolist(), now, labelled)
+    explained = 1 - 1 / (1 + (float(weights.sum()) / HALF_TRUST_LOGITS) ** 2)
+    return trust_in(np.array(list(queries.values()))) * explained
+
+
+def _once_a_visitor(newest: list[Example]) -> list[Example]:
+    """A named visitor counts once for a query, and in all as much as one judged request."""
+    kept, queries = [], defaultdict[int, set[int]](set)
+    for example in newest:
+        own = queries[example.visitor]
+        if not example.visitor or (example.query_key not in own and len(own) < VISITS_PER_QUERY):
+            kept.append(example)
+            own.add(example.query_key)
+    return kept
 
 
 def _newest(partitions: ExamplesByPartition, most_rankers: int) -> tuple[list[Example], list[str]]:
@@ -78,7 +140,10 @@ def _newest(partitions: ExamplesByPartition, most_rankers: int) -> tuple[list[Ex
         chain.from_iterable(partitions),
         key=lambda each: (-each.time, -each.serial, each.request_id, each.digest),
     )
-    examples: list[Example] = []
+    # An item that visitors have raised is good however its rankers placed it, which misleads a fit.
+    if sum(x.source == "clicks" and not x.is_reordered for x in newest) >= _ENOUGH_VISITS:
+        newest = [each for each in newest if not each.is_reordered]
+    newest, examples = _once_a_visitor(newest), list[Example]()
     for source in SOURCES:
         own = [each for each in newest if each.source == source][: _MOST_EXAMPLES[source]]
         examples += filter(None, map(without_degraded, own))

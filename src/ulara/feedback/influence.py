@@ -19,7 +19,7 @@ HALF_TRUST_QUERIES = 10.0
 _HALF_LIFE_QUERIES = 250
 _HALF_LIFE_DAYS = 90
 _DAY = 86_400
-_VISITS_PER_QUERY = 4
+VISITS_PER_QUERY = 4
 """So many visits with clicks are as much evidence as one judged request."""
 
 
@@ -92,7 +92,7 @@ def influence_of(examples: Sequence[Example], pulls: Floats, now: float) -> Infl
         return factors
 
     evidence = np.where(pulls > 0, 1.0, 0.0)
-    evidence[source == SOURCES.index("clicks")] /= _VISITS_PER_QUERY
+    evidence[source == SOURCES.index("clicks")] /= VISITS_PER_QUERY
     factor, queries = bound(pulls, MOST_PULL), evidence * bound(evidence, 1)
 
     # A model can label without end, so it gives way as people's labels grow, whatever its number.

@@ -102,6 +102,11 @@ def _in_logits(pairs: Pairs, weights: Floats) -> Floats:
     return scaled
 
 
+def losses(pairs: Pairs, weights: Floats) -> Floats:
+    """Each pair's logistic loss under this ranking, at the scale that suits them all best."""
+    return pairs.weight * _logistic(pairs.decision_scores(_in_logits(pairs, weights)))[0]
+
+
 def _perceptron(pairs: Pairs, prior: Floats) -> Floats:
     """The averaged perceptron (Freund and Schapire, 1999), in small batches from the prior."""
     order = np.random.default_rng(0).permutation(len(pairs.weight))

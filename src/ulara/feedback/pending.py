@@ -15,6 +15,7 @@ from ulara.state.format import Changes, Fields, deserialise, serialise
 _FIELD = "early:"
 _CLOCK = "early-clock"
 _OVERHEAD = 500
+_NEED_LISTS = {"judgments", "scores", "shown"}
 
 
 class _Waiting(Struct, array_like=True):
@@ -49,6 +50,12 @@ class PendingFeedback:
         """Note that a request has come, and give up the feedback that waited for it, in order."""
         self._requests += 1
         return [self._remove(number) for number in list(self._numbers.get(name, ()))]
+
+    def claim_actions(self, name: Name) -> list[Message]:
+        """Give up those that waited without a page. Feedback has now told of their search."""
+        numbers = self._numbers.get(name, ())
+        held = {n: msgpack.decode(self.waiting[n].message).keys() for n in numbers}
+        return [self._remove(n) for n, fields in held.items() if not fields & _NEED_LISTS]
 
     def overdue(self, *, everything: bool = False) -> list[Message]:
         """Give up the feedback that has waited too long, or for which there is no room."""

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from math import inf
 
-_SMALL_TRAINING_SET = 64
+SMALL_TRAINING_SET = 64
 """Up to this many labelled requests, every new label takes effect at once."""
 _LABELS_TO_REFIT = 1 / 8
 _REQUESTS_TO_REFIT = 8
@@ -35,7 +35,7 @@ class RefitPolicy:
         """
         since = requests - self.fitted_at.get(stream, 0)
         work = changes / _LABELS_TO_REFIT + since / _REQUESTS_TO_REFIT
-        is_worthwhile = stream not in self._failed and (size <= _SMALL_TRAINING_SET or work >= size)
+        is_worthwhile = stream not in self._failed and (size <= SMALL_TRAINING_SET or work >= size)
         is_overdue = now is not None and now > self._deadlines.get(stream, -inf)
         if changes and (is_worthwhile or is_overdue):
             self.due.add(stream)
@@ -47,7 +47,7 @@ class RefitPolicy:
 
         A small training set is due at every label, and only the last fit in a row is ever used.
         """
-        return size < _SMALL_TRAINING_SET
+        return size < SMALL_TRAINING_SET
 
     def note_fit(
         self, stream: str, requests: int, now: float | None = None, *, has_failed: bool = False

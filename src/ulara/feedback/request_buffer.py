@@ -13,7 +13,7 @@ from ulara.state.erasure import Unwanted
 
 MOST_REQUESTS = 10_000
 SAMPLED_MINUTES = 5
-_OVERHEAD = 400
+_OVERHEAD = 430
 """Python spends about this many bytes on a request beyond its lists, and again on each run."""
 _THINNING = 5
 """About one request in so many is dropped at a time, so that thinning is seldom needed."""

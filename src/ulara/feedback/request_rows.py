@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
-from operator import itemgetter
-from typing import NamedTuple, Self
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, Self
 
 from msgspec import Raw, Struct
 
 from ulara.ingest.intake import RequestGroup
+from ulara.preferences.visits import Search
 
-_LONGEST_QUERY = 200
+LONGEST_QUERY = 200
 
 Name = tuple[str, str]
 """A stream and a request's id."""
@@ -26,9 +27,16 @@ class Row(NamedTuple):
     context: Mapping[str, str] | None = None
     time: float = 0.0
     """When it came. The buffer fills this in."""
+    search: Search | None = None
+
+    @property
+    def asked(self) -> Search:
+        """The search. A row that an earlier release stored has only its query."""
+        return self.search or Search.of(self.stream, self.query, self.context, None, None, None)
 
 
 position_of = itemgetter(0)
+_asked_in = attrgetter("stream", "query", "context", "visitor", "top", "offset")
 
 
 class Run(Struct, eq=False):
@@ -38,6 +46,8 @@ class Run(Struct, eq=False):
     ids: list[str]
     queries: list[str | None]
     contexts: list[Mapping[str, str] | None]
+    searches: list[Any]
+    """Hashing is put off, so most of these are still the arguments of `Search.of`."""
     times: list[float]
     bounds: list[int]
     """Each request's lists lie between two of these offsets. `text` begins at the first one."""
@@ -51,24 +61,31 @@ class Run(Struct, eq=False):
         """Take admitted requests, each with its time."""
         messages, (text, bounds) = group.messages, group.requests.plain()
         ids = [each.request_id for each in messages]
-        queries = [each.query and each.query[:_LONGEST_QUERY] for each in messages]
+        queries = [each.query and each.query[:LONGEST_QUERY] for each in messages]
         contexts = [each.context for each in messages]
-        return cls([group.stream] * len(ids), ids, queries, contexts, times, bounds, text)
+        searches = [
+            Search.of(*each) if each[1] and len(each[1]) > LONGEST_QUERY else each
+            for each in map(_asked_in, messages)
+        ]
+        return cls([group.stream] * len(ids), ids, queries, contexts, searches, times, bounds, text)
 
     @classmethod
     def of_rows(cls, rows: Sequence[Row], times: Sequence[float]) -> Self:
         """Take one row or more. `times` is by position."""
-        positions, streams, ids, queries, lists, contexts, _ = map(list, zip(*rows, strict=True))
+        columns = map(list, zip(*rows, strict=True))
+        positions, streams, ids, queries, lists, contexts, _, searches = columns
         own, bounds = [times[at] for at in positions], [0, *accumulate(map(len, lists))]
-        return cls(streams, ids, queries, contexts, own, bounds, bytearray().join(lists))
+        return cls(streams, ids, queries, contexts, searches, own, bounds, bytearray().join(lists))
 
     def row(self, at: int, position: int = 0) -> Row:
         """Return one of the requests."""
         bounds = self.bounds
         lists = self.text[bounds[at] - bounds[0] : bounds[at + 1] - bounds[0]]
-        query, context = self.queries[at], self.contexts[at]
+        query, context, search = self.queries[at], self.contexts[at], self.searches[at]
+        if type(search) is tuple:
+            search = Search.of(*search)
         time = self.times[at] if self.times else 0.0
-        return Row(position, self.streams[at], self.ids[at], query, lists, context, time)
+        return Row(position, self.streams[at], self.ids[at], query, lists, context, time, search)
 
     def drop(self, count: int) -> None:
         """Forget so many of the oldest requests."""
@@ -78,6 +95,7 @@ class Run(Struct, eq=False):
             self.ids,
             self.queries,
             self.contexts,
+            self.searches,
             self.times,
             self.bounds,
         ):

@@ -16,6 +16,7 @@ from ulara.ingest.join import IsFragment, Joiner, count_reused_name
 from ulara.ingest.loading import Loader
 from ulara.schemas.counts import Counts
 from ulara.schemas.errors import InvalidMessageError
+from ulara.schemas.feedback import unknown_action
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 from ulara.state.erasure import Unwanted
@@ -106,7 +107,7 @@ class Intake:
 
     def __init__(self, settings: Settings, batch: Batch) -> None:
         self.counts = Counts()
-        self._batch = batch
+        self._batch, self._action_values = batch, settings.action_values
         self._loader, self._part_loader = Loader(settings, self.counts), Loader.for_parts(settings)
         self._deduplicator = Deduplicator(settings.remembered_requests)
         self._joiner = Joiner(settings, self._deduplicator, self.counts)
@@ -207,12 +208,19 @@ class Intake:
                     self.counts["requests"] += stop - first
                 if stop < end and stop not in errors:
                     if messages[stop].is_feedback:
-                        admitted.feedback.append(group(stop, stop + 1))
+                        self._take_feedback(group(stop, stop + 1), admitted)
                     elif messages[stop].probe:
                         admitted.probes.append(group(stop, stop + 1))
                         self.counts["probes"] += 1
                 first = stop + 1
         return admitted
+
+    def _take_feedback(self, group: RequestGroup, admitted: Admitted) -> None:
+        """Actions' names are checked here, since a sender need not know the learner's settings."""
+        if cause := unknown_action(group.messages[0], self._action_values):
+            admitted.rejections.append(Rejection(group.positions[0], cause))
+        else:
+            admitted.feedback.append(group)
 
     def _sift(
         self,
@@ -233,6 +241,7 @@ class Intake:
             for m in messages
             if (m.expected or m.probe)
             or (m.judgments is not None or m.scores is not None or m.shown is not None)
+            or (m.clicks is not None or m.actions is not None)
         ]
         if errors or unusual:
             excluded.update(i for i, each in enumerate(messages) if each.is_feedback or each.probe)

@@ -150,7 +150,7 @@ class Fusion:
 
     def _is_original(self, plan: Plan, k: int, weights: dict[str, float]) -> bool:
         """Whether the search is to be ordered by the framework's own RRF."""
-        if plan.interleaves or self.aggregator.settings.identity != "exact":
+        if plan.is_experimenting or self.aggregator.settings.identity != "exact":
             return False
         if (method := plan.fuser.method.name) == DEFAULT_METHOD:
             return k != self._usual_k or _are_unequal(weights)

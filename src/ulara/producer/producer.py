@@ -19,7 +19,7 @@ from ulara.producer.sender import Sender
 from ulara.schemas.config import load_config
 from ulara.schemas.context import Context
 from ulara.schemas.errors import InvalidMessageError, NoAnswerError, SettingsError, UnavailableError
-from ulara.schemas.feedback import feedback_message
+from ulara.schemas.feedback import Actions, feedback_message
 from ulara.schemas.fields import Fields
 from ulara.schemas.limits import Limits
 from ulara.schemas.lists import Lists, as_rankings
@@ -30,6 +30,7 @@ from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 from ulara.schemas.versions import Versions, set_versions
+from ulara.schemas.visitors import pseudonym
 
 _DAY = 86_400
 _MOST_HEADER_BYTES = 2**14
@@ -108,6 +109,7 @@ class Producer:
         query: str | None = None,
         context: Context | None = None,
         versions: Versions | None = None,
+        visitor: str | int | None = None,
         expected: Sequence[str] | None = None,
         deadline_ms: float | None = None,
         time: float | None = None,
@@ -129,6 +131,7 @@ class Producer:
             query: The query's text.
             context: Whatever else changes the results, as in `Aggregator.fuse`.
             versions: Which deployment of each ranker answered, by the ranker's name.
+            visitor: Who is searching, as in `Aggregator.fuse`.
             expected: All the request's rankers, if their lists are published separately.
             deadline_ms: How long the join waits for those, in place of `join_deadline_ms`.
             time: When the search was made, in Unix seconds.
@@ -146,6 +149,7 @@ class Producer:
             set_versions(rankings, versions, expected or ())
         message = Message(name, rankings, stream, time, query, expected, top, explain)
         message.offset, message.context = offset or None, context
+        message.visitor = None if visitor is None else pseudonym(visitor)
         if deadline_ms is not None and not expected:
             raise InvalidMessageError("`deadline_ms` is for a join, so it needs `expected`")
         message.deadline_ms, message.weights, message.collapse = deadline_ms, weights, collapse
@@ -242,6 +246,9 @@ class Producer:
         scores: Mapping[Any, float] | None = None,
         shown: Sequence[Any] | None = None,
         clicks: Sequence[Any] | None = None,
+        actions: Actions | None = None,
+        places: Mapping[Any, int] | None = None,
+        visitor: str | int | None = None,
         lists: Lists | None = None,
         query: str | None = None,
         context: Context | None = None,
@@ -249,7 +256,7 @@ class Producer:
         fields: Fields | None = None,
         stream: str = DEFAULT_STREAM,
     ) -> bool:
-        """Publish grades, a reranker's scores, or what was shown and clicked.
+        """Publish grades, a reranker's scores, or what a visitor saw and did.
 
         It takes the arguments of `Aggregator.feedback`, and returns as `send` does.
         """
@@ -266,6 +273,9 @@ class Producer:
                 scores=scores,
                 shown=shown,
                 clicks=clicks,
+                actions=actions,
+                places=places,
+                visitor=visitor,
             )
         )
 

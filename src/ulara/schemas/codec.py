@@ -27,6 +27,7 @@ from ulara.schemas.messages import (
     FORMAT_VERSION,
     LONGEST_NAME,
     NULL_LIST,
+    Count,
     Deadline,
     Fused,
     Grade,
@@ -40,10 +41,12 @@ from ulara.schemas.messages import (
 )
 from ulara.schemas.options import LARGEST_WEIGHT
 from ulara.schemas.settings import Settings
+from ulara.schemas.visitors import pseudonym
 
 JSON_CONTENT_TYPE = "application/json"
 _LISTS = ("items", "scores", "ranks")
 _LONGEST_CAUSE = 300
+_Names = Annotated[list[Name], Meta(max_length=64)]
 _LONGEST_EMPTY_ARRAY = 5
 _Weight = Annotated[float, Meta(ge=0, le=LARGEST_WEIGHT)]
 
@@ -168,6 +171,7 @@ def message_type(limits: Limits, new_id: Callable[[], str] | None = None) -> typ
     later = [
         ("context", _at_most(dict[str, Any], MOST_FIELDS) | None, None),
         ("probe", bool | None, False),
+        ("visitor", str | int | None, None),
         ("weights", _at_most(dict[Name, _Weight], limits.max_rankers) | None, None),
     ]
     return _limited(limits, new_id, rankings, number=int, key=str, later=later)
@@ -182,6 +186,7 @@ def wire_type(
     later = [
         ("context", Any, None),
         ("probe", Any, False),
+        ("visitor", Any, None),
         ("weights", Any, None),
         ("collapse", Any, None),
         ("deadline_ms", Any, None),
@@ -223,6 +228,8 @@ def _limited(
         ("shown", ids, None),
         ("clicks", ids, None),
         ("scores", _at_most(Mapping[key, Score], limits.max_items) | None, None),
+        ("actions", _at_most(Mapping[key, Name | _Names], limits.max_items) | None, None),
+        ("places", _at_most(Mapping[key, Count], limits.max_items) | None, None),
         *later,
     ]
     namespace = {"__doc__": Message.__doc__}
@@ -267,8 +274,9 @@ def unknown_fields(value: bytes, *, json: bool) -> list[str]:
 
 def _refuse_misspelt_clicks(unknown: list[str]) -> None:
     """Ignoring `clicked` would turn every visit into one without clicks."""
-    if meant := get_close_matches("clicks", unknown, 1, 0.75):
-        raise InvalidMessageError(f"there is no field `{meant[0]}`; did you mean `clicks`?")
+    for field in ("clicks", "actions"):
+        if meant := get_close_matches(field, unknown, 1, 0.75):
+            raise InvalidMessageError(f"there is no field `{meant[0]}`; did you mean `{field}`?")
 
 
 class Decoder:
@@ -315,9 +323,9 @@ class Decoder:
                 f"format_version is {message.format_version}; this release reads {FORMAT_VERSION}"
             )
         self._fill_in(message)
-        if message.is_feedback or message.clicks is not None:
+        if message.is_feedback:
             message.rankings = opened(message.rankings, self._limits)
-            if message.shown is not None and message.clicks is None:
+            if message.shown is not None and message.clicks is None and not message.actions:
                 _refuse_misspelt_clicks(unknown_fields(value, json=json))
             self._check_feedback(message)
         elif self._opens or message.expected or len(message.rankings) <= _LONGEST_EMPTY_ARRAY:
@@ -341,6 +349,11 @@ class Decoder:
                 message.context = checked_context(message.context)
             except InvalidMessageError as error:
                 self._ignore(message, "context", str(error))
+        if message.visitor is not None:
+            try:
+                message.visitor = pseudonym(message.visitor)
+            except InvalidMessageError as error:
+                self._ignore(message, "visitor", str(error))
         if message.deadline_ms is not None:
             try:
                 message.deadline_ms = msgspec.convert(message.deadline_ms, Deadline)
@@ -362,10 +375,11 @@ class Decoder:
 
     def _check_feedback(self, message: Message) -> None:
         fields = self._settings.fields_of(message.stream) if self._settings else {}
-        seen = message.clicks if message.shown is None else message.shown
+        of_a_visit = message.shown, message.clicks, message.actions
+        seen = next((each for each in of_a_visit if each is not None), None)
         kinds = {"judgments": message.judgments, "scores": message.scores, "clicks": seen}
-        if len(given := [name for name, labels in kinds.items() if labels is not None]) > 1:
-            raise InvalidMessageError(f"send {given[0]} or {given[1]}, not both in one message")
+        if len(both := [name for name, labels in kinds.items() if labels is not None]) > 1:
+            raise InvalidMessageError(f"send {both[0]} or {both[1]}, not both in one message")
         if message.second_look and not message.judgments:
             raise InvalidMessageError("`second_look` goes only with `judgments`")
         if message.scores is not None:
@@ -374,14 +388,18 @@ class Decoder:
         elif message.judgments is not None:
             labelled = label_ids("judgments", message.judgments, fields)
             message.judgments = dict(zip(labelled, message.judgments.values(), strict=True))
-        elif message.shown is None:
-            raise InvalidMessageError("clicks need `shown`, the items in the order they were seen")
         else:
-            message.shown = labelled = label_ids("shown", message.shown, fields)
-            message.clicks = label_ids("clicks", message.clicks or (), fields)
-            if unseen := set(map(str, message.clicks)).difference(labelled):
-                raise InvalidMessageError(
-                    f"{min(unseen)[:80]!r} was clicked, but is not in `shown`"
-                )
+            labelled, message.clicks = [], message.clicks or []
+            for name in ("shown", "clicks", "actions", "places"):
+                if given := getattr(message, name):
+                    labelled += (ids := label_ids(name, given, fields))
+                    is_map = isinstance(given, dict)
+                    setattr(
+                        message,
+                        name,
+                        dict(zip(ids, given.values(), strict=True)) if is_map else ids,
+                    )
+        if message.places and seen is None:
+            raise InvalidMessageError("`places` goes with `clicks` or `actions`")
         if any(len(item.encode()) > self._max_id_bytes for item in labelled):
             raise InvalidMessageError(f"an id in the feedback is over {self._max_id_bytes} bytes")

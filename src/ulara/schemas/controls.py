@@ -21,7 +21,7 @@ class Frozen(Struct, frozen=True):
 
 
 class Experiment(Struct, frozen=True):
-    """A stream's own method, interleaved with another on a share of its requests."""
+    """A stream's own method, interleaved with another or set against it in a holdout."""
 
     method: str
     against: str
@@ -30,6 +30,8 @@ class Experiment(Struct, frozen=True):
     """The coin tosses follow from this number, which also tells one experiment from the next."""
     started: float
     stopped: float | None = None
+    holdout: float | None = None
+    """If it is set, this share of visits gets the other method's pages, and none is interleaved."""
 
 
 class Control(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

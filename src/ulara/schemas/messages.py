@@ -74,6 +74,9 @@ class SecondLook(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     undo: bool = False
 
 
+_NO_LABELS = (None,) * 5
+
+
 class Message(Struct, omit_defaults=True, gc=False):
     """A request, some of its lists, or feedback on it."""
 
@@ -97,11 +100,14 @@ class Message(Struct, omit_defaults=True, gc=False):
     weights: Mapping[str, float] | None = None
     collapse: str | None = None
     second_look: SecondLook | None = None
+    actions: Mapping[str, str | Sequence[str]] | None = None
+    places: Mapping[str, Count] | None = None
+    visitor: str | None = None
 
     @property
     def is_feedback(self) -> bool:
-        """Whether the message carries judgments, a reranker's scores or clicks."""
-        return self.judgments is not None or self.scores is not None or self.shown is not None
+        """Whether the message carries judgments, a reranker's scores, clicks or actions."""
+        return (self.judgments, self.scores, self.shown, self.clicks, self.actions) != _NO_LABELS
 
 
 class Contribution(Struct, omit_defaults=True, gc=False):

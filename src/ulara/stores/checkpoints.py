@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from ulara.engine.stream import SUMMARY
 from ulara.feedback.training_set import REVISION
+from ulara.preferences.ordering import PREFERENCES
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.state.position import Checkpoint, Position, applied
@@ -25,7 +26,7 @@ FIT = "fit:"
 """Followed by a stream's name, the field that holds the fit of all its labels."""
 COPY = "incidents:"
 """Followed by a stream's name, the field that holds a copy of its incident record."""
-_INDEXED = (SUMMARY, FIT, REVISION, COPY)
+_INDEXED = (SUMMARY, FIT, REVISION, PREFERENCES, COPY)
 _VERSION = "@version"
 
 _TAKE_OVER = """

@@ -20,6 +20,8 @@ from ulara.feedback.fitting import Fit
 from ulara.learning.eviction import narrowed
 from ulara.learning.statistics import Statistics
 from ulara.monitor.incidents import Record
+from ulara.preferences.memory import read_shard
+from ulara.preferences.ordering import NO_SHARDS, PREFERENCES, place_of, with_shard
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
 from ulara.state.format import deserialise
@@ -30,7 +32,7 @@ from ulara.stores.incidents import NumberedRecord
 from ulara.stores.overrides import ControlFollower, ControlStore
 from ulara.stores.redis_client import check_redis, redis_client
 
-_FOLLOWED = (SUMMARY, FIT, COPY)
+_FOLLOWED = (SUMMARY, FIT, PREFERENCES, COPY)
 """The fields of a checkpoint that the weights depend on begin with these."""
 _POLL_SECONDS = 0.1
 # Learners mend a rollback of Redis well within this time. After it, readers accept the old state.
@@ -47,10 +49,12 @@ class _Field:
     value: Any
 
     def read(self, name: str) -> Any:
-        """The statistics, the fit or the incident record that the field holds."""
+        """The statistics, the fit, the preferences or the incident record that the field holds."""
         if isinstance(stored := self.value, bytes):
             if name.startswith(SUMMARY):
                 self.value = Statistics.from_bytes(stored, name)
+            elif name.startswith(PREFERENCES):
+                self.value = read_shard(stored, name)
             else:
                 self.value = deserialise(
                     stored, Fit if name.startswith(FIT) else NumberedRecord, name
@@ -198,7 +202,7 @@ class WeightsReader(Follower):
                 raise UnavailableError(f"Redis has an older partition {partition} than it had")
 
         kept = {name: old for name, old in held.fields.items() if old.digest == digests.get(name)}
-        kinds = (FIT, COPY) if partition in self.owned else _FOLLOWED
+        kinds = (FIT, PREFERENCES, COPY) if partition in self.owned else _FOLLOWED
         wanted = [name for name in digests if name not in kept and name.startswith(kinds)]
         fetched = {}
         if wanted:
@@ -220,6 +224,8 @@ class WeightsReader(Follower):
                 stream = name.partition(":")[2]
                 if name.startswith(FIT):
                     self._choose_fit(stream)
+                elif name.startswith(PREFERENCES):
+                    self._follow_preferences(name)
                 elif name.startswith(COPY):
                     self._follow_incidents(stream)
                 self.planner.stale(stream)
@@ -229,6 +235,11 @@ class WeightsReader(Follower):
         latest = max(self._all(COPY + stream), key=lambda each: each.writes, default=None)
         record = Record.from_bytes(latest and latest.record, stream)
         self.planner.set_incidents(stream, record)
+
+    def _follow_preferences(self, name: str) -> None:
+        (stream, number), held = place_of(name), self._all(name)
+        shards = self.planner.preferences.get(stream, NO_SHARDS)
+        self.planner.set_preferences(stream, with_shard(shards, number, held[0] if held else {}))
 
     def _choose_fit(self, stream: str) -> None:
         """Use the stream's latest fit. After partitions are added, two may briefly hold one."""

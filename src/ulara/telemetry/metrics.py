@@ -56,6 +56,8 @@ class Metrics:
     health: Callable[[], Iterable[Mapping[str, Any]]] | None = None
     """Returns the streams' health reports, which are read only up to `MOST_RANKERS` rankers."""
     more: list[Reading] = field(default_factory=list)
+    experiments: Callable[[], Iterable[tuple[str, Mapping[str, Any]]]] | None = None
+    """Returns each stream that has had an experiment, with its result."""
 
     def text(self) -> bytes:
         """What `/metrics` answers, with the process's CPU time and memory."""
@@ -67,7 +69,7 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         """Yield the metrics of every source that can be read, and count those that cannot."""
         failures = 0
-        for source in (*map(_reader, self._readings()), self._of_rankers):
+        for source in (*map(_reader, self._readings()), self._of_rankers, self._of_holdouts):
             try:
                 yield from source()
             except UlaraError as error:
@@ -85,6 +87,27 @@ class Metrics:
             alerts = _from_zero(_ALERT_KINDS, self.alerts)
             yield Reading("alerts_total", "Alerts that this process raised.", alerts, "kind")
         yield from self.more
+
+    def _of_holdouts(self) -> list[Metric]:
+        if self.experiments is None:
+            return []
+        lifts = GaugeMetricFamily(
+            "ulara_holdout_lift",
+            "How much more each search gets than a held-out one, with the interval's bounds.",
+            labels=["stream", "measure", "bound"],
+        )
+        searches = GaugeMetricFamily(
+            "ulara_holdout_searches", "Searches in the latest holdout.", labels=["stream", "arm"]
+        )
+        for stream, result in self.experiments():
+            for arm, count in (result["searches"] or {}).items():
+                searches.add_metric([stream, arm], count)
+            for measure, own in (result["lift"] or {}).items():
+                values = own["lift"], *(own["interval"] or ())
+                for bound, value in zip(("estimate", "low", "high"), values, strict=False):
+                    if value is not None:
+                        lifts.add_metric([stream, measure, bound], value)
+        return [lifts, searches]
 
     def _of_rankers(self) -> list[Metric]:
         if self.health is None:

@@ -22,6 +22,7 @@ from ulara.web.operator_routes import add_controls
 from ulara.web.probes import add_probes
 from ulara.web.report_routes import add_reading
 from ulara.web.service import Service, only_known_parameters
+from ulara.web.ubi_routes import add_ubi
 
 _ABOUT = (
     "Fuses rankers' lists, learns how far to trust each ranker, and reports those that break. "
@@ -47,6 +48,7 @@ def create_app(service: Service, alerts: AlertLog | None = None, notice: str = "
     api = APIRouter(prefix="/v1", dependencies=[Depends(only_known_parameters)])
     pages = APIRouter(include_in_schema=False)
     shortcuts = {**add_fusing(api, service), **client_routes(service)}
+    add_ubi(api, service)
     add_reading(api, service)
     add_controls(api, service)
     add_experiments(api, service)

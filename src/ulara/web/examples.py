@@ -22,6 +22,7 @@ BODIES: dict[str, list[dict[str, Any]]] = {
     "/v1/feedback": [
         _REQUEST | {"judgments": {"b": 2, "c": 0}},
         _REQUEST | {"shown": ["b", "a", "d"], "clicks": ["a"]},
+        _REQUEST | {"actions": {"a": "purchase"}},
         _REQUEST | {"scores": {"a": 1.5, "b": 7.2, "d": -3}},
     ],
     **{f"/v1/controls/{verb}": [_RANKER | {"share": 0.3}] for verb in ("pin", "floor", "cap")},

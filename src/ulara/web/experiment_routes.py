@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from ulara.aggregator.experiments import TrafficShare
+from ulara.aggregator.experiments import HoldoutShare, TrafficShare
 from ulara.experiments.verdict import Result
 from ulara.schemas.messages import DEFAULT_STREAM, Name
 from ulara.web.exchange import as_json
@@ -15,6 +15,7 @@ class NewExperiment(OnStream):
 
     against: Name = "rrf"
     share: TrafficShare = 1.0
+    holdout: HoldoutShare | None = None
 
 
 def add_experiments(router: APIRouter, service: Service) -> None:

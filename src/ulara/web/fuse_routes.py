@@ -64,7 +64,7 @@ def add_fusing(router: APIRouter, service: Service) -> Shortcuts:
 
     @router.post("/feedback", **route(FeedbackResult, message_type(settings)))
     async def feedback(request: Request) -> Response:
-        """Give `judgments`, `scores`, or `shown` and `clicks`, under a request's stream and id."""
+        """Give `judgments`, `scores`, or `clicks` and `actions`, under a request's id."""
         body, media = await read_body(dict(request.headers.raw), request.receive, limit)
         message = decode_named(body, json=media is JSON)
         if not message.is_feedback:

@@ -11,10 +11,11 @@ from ulara.web.exchange import JSON, MSGPACK, Failure
 from ulara.web.meanings import MEANINGS, STATUSES
 
 _REFERENCE = "#/components/schemas/{name}"
-_LABELS = ("judgments", "shown", "clicks", "scores", "second_look")
+_LABELS = ("judgments", "shown", "clicks", "actions", "places", "scores", "second_look")
 _FEEDBACK = {
     "Judgments": ("People's grades of a request's items.", "judgments", "second_look"),
     "Clicks": ("What a visitor saw of a request's results, and clicked.", "shown", "clicks"),
+    "Actions": ("What a visitor did with a request's results.", "actions", "shown", "places"),
     "Scores": ("A reranker's scores of a request's items.", "scores"),
 }
 """Each kind of feedback has its description, the field that it needs, and any optional ones."""

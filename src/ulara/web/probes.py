@@ -26,6 +26,7 @@ def add_probes(router: APIRouter, service: Service, alerts: AlertLog | None) -> 
         lambda: map(aggregator.health, aggregator.streams()),
         [pending, *([webhook.posts] if webhook else [])],
     )
+    metrics.experiments = lambda: ((s, aggregator.experiment(s)) for s in aggregator.streams())
     if aggregator.judge_status():
         metrics.more += judge_readings(aggregator.judge_status)
 

@@ -43,8 +43,8 @@ class Fits:
     """The fits in one partition's checkpoint. The fitter adds them, and the loop stores them."""
 
     def __init__(self, fields: Fields, on_change: Callable[[], None]) -> None:
-        self.revisions = {
-            name.removeprefix(FIT): deserialise(value, Fit, name).revision
+        self.latest = {
+            name.removeprefix(FIT): deserialise(value, Fit, name)
             for name, value in fields.items()
             if name.startswith(FIT)
         }
@@ -54,9 +54,9 @@ class Fits:
     def put(self, stream: str, fitted: Fit | None) -> None:
         """Replace a stream's fit, or with None delete it."""
         if fitted:
-            self.revisions[stream] = fitted.revision
+            self.latest[stream] = fitted
         else:
-            del self.revisions[stream]
+            del self.latest[stream]
         self._changed.put((FIT + stream, serialise(fitted) if fitted else None))
         self._on_change()
 
@@ -108,12 +108,12 @@ class Fitter:
         self._refits.keep_only(revisions)
         self._sizes = {stream: size for stream, size in self._sizes.items() if stream in revisions}
         for partition, fits in owned.items():
-            for stream in list(fits.revisions):
+            for stream in list(fits.latest):
                 if stream not in revisions or home_of(stream, partitions) != partition:
                     fits.put(stream, None)
         for stream, revision in revisions.items():
             home = owned.get(home_of(stream, partitions))
-            if home and self._is_due(stream, revision, home.revisions.get(stream, 0)):
+            if home and self._is_due(stream, revision, home.latest.get(stream, Fit()).revision):
                 started = time.thread_time()
                 self._fit(stream, revision, home, partitions)
                 self._hurry.wait(_REST * (time.thread_time() - started))
@@ -136,7 +136,8 @@ class Fitter:
             return  # Redis was wiped meanwhile, so these may be only some of the labels.
         self._sizes[stream], has_failed = len(examples), False
         try:
-            home.put(stream, replace(fit([examples], prior, self._config, now), revision=revision))
+            fitted = fit([examples], prior, self._config, now, home.latest.get(stream))
+            home.put(stream, replace(fitted, revision=revision))
             self.counts["fitted"] += 1
         except Exception as error:
             self._note_failure(f"the labels of stream {stream!r} cannot be fitted", error)

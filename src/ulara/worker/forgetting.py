@@ -34,6 +34,7 @@ def forget(
     def change(partition: int, fields: Fields) -> Changes:
         state, records = Partition(config, batch, fields), erased_copies(fields, is_unwanted)
         copies[partition] = state.erase(is_unwanted) + len(records)
+        state.forget_preferences(stream, query, context)
         listed = [*_listed(fields), Forgotten(hashes, stream, now + _IN_FLIGHT_SECONDS)]
         return state.changes() | records | {_FORGOTTEN: serialise(listed)}
 

@@ -40,10 +40,13 @@ from ulara.worker.forgetting import Sweeper
 from ulara.worker.reviews import Owned, SharedReviews
 from ulara.worker.role import Role
 from ulara.worker.task import Task
+from ulara.worker.visit_reader import HOME, VisitReader
 
 # A backup is the whole state, so a larger one is made less often.
 _BACKUP_BYTES_PER_SECOND = 100_000
 _BACKUP_SECONDS = (2, 60)
+_BUCKETS_AT_ONCE = 4
+"""A checkpoint writes at most so many buckets of the queries' evidence, and the last one all."""
 _ROOM_SECONDS = 0.05
 _REPORT_SECONDS = 5.0
 _ORPHANS_SECONDS = 600
@@ -66,6 +69,7 @@ class LearnerTask(Task):
         self.intake.leave_out_fragments(self.misplaced.is_fragment)
         self.incidents = Incidents(role.incidents, writer, checkpoint.fields)
         self.fits = Fits(checkpoint.fields, partial(setattr, self, "is_dirty", True))
+        self.visit_reader = VisitReader(role.store, self.state.memory)
         self.writer, self.checkpoint = writer, checkpoint
         self.backed_up_at, self.needs_backup = time.monotonic(), False
         self.sweeper = Sweeper(role.config, checkpoint.fields, checkpoint.position.clock)
@@ -79,10 +83,12 @@ class LearnerTask(Task):
             self._reviews.note_work(group.stream)
         self.latest = times[-1] if records else self.latest
 
-    def changes(self) -> Changes:
+    def changes(self, *, is_last: bool) -> Changes:
         """What the next checkpoint must write."""
         own = self.incidents.changes(self.state.learner.streams) | self.fits.changes()
-        changes = self.state.changes() | own | self.sweeper.changes()
+        changes = (
+            self.state.changes(None if is_last else _BUCKETS_AT_ONCE) | own | self.sweeper.changes()
+        )
         if is_unwanted := self._unwanted:
             changes |= erased_copies(applied(self.checkpoint.fields, changes), is_unwanted)
             self._unwanted = None
@@ -115,10 +121,10 @@ class LearnerRole(Role[LearnerTask]):
         check_methods(config)
         check_redis(config).close()
         super().__init__(config, waits_for_redis=True)
-        self._store = CheckpointStore(self.redis, config.prefix)
+        self.store = CheckpointStore(self.redis, config.prefix)
         self._backups = Backups(config)
         self._latest: dict[int, Checkpoint] = {}
-        self.live, self.incidents = LiveState(self._store, config), IncidentStore(self._store)
+        self.live, self.incidents = LiveState(self.store, config), IncidentStore(self.store)
         self.weights = WeightsReader(config)
         """History and experiments need the weights that the fusers use."""
         self.reviews = SharedReviews(self.weights.planner, self.incidents, self.live)
@@ -155,8 +161,8 @@ class LearnerRole(Role[LearnerTask]):
         """Take the partitions over, and restore Redis wherever a copy is further on than it is."""
         if is_offline := bool(self.cluster.offline["checkpoints"]):
             # Any checkpoint leads to the same result, so only a partition with none has to wait.
-            partitions = [p for p in partitions if p in self._latest or self._store.read(p)]
-        writers = [self._store.take_over(partition) for partition in partitions]
+            partitions = [p for p in partitions if p in self._latest or self.store.read(p)]
+        writers = [self.store.take_over(partition) for partition in partitions]
         if is_offline:
             self._backups.clear()
         else:
@@ -186,7 +192,8 @@ class LearnerRole(Role[LearnerTask]):
         self._send_alerts(tasks, is_last=is_last)
         self._erase(tasks)
         self._evict_now(tasks)
-        changed = self._write_checkpoints(tasks, group)
+        self._add_up_visits(tasks)
+        changed = self._write_checkpoints(tasks, group, is_last=is_last)
         self._follow_weights(tasks, is_last=is_last)
         if not is_last:
             self.fitter.start(_fits_of(tasks), self.topic.partitions)
@@ -207,6 +214,17 @@ class LearnerRole(Role[LearnerTask]):
             if self.webhook:
                 self.webhook.rewrite(partial(erased_alert, is_unwanted=shared, keeps_segment=True))
 
+    def _add_up_visits(self, tasks: Sequence[LearnerTask]) -> bool:
+        """If the memory of queries is ours, add new visits to it. Returns whether any were new."""
+        if not (home := next((task for task in tasks if task.partition == HOME), None)):
+            return False
+        memory, frozen = home.state.memory, self.weights.planner.frozen
+        has_read = home.visit_reader.read(self.topic.partitions, frozen)
+        memory.age(time.time(), frozen)
+        memory.revised.clear()
+        home.is_dirty |= memory.has_changes
+        return has_read
+
     def _follow_weights(self, tasks: Sequence[LearnerTask], *, is_last: bool) -> None:
         """Read the controls and fits that are in force, and note in history what they changed."""
         self.weights.owned = {task.partition: task.state.learner.streams for task in tasks}
@@ -221,7 +239,7 @@ class LearnerRole(Role[LearnerTask]):
             if task.state.learner.note_jumps(streams, now) or has_retired:
                 task.is_dirty = True
                 if is_last:
-                    self._write_checkpoint(task)
+                    self._write_checkpoint(task, is_last=True)
 
     def _refresh_weights(self) -> None:
         """Refresh the weights, ignoring errors. A lasting fault of Redis stops the next commit."""
@@ -234,24 +252,24 @@ class LearnerRole(Role[LearnerTask]):
         self.make_room(tasks)
 
     def _write_checkpoints(
-        self, tasks: Sequence[LearnerTask], group: Membership
+        self, tasks: Sequence[LearnerTask], group: Membership, *, is_last: bool
     ) -> list[LearnerTask]:
         """Write and return the tasks that changed. For the others, check that Redis has them."""
         self._latest = {each: kept for each, kept in self._latest.items() if each in group.owned}
         changed = []
         for task in tasks:
             if task.is_dirty:
-                self._write_checkpoint(task)
+                self._write_checkpoint(task, is_last=is_last)
                 changed.append(task)
             else:
                 task.writer.verify()
         self._committed_at = time.monotonic()
         return changed
 
-    def _write_checkpoint(self, task: LearnerTask) -> None:
+    def _write_checkpoint(self, task: LearnerTask, *, is_last: bool) -> None:
         # The flag is cleared first, because the fitter's thread may set it again at any moment.
         task.is_dirty = False
-        changes = task.changes()
+        changes = task.changes(is_last=is_last)
         task.checkpoint = Checkpoint(task.position, applied(task.checkpoint.fields, changes))
         self._latest[task.partition] = task.checkpoint
         task.writer.write(task.position, changes)
@@ -330,12 +348,14 @@ class LearnerRole(Role[LearnerTask]):
         self.writer.confirm()
 
     def finish(self, tasks: Sequence[LearnerTask]) -> None:
-        """Fit all labels, so that the final weights include them."""
+        """Fit all labels and add up all visits, so that the final state includes them."""
+        while self._add_up_visits(tasks):
+            pass
         self.fitter.finish(_fits_of(tasks), self.topic.partitions)
 
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
         """The positions in Redis."""
-        return self._store.positions(partitions)
+        return self.store.positions(partitions)
 
 
 def _owned(tasks: Sequence[LearnerTask]) -> dict[int, Owned]:

@@ -7,7 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from msgspec import to_builtins
+
 from ulara.engine.health import health_report
+from ulara.experiments.verdict import result
 from ulara.kafka.errors import server_errors
 from ulara.schemas.errors import UnavailableError
 from ulara.stores.weights import WeightsReader
@@ -42,6 +45,7 @@ def learner_probes(worker: Worker[LearnerTask], role: LearnerRole) -> AbstractCo
     metrics = Metrics(
         age=lambda: role.age if worker.owned else 0,
         alerts=role.alert_log.counts,
+        experiments=partial(_experiments, worker, role),
         health=partial(_health, worker, role, WeightsReader(role.config)),
         more=[
             *([role.webhook.posts] if role.webhook else []),
@@ -84,6 +88,17 @@ def _lag(worker: Worker[Any]) -> dict[int, int]:
             partition: max(0, end.result().offset - max(0, tasks[partition].position.offset))
             for partition, end in ends.items()
         }
+
+
+def _experiments(worker: Worker[LearnerTask], role: LearnerRole) -> Iterator[tuple[str, Any]]:
+    """The experiments of the streams that this learner fits."""
+    with server_errors():
+        for stream, control in role.weights.planner.controls.copy().items():
+            if (trial := control.experiment) and home_of(
+                stream, role.topic.partitions
+            ) in worker.tasks:
+                found = result(trial, role.live.tallies(stream), running=not trial.stopped)
+                yield stream, to_builtins(found)
 
 
 def _health(

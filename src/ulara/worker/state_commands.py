@@ -15,6 +15,7 @@ from ulara.controls.override_map import OverrideMap, amended
 from ulara.engine.local import LocalEngine
 from ulara.engine.partition import Partition
 from ulara.experiments.counting import TALLY
+from ulara.experiments.holdout import added_up
 from ulara.experiments.verdict import Tally
 from ulara.feedback.example import Example
 from ulara.feedback.fitting import Fit
@@ -23,6 +24,7 @@ from ulara.kafka.control_backups import ControlBackups
 from ulara.kafka.errors import server_errors
 from ulara.kafka.topics import ensure_topics
 from ulara.learning.statistics import Statistics
+from ulara.preferences.memory import QueryMemory
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import InputError, UnavailableError
@@ -37,6 +39,7 @@ from ulara.stores.weights import WeightsReader, latest_weights
 from ulara.telemetry.webhook_bodies import closings
 from ulara.worker.editing import ATTEMPTS, Editor
 from ulara.worker.fitter import home_of
+from ulara.worker.visit_reader import HOME
 
 
 class _Learned(NamedTuple):
@@ -47,6 +50,7 @@ class _Learned(NamedTuple):
     fit: Fit | None
     incidents: bytes | None
     tally: Tally | None
+    memory: QueryMemory
 
 
 def export_streams(config: Config, streams: Collection[str] = ()) -> bytes:
@@ -68,7 +72,8 @@ def export_streams(config: Config, streams: Collection[str] = ()) -> bytes:
 
 def _added_up(tallies: list[Tally], seed: int) -> Tally:
     own = [each for each in tallies if each.seed == seed]
-    return Tally(seed, *(sum(getattr(each, n) for each in own) for n in ("wins", "losses", "ties")))
+    wins, losses, ties = (sum(getattr(x, n) for x in own) for n in ("wins", "losses", "ties"))
+    return Tally(seed, wins, losses, ties, added_up([each.sums for each in own if each.sums]))
 
 
 def live_engine(config: Config, streams: Collection[str] = ()) -> LocalEngine:
@@ -99,7 +104,10 @@ def _engine_from(config: Config, reader: WeightsReader, streams: Collection[str]
         engine.alerts.extendleft(
             each for each in incidents.recent(MOST_RECENT) if each.stream in names
         )
+        memory = QueryMemory(config)
+        memory.restore(home.fields if (home := store.read(HOME)) else {})
         for name in names:
+            engine.partition.memory.adopt(name, memory)
             engine.reviews.follow(name, records.get(name))
             if name in statistics and statistics[name].rankers:
                 engine.partition.learner.adopt(name, statistics[name])
@@ -111,6 +119,7 @@ def _engine_from(config: Config, reader: WeightsReader, streams: Collection[str]
                 engine.take_fit(
                     name, replace(fit, revision=training_set.revisions[name] - is_behind)
                 )
+    engine.follow_preferences()
     return engine
 
 
@@ -133,6 +142,7 @@ def import_streams(
             engine.planner.fits.get(name),
             engine.incidents.get(name),
             engine.partition.visits.tallies.get(name),
+            engine.partition.memory,
         )
         for name in names
     }
@@ -197,7 +207,9 @@ def _adopt(
 ) -> Changes:
     """Give a partition its share of the streams, and return the fields of fits and tallies."""
     own_fields: Changes = {}
-    for name, (statistics, examples, fit, _, tally) in added.items():
+    for name, (statistics, examples, fit, _, tally, memory) in added.items():
+        if partition == HOME:
+            state.memory.adopt(name, memory)
         if partition == 0 and statistics.rankers:
             state.learner.adopt(name, statistics)
         own = [each for each in examples if _partition_of(each, partitions) == partition]

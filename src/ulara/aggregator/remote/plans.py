@@ -12,6 +12,7 @@ from ulara.engine.shipping import ANY_OTHER, PlanUpdate
 from ulara.engine.stored_plan import StoredPlan
 from ulara.fusion.fuser import Fuser
 from ulara.learning.statistics import Statistics
+from ulara.preferences.ordering import NO_SHARDS
 from ulara.schemas.codec import encode
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.settings import Settings, checked
@@ -34,8 +35,11 @@ class ShippedPlanner(Planner):
     def take(self, update: PlanUpdate) -> None:
         """Bring an update into force."""
         if update.reading is not None:
-            self._shipped = {}
+            self._shipped, self.preferences = {}, {}
         self._shipped |= update.plans
+        for stream, changed in update.shards.items():
+            held = enumerate(self.preferences.get(stream, NO_SHARDS))
+            self.set_preferences(stream, tuple(changed.get(at, shard) for at, shard in held))
         for stream in list(self._plans) if ANY_OTHER in update.plans else update.plans:
             self.stale(stream)
 
@@ -47,7 +51,7 @@ class ShippedPlanner(Planner):
         if "method" in own.model_fields_set and self.method(stream).name != theirs:
             self._warn(f"the server's method, {theirs}, is used in place of {own.method}")
         try:
-            plan = shipped.built(self._settings)
+            plan = shipped.built(self._settings, self.preferences.get(stream, NO_SHARDS))
         except SettingsError as error:
             # The server's weights still apply, and with them its mutes.
             self._warn(f"this process lacks a method of the server's, and uses its own: {error}")

@@ -26,17 +26,25 @@ def start(
     settings: "Config",
     against: Annotated[str, Option(help="The other method, such as rrf:k=20.")] = "rrf",
     share: Annotated[float, Option(help="The share of requests to interleave, up to 1.")] = 1.0,
+    holdout: Annotated[
+        float | None,
+        Option(help="In place of interleaving, the share of visits that get its pages."),
+    ] = None,
     stream: Stream = "default",
     json: Json = False,
 ) -> None:
-    """Interleave the two methods' results. Send `shown` and `clicks` as feedback."""
-    _run(settings, json, lambda on: on.start_experiment(against, share=share, stream=stream))
+    """Interleave the two methods, or hold out some visits. Send clicks as feedback."""
+    _run(
+        settings,
+        json,
+        lambda on: on.start_experiment(against, share=share, holdout=holdout, stream=stream),
+    )
 
 
 @experiment.command()
 @options.with_settings(*options.SERVERS)
 def stop(settings: "Config", stream: Stream = "default", json: Json = False) -> None:
-    """End the interleaving, and keep the result."""
+    """End the experiment, and keep the result."""
     _run(settings, json, lambda on: on.stop_experiment(stream))
 
 

@@ -1,11 +1,11 @@
-"""`ulara learn`, `ulara fuse` and `ulara judge`."""
+"""`ulara learn`, `ulara fuse`, `ulara judge` and `ulara ubi`."""
 
 import gc
 import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from ulara.cli import options
 from ulara.cli.app import app
@@ -94,3 +94,22 @@ def judge(settings: "Config", until_end: UntilEnd = False) -> None:
     worker = JudgeWorker(settings, until_end=until_end)
     with worker.probes():
         worker.run(is_stopping)
+
+
+@app.command()
+@options.with_settings("kafka", "prefix")
+def ubi(
+    settings: "Config",
+    topics: Annotated[list[str], Argument(help="The topics of UBI queries and events, in JSON.")],
+    stream: Annotated[str, Option(help="The stream whose searches they are about.")] = "default",
+    until_end: UntilEnd = False,
+) -> None:
+    """Read User Behavior Insights queries and events from Kafka, and publish them as feedback."""
+    is_stopping = _handle_signals()
+    from ulara.telemetry.logs import start_logging
+    from ulara.worker.ubi import UbiWorker
+
+    start_logging(settings)
+    worker = UbiWorker(settings, topics, stream)
+    with worker.probes():
+        worker.run(is_stopping, until_end=until_end)

@@ -1,0 +1,159 @@
+"""From feedback to the visit that it tells of, which may have been told of in part before."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ulara.feedback.example import Example, ItemKey
+from ulara.feedback.request_rows import LONGEST_QUERY, Row
+from ulara.preferences.ordering import DEPTH, item_hash
+from ulara.preferences.visit_log import VisitLog
+from ulara.preferences.visits import (
+    LONGEST_PAGE,
+    USUAL_PAGE,
+    Search,
+    Visit,
+    key_of,
+    keyed,
+    tags_of,
+    visitor_of,
+)
+from ulara.schemas.feedback import actions_of
+from ulara.schemas.messages import Message
+
+_MOST_ACTIONS = 64
+"""A visit's later actions are ignored, so that its memory is bounded."""
+
+Fusing = Callable[[Row, Search], tuple[list[str], int | None]]
+"""Fuses a request again. It gives all the items from the page's first on, and the page's length."""
+
+
+class Account(NamedTuple):
+    """What one piece of feedback says of a visit."""
+
+    visit: Visit
+    earlier: Visit | None
+    as_clicks: Message
+    """The feedback with a click for each item with an action, and `shown` if that is known."""
+    unmatched: int = 0
+    """So many of its items were not on the page, and are left out."""
+
+    @property
+    def is_news(self) -> bool:
+        """Whether it adds anything to the earlier account."""
+        earlier, visit = self.earlier, self.visit
+        return not earlier or (earlier.actions, earlier.page) != (visit.actions, visit.page)
+
+
+class Visits:
+    """Puts together each visit's page and actions, in whatever order and pieces they come."""
+
+    def __init__(self, action_values: Mapping[str, float], fusing: Fusing) -> None:
+        self._worth, self._fusing = action_values, fusing
+        self.log = VisitLog()
+        self.accounts: list[Account] = []
+        """These have come since the caller last emptied the list."""
+
+    def earlier(self, feedback: Message) -> Visit | None:
+        """What is known of the visit under the feedback's request id."""
+        return self.log.latest(keyed(feedback.stream, feedback.request_id))
+
+    def search_of(self, feedback: Message, request: Row | None) -> Search:
+        """The search that feedback is about. It often gives the query, and leaves out the rest."""
+        own = Search.of(feedback.stream, feedback.query, feedback.context, None, None, None)
+        if request and request.asked.query and not feedback.rankings:
+            return request.asked
+        earlier = self.earlier(feedback)
+        for known in (request and request.asked, earlier and earlier.search):
+            if known and set(own.tags) <= set(known.tags):
+                return known
+            if known and not known.query:
+                return replace(known, query=own.query, tags=own.tags)
+        return replace(own, is_known=False)
+
+    def take(
+        self,
+        feedback: Message,
+        search: Search,
+        time: float,
+        identity: ItemKey,
+        row: Row | None = None,
+        items: Sequence[str] = (),
+    ) -> Account:
+        """Take clicks or actions. `row` has the lists or, if those are gone, `items` their ids."""
+        stream, earlier = feedback.stream, self.earlier(feedback)
+        if earlier and earlier.search.query not in (0, search.query):
+            earlier = None  # The id has been used again, for another query.
+        known = earlier or Visit(stream, keyed(stream, feedback.request_id), time, search)
+
+        def hash_of(item: object) -> int:
+            return item_hash(identity(str(item)))
+
+        top = None
+        places = {hash_of(item): place for item, place in (feedback.places or {}).items()}
+        if (shown := feedback.shown) is not None:
+            page = list(dict.fromkeys(map(hash_of, shown)))
+            possible = {*page, *places}
+        else:
+            fused, top = self._fusing(row, search) if row else (items, None)
+            ids = {hash_of(item): item for item in fused}
+            page = known.page or (list(ids)[: top or LONGEST_PAGE] if row else [])
+            shown = [ids.get(key, "") for key in page] if page and ids else None
+            possible = {*page, *places, *ids} if row else set()
+        actions = [(item, hash_of(item), name) for item, name in actions_of(feedback)]
+        unmatched = {key for _, key, _ in actions if possible and key not in possible}
+        actions = [a for a in actions if a[1] not in unmatched and self._worth.get(a[2])]
+        values, done = known.values.copy(), set(known.actions)
+        for _, key, name in actions:
+            if (action := key ^ item_hash(name)) not in done and len(done) < _MOST_ACTIONS:
+                values[key] = values.get(key, 0.0) + self._worth[name]
+                done.add(action)
+        if shown and not (top or feedback.shown):
+            # How far the page went is unknown, so the weights learn only from what was surely seen.
+            seen = max((at for at, key in enumerate(page, 1) if key in values), default=0)
+            shown = shown[: max(seen, USUAL_PAGE)]
+        visit = replace(
+            known,
+            time=time,
+            search=search,
+            visitor=search.visitor or known.visitor or visitor_of(stream, feedback.visitor),
+            page=page[: max(0, LONGEST_PAGE - search.offset)],
+            places={key: at for key, at in (known.places | places).items() if key in values},
+            values=values,
+            actions=frozenset(done),
+            is_first=not (earlier and earlier.search.query),
+        )
+        clicks = [item for item, _, _ in actions]
+        as_clicks = replace(feedback, shown=shown, clicks=clicks, actions=None, places=None)
+        account = Account(visit, earlier, as_clicks, len(unmatched))
+        if account.is_news or known.search != search:
+            self.log.add(visit)
+            self.accounts.append(account)
+        return account
+
+    def judge(
+        self,
+        feedback: Message,
+        search: Search,
+        time: float,
+        identity: ItemKey,
+        example: Example | None = None,
+    ) -> None:
+        """Take judgments. If they correct an earlier request's, its `example` names the query."""
+        stream, judgments = feedback.stream, feedback.judgments or {}
+        # An example has only the start of a long query, which does not give the query's key.
+        if (
+            example
+            and example.query_key != example.digest
+            and len(example.query or "") < LONGEST_QUERY
+        ):
+            tags = tags_of(stream, example.query, example.context)
+            key = key_of(stream, example.query_key)
+            search = search if key == search.query else Search(key, tags)
+        if search.query and judgments:
+            best = sorted(judgments.items(), key=lambda each: each[1])[-DEPTH:]
+            grades = {item_hash(identity(str(item))): float(grade) for item, grade in best}
+            visit = Visit(stream, keyed(stream, feedback.request_id), time, search, grades=grades)
+            self.log.add(visit)
+            self.accounts.append(Account(visit, None, feedback))

@@ -1,0 +1,1 @@
+"""What visitors prefer for each frequent query, and the order that follows. There is no I/O."""

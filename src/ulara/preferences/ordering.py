@@ -1,0 +1,115 @@
+"""The preferences that are in force, and how they reorder a fused ranking."""
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from ulara.preferences.visits import USUAL_PAGE
+
+DEPTH = 100
+"""Only so many of a ranking's best items change places, whichever page is asked for."""
+SHARDS = 64
+PREFERENCES = "preferences-"
+"""This begins the name of each shard's field. Its number, a colon and the stream follow."""
+
+_PRIOR_SLOPE = 0.2
+"""Before any visit, an item's appeal is taken to fall as this power of its rank."""
+_RANK_SLOPE = 0.5
+"""An item must beat a better ranked one by this power of their ranks' ratio, counted down to the
+end of a page. Some queries' visitors look further down than most, and that must move nothing."""
+_JUDGED_FACTOR = 100.0
+"""The best grade outweighs any rank within `DEPTH`."""
+_ROW = struct.Struct("<Qfff")
+
+Shard = Mapping[int, bytes]
+"""By a query's key, its packed preferences. A shard is replaced, and never changed."""
+NO_SHARDS: tuple[Shard, ...] = ({},) * SHARDS
+
+
+class Preference(NamedTuple):
+    """What is known of one item for one query. Both sums are in units of the prior's weight."""
+
+    gained: float = 0.0
+    """This is the value of visitors' actions on it."""
+    expected: float = 0.0
+    """An item of appeal 1 would have gained this much in the same places."""
+    judged: float = 0.0
+    """This runs from -1 for an irrelevant item to 1 for the best grade."""
+
+
+NO_PREFERENCE = Preference()
+
+
+def item_hash(item: str) -> int:
+    """The number that stands for an item's id."""
+    return xxh3_64_intdigest(item.encode())
+
+
+def packed(preferences: Mapping[int, Preference]) -> bytes:
+    """One query's preferences, as a shard holds them."""
+    return b"".join(_ROW.pack(item, *own) for item, own in preferences.items())
+
+
+def unpacked(stored: bytes) -> dict[int, tuple[float, ...]]:
+    """The fields of each `Preference`, by item."""
+    return {row[0]: row[1:] for row in _ROW.iter_unpack(stored)}
+
+
+def prior_appeal(rank: int) -> float:
+    """How much an item of this fused rank is expected to gain when it is looked at."""
+    return float(rank**-_PRIOR_SLOPE)
+
+
+def merit(rank: int, preference: Sequence[float], *, is_doubted: bool = False) -> float:
+    """What items are sorted by: the mean of a gamma posterior of the appeal, less a handicap."""
+    gained, expected, judged = preference
+    appeal = (1 + gained) / (rank**_PRIOR_SLOPE + expected)
+    return float(
+        appeal
+        * min(rank, USUAL_PAGE) ** -_RANK_SLOPE
+        * (1 if is_doubted else _JUDGED_FACTOR**judged)
+    )
+
+
+_USUAL_MERITS = [merit(rank, NO_PREFERENCE) for rank in range(1, DEPTH + 1)]
+
+
+class Preferences(NamedTuple):
+    """One stream's preferences. They never change, so threads and plans may share them."""
+
+    shards: tuple[Shard, ...]
+    identity: Callable[[str], str] = str
+    """Gives the same text for ids that name one item."""
+    doubted: frozenset[int] = frozenset()
+    """The judgments of these queries are not believed."""
+
+    def has(self, query: int) -> bool:
+        """Whether any are in force for the query with this key."""
+        return query in self.shards[query % SHARDS]
+
+    def reordered(self, query: int, items: Sequence[str]) -> list[str]:
+        """A query's fused items, in the order that its visitors prefer."""
+        known, merits = unpacked(self.shards[query % SHARDS][query]), _USUAL_MERITS[: len(items)]
+        for index, item in enumerate(map(item_hash, map(self.identity, items[:DEPTH]))):
+            if item in known:
+                merits[index] = merit(index + 1, known[item], is_doubted=query in self.doubted)
+        order = sorted(range(len(merits)), key=merits.__getitem__, reverse=True)
+        return [*map(items.__getitem__, order), *items[DEPTH:]]
+
+
+def field_of(stream: str, number: int) -> str:
+    """The name of a shard's field in a checkpoint."""
+    return f"{PREFERENCES}{number}:{stream}"
+
+
+def place_of(field: str) -> tuple[str, int]:
+    """The stream and the shard's number, from the name of its field."""
+    number, _, stream = field.removeprefix(PREFERENCES).partition(":")
+    return stream, int(number)
+
+
+def with_shard(shards: tuple[Shard, ...], number: int, shard: Shard) -> tuple[Shard, ...]:
+    """The same shards, but for one."""
+    return (*shards[:number], shard, *shards[number + 1 :])
