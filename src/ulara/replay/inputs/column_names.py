@@ -18,6 +18,7 @@ _NAMES = {
     "time": "time timestamp eventtime datetime ts | date",
     "query": "querytext | query | question",
     "text": "content contents doccontents doctext documenttext passagetext pagecontent",
+    "clicked": "clicked isclicked wasclicked isclick | click clicks",
     "grade": "relevance rel grade label judgment judgement relevant rating",
 }
 ROLES = {role: [group.split() for group in names.split("|")] for role, names in _NAMES.items()}

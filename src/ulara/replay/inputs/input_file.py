@@ -35,7 +35,8 @@ class InputFile:
 
     def preview(self) -> Iterator[str]:
         """The first lines, as far as the caller iterates. Reading still starts at the top."""
-        size = 0
+        size = len(known := self._previewed.getvalue())
+        yield from io.StringIO(known)
         while size < _BLOCK and (line := self._text.readline(_BLOCK)):
             self._previewed.seek(size)
             size += self._previewed.write(line)

@@ -18,6 +18,7 @@ from ulara.replay.inputs.log import read_log
 from ulara.replay.inputs.paths import find_files, natural, ranker_names
 from ulara.replay.inputs.requests import RankedList, gather
 from ulara.replay.inputs.table_options import TableOptions
+from ulara.replay.inputs.ubi import UbiVisits, is_ubi
 from ulara.schemas.codec import Decoder
 from ulara.schemas.errors import InputError
 from ulara.schemas.limits import Limits
@@ -48,6 +49,8 @@ def read_messages(
 ) -> Iterator[Entry | BadLine]:
     """The requests of all runs and tables, then the lines of each log in the order given.
 
+    A visit from a UBI file comes right after its request.
+
     Runs and tables are checked before anything is yielded, and a fault in one raises `InputError`.
 
     Args:
@@ -67,9 +70,14 @@ def read_messages(
         logs: dict[Path, InputFile | None] = {}
         lists: dict[Path, list[RankedList]] = {}
         left_out: list[str] = []
+        visits = UbiVisits(limits)
         for path, named in files.items():
             with ExitStack() as stack:
                 source = stack.enter_context(opened(path))
+                if is_ubi(source):
+                    visits.read(source)
+                    progress.advance(progress.sizes.get(path, 0))
+                    continue
                 found = _examine(source, limits, options, left_out.append, named=named)
                 if found is None:
                     logs[path] = None
@@ -81,7 +89,7 @@ def read_messages(
             if found:
                 lists[path] = found
             progress.advance(progress.sizes.get(path, 0) / (2 if path in lists else 1))
-        if not lists and not logs:
+        if not (lists or logs or visits.has_read):
             cause = f"there are no rankings in {', '.join(map(str, paths))}"
             raise InputError(": ".join([cause, *left_out[:1]]))
         for why in left_out:
@@ -91,14 +99,25 @@ def read_messages(
         # The other half of the runs' bytes is counted as their requests are taken.
         share = sum(progress.sizes.get(path, 0) for path in lists) / 2 / max(len(entries), 1)
         lists.clear()
-        entries.reverse()
-        while entries:
-            yield entries.pop()
-            progress.advance(share)
-        decoder = decoder or Decoder(limits)
-        for path, pipe in logs.items():
-            with ExitStack() as stack, reading(path):
-                yield from progress.follow(pipe or stack.enter_context(opened(path)), decoder)
+        rest = _in_turn(entries, share, logs, progress, decoder or Decoder(limits))
+        yield from visits.among(rest) if visits.has_read else rest
+
+
+def _in_turn(
+    entries: list[Entry],
+    share: float,
+    logs: dict[Path, InputFile | None],
+    progress: "_Progress",
+    decoder: Decoder,
+) -> Iterator[Entry | BadLine]:
+    """The entries, each of which is `share` bytes of progress, and then the logs' lines."""
+    entries.reverse()
+    while entries:
+        yield entries.pop()
+        progress.advance(share)
+    for path, pipe in logs.items():
+        with ExitStack() as stack, reading(path):
+            yield from progress.follow(pipe or stack.enter_context(opened(path)), decoder)
 
 
 def _examine(

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ulara.replay.inputs.clicked import take_clicked
 from ulara.replay.inputs.column_names import ORDERING_ROLES
 from ulara.replay.inputs.doubts import check_order, check_rankers, check_rivals
 from ulara.replay.inputs.entries import Place
@@ -39,6 +40,7 @@ def read_ranked(rows: Rows, limits: Limits, order_by: Order | None) -> Iterator[
     check_rankers(rows)
     if "ranker" in rows.columns:
         rows.require("ranker", LONGEST_NAME, f"{LONGEST_NAME} bytes")
+    is_clicked = take_clicked(rows)
     numbers = _take_numbers(rows, is_run=is_run and order_by != "rows")
     lists = grouped(rows.of("request", "stream", "ranker"))
     if order_by == "rows":
@@ -80,7 +82,9 @@ def read_ranked(rows: Rows, limits: Limits, order_by: Order | None) -> Iterator[
             pairs = zip(ids, texts[start:end].to_pylist(), strict=True)
             ids = [{"id": item, "text": text} for item, text in pairs]
         ranking = packed(_ranking(ranker, ids, own))
-        yield RankedList(topic, ranking, place, stream or DEFAULT_STREAM, time, query, not is_run)
+        clicks = None if is_clicked is None else list(compress(ids, is_clicked[members]))
+        stream = stream or DEFAULT_STREAM
+        yield RankedList(topic, ranking, place, stream, time, query, not is_run, clicks)
 
 
 def _name_joined_runs(rows: Rows) -> None:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
+from ulara.replay.inputs.clicked import visit_to
 from ulara.replay.inputs.entries import Entry, Place
 from ulara.replay.inputs.paths import natural
 from ulara.schemas.errors import InputError
@@ -21,6 +23,7 @@ class RankedList:
     time: float | None = None
     query: str = ""
     in_table: bool = False
+    clicks: list[str] | None = None
 
 
 def check_length(length: int, topic: str, place: Place, limits: Limits) -> None:
@@ -66,4 +69,7 @@ def _entries(requests: dict[tuple[str, str], dict[str, RankedList]]) -> Iterator
             time=min((each.time for each in lists if each.time is not None), default=None),
             query=next((each.query for each in lists if each.query), None),
         )
-        yield Entry(message, min(each.place for each in lists))
+        yield (entry := Entry(message, min(each.place for each in lists)))
+        # Sorting is stable, so the feedback stays right after its request.
+        if clicks := [each.clicks for each in lists if each.clicks is not None]:
+            yield Entry(visit_to(message, list(chain(*clicks))), entry.place)
