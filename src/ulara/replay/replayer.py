@@ -48,6 +48,8 @@ class Replayer:
         self._judge = judge
         self.engine = engine or LocalEngine(settings)
         self.judged_requests = 0
+        self.before_feedback: Callable[[RequestGroup], None] = lambda _: None
+        """This is shown each piece of the log's feedback, before the engine learns from it."""
         self._settings, self._qrels = settings, qrels or {}
         self._on_alert, self._on_bad_line = on_alert, on_bad_line
 
@@ -89,6 +91,8 @@ class Replayer:
         refits, labelled = self.engine.refits, self.engine.partition.labels.training_set
         for whole in timeline:
             stream = whole.group.stream
+            if whole.is_feedback:
+                self.before_feedback(whole.group)
             if whole.is_feedback and refits.can_postpone(labelled.count(stream)):
                 self._learn(Admitted(feedback=[whole.group]), whole.times, fit_now=False)
                 continue

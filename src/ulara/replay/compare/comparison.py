@@ -22,6 +22,7 @@ from ulara.replay.compare.baseline import (
     methods_for,
     neutral,
 )
+from ulara.replay.compare.clicks import ClickObservation
 from ulara.replay.compare.decision import decide
 from ulara.replay.compare.deployment import Conditions, setup
 from ulara.replay.compare.faulty_rankers import faults_of
@@ -179,6 +180,7 @@ class _Pass:
         self._neutral = neutral(settings)
         self.engine = LocalEngine(self._neutral)
         self._check_methods()
+        self._clicks = ClickObservation(settings, self.engine)
         how = {"k": question.k, **structs.asdict(question.measuring)}
         self._evaluator = cache(
             lambda identity: Evaluator(question.qrels, identity=identity, **how)
@@ -205,6 +207,8 @@ class _Pass:
         replayer = Replayer(
             self._neutral, self.engine, judge=judge, on_alert=self._note, on_bad_line=on_bad_line
         )
+        if not self.question.qrels:
+            replayer.before_feedback = self._clicks.add
         for group in replayer.requests(entries, learn_first=self.question.learn_first):
             for message in group.messages:
                 decode_lists(message, self.settings)
@@ -239,6 +243,7 @@ class _Pass:
                 for topic, items in folds.rankings(method, seen.evaluator.depth).items():
                     seen.score(method, topic, items)
         report = stream_report(stream, seen, planner, learn_first=question.learn_first)
+        report.clicks = self._clicks.report(stream)
         has_judge = question.asks_judge and planner.method(stream, seen.baseline).is_learned
         report.about_baseline = described(self.settings.of(stream), has_judge=has_judge)
         if clean:

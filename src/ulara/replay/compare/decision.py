@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from ulara.replay.compare.clicks import on_clicks
 from ulara.replay.compare.report import Decision, Quality, StreamReport
 from ulara.replay.compare.trained import is_trained
 from ulara.replay.compare.wording import LEVEL, change, listed, measure_name, p_value, title
@@ -20,7 +21,7 @@ def decide(report: StreamReport, deployable: Collection[str], k: int) -> Decisio
     methods = {name: each.quality for name, each in report.methods.items() if each.quality}
     current = report.baseline
     if not methods:
-        return _without_judgments(report, k)
+        return on_clicks(report, report.clicks) if report.clicks else _without_judgments(report, k)
     if not report.found_relevant:
         reason = "No ranker returned a relevant item, so every method scores 0."
         advice = "Check that the judgments spell ids as the rankers do."

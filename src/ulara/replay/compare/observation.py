@@ -6,6 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from ulara.engine.output import ranked_items
 from ulara.engine.planner import Plan, Planner
 from ulara.ingest.intake import RequestGroup
 from ulara.replay.compare.changed_queries import MostChanged, excerpts
@@ -46,7 +47,7 @@ class Observation:
         self.same_firsts = dict.fromkeys(methods, 0)
         self.histories: dict[str, WeightRecorder] = defaultdict(WeightRecorder)
         self._plans: dict[str, Plan] = {}
-        self._version: int | None = None
+        self._version: object = None
 
     def add(self, group: RequestGroup, planner: Planner) -> dict[str, list[list[str]]]:
         """Fuse requests with every method. Returns, by method, each request's first k items."""
@@ -54,8 +55,8 @@ class Observation:
         judged, heads = self._newly_judged(group.messages), {}
         depth = self.evaluator.depth if judged and self.evaluator else self._k
         for method, plan in self._plans.items():
-            rankings = plan.fuser.items(
-                group.requests, min(plan.top or depth, depth), group.messages
+            rankings = ranked_items(
+                group.requests, group.messages, plan, min(plan.top or depth, depth)
             )
             heads[method] = [items[: self._k] for items in rankings]
             for position, topic in judged.items():
@@ -82,7 +83,8 @@ class Observation:
 
     def _follow(self, stream: str, planner: Planner) -> None:
         """Take new weights when the engine does, so that each method fuses as its replay would."""
-        if (version := planner.plan(stream).version) != self._version:
+        plan = planner.plan(stream)
+        if (version := (plan.version, plan.preferences)) != self._version:
             self._version = version
             self._plans = {method: planner.plan_for(stream, method) for method in self._methods}
 

@@ -116,6 +116,20 @@ class Changes(Struct):
     changed: list[ChangedQuery] = []
 
 
+class ClickReport(Struct):
+    """The mean reciprocal rank of each visit's highest click, in three orders of its page."""
+
+    visits: int
+    visits_with_clicks: int
+    frequent_share: float
+    """The share of the visits whose query came often enough to be learned by itself."""
+    shown: float
+    baseline: float
+    default: float
+    interval: tuple[float, float] | None
+    """The 95% bounds of the default's gain over the order shown, where 0.1 is 10%."""
+
+
 class StreamReport(Struct):
     """One stream's findings."""
 
@@ -132,6 +146,7 @@ class StreamReport(Struct):
     decision: Decision = Decision("undecided", "", [])
     """With a fault, this is still of the lists as they were given."""
     changes: Changes | None = None
+    clicks: ClickReport | None = None
 
     @property
     def found_relevant(self) -> bool:
