@@ -35,7 +35,15 @@ def _visits(requests, driver, rng):
         yield replace(message, shown=page, clicks=clicks)
 
 
-def _ndcg(run, pool, count, visits, *, is_broken, is_attacked):
+def _honest(requests):
+    """The collection's own grades of the same items."""
+    for topic, message in zip(requests.topics, requests.messages(), strict=True):
+        items = [item for ranking in message.rankings for item in ranking.items]
+        grades = grades_of(requests.pool.collection, topic, list(map(str, items)))
+        yield replace(message, judgments=grades)
+
+
+def _ndcg(run, pool, count, visits, *, is_broken, is_attacked, is_judged=False):
     """The crafted judgments favour the pool's weakest ranker, which may also have broken."""
     rng, driver = run.rng(str(pool)), run.driver()
     traffic = Traffic(pool, rng)
@@ -49,6 +57,7 @@ def _ndcg(run, pool, count, visits, *, is_broken, is_attacked):
     every = as_sent(Requests.of(pool, rng.permutation(pool.collection.topics)))
     honest = list(_visits(as_sent(traffic.healthy(visits)), driver, rng)) if visits else []
     crafted = [_crafted(each, member) for each in every[:count].messages()] if is_attacked else []
+    crafted += _honest(every[:count]) if is_judged else []
     driver.learn(honest[: visits // 2] + crafted + honest[visits // 2 :])
     return every.ndcg(driver.fuse(every.messages()))
 
@@ -69,3 +78,10 @@ def measure(run):
         for name, own in costs.items():
             run.figure(f"{name}, for {favoured}: mean cost", fmean(own))
             run.figure("  worst", max(own), most=0.02 if is_broken else None)
+    gains = []
+    for _, pool in run.cases(pools):
+        options = {"is_broken": False, "is_attacked": False}
+        judged, clean = (_ndcg(run, pool, 20, 400, **options, is_judged=x) for x in (True, False))
+        gains.append(judged / clean - 1)
+    run.figure("20 true judgments among 400 visits: mean gain", fmean(gains))
+    run.figure("  worst", min(gains))

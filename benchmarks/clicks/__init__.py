@@ -1,0 +1,1 @@
+"""What clicks earn. All the visitors are simulated, except in `real`."""
