@@ -27,7 +27,7 @@ from msgspec import msgpack
 
 from tests.services import Kafka, Redis, free_port
 from tests.worker.deployment import Deployment, eventually
-from ulara import Producer
+from ulara import InvalidMessageError, Producer
 from ulara.kafka.clients import kafka_options, kafka_producer
 from ulara.kafka.records import passed_on
 from ulara.kafka.topics import ensure_topic
@@ -89,7 +89,7 @@ async def ask(caller, rng, timings):
     for part in early:
         caller.publish(name, part, expected=RANKERS, top=10)
     started, is_whole = time.monotonic(), False
-    with suppress(TimeoutError):
+    with suppress(TimeoutError, InvalidMessageError):
         fused = await caller.ask_async(name, last, expected=RANKERS, timeout=TIMEOUT_SECONDS)
         is_whole = not fused.missing
     timings.append((started, 1000 * (time.monotonic() - started), is_whole))

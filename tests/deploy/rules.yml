@@ -64,10 +64,10 @@ tests:
         eval_time: 40m
         exp_samples: [{ labels: '{alertname="UlaraMetricsUnread",job="ulara-ill"}', value: 1 }]
   - input_series:
-      - { series: 'ulara_webhook_posts_total{job="ulara-well",outcome="failed"}', values: 3x40 }
-      - { series: 'ulara_webhook_posts_total{job="ulara-ill",outcome="failed"}', values: 0x35 1x4 }
+      - { series: 'ulara_webhook_posts_total{job="ulara-well",outcome="failed"}', values: 0+1x40 }
+      - { series: 'ulara_webhook_posts_total{job="ulara-ill",outcome="failed"}', values: 0+1x40 }
       - { series: 'ulara_webhook_posts_total{job="ulara-well",outcome="delivered"}', values: 0+1x40 }
-      - { series: 'ulara_webhook_posts_total{job="ulara-ill",outcome="delivered"}', values: 0x40 }
+      - { series: 'ulara_webhook_posts_total{job="ulara-ill",outcome="delivered"}', values: 7x40 }
     interval: 1m
     promql_expr_test:
       - expr: count by (alertname, job, ranker) (ALERTS{alertstate="firing"})

@@ -51,7 +51,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read its lag or its rankers' health"
       - alert: UlaraWebhookFails
-        expr: increase(ulara_webhook_posts_total{outcome=~"failed|dropped"}[15m]) > 0
+        # A failed post is tried again, so it matters only while none gets through.
+        expr: >-
+          increase(ulara_webhook_posts_total{outcome="dropped"}[15m]) > 0
+          or (increase(ulara_webhook_posts_total{outcome="failed"}[15m]) > 0
+          unless ignoring (outcome) increase(ulara_webhook_posts_total{outcome="delivered"}[15m]) > 0)
+        for: 5m
         labels: { severity: warning }
         annotations:
           summary: "Alerts from {{ $labels.instance }} do not reach the webhook"
