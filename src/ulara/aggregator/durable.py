@@ -16,7 +16,7 @@ from ulara.aggregator.backend import Backend, start
 from ulara.aggregator.steps import Steps
 from ulara.engine.local import LocalEngine
 from ulara.schemas.config import Config
-from ulara.schemas.erased import OUTSIDE, Erased
+from ulara.schemas.erased import Erased, outside
 from ulara.schemas.errors import StateError
 from ulara.schemas.messages import Alert
 from ulara.state import erasure
@@ -146,7 +146,7 @@ class Durable(Backend):
         self.forget_in_judge(query, context, stream)
         copies = self._steps.take(step)
         self.save()
-        return Erased(copies, OUTSIDE)
+        return Erased(copies, outside(is_context=bool(context)))
 
     def export(self) -> bytes:
         """Return all the state, as it is between two steps."""

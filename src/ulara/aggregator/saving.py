@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ulara.engine.local import LocalEngine
 from ulara.schemas.config import Config
-from ulara.schemas.erased import OUTSIDE, Erased
+from ulara.schemas.erased import Erased, outside
 from ulara.schemas.errors import SHARE_A_SERVER, StateError
 from ulara.state.erasure import Forgotten, hashes_of, unwanted
 from ulara.state.format import serialise
@@ -111,4 +111,4 @@ def forget_in_file(
         saver.write(engine.snapshot())
     finally:
         saver.release()
-    return Erased(copies, OUTSIDE)
+    return Erased(copies, outside(is_context=bool(context)))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ulara.engine.partition import Partition
 from ulara.fusion.batch import Batch
 from ulara.schemas.config import Config
-from ulara.schemas.erased import OUTSIDE, Erased, Remaining
+from ulara.schemas.erased import Erased, Remaining, outside
 from ulara.state import erasure
 from ulara.state.erasure import Forgotten, Unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
@@ -50,7 +50,7 @@ def forget(
         if kind != "fused":
             remaining.append(Remaining(f"the topic {topic.name}", lasts and now + lasts))
     remaining.append(Remaining("Redis's own files, until it next rewrites them"))
-    return Erased(copies.total(), remaining + OUTSIDE)
+    return Erased(copies.total(), remaining + outside(is_context=bool(context)))
 
 
 def _listed(fields: Fields) -> list[Forgotten]:
