@@ -1,6 +1,6 @@
 """Whether a list's texts are about its query, which is worked out wherever the texts are.
 
-A list is off topic if its first texts match another recent query as well as they match its own.
+A list is off topic if its first texts match several other recent queries as well as its own.
 Only the answer leaves the process, and only hashes of the recent queries' words stay in it.
 """
 
@@ -19,7 +19,9 @@ from ulara.schemas.messages import Message
 
 _ITEMS, _CHARACTERS = 5, 300
 """So many of a list's first texts are read, each up to this length."""
-_QUERIES, _MOST_WORDS = 8, 32
+_FEWEST_QUERIES, _QUERIES, _MOST_WORDS = 8, 16, 32
+_RIVALS = 1 / 6
+"""A list is off topic if over this share of the other queries match it as well as its own."""
 _LETTERS = 5
 """Words are cut to this length, so that their endings matter little in any language."""
 _PRIOR_WORDS = 3
@@ -120,30 +122,36 @@ def _judge(
         for word in recent.words[query, : recent.sizes[query]]:
             entry = _entry(table, word)
             entry.word, entry.queries = word, entry.queries | 1 << query
-    # A word that two of the queries have, such as "the", tells nothing.
+    # A word that three of the queries have, such as "the", tells nothing.
+    others = -1
     for query in range(_QUERIES):
+        others += recent.sizes[query] > 0
         for word in recent.words[query, : recent.sizes[query]]:
-            words[query] += _entry(table, word).queries == 1 << query
+            entry = _entry(table, word)
+            but_first = entry.queries & (entry.queries - 1)
+            if but_first & (but_first - 1):
+                entry.queries = 0
+            words[query] += entry.queries > 0
     at, texts = 0, 1
     for place in range(len(off_topic)):
         while at < len(text):
             word, at = _next_word(text, at)
             entry = _entry(table, word)
-            for query in range(_QUERIES if entry.word and entry.last_text != texts else 0):
-                matches[query] += entry.queries == 1 << query
+            for query in range(_QUERIES if entry.queries and entry.last_text != texts else 0):
+                matches[query] += entry.queries >> query & 1
             entry.last_text = texts
             if not word:
                 at, texts = at + 1, texts + 1
                 if at > len(text) or text[at - 1] == 1:
                     break
+        rivals, own_match = -1, matches[own] / (words[own] + _PRIOR_WORDS)
         for query in range(_QUERIES):
-            theirs = matches[query] * (words[own] + _PRIOR_WORDS)
-            off_topic[place] |= query != own and theirs >= matches[own] * (
-                words[query] + _PRIOR_WORDS
-            )
+            match = matches[query] / (words[query] + _PRIOR_WORDS)
+            rivals += recent.sizes[query] > 0 and match >= own_match
+        off_topic[place] = rivals > _RIVALS * others
         for query in range(_QUERIES):
             matches[query] = 0
-    return bool(words[own] > 0 and recent.count >= _QUERIES)
+    return bool(words[own] > 0 and recent.count >= _FEWEST_QUERIES)
 
 
 @Kernel

@@ -10,7 +10,7 @@ def _measure(seen: Seen, buffers: Buffers, memory: Records, out: Column) -> None
     out[:] = seen.lists.off_topic
 
 
-# By chance seven lists in eight are off topic, and of a healthy ranker's at most four in ten.
+# By chance four lists in five are off topic, and of a healthy ranker's at most three in ten.
 register(
     Symptom(
         "off-topic",
