@@ -283,7 +283,7 @@ def test_ids_that_never_match_are_pointed_out_without_being_asked(ulara):
         lists = {"A": [n, n + 1], "B": [n, n + 2], "C": [f"doc-{n}", f"doc-{n + 1}"]}
         return line(str(n), rankings=[{"ranker": k, "items": v} for k, v in lists.items()])
 
-    assert "no-overlap alert on C;" in ulara("replay -", "".join(map(request, range(99)))).err
+    assert "no-overlap: Ranker “C”" in ulara("replay -", "".join(map(request, range(99)))).err
 
 
 def test_a_log_with_no_usable_line_replaces_no_file_and_floods_no_terminal(ulara):

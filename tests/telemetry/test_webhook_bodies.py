@@ -6,11 +6,12 @@ from hashlib import sha256
 
 import pytest
 
+from ulara.monitor.incidents import ENDINGS
 from ulara.monitor.kinds import KINDS
 from ulara.schemas.config import load_config
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import Alert
-from ulara.telemetry.sentences import description
+from ulara.telemetry.sentences import description, headline, summary
 from ulara.telemetry.webhook_bodies import webhook_body
 
 EXAMPLE = {
@@ -34,11 +35,31 @@ def test_slack_gets_sentences_in_which_a_query_stays_text():
     assert body("slack", OPENED)["text"] == (
         "Ranker “dense” of stream “web” is returning poor results.\n"
         "Disagreed with the other rankers on 9 of 10 requests. "
-        "Check its latest deployment, index and model. You can mute it until it is mended. "
+        "Check its latest deployment, index and model. "
         "It began together with “title”: look for a shared cause. "
         "For “&lt;!channel&gt; a&amp;b c” it returned “x”; it used to return “a”; "
         "“bm25” returned “a”, “b”, “c”."
     )
+
+
+def test_an_alert_says_which_lists_how_often_and_what_was_done():
+    evidence = {"reason": "It is off topic.", "version": "v2\x1b", "segment": "locale=de"}
+    evidence |= {"affected": 9, "requests": 10, "usual_share": 0.1, "source": "probes"}
+    evidence |= {"action": "Its lists are left out.", "examples": [EXAMPLE]}
+    assert summary(Alert("web", "dense", "degraded", "", None, evidence)) == (
+        "Ranker “dense” of stream “web” is returning poor results as version “v2\\x1b” in "
+        "“locale=de”. It is off topic. This was seen in 9 of 10 probes (usually 10%). "
+        "Its lists are left out."
+    )
+
+
+def test_an_ending_says_why_and_does_not_pass_its_old_example_off_as_new():
+    ends = [{"from": "degraded", "ended": how, "examples": [EXAMPLE]} for how in ENDINGS]
+    alerts = [Alert("web", "dense", "closed", "", None, each) for each in ends]
+    said = set(map(description, alerts))
+    assert len(said - {"No longer degraded."}) == len(ENDINGS)
+    assert not any("returned" in each for each in said)
+    assert headline(alerts[0]).endswith("is no longer reported.")
 
 
 def test_an_alert_about_a_pair_names_both_rankers():

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 from typing import Any
 
 from ulara.aggregator.backend import Backend
@@ -63,8 +64,9 @@ class Reports:
         with self._backend.lock:
             planner = self._backend.planner
             fit, method = planner.fits.get(stream), planner.method(stream)
+        action = partial(planner.action, stream)
         report = self._backend.inspect(
-            stream, lambda parts, record: health_report(stream, parts, record, weights, time.time())
+            stream, lambda *stored: health_report(stream, *stored, weights, time.time(), action)
         )
         return report | {
             "labels": dict.fromkeys(SOURCES, 0) | (fit.labelled if fit else {}),

@@ -1,6 +1,6 @@
 """A stream's health as plain data, from its partitions' checkpoints and its incident record."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import Any
 
@@ -42,13 +42,18 @@ def health_report(
     record: bytes | None,
     weights: Mapping[str, float],
     now: float = inf,
+    action: Callable[[Incident], str] | None = None,
 ) -> dict[str, Any]:
     """Each ranker's status, figures and history, and which are alike. It can be sent as JSON.
 
     `parts` come from `restored` or from a live learner, and `weights` are the shares in force.
+    `action` says what is done about an open incident now, which a control may have changed.
     """
     rankers = sorted({ranker for part in parts for ranker in part.slots})
     monitors, incidents = [part.monitor for part in parts], Record.from_bytes(record, stream)
+    if action:
+        for incident in incidents.open:
+            incident.evidence = incident.evidence | {"action": action(incident)}
     evidence = evidence_of(monitors, inf)
     counts = {
         source: Counts(source, rows, incidents, evidence.names)
@@ -139,12 +144,10 @@ def _scopes(ranker: str, incidents: Sequence[Incident], counts: Counts | None) -
             }
 
     def status(field: str, name: str) -> dict[str, Any]:
-        """An incident of one segment is not one of a version, unless it names that too."""
-        is_whole = [not each.segment and (field == "segment" or not each.version) for each in own]
-        named = [
-            e for e, whole in zip(own, is_whole, strict=True) if whole or getattr(e, field) == name
-        ]
-        return _status(ranker, named) | {"requests": lists[field][name]}
+        """A version and a segment share lists, so an incident of one bears on the other."""
+        named = [each for each in own if each.evidence_for(ranker)[field] in (None, name)]
+        count = lists[field][name]
+        return _status(ranker, named) | {"requests": count, "is_judged": count >= _JUDGED_AFTER}
 
     by_field = {
         f"{field}s": {name: status(field, name) for name in sorted(lists[field])} for field in lists

@@ -1,11 +1,13 @@
 """What is done about a degraded ranker: its bad lists are left out, unless an operator objects."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from ulara.fusion.weights import Degraded, Weights
 from ulara.monitor.incidents import Incident
 from ulara.monitor.kinds import DEGRADED
 from ulara.schemas.controls import Control
+from ulara.schemas.scope import Scope
 
 _LEAST_WEIGHT = 1e-3
 """Labels may have given all the weight to the ranker that has broken, so the others get this."""
@@ -45,12 +47,22 @@ def shares_in_force(weights: Weights, incidents: Sequence[Incident]) -> dict[str
 
 def action_on(incident: Incident, control: Control, why_not: str | None) -> str:
     """Say what is done about an incident. `why_not` is why the stream is not protected."""
+    if any(_is_muted(ranker, incident, control) for ranker in incident.sides):
+        return "One of the two is muted." if incident.sides[1:] else "These lists are muted."
     if incident.kind != DEGRADED:
-        return "Rankings are as they were."
+        return "No ranking is changed."
     if control.pinned.get(incident.ranker):
         why_not = why_not or "it is pinned"
     if why_not:
-        return f"Rankings are as they were, since {why_not}."
+        return f"No ranking is changed, since {why_not}."
     lists = "Its lists that share little with the others'" if incident.kept_from else "Its lists"
     fate = "get only its floor" if control.floors.get(incident.ranker) else "are left out"
     return f"{lists} {fate}."
+
+
+def _is_muted(ranker: str, incident: Incident, control: Control) -> bool:
+    """Whether a mute covers all the lists of this side that an incident is about."""
+    version = incident.version if ranker == incident.ranker else None
+    scopes = (Scope(ranker, *each) for each in product((None, version), (None, incident.segment)))
+    is_silenced = ranker in control.muted or (control.pinned | control.capped).get(ranker) == 0
+    return is_silenced or any(scope in control.muted_in for scope in scopes)

@@ -81,6 +81,7 @@ class Incident(Struct, omit_defaults=True):
             "since": self.since,
             "version": self.version,
             "segment": self.segment,
+            "source": self.source,
         }
         evidence = own | ({"other": self.other} if self.other else {}) | self.evidence
         if ranker == self.ranker:

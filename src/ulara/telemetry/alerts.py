@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from msgspec import to_builtins
 
 from ulara.schemas.messages import CLOSED, RECOVERED, Alert
+from ulara.telemetry.sentences import summary
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +29,8 @@ class AlertLog:
         fields = to_builtins(alert)
         # Nothing can take a query back out of a log, so the examples stay out of it.
         fields["evidence"].pop("examples", None)
-        log.log(
-            logging.INFO if alert.kind == RECOVERED else logging.WARNING,
-            "ranker %r of stream %r: %s",
-            *(alert.ranker, alert.stream, alert.kind),
-            extra={"fields": {"alert": fields}},
-        )
+        level = logging.INFO if alert.kind == RECOVERED else logging.WARNING
+        log.log(level, "%s: %s", alert.kind, summary(alert), extra={"fields": {"alert": fields}})
         with self._lock:
             self._kinds[alert.kind] += 1
 

@@ -136,17 +136,22 @@ class _Faults:
     """Summarises the alerts when no file is given for them, so that the user still hears."""
 
     def __init__(self) -> None:
-        self._rankers: dict[str, dict[str, None]] = {}
+        self._first: dict[tuple[str, ...], Alert] = {}
 
     def add(self, alert: "Alert") -> None:
         from ulara.monitor.kinds import NEAR_COPY
         from ulara.schemas.messages import RECOVERED
 
         if alert.kind not in (NEAR_COPY, RECOVERED):
-            self._rankers.setdefault(alert.kind, {})[alert.ranker] = None
+            self._first.setdefault((alert.stream, alert.ranker, alert.kind), alert)
 
     def note(self) -> None:
-        for kind, rankers in sorted(self._rankers.items()):
-            named = ", ".join(list(rankers)[:_MOST_NAMED])
-            more = " and others" if len(rankers) > _MOST_NAMED else ""
-            note(f"{kind} alert on {named}{more}; --alerts FILE writes the evidence")
+        from ulara.monitor.kinds import gravity
+        from ulara.telemetry.sentences import summary
+
+        alerts = sorted(self._first.values(), key=lambda alert: gravity(alert.kind))
+        for alert in alerts[:_MOST_NAMED]:
+            note(f"{alert.kind}: {summary(alert)}")
+        if alerts:
+            rest = f"{len(alerts) - _MOST_NAMED} more are not shown; " * (len(alerts) > _MOST_NAMED)
+            note(f"{rest}--alerts FILE writes every alert, with its evidence")

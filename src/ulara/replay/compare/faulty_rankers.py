@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from ulara.replay.compare.report import RankerReport
 from ulara.schemas.messages import RECOVERED, Alert
-from ulara.telemetry.sentences import symptom
+from ulara.telemetry.sentences import scope, symptom
 
 _LEAST_ANSWER_RATE = 0.75
 _NO_FAULTS = (RECOVERED, "near-copy")
@@ -22,6 +22,7 @@ def faults_of(rankers: Mapping[str, RankerReport], alerts: Iterable[Alert]) -> d
         if alert.kind not in _NO_FAULTS:
             first.setdefault(alert.ranker, alert)
     for name, alert in first.items():
-        said = f"It was reported as {alert.kind}. {symptom(alert.kind, alert.evidence)}"
+        kind = f"{alert.kind} {scope(alert.evidence)}".strip()
+        said = f"It was reported as {kind}. {symptom(alert.kind, alert.evidence)}"
         found.setdefault(name, []).append(said.strip())
     return found
