@@ -78,7 +78,7 @@ class Embedded(Durable):
     def fuse_and_learn(
         self, message: Message, render: Render[Output], *, may_lag: bool = False
     ) -> Output:
-        """Fuse, and put off learning until the plan is due to change or the batch is large.
+        """Fuse, and put off learning until the plan is due to change or the queue is due.
 
         So results are those of learning singly, whenever the queue happens to be emptied, except
         that an alert takes effect only then. A fit that falls due runs in the background.
@@ -95,7 +95,7 @@ class Embedded(Durable):
         room[message.stream] = left = room.get(message.stream, 1) - 1
         if left <= 0 and not may_lag:
             self._drain()
-        elif queue.bytes >= BATCH_BYTES:
+        elif queue.is_urgent or queue.bytes >= BATCH_BYTES:
             self._drain(may_wait=queue.bytes >= MOST_BYTES)
         return output
 
@@ -206,6 +206,7 @@ class Embedded(Durable):
         alerts = self._raise(self._engine.learn(admitted, self._times, fit_now=False))
         if len(self._room) >= 2 * self.config.max_streams:
             self._room.clear()
+            self._queue.sharing.clear()
         came_meanwhile = len(self._queue.waiting)
         for group in admitted.groups:
             self._room[group.stream] = self._engine.left_in_batch(group.stream) - came_meanwhile

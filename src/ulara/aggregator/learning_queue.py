@@ -21,6 +21,10 @@ BATCH_BYTES = 2**19
 """Requests with this many bytes make a batch, however few they are."""
 MOST_BYTES = 2**24
 """Once this many bytes are queued, `fuse` waits for learning, so that memory stays bounded."""
+_LOW_SHARING, _SHARING_MEMORY = 0.75, 128
+"""A request's lists share few items if it is under this part of the mean of so many requests."""
+_SHORTFALL_REQUESTS, _SHORTFALL_ITEMS = 2, 8
+"""The queue is urgent once the shortfall is what so many requests share, and so many items more."""
 
 
 class LearningQueue:
@@ -35,6 +39,10 @@ class LearningQueue:
         self.waiting: deque[Message] = deque()
         self._catch_up = catch_up
         self.bytes, self.wait_seconds = 0, _WAIT_SECONDS
+        self.is_urgent = False
+        """Whether a stream's lists have stopped sharing items, as they do when a ranker breaks."""
+        self.sharing: dict[str, tuple[float, float]] = {}
+        """By stream, how many items its lists usually share, and their running shortfall."""
         self._watching = threading.Lock()
 
     def add(self, message: Message, batch: Batch) -> None:
@@ -42,12 +50,19 @@ class LearningQueue:
         lists = Raw(batch.buffers.text[1 : batch.size])
         self.waiting.append(replace(message, rankings=lists, weights=None, collapse=None))
         self.bytes += batch.size + len(message.query or "")
+        shared = batch.end_entries[0] - batch.end_items[0]
+        usual, shortfall = self.sharing.get(message.stream) or (shared, 0.0)
+        if (shortfall := shortfall + _LOW_SHARING * usual - shared) < 0:
+            shortfall = 0.0
+        elif shortfall > _SHORTFALL_REQUESTS * usual + _SHORTFALL_ITEMS:
+            self.is_urgent, shortfall = True, shortfall / 2
+        self.sharing[message.stream] = usual + (shared - usual) / _SHARING_MEMORY, shortfall
         if not self._watching.locked() and self._watching.acquire(blocking=False):
             start(self._watch, "learning", self._watching)
 
     def take(self) -> list[Message]:
         """Empty the queue. The caller holds the engine's lock, while other threads may add."""
-        self.bytes, next_one = 0, self.waiting.popleft
+        self.bytes, self.is_urgent, next_one = 0, False, self.waiting.popleft
         return [next_one() for _ in range(len(self.waiting))]
 
     def forked(self) -> None:

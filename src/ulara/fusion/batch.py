@@ -152,6 +152,7 @@ class Batch:
         self.digests = requests["digest"].data
         self.plain_starts, self.plain_ends = requests["plain_at"].data, requests["plain_end"].data
         self.first_hits = self.buffers.lists["first_hit"].data
+        self.end_entries, self.end_items = requests["end_entry"].data, requests["end_item"].data
         self._end_lists = requests["end_list"].data
         self._single = None
         self._spare: Buffers | None = None

@@ -4,7 +4,7 @@ from ulara.kernels.compiled import Flags, Matrices, Matrix, inlined
 
 MET, OVERLAP, ORDER = range(3)
 """The sums by pair, over the queries that both answered. `MET` counts those queries."""
-WEIGHT, _SHARE, _CREDIT, _AS_PEER, _ORDERLINESS, COLUMNS = range(6)
+WEIGHT, _SHARE, _CREDIT, _AS_PEER, _ORDERLINESS, _RELATED, COLUMNS = range(7)
 """The columns of the table that `weigh` fills, by slot."""
 FORGOTTEN = 1e-3
 """A ranker whose answers have faded to fewer than this is new again."""
@@ -16,6 +16,8 @@ _GENTLE_POWER = 0.1
 _ORDERLINESS_POWER, _LEAST_ORDERLINESS = 3, 2 / 3
 _TRIFLING_OVERLAP = 0.01
 """This overlap is added to both sides of a ratio, so that a few items in common decide nothing."""
+_OWN_CORPUS_UNDER, _SAME_CORPUS_FROM = 0.02, 0.05
+"""A ranker's highest overlap with a peer tells whether it searches the same items as any."""
 _LEAST_DIFFERENCE = 0.05
 _FEWEST_TO_JUDGE = 3
 _TINY = 1e-100
@@ -72,6 +74,16 @@ def _give_credit(pairs: Matrices, table: Matrix) -> None:
 
 
 @inlined
+def _relatedness(pairs: Matrices, table: Matrix, i: int) -> float:
+    """Return 0 for a ranker with a corpus of its own, and 1 for one that shares a peer's."""
+    closest = 0.0
+    for j in range(len(table)):
+        if j != i and is_known(table, j):
+            closest = max(closest, pairs[OVERLAP, i, j] / (pairs[MET, i, j] + _TINY))
+    return min(max(closest - _OWN_CORPUS_UNDER, 0) / (_SAME_CORPUS_FROM - _OWN_CORPUS_UNDER), 1)
+
+
+@inlined
 def weigh(pairs: Matrices, is_included: Flags, table: Matrix) -> None:
     """Fill the column `WEIGHT`. Known rankers have a mean of 1, and all others have 1."""
     known = _share_votes(pairs, is_included, table)
@@ -79,9 +91,13 @@ def weigh(pairs: Matrices, is_included: Flags, table: Matrix) -> None:
     for _ in range(2 if known >= _FEWEST_TO_JUDGE else 0):
         _give_credit(pairs, table)
     power = _GENTLE_POWER + 1 - LARGEST_SMALL_POOL / max(known, LARGEST_SMALL_POOL)
-    total = 0.0
+    total = judged = _TINY
     for i in range(len(table)):
+        # Among a few rankers, one that shares nothing may be junk or the best, so it stays at 1.
+        related = _relatedness(pairs, table, i) if known <= LARGEST_SMALL_POOL else 1.0
+        table[i, _RELATED] = related = related * is_known(table, i)
         table[i, WEIGHT] = table[i, _SHARE] * table[i, _CREDIT] ** power
-        total += table[i, WEIGHT]
+        total, judged = total + related * table[i, WEIGHT], judged + related
     for i in range(len(table)):
-        table[i, WEIGHT] = table[i, WEIGHT] * known / total if is_known(table, i) else 1.0
+        related = table[i, _RELATED]
+        table[i, WEIGHT] = 1 - related + related * table[i, WEIGHT] * judged / total

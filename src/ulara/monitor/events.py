@@ -2,6 +2,7 @@
 
 Each of these events has a number. `APART` is the first, then come the symptoms, and then each
 symptom again for the lists that have it *alone*: apart from a peer's list that lacks it.
+`APART_FROM_ANY` is the last.
 """
 
 from math import nan, sqrt
@@ -16,6 +17,8 @@ from ulara.monitor.seen import RECENT_QUERIES, admit
 from ulara.monitor.symptoms import SYMPTOMS
 
 APART, APART_NAME = 0, "apart"
+APART_FROM_ANY = -1
+"""Rankers that break together stay near one another, so each is apart from only some peers."""
 APART_UNDER = 0.4
 """Two lists are apart if their overlap is under this part of their rankers' usual overlap."""
 APART_WITHOUT_PAST = 0.2
@@ -57,7 +60,7 @@ class Layout(NamedTuple):
 
 def event_names() -> list[str]:
     """Return the events' names, by their numbers."""
-    return [APART_NAME, *SYMPTOMS, *(f"{name} alone" for name in SYMPTOMS)]
+    return [APART_NAME, *SYMPTOMS, *(f"{name} alone" for name in SYMPTOMS), "apart from any"]
 
 
 @Kernel
@@ -119,6 +122,7 @@ def events_of_row(
                     if is_alone and (ratio < 1 or not layout.sets_apart[symptom]):
                         out[ranker, 1 + symptoms + symptom] = 1
         out[ranker, APART] = apart / peers
+        out[ranker, APART_FROM_ANY] = apart > 0 if peers else nan
         for symptom in range(symptoms):
             if not (layout.sets_apart[symptom] or kept > _NEAR_FROM * peers):
                 out[ranker, 1 + symptoms + symptom] = nan
@@ -144,7 +148,7 @@ def _events(
 
 def events_of(rows: Rows, is_new: Flags, is_peer: Mask, usual: Usual) -> Columns:
     """Return the events by row, ranker and number. `is_peer` marks the lists to compare with."""
-    events = np.empty((len(rows.times), len(rows.rankers), 1 + 2 * len(SYMPTOMS)), np.float32)
+    events = np.empty((len(rows.times), len(rows.rankers), 2 + 2 * len(SYMPTOMS)), np.float32)
     layout = Layout.of(rows.rankers, rows.peers)
     _events.run(rows.values, rows.overlaps, is_new, is_peer, usual, layout, events)
     return events

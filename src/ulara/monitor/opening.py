@@ -9,18 +9,25 @@ from typing import Any
 import numpy as np
 
 from ulara.monitor.counts import Counts, Scope
-from ulara.monitor.events import APART, APART_WITHOUT_PAST
+from ulara.monitor.events import APART, APART_FROM_ANY, APART_WITHOUT_PAST
 from ulara.monitor.incidents import ABSENT, Baseline, Incident
 from ulara.monitor.kinds import CHANGED, DEGRADED, DRIFTED_APART, NEAR_COPY, NO_OVERLAP, SILENT
 from ulara.monitor.symptom import Symptom
 from ulara.monitor.symptoms import SYMPTOMS
-from ulara.monitor.windows import LEAST_RISE, MOSTLY, bound_of, evidence_above, evidence_below
+from ulara.monitor.windows import (
+    LARGE_RISE,
+    MOSTLY,
+    SMALL_RISE,
+    bound_of,
+    evidence_above,
+    evidence_below,
+)
 
 _SYMPTOM_EVIDENCE, _APART_EVIDENCE, _ALONE_EVIDENCE = 5.0, 3.0, 6.0
 """`degraded` needs all three. Each is a separate test, so each may be modest."""
 _ONE_RATE_EVIDENCE = 15.0
 """An incident that rests on one rate needs more, since a run of odd queries moves any one rate."""
-_DRIFT_EVIDENCE = 30.0
+_DRIFT_EVIDENCE = 20.0
 """`drifted-apart` waits for this much, so that a symptom has time to show who is wrong."""
 _NO_PAST_EVIDENCE = {NO_OVERLAP: 6.0}
 _USUAL_NO_PAST_EVIDENCE = 10.0
@@ -37,8 +44,10 @@ class Rates:
     def __init__(self, counts: Counts, scope: Scope, versions: dict[int, str | None]) -> None:
         self.counts, self.scope, self._versions = counts, scope, versions
         self.windows = windows = counts.windows(scope)
-        self.bounds = bound_of(windows.past_hits, windows.past_trials)
+        past = windows.past_hits, windows.past_trials
+        self.bounds = bound_of(*past, LARGE_RISE)
         self.risen = evidence_above(windows.hits, windows.trials, self.bounds)
+        self._moved = evidence_above(windows.hits, windows.trials, bound_of(*past, SMALL_RISE))
 
     def incidents(self) -> Iterator[Incident]:
         """Yield every incident for which there is enough evidence, even if another says more."""
@@ -50,7 +59,7 @@ class Rates:
         answers = trials[:, :, own][:, :, is_grave].max(2, keepdims=True)
         lists = np.where(is_grave, answers, trials[:, :, own])
         always = evidence_above(hits[:, :, own], lists, shares)
-        highest = np.maximum(self.risen[:, :, own], always).max(0)
+        highest = np.maximum(self._moved[:, :, own], always).max(0)
         for ranker in self.scope.rankers:
             for place in np.flatnonzero(highest[ranker] >= _SYMPTOM_EVIDENCE).tolist():
                 found = self._by_its_past(ranker, 1 + place, symptoms[place])
@@ -64,11 +73,14 @@ class Rates:
         """Judge a symptom that is more frequent than it was."""
         if not symptom.uses_past:
             return None
-        risen, kind = self.risen[:, ranker], symptom.kind
+        risen, moved, kind = self.risen[:, ranker], self._moved[:, ranker], symptom.kind
         if kind == DEGRADED:
-            alone = risen[:, event + len(SYMPTOMS)]
-            apart = risen[:, APART] if symptom.sets_apart else alone
-            holds = (risen[:, event] >= _SYMPTOM_EVIDENCE) & (alone >= _ALONE_EVIDENCE)
+            # Three rates must rise together, but a list that lost its order has only one.
+            rates = moved if symptom.sets_apart else risen
+            apart = alone = rates[:, event + len(SYMPTOMS)]
+            if symptom.sets_apart:
+                apart = rates[:, [APART, APART_FROM_ANY]].max(1)
+            holds = (rates[:, event] >= _SYMPTOM_EVIDENCE) & (alone >= _ALONE_EVIDENCE)
             # If the lists drew apart long before the symptom came, it does not explain that.
             holds &= apart >= max(_APART_EVIDENCE, apart.max() / 2)
             window = int((holds * (apart + alone)).argmax())
@@ -103,7 +115,7 @@ class Rates:
         peers = [peer for peer in self.counts.rows.peers if peer != incident.ranker]
         apart_below = dict.fromkeys(peers if kind == DEGRADED else (), APART_WITHOUT_PAST)
         incident.baseline = Baseline(apart_below=apart_below)
-        incident.bound = (symptom.always_from or 1) - LEAST_RISE
+        incident.bound = (symptom.always_from or 1) - LARGE_RISE
         incident.evidence.pop("usual_share", None)
         if kind in (NEAR_COPY, NO_OVERLAP):
             overlaps = self._overlaps(ranker, window, lambda own: own)
@@ -173,9 +185,9 @@ class Rates:
         hits, trials, past_hits, past_trials = (e[window, ranker, event] for e in self.windows[:4])
         symptom = SYMPTOMS.get(counts.event_names[event])
         others = np.flatnonzero(
-            self.risen[window, :, event] >= self.risen[window, ranker, event] / 3
+            self._moved[window, :, event] >= self._moved[window, ranker, event] / 3
         )
-        together = {rows.rankers[each] for each in others if self.risen[window, each, event]}
+        together = {rows.rankers[each] for each in others if self._moved[window, each, event]}
         evidence = {
             "reason": symptom.reason if symptom else _DRIFT_REASON,
             "symptom": symptom and symptom.name,

@@ -136,7 +136,7 @@ class Screen:
         limits, apart_below = (_padded(each)[own] for each in expected.usual)
         usual = Usual(limits[:, :-1].copy(), np.ascontiguousarray(apart_below[:, theirs]))
         bounds = _padded(expected.bounds)[own, :-1].copy()
-        events = np.empty((len(rankers), 2 * bounds.shape[1] - 1), np.float32)
+        events = np.empty((len(rankers), 2 * bounds.shape[1]), np.float32)
         layout = Layout.of(rankers, peers)
         self._arrays = usual, layout, bounds, np.ones(len(rankers), bool), events
         if self._sums.shape != (_SUMS, *bounds.shape):

@@ -16,8 +16,8 @@ _Counts = Annotated[Numbers, types.float32[:, :, :, ::1]]
 
 SIZES = np.geomspace(6, LONGEST_WINDOW, 22).round().astype(np.int32)
 """A strong fault shows in a short window and a faint one in a long window, so all are tried."""
-LEAST_RISE = 0.2
-"""A rate has risen only once it is this far above its past, since traffic always shifts."""
+LARGE_RISE, SMALL_RISE = 0.2, 0.08
+"""Traffic always shifts, so one rate must rise far to be news. Three at once need rise less."""
 FEWEST_IN_PAST = 16
 MOSTLY = 0.7
 """This share of some lists is most of them, with room for the luck of a short window."""
@@ -87,10 +87,12 @@ def windows_of(events: Columns, in_window: Mask, in_past: Mask) -> Windows:
     return Windows(counts[0], counts[1], counts[2], counts[3], starts)
 
 
-def bound_of(hits: Numbers, trials: Numbers) -> Numbers:
+def bound_of(hits: Numbers, trials: Numbers, rise: float) -> Numbers:
     """Return the rate above which an event has risen from this past. With no past it is 1."""
     usual = (hits + 1) / (trials + 2)
-    bound: Numbers = np.minimum(usual + LEAST_RISE, (1 + usual) / 2)
+    # A short past gives only a rough rate, so the rise is at least two standard errors.
+    least = np.maximum(rise, 2 * np.sqrt(usual * (1 - usual) / (trials + 2)))
+    bound: Numbers = np.minimum(usual + least, (1 + usual) / 2)
     return np.where(trials < FEWEST_IN_PAST, np.float32(1), bound)
 
 
