@@ -18,6 +18,8 @@ from tests.chaos import workers
 from tests.services import KafkaCluster, Redis
 from tests.worker.deployment import Deployment
 from tests.worker.relay import Relay
+from ulara.schemas.errors import UnavailableError
+from ulara.worker.forgetting import forget
 
 PARTITIONS = 4
 SESSION_SECONDS = 2
@@ -161,6 +163,11 @@ class System(ExitStack):
 
     def lost_replies(self, rng: random.Random) -> None:
         self.relay.to_lose = 2
+
+    def forget(self, rng: random.Random) -> None:
+        """Edit every checkpoint under its learner. A call that an outage cuts short is left so."""
+        with suppress(UnavailableError):
+            forget(self.deployment.config, f"query {rng.randrange(1000)}", None, None)
 
     def leader_kill(self, rng: random.Random) -> None:
         """Kill the leader of any partition in use, the coordinators' included, and restart it."""
