@@ -27,8 +27,10 @@ _OUTCOMES = (
     *("requests", "repeated_requests", "reused_names", "probes", "dead_letters", "records_lost"),
     *("joins_completed", "joins_timed_out", "joins_closed_early", "fragments"),
     *("late_parts", "repeated_parts", "misplaced_parts"),
-    *("feedback", "repeated_feedback", "unmatched_feedback", "delivered", "undelivered"),
-    *("dropped_items", "dropped_scores", "dropped_lists", "streams_set_aside"),
+    *("feedback", "repeated_feedback", "unmatched_feedback", "feedback_without_clicks"),
+    *("delivered", "undelivered", "log_truncations"),
+    *("dropped_items", "dropped_scores", "dropped_lists", "requests_of_strangers"),
+    *("streams_set_aside", "streams_evicted", "rankers_evicted", "rankers_retired"),
 )
 _ALERT_KINDS = (
     *("silent", "degraded", "quality-fell", "no-overlap", "drifted-apart", "changed"),
