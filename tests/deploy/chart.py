@@ -9,8 +9,10 @@ from tests.services import toolchain
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/helm/ulara"
 RULES, DASHBOARD = CHART / "files/prometheus-rules.yml", CHART / "files/grafana-dashboard.json"
+UBI_TOPIC = "site-events"
 EVERYTHING = {
     "judge": {"enabled": True},
+    "ubi": {"enabled": True, "topics": [UBI_TOPIC]},
     "learner": {"autoscaling": {"enabled": True}},
     "fuser": {"autoscaling": {"enabled": True}, "settings": {"max_answer_bytes": 10_000_000}},
     "monitoring": {

@@ -3,8 +3,8 @@
     python -m tests.deploy.container [--python /usr/bin/python3]
 
 It runs the steps that build /opt/ulara, in a temporary folder. The given Python stands for the base
-image's, and anyone must be able to run it. The result is started with no folder that it may write,
-under another processor's name, and as the Dockerfile's user if this runs as root.
+image's, and anyone must be able to run it. The result and its home folder are made read-only. It
+is started under another processor's name, and as the Dockerfile's user if this runs as root.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from statistics import median
 
 import urllib3
 
+from benchmarks.processes import cpu_seconds_of, megabytes_of
 from tests.deploy.chart import ROOT
 from tests.services import Kafka, Redis, free_port
 from tests.worker.deployment import Deployment, request
@@ -72,12 +73,12 @@ def started(folder, command, **settings):
 
 
 def first_result(start, wait):
-    """The seconds until `wait` returns, and the process's peak in megabytes by then."""
+    """The seconds until `wait` returns, and the process's CPU seconds and peak MB by then."""
     began = time.monotonic()
     with start as process:
         wait(process)
-        seconds, status = time.monotonic() - began, Path(f"/proc/{process.pid}/status").read_text()
-    return seconds, int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+        seconds = time.monotonic() - began
+        return seconds, cpu_seconds_of(process.pid), megabytes_of(process.pid, "VmHWM")
 
 
 def library(folder):
@@ -91,15 +92,13 @@ def library(folder):
 def serve(folder, servers):
     port = free_port()
     url, body = f"http://127.0.0.1:{port}/v1/fuse", encode_json(request(0))
+    headers = {"content-type": "application/json"}
 
     def wait(process):
         while process.poll() is None:
             with suppress(urllib3.exceptions.HTTPError):
-                headers = {"content-type": "application/json"}
-                if (
-                    urllib3.request("POST", url, body=body, headers=headers, retries=False).status
-                    == 200
-                ):
+                answer = urllib3.request("POST", url, body=body, headers=headers, retries=False)
+                if answer.status == 200:
                     return
             time.sleep(0.01)
         sys.exit("FAILED: serve has ended")
@@ -132,11 +131,12 @@ def main():
                 "`ulara fuse`, with a reply": lambda: fuser(folder, servers, producer),
             }
             figures = {way: [run() for _ in range(STARTS)] for way, run in ways.items()}
-    print("| First result from | Median time | Peak memory |\n| --- | --- | --- |")
+    print("| First result from | Median time | CPU time | Peak memory |\n" + "| --- " * 4 + "|")
     misses = []
     for way, starts in figures.items():
-        seconds, megabytes = median(each[0] for each in starts), max(each[1] for each in starts)
-        print(f"| {way} | {seconds:.2f} s | {megabytes:.0f} MB |")
+        times, cpu_times, peaks = zip(*starts, strict=True)
+        seconds, megabytes = median(times), max(peaks)
+        print(f"| {way} | {seconds:.2f} s | {median(cpu_times):.2f} s | {megabytes:.0f} MB |")
         misses += [way] if seconds > MOST_SECONDS or megabytes > MOST_MEGABYTES else []
     if misses:
         sys.exit(f"FAILED: over {MOST_SECONDS} s or {MOST_MEGABYTES} MB: {'; '.join(misses)}")

@@ -25,8 +25,11 @@ MISTAKES = {
     "secrets.token": {"secrets": {}},
     "is secret": {"settings": LEAST["settings"] | {"redis": "redis://:sesame@redis"}},
     "secrets.judge": {"judge": {"enabled": True}},
+    "ubi.topics": {"ubi": {"enabled": True}},
+    "beside `settings`": {"settings": LEAST["settings"] | {"partitions": 3}},
     "podMonitor": {"fuser": {"autoscaling": {"enabled": True}}},
     "replica": {"fuser": {"replica": 3}},
+    "autoscaling": {"serve": {"autoscaling": {"enabled": True}}},
 }
 OPERATORS = {
     "keda.sh/v1alpha1": ["ScaledObject"],

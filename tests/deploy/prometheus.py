@@ -21,12 +21,15 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from tests.deploy.chart import CHART, DASHBOARD, EVERYTHING, RULES, helm, succeeded
+from tests.deploy.chart import CHART, DASHBOARD, EVERYTHING, RULES, UBI_TOPIC, helm, succeeded
 from tests.services import Kafka, Redis, free_port, toolchain
 from tests.services.process import HOST, Server
 from tests.worker.deployment import eventually
 from ulara import Producer
+from ulara.kafka.topics import ensure_topic
 from ulara.replay.synthetic import hybrid_search
+from ulara.schemas.config import load_config
+from ulara.schemas.topics import NewTopic
 
 TOKEN = "only-for-this-check"
 VARIABLES = {"$job": "ulara.*", "$stream": ".*", "$__rate_interval": "30s"}
@@ -90,10 +93,9 @@ def start_pods(stack, objects):
     [monitor], ports = of_kind(objects, "PodMonitor"), {}
     job = monitor["podMetricsEndpoints"][0]["relabelings"][0]["replacement"]
     for pod in (each["template"]["spec"] for each in of_kind(objects, "Deployment")):
-        [first], [main], port = pod["initContainers"], pod["containers"], free_port()
+        [main], port = pod["containers"], free_port()
         local = {"0.0.0.0": HOST, str(main["ports"][0]["containerPort"]): str(port)}
         own = {each["name"]: local.get(each["value"], each["value"]) for each in main["env"]}
-        subprocess.run(first["command"], env=shared | own, check=True, stdout=subprocess.DEVNULL)
         command = ["ulara", *(local.get(each, each) for each in main["args"])]
         stack.callback(stack.enter_context(subprocess.Popen(command, env=shared | own)).terminate)
         for probe in ("startupProbe", "readinessProbe"):
@@ -142,9 +144,12 @@ def main():
         }
         rendered = succeeded(helm("template", "ulara", CHART, values=values))
         objects = list(filter(None, yaml.safe_load_all(rendered)))
+        config = load_config(kafka=kafka.address)
+        ensure_topic(config, NewTopic(UBI_TOPIC, 1, 1, {}))
         prometheus = stack.enter_context(Prometheus(ports := start_pods(stack, objects)))
         producer = stack.enter_context(Producer(kafka.address))
         empty = asked = [*queries(objects), *(f'up{{job="{job}"}} == 1' for job in ports)]
+        asked.append(f'ulara_partitions{{state="working"}} == {values["partitions"]}')
         deadline = time.monotonic() + SECONDS
         for number, each in enumerate(hybrid_search()):
             search(producer, number, each.message, each.judgments)

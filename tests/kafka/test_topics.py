@@ -48,6 +48,14 @@ def test_an_existing_topic_is_left_alone_and_its_differences_are_named(services,
         assert part in caplog.text
 
 
+def test_whoever_comes_first_makes_the_topics_with_the_partitions_that_are_set(services, prefix):
+    with Producer(services.kafka, prefix=prefix, partitions=2) as producer:
+        producer.publish("r", {"a": ["x"]})
+    made = ensure_topics(load_config(kafka=services.kafka, prefix=prefix, partitions=3))
+    assert (made["requests"].partitions, made["fused"].partitions) == (2, 2)
+    assert not made["requests"].differences
+
+
 def test_the_broker_refuses_a_request_that_would_expand_past_the_limit(services, prefix):
     config, errors = deployment(services.kafka, prefix), []
     producer = kafka_producer(config, compression_type="gzip")

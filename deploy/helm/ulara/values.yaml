@@ -72,6 +72,17 @@ judge:
     requests: { cpu: 100m, memory: 256Mi }
     limits: { cpu: "1", memory: 512Mi }
 
+ubi:
+  # It reads User Behavior Insights records from these topics, as feedback on this stream.
+  enabled: false
+  topics: []
+  stream: default
+  replicas: 1
+  settings: {}
+  resources:
+    requests: { cpu: 100m, memory: 128Mi }
+    limits: { cpu: "1", memory: 512Mi }
+
 service:
   type: ClusterIP
   port: 8000

@@ -68,6 +68,12 @@ _BY_SETTING = {
     "kafka": Annotated[
         str | None, _Setting(help="Bootstrap servers, as host:port. Or set ULARA_KAFKA.")
     ],
+    "partitions": Annotated[
+        int | None,
+        _Setting(
+            help="The partitions of the requests topic and of the fused topic.", show_default="4"
+        ),
+    ],
     "redis": Redis,
     "prefix": Prefix,
 }

@@ -18,7 +18,6 @@ from ulara.schemas.servers import Topic
 from ulara.schemas.settings import DAY
 from ulara.schemas.topics import (
     CLEANUP,
-    DEFAULT_PARTITIONS,
     DEFAULT_REPLICAS,
     EXPANDED_LIMIT,
     MIN_IN_SYNC,
@@ -107,10 +106,9 @@ def _create_missing(
     """How each missing topic was created; None where another process was quicker."""
     # Asking first lets a worker run with no right to create topics.
     counts = {kind: _layout(admin, config.topic(kind)).partitions for kind in get_args(Topic)}
-    count = partitions or counts["requests"] or DEFAULT_PARTITIONS
 
     def create(kind: Topic) -> NewTopic | None:
-        return _create(admin, config, own_topic(config, kind, count))
+        return _create(admin, config, own_topic(config, kind, partitions or counts["requests"]))
 
     missing = [kind for kind, found in counts.items() if not found]
     with ThreadPoolExecutor() as pool:

@@ -141,6 +141,13 @@ class ServerSettings(BaseModel):
     checkpoints_topic: _TopicName | None = Field(
         None, description="The topic of the workers' state; `<prefix>.checkpoints` if unset."
     )
+    partitions: int | None = Field(
+        None,
+        ge=1,
+        le=10_000,
+        description="The partitions of a new requests topic, and so of the fused topic. If unset, "
+        "4. A topic that exists keeps its own.",
+    )
     replication_factor: int | None = Field(
         None,
         ge=1,

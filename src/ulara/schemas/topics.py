@@ -100,9 +100,9 @@ def min_in_sync(config: Config, replicas: int) -> int:
     return config.min_insync_replicas or (2 if replicas > 2 else 1)
 
 
-def own_topic(config: Config, kind: Topic, partitions: int = DEFAULT_PARTITIONS) -> NewTopic:
+def own_topic(config: Config, kind: Topic, partitions: int | None = None) -> NewTopic:
     """What to ask for, to create one of the deployment's topics."""
-    count = _FIXED_PARTITIONS.get(kind, partitions)
+    count = _FIXED_PARTITIONS.get(kind, partitions or config.partitions or DEFAULT_PARTITIONS)
     return _replicated(config, config.topic(kind), count, topic_settings(config, kind))
 
 

@@ -34,29 +34,8 @@ ULARA_{{ upper $name }}: {{ ternary $value (toJson $value) (kindIs "string" $val
 {{/* Fails if a map of settings that anyone may read holds a secret. */}}
 {{- define "ulara.refuseSecrets" -}}
 {{- range $name, $value := . }}
-{{- if or (regexMatch "(password|token|^webhook|^webhook_key|^judge)$" $name) (and (eq $name "redis") (contains "@" (toString $value))) }}
+{{- if or (regexMatch "(password|token|^webhook|^webhook_key|^judge)$" $name) (and (eq $name "redis") (regexMatch "@|password=" (toString $value))) }}
 {{- fail (printf "the setting %s is secret: give it under `secrets`, or in `existingSecret`" $name) }}
 {{- end }}
 {{- end }}
-{{- end }}
-
-{{/* What a pod's containers have in common. It takes a dict of `root` and the role's values, `own`. */}}
-{{- define "ulara.container" -}}
-{{- $values := .root.Values -}}
-image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
-imagePullPolicy: {{ $values.image.pullPolicy }}
-workingDir: /etc/ulara
-envFrom:
-  - configMapRef: { name: {{ include "ulara.name" .root }} }
-  - secretRef: { name: {{ include "ulara.secret" .root | quote }} }
-resources: {{ toJson .own.resources }}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: { drop: [ALL] }
-volumeMounts:
-  - { name: files, mountPath: /etc/ulara, readOnly: true }
-  {{- range $values.extraVolumeMounts }}
-  - {{ toJson . }}
-  {{- end }}
 {{- end }}

@@ -1,4 +1,6 @@
 {{- include "ulara.refuseSecrets" .Values.settings }}
+{{- if hasKey .Values.settings "partitions" }}{{ fail "give `partitions` beside `settings`, since autoscaling needs it too" }}{{ end }}
+{{- if and .Values.ubi.enabled (not .Values.ubi.topics) }}{{ fail "set ubi.topics to the topics of UBI queries and events" }}{{ end }}
 {{- if .Values.existingSecret }}
 {{- if .Values.secrets }}{{ fail "give either `secrets` or `existingSecret`, not both" }}{{ end }}
 {{- else }}
@@ -20,7 +22,7 @@ kind: ConfigMap
 metadata:
   name: {{ include "ulara.name" . }}
   labels: {{- include "ulara.labels" . | nindent 4 }}
-data: {{ include "ulara.variables" .Values.settings | fromYaml | toJson }}
+data: {{ include "ulara.variables" (merge (dict "partitions" .Values.partitions) .Values.settings) | fromYaml | toJson }}
 ---
 apiVersion: v1
 kind: ConfigMap

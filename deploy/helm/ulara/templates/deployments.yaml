@@ -1,4 +1,5 @@
 {{- $commands := dict "learner" (list "learn") "fuser" (list "fuse") "judge" (list "judge") "serve" (list "serve" "--host" "0.0.0.0" "--port" "8000") }}
+{{- $_ := set $commands "ubi" (concat (list "ubi" "--stream" .Values.ubi.stream) .Values.ubi.topics) }}
 {{- range $role, $command := $commands }}
 {{- $own := get $.Values $role }}
 {{- if $own.enabled }}
@@ -14,7 +15,6 @@
 {{- end }}
 {{- $env = concat $env $.Values.extraEnv }}
 {{- $selector := set (include "ulara.selector" $ | fromYaml) "app.kubernetes.io/component" $role }}
-{{- $container := include "ulara.container" (dict "root" $ "own" $own) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -62,17 +62,26 @@ spec:
         {{- range $.Values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
-      initContainers:
-        # Topics that differ, or that these rights cannot create, are the main container's to judge.
-        - name: topics
-          command: [sh, -c, "ulara init --partitions {{ $.Values.partitions }} || true"]
-          env: {{ toJson $env }}
-          {{- $container | nindent 10 }}
       containers:
         - name: {{ $role }}
+          image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args: {{ toJson $command }}
           env: {{ toJson $env }}
-          {{- $container | nindent 10 }}
+          envFrom:
+            - configMapRef: { name: {{ include "ulara.name" $ }} }
+            - secretRef: { name: {{ include "ulara.secret" $ | quote }} }
+          resources: {{ toJson $own.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          workingDir: /etc/ulara
+          volumeMounts:
+            - { name: files, mountPath: /etc/ulara, readOnly: true }
+            {{- range $.Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - { name: http, containerPort: {{ ternary 9100 8000 $isWorker }} }
           startupProbe:

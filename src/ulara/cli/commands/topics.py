@@ -13,18 +13,9 @@ if TYPE_CHECKING:
 
 
 @app.command()
-@options.with_settings("kafka", "prefix")
+@options.with_settings("partitions", "kafka", "prefix")
 def init(
     settings: "Config",
-    partitions: Annotated[
-        int | None,
-        Option(
-            min=1,
-            max=10_000,
-            help="The partitions of the requests topic and of the fused topic.",
-            show_default="4",
-        ),
-    ] = None,
     replies: Annotated[
         int | None,
         Option(min=1, max=10_000, help="Also create the reply topic, with so many partitions."),
@@ -35,7 +26,7 @@ def init(
     from ulara.schemas.replies import replies_topic
     from ulara.schemas.topics import reply_topic
 
-    topics = ensure_topics(settings, partitions, report=note).values()
+    topics = ensure_topics(settings, settings.partitions, report=note).values()
     for topic in topics:
         outcome = "created" if topic.created else "exists"
         limit = f", largest record: {topic.max_bytes} bytes" if topic.is_limit_known else ""
