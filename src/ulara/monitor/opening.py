@@ -27,8 +27,8 @@ _SYMPTOM_EVIDENCE, _APART_EVIDENCE, _ALONE_EVIDENCE = 5.0, 3.0, 6.0
 """`degraded` needs all three. Each is a separate test, so each may be modest."""
 _ONE_RATE_EVIDENCE = 15.0
 """An incident that rests on one rate needs more, since a run of odd queries moves any one rate."""
-_DRIFT_EVIDENCE = 20.0
-"""`drifted-apart` waits for this much, so that a symptom has time to show who is wrong."""
+_DRIFT_LISTS = 32
+"""`drifted-apart` waits for so many lists, so that a symptom has time to show who is wrong."""
 _NO_PAST_EVIDENCE = {NO_OVERLAP: 6.0}
 _USUAL_NO_PAST_EVIDENCE = 10.0
 """`no-overlap` needs less, since it changes no ranking, and ids that differ should show soon."""
@@ -125,12 +125,13 @@ class Rates:
 
     def _drift(self, ranker: int) -> Incident | None:
         """Judge lists that are apart more often than they were, with no symptom to say why."""
-        risen = self.risen[:, ranker, APART]
+        hits, trials = (each[:, ranker, APART] for each in self.windows[:2])
+        moved = self._moved[:, ranker, APART]
         if self.scope.is_against_others:
             # A new version may agree less than the last, but not so little as this.
-            hits, trials = (each[:, ranker, APART] for each in self.windows[:2])
-            risen = risen * (hits > MOSTLY * trials)
-        if risen[window := int(risen.argmax())] < _DRIFT_EVIDENCE:
+            moved = moved * (hits > MOSTLY * trials)
+        window = int(moved.argmax())
+        if moved[window] < _ONE_RATE_EVIDENCE or trials[window] < _DRIFT_LISTS:
             return None
         if incident := self._incident(DRIFTED_APART, ranker, APART, window, APART):
             apart = self._apart_shares(ranker, window, None)
@@ -175,6 +176,13 @@ class Rates:
             evidence_below(outside.sum(), len(outside), min(halfway, 0.99)) >= _APART_EVIDENCE
         )
 
+    def _mended_below(self, ranker: int, event: int, window: int) -> float:
+        """A faint fault must not pass for mended, so the bound is at most halfway up to it."""
+        hits, trials = (each[window, ranker, event] for each in self.windows[:2])
+        bound = self.bounds[window, ranker, event]
+        halfway = (bound - LARGE_RISE + hits / max(trials, 1)) / 2
+        return float(np.clip(halfway, bound - LARGE_RISE + SMALL_RISE, bound))
+
     def _incident(
         self, kind: str, ranker: int, event: int, window: int, mends_by: int
     ) -> Incident | None:
@@ -203,7 +211,7 @@ class Rates:
             *(evidence, self.scope.version or self._versions.get(ranker), self.scope.segment),
             source=counts.source,
             event=counts.event_names[mends_by],
-            bound=float(self.bounds[window, ranker, mends_by]),
+            bound=self._mended_below(ranker, mends_by, window),
             baseline=counts.baseline(ranker, self.windows, window),
         )
 
