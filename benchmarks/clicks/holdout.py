@@ -5,9 +5,10 @@ import numpy as np
 from ulara.experiments.counting import VisitCounter
 from ulara.experiments.holdout import MEASURES, is_held_out, lift_in
 from ulara.experiments.verdict import ERROR
-from ulara.preferences.visits import Search, Visit, keyed, visitor_of
+from ulara.preferences.visits import Search, Visit, keyed
 from ulara.schemas.controls import Experiment
 from ulara.schemas.messages import Message
+from ulara.schemas.visitors import visitor_of
 
 _RUNS, _VISITS, _VISITORS = 200, 3000, 1500
 _HOLDOUT, _GAIN, _PURCHASES = 0.2, 1.2, 0.05

@@ -38,5 +38,4 @@ def test_turning_store_queries_off_removes_the_texts_that_were_stored(tmp_path):
         assert "private" not in str([aggregator.alerts(), aggregator.health()])
         assert aggregator.alerts()[0].evidence["examples"][0]["returned"]
         assert aggregator.weights() == {"a": 1.0, "b": 0.0}
-        aggregator.learn({"a": ["x"]}, stream="another")
     assert not any(b"private" in each.read_bytes() for each in tmp_path.iterdir())

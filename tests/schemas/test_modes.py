@@ -1,7 +1,10 @@
 import pytest
 
 from tests.aggregator.lists import LISTS
+from tests.preferences.shop import page, visit
 from tests.web.conftest import serve
+from tests.web.traffic import TOKEN
+from tests.worker.deployment import eventually
 from ulara import Aggregator, Producer
 from ulara.schemas.errors import SettingsError
 
@@ -62,6 +65,15 @@ def test_a_client_that_stores_no_queries_sends_none(serve, monkeypatch, is_varia
         client.feedback(fused.request_id, judgments={"p": 1, "z": 0}, query="hush")
     assert server.aggregator.counts() == {"requests": 1, "feedback": 1}
     assert b"hush" not in server.aggregator.export()
+
+
+def test_a_client_that_stores_no_queries_gets_their_order_and_can_forget_them(serve):
+    server, search = serve(), {"query": "Hush", "context": {"shop": "hush"}}
+    with Aggregator(server=server.url, token=TOKEN, store_queries=False) as client:
+        visit(client, "f", 30, **search)
+        eventually(lambda: page(client, **search)[0] == "f")
+        client.forget(query="hush", context={"shop": "hush"})
+        eventually(lambda: page(client, **search)[0] == "a")
 
 
 def test_feedback_that_a_full_buffer_drops_says_so(serve, monkeypatch):

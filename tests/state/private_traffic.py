@@ -1,11 +1,14 @@
 """Traffic that leaves a query and a context in every kind of store, and a search of their bytes."""
 
 import json
+import time
 
 from tests.aggregator.lists import scored
 from ulara.schemas.codec import Decoder
+from ulara.schemas.settings import DAY
 
 QUERY, USER, TEXT, OTHER = "hush-query", "hush-user", "hush-text", "another-query"
+VISITOR = "hush-visitor"
 FOR_EVER = {"join_deadline_ms": 1e15}
 
 
@@ -16,7 +19,7 @@ def request(number, *, is_silent=False, is_secret=True):
     ]
     if is_silent:
         rankings[-1] = {"ranker": "d", "failed": True}
-    own = {"query": QUERY, "context": {"user": USER, "page": number}}
+    own = {"query": QUERY, "context": {"user": USER, "page": number}, "visitor": VISITOR}
     return {
         "request_id": f"r{number}",
         "rankings": rankings,
@@ -25,7 +28,7 @@ def request(number, *, is_silent=False, is_secret=True):
 
 
 def messages():
-    """A ranker falls silent, and there are labels of each kind, early feedback and an open join."""
+    """A ranker falls silent, and with labels of each kind, probes, early feedback and a join."""
     sent = [request(n, is_silent=n >= 400, is_secret=n >= 400 or n % 2) for n in range(520)]
     for number in range(40):
         first, second = f"{number}-0", f"{number}-1"
@@ -33,8 +36,10 @@ def messages():
             {"judgments": {first: 1, second: 0}},
             {"scores": {first: 0.9, second: 0.1}},
             {"shown": [first, second], "clicks": [second]},
+            {"actions": {second: "purchase"}},
         ]
-        sent.append({"request_id": f"r{number}", **labels[number % 3]})
+        sent.append({"request_id": f"r{number}", **labels[number // 2 % 4]})
+    sent += [request(n) | {"request_id": "probe", "probe": True} for n in (0, 0, 1)]
     early, part = request(1000), request(1001)
     sent.append({name: early[name] for name in ("request_id", "query", "context")} | labels[0])
     return [*sent, part | {"rankings": part["rankings"][:1], "expected": list("abcd")}]
@@ -47,7 +52,12 @@ def decoded(settings):
 
 def traces(stored):
     """Which of the texts some bytes hold."""
-    return {text for text in (QUERY, USER, TEXT, OTHER) if text.encode() in stored}
+    return {text for text in (QUERY, USER, TEXT, OTHER, VISITOR) if text.encode() in stored}
+
+
+def later(monkeypatch, days):
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + days * DAY)
 
 
 def seen(aggregator):

@@ -2,32 +2,37 @@
 
 import logging
 import threading
-import time
 from contextlib import contextmanager
 
-import msgpack
 import pytest
 
 from tests.aggregator.lists import LISTS
+from tests.monitor.test_scopes import Service
+from tests.preferences.shop import ITEMS, page, visit
+from tests.preferences.shop import LISTS as SHOP
 from tests.state import private_traffic as traffic
-from tests.state.private_traffic import FOR_EVER, OTHER, QUERY, TEXT, USER, seen, traces
+from tests.state.private_traffic import (
+    FOR_EVER,
+    OTHER,
+    QUERY,
+    TEXT,
+    USER,
+    VISITOR,
+    later,
+    seen,
+    traces,
+)
 from tests.telemetry.hooks import listening
 from tests.web.conftest import serve
-from tests.worker.conftest import deploy
 from tests.worker.deployment import eventually
 from ulara import Aggregator
 from ulara.aggregator import durable
-from ulara.kafka import join_changelog, orphans
-from ulara.kafka.changelog import Changelog
-from ulara.kafka.cluster import Cluster
-from ulara.kafka.writer import RecordWriter
+from ulara.engine.local import LocalEngine
 from ulara.schemas.errors import SettingsError
-from ulara.schemas.settings import DAY
 from ulara.telemetry.alerts import AlertLog
 from ulara.telemetry.logs import JsonLines
-from ulara.worker import learner
 
-__all__ = ["deploy", "serve"]
+__all__ = ["serve"]
 
 
 def in_folder(folder):
@@ -49,11 +54,6 @@ def filled(folder, **settings):
             yield aggregator
 
 
-def later(monkeypatch, days):
-    real = time.time
-    monkeypatch.setattr(time, "time", lambda: real() + days * DAY)
-
-
 @pytest.fixture(autouse=True)
 def _save_often(monkeypatch):
     monkeypatch.setattr(durable, "_SAVE_SECONDS", 0.05)
@@ -65,8 +65,9 @@ def _save_often(monkeypatch):
         # The user is so common as to be a segment, whose name belongs to no one query.
         ({"query": f" {QUERY.upper()}"}, {OTHER, USER}),
         ({"context": {"user": USER}}, {OTHER}),
+        ({"visitor": VISITOR}, {OTHER, USER}),
     ],
-    ids=["query", "context"],
+    ids=["query", "context", "visitor"],
 )
 def test_forget_leaves_no_trace_in_a_state_file(tmp_path, what, left):
     with filled(tmp_path) as aggregator:
@@ -81,7 +82,7 @@ def test_forget_leaves_no_trace_in_a_state_file(tmp_path, what, left):
     assert in_folder(tmp_path) == left
     with Aggregator(state=tmp_path / "state", **FOR_EVER) as again:
         assert seen(again) == before
-        assert again.feedback("r3", judgments={"3-0": 1, "3-1": 0}).outcome == "repeated"
+        assert again.feedback("r1", judgments={"1-0": 1, "1-1": 0}).outcome == "repeated"
 
 
 def test_an_idle_state_file_has_no_trace_after_the_retention_time(tmp_path, monkeypatch):
@@ -107,6 +108,59 @@ def test_without_store_queries_no_text_is_ever_in_the_file(tmp_path):
     with filled(tmp_path, store_queries=False):
         assert traces((tmp_path / "state").read_bytes()) == set()
     assert in_folder(tmp_path) == set()
+
+
+def test_turning_store_queries_off_rewrites_an_idle_file(tmp_path):
+    with Aggregator(state=tmp_path / "state") as aggregator:
+        aggregator.learn(LISTS, query=QUERY)
+    with Aggregator(state=tmp_path / "state", store_queries=False):
+        eventually(lambda: not traces((tmp_path / "state").read_bytes()))
+
+
+@pytest.mark.parametrize("is_held", [True, False], ids=["call", "command"])
+def test_a_forgotten_segment_leaves_no_trace_and_its_incident_is_resolved(
+    tmp_path, command_line, is_held
+):
+    with listening() as hook:
+        pager = {"webhook": hook.url, "webhook_format": "pagerduty", "webhook_key": "key"}
+        service = Service(state=tmp_path / "state", **pager)
+        for turn in range(90):
+            service.run(5, context={"user": "others"})
+            service.fuse(is_broken=turn >= 50, context={"user": USER})
+        [opened] = eventually(lambda: [each for each in hook.posts if USER in str(each)][-1:])
+        hook.status = 503
+        if is_held:
+            service.aggregator.forget(context={"user": USER})
+        service.aggregator.close()
+        assert is_held or not command_line(f"forget --state state --context user={USER}").status
+        assert not in_folder(tmp_path)
+        hook.status, resolved = 202, {"dedup_key": opened["dedup_key"], "event_action": "resolve"}
+        with Aggregator(state=tmp_path / "state", **pager):
+            eventually(lambda: {"routing_key": "key", **resolved} in hook.posts)
+
+
+def test_a_forgotten_query_loses_its_order_in_any_spelling_and_late_clicks_bring_none_back():
+    visit(aggregator := Aggregator(), "f", 30, query="Green Tea")
+    waiting = [aggregator.fuse(SHOP, query="Green Tea", learn=True) for _ in range(30)]
+    assert page(aggregator, "Green Tea")[0] == "f"
+    aggregator.forget(query="green tea")
+    for fused in waiting:
+        aggregator.feedback(fused.request_id, shown=ITEMS, clicks=["f"])
+    assert page(aggregator, "Green Tea") == ITEMS
+
+
+def test_visits_go_with_their_visitor_or_with_time_and_what_they_taught_stays(monkeypatch):
+    def visits():
+        engine = LocalEngine(aggregator.settings, aggregator.export())
+        return engine.partition.labels.visits.log.remove(bool)
+
+    aggregator = Aggregator(retention_days=1)
+    for name in range(30):
+        visit(aggregator, "f", visitor=name)
+    aggregator.forget(visitor=7)
+    assert visits() == 29
+    later(monkeypatch, 1)
+    assert (visits(), page(aggregator)[0]) == (0, "f")
 
 
 def test_an_idle_join_closes_and_its_texts_leave_the_file(tmp_path):
@@ -170,103 +224,10 @@ def test_an_operator_forgets_over_http_and_the_log_does_not_say_what(
     server = serve(token="sesame")
     for query in (QUERY, OTHER):
         server.aggregator.learn(LISTS, query=query)
-    assert server.post("/v1/forget", json={"query": QUERY}).json()["copies"] > 0
+    server.aggregator.learn(LISTS, query=TEXT, visitor=VISITOR)
+    for what in ({"query": QUERY}, {"visitor": VISITOR}):
+        assert server.post("/v1/forget", json=what).json()["copies"] > 0
     assert traces(server.aggregator.export()) == {OTHER}
     monkeypatch.setenv("ULARA_TOKEN", "sesame")
     assert command_line(f"forget --server {server.url} --query {OTHER}").status == 0
     assert not traces(server.aggregator.export() + caplog.text.encode())
-
-
-def in_servers(deployment):
-    """Search Redis, and the records of the checkpoints topic that compaction would keep."""
-    redis, stored = deployment.redis, []
-    for name in list(deployment.keys()):
-        match redis.type(name):
-            case b"hash":
-                stored += [each for pair in redis.hgetall(name).items() for each in pair]
-            case b"list":
-                stored += redis.lrange(name, 0, -1)
-            case b"string":
-                stored.append(redis.get(name))
-            case other:
-                raise AssertionError(f"{name} is a {other}, which is not searched")
-    stored += {each.key(): each.value() for each in deployment.records("checkpoints")}.values()
-    return traces(b"".join(filter(None, stored)))
-
-
-def publish(deployment, messages):
-    for message in messages:
-        deployment.producer.produce(deployment.topic, msgpack.packb(message), message["request_id"])
-    assert deployment.producer.flush(60) == 0
-
-
-def connected(deployment):
-    return deployment.enter_context(Aggregator.from_config(deployment.config))
-
-
-def test_forget_leaves_no_trace_in_a_deployment_though_its_topic_is_read_again(deploy):
-    deployment = deploy(2, **FOR_EVER)
-    publish(deployment, traffic.messages())
-    with listening() as hook:
-        hook.status = 503
-        deployment.learn(webhook=hook.url)
-    assert in_servers(deployment) == {QUERY, USER, TEXT, OTHER}
-    before = seen(aggregator := connected(deployment))
-    # Nobody has read this request yet.
-    publish(deployment, [traffic.request(2000, is_silent=True)])
-    erased = aggregator.forget(context={"user": USER})
-    assert in_servers(deployment) == {OTHER}
-    assert seen(connected(deployment)) == before
-    expiry = {each.place: each.expires for each in erased.remaining}
-    assert expiry[f"the topic {deployment.topic}"] == pytest.approx(time.time() + 8 * DAY, abs=600)
-
-    labels = [{"request_id": f"r{n}", "judgments": {f"{n}-0": 1, f"{n}-1": 0}} for n in (99, 2000)]
-    publish(deployment, labels)
-    deployment.learn()
-    assert connected(deployment).health()["labels"]["judgments"] == before[1]["judgments"] + 2
-    assert in_servers(deployment) == {OTHER}
-
-
-def test_an_idle_deployment_has_no_trace_after_the_retention_time(deploy, monkeypatch):
-    monkeypatch.setattr(join_changelog, "_SNAPSHOT_SECONDS", 0.2)
-    monkeypatch.setattr(learner, "_BACKUP_SECONDS", (0, 0))
-    deployment = deploy(2)
-    publish(deployment, traffic.messages())
-    deployment.learn()
-    before = seen(connected(deployment))
-    fuser, running = deployment.fuser(), deployment.learner()
-    eventually(lambda: fuser.count("joins_timed_out") and len(running.worker.tasks) == 2)
-    assert in_servers(deployment) >= {QUERY, USER, OTHER}
-    later(monkeypatch, 30)
-    eventually(lambda: not in_servers(deployment))
-    assert seen(connected(deployment))[:2] == before[:2]
-
-
-def test_without_store_queries_no_text_is_ever_in_redis_or_the_checkpoints(deploy):
-    deployment = deploy(store_queries=False, **FOR_EVER)
-    publish(deployment, traffic.messages())
-    deployment.learn()
-    deployment.fuse()
-    every_record = b"".join(each.value() or b"" for each in deployment.records("checkpoints"))
-    assert in_servers(deployment) == traces(every_record) == set()
-
-
-def test_pieces_that_a_dead_worker_left_are_deleted_and_those_in_use_are_not(deploy, monkeypatch):
-    deployment = deploy(**FOR_EVER)
-    publish(deployment, traffic.messages()[-1:])
-    deployment.learn()
-    deployment.fuse()
-    changelog = Changelog(RecordWriter(Cluster(deployment.config)))
-    changelog.write({"left behind": OTHER.encode()})
-    assert (orphans.delete_orphans(changelog), OTHER in in_servers(deployment)) == (0, True)
-    later(monkeypatch, 1)
-    assert orphans.delete_orphans(changelog) == 1
-    assert in_servers(deployment) == {QUERY, USER, TEXT}
-
-
-def test_new_topics_keep_records_for_no_longer_than_the_retention_time(deploy, caplog):
-    deployment = deploy(retention_days=2)
-    topics = Cluster(deployment.config).topics
-    assert {each.retention for kind, each in topics.items() if kind != "checkpoints"} == {2 * DAY}
-    Cluster(deployment.config.model_copy(update={"retention_days": 1}))
-    assert "set segment.ms=10800000,retention.ms=75600000" in caplog.text

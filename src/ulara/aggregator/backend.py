@@ -4,7 +4,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakSet
@@ -28,7 +28,7 @@ from ulara.schemas.errors import UlaraError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.hits import RankingsWithHits, hits_of, with_hits
 from ulara.schemas.messages import Alert, Message
-from ulara.state.erasure import Forgotten, hashes_of, unwanted
+from ulara.state.erasure import Forgotten, Unwanted
 
 Output = TypeVar("Output")
 Lock: TypeAlias = "threading.Lock | threading.RLock"
@@ -133,13 +133,10 @@ class FusingBackend(ABC):
     def catch_up(self, fused: deque[Message], *, may_wait: bool) -> bool:
         """Empty a queue of fused requests and learn from them, or return False if it must wait."""
 
-    def forget_in_judge(
-        self, query: str | None, context: Mapping[str, str] | None, stream: str | None
-    ) -> None:
+    def forget_in_judge(self, forgotten: Forgotten) -> None:
         """Keep this process's judge from bringing back a text that is to be forgotten."""
         if self.judge:
-            forgotten = Forgotten(hashes_of(query, context), stream)
-            self.judge.erase(unwanted(self.config, forgotten=[forgotten]))
+            self.judge.erase(Unwanted(self.config, forgotten=[forgotten]))
 
     @abstractmethod
     def counts(self) -> dict[str, int]:
@@ -193,10 +190,8 @@ class Backend(FusingBackend):
         """Return all the state, in the form of `LocalEngine.save`."""
 
     @abstractmethod
-    def forget(
-        self, query: str | None, context: Mapping[str, str] | None, stream: str | None
-    ) -> Erased:
-        """Erase the texts of the requests that have this query and these values of a context."""
+    def forget(self, forgotten: Forgotten) -> Erased:
+        """Erase the texts of the requests that are meant."""
 
     @abstractmethod
     def streams(self) -> set[str]:

@@ -1,7 +1,7 @@
 """Fusing in process with a deployment's weights from Redis, and publishing to its Kafka."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 from ulara.aggregator.backend import Backend, Output
@@ -16,6 +16,7 @@ from ulara.schemas.erased import Erased
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import Alert
 from ulara.schemas.modes import used_by
+from ulara.state.erasure import Forgotten
 from ulara.stores.checkpoints import CheckpointStore, redis_errors
 from ulara.stores.incidents import IncidentStore
 from ulara.stores.live import LiveState
@@ -57,16 +58,14 @@ class Connected(Publishing, Backend):
         """Return the state of all the partitions, added up."""
         return export_streams(self.config)
 
-    def forget(
-        self, query: str | None, context: Mapping[str, str] | None, stream: str | None
-    ) -> Erased:
+    def forget(self, forgotten: Forgotten) -> Erased:
         """Erase the texts from Redis, and replace the backups in Kafka."""
         if self.config.kafka is None:
             raise SettingsError(
                 "with Redis alone, Kafka's backups would keep the text: give `kafka`"
             )
-        self.forget_in_judge(query, context, stream)
-        return forget(self.config, query, context, stream)
+        self.forget_in_judge(forgotten)
+        return forget(self.config, forgotten)
 
     def streams(self) -> set[str]:
         """Return the streams that any partition has."""

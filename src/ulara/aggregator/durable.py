@@ -5,7 +5,6 @@ import logging
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -16,10 +15,10 @@ from ulara.aggregator.backend import Backend, start
 from ulara.aggregator.steps import Steps
 from ulara.engine.local import LocalEngine
 from ulara.schemas.config import Config
-from ulara.schemas.erased import Erased, outside
+from ulara.schemas.erased import OUTSIDE, Erased
 from ulara.schemas.errors import StateError
 from ulara.schemas.messages import Alert
-from ulara.state import erasure
+from ulara.state.erasure import Forgotten, Unwanted, erased_alert, oldest_kept, sweep_seconds
 from ulara.telemetry.exit_hooks import run_at_exit
 from ulara.telemetry.webhook import Webhook
 
@@ -63,7 +62,8 @@ class Durable(Backend):
     def _take(self, engine: LocalEngine) -> None:
         engine.partition.learner.now = _now
         self._engine, self.planner = engine, engine.planner
-        self._swept_at, self._has_erased = -inf, False
+        self._swept_at, self._has_erased = -inf, engine.was_erased
+        self._has_changes |= engine.was_erased
         self._unposted: list[Alert] = []
         """The webhook gets an alert after the save, so that no crash forgets an open incident."""
 
@@ -109,16 +109,15 @@ class Durable(Backend):
 
     @property
     def _is_sweep_due(self) -> bool:
-        return abs(time.time() - self._swept_at) >= erasure.sweep_seconds(self.config)
+        return abs(time.time() - self._swept_at) >= sweep_seconds(self.config)
 
     def _sweep(self) -> None:
         """Erase the texts whose retention time is up."""
         self._swept_at = time.time()
-        oldest = erasure.oldest_kept(self.config, self._swept_at)
-        self._erase(erasure.unwanted(self.config, oldest))
+        self._erase(Unwanted(self.config, oldest_kept(self.config, self._swept_at)))
 
-    def _erase(self, is_unwanted: erasure.Unwanted) -> int:
-        erased = partial(erasure.erased_alert, is_unwanted=is_unwanted, keeps_segment=True)
+    def _erase(self, is_unwanted: Unwanted) -> int:
+        erased = partial(erased_alert, is_unwanted=is_unwanted)
         self._unposted = list(map(erased, self._unposted))
         if self.webhook:
             self.webhook.rewrite(erased)
@@ -127,12 +126,8 @@ class Durable(Backend):
             self._has_changes = self._has_erased = True
         return copies
 
-    def forget(
-        self, query: str | None, context: Mapping[str, str] | None, stream: str | None
-    ) -> Erased:
+    def forget(self, forgotten: Forgotten) -> Erased:
         """The texts have left the file on return."""
-        forgotten = erasure.Forgotten(erasure.hashes_of(query, context), stream)
-        is_unwanted = erasure.unwanted(self.config, forgotten=[forgotten])
 
         def step() -> int:
             if self._saver:
@@ -140,13 +135,12 @@ class Durable(Backend):
             self._catch_up()
             # Even if nothing is erased now, the file may hold what an earlier release evicted.
             self._has_changes = self._has_erased = True
-            self._engine.forget_preferences(stream, query, context)
-            return self._erase(is_unwanted)
+            return self._erase(Unwanted(self.config, forgotten=[forgotten]))
 
-        self.forget_in_judge(query, context, stream)
+        self.forget_in_judge(forgotten)
         copies = self._steps.take(step)
         self.save()
-        return Erased(copies, outside(is_context=bool(context)))
+        return Erased(copies, OUTSIDE)
 
     def export(self) -> bytes:
         """Return all the state, as it is between two steps."""

@@ -4,16 +4,15 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
 from ulara.engine.local import LocalEngine
 from ulara.schemas.config import Config
-from ulara.schemas.erased import Erased, outside
+from ulara.schemas.erased import OUTSIDE, Erased
 from ulara.schemas.errors import SHARE_A_SERVER, StateError
-from ulara.state.erasure import Forgotten, hashes_of, unwanted
+from ulara.state.erasure import Forgotten, Unwanted
 from ulara.state.format import serialise
 from ulara.stores.state_file import StateFile
 
@@ -90,14 +89,11 @@ class Saver:
         )
 
 
-def forget_in_file(
-    path: Path, query: str | None, context: Mapping[str, str] | None, stream: str | None
-) -> Erased:
+def forget_in_file(path: Path, forgotten: Forgotten) -> Erased:
     """Do as `Aggregator.forget` in a file that nobody holds, and apply no limit or retention."""
     if not path.is_file():
         raise StateError(f"{path} is no state file")
     config = Config(max_feedback_bytes=sys.maxsize)
-    forgotten = Forgotten(hashes_of(query, context), stream)
     try:
         saver = Saver(path)
     except StateError as error:
@@ -106,9 +102,9 @@ def forget_in_file(
         raise StateError(str(error).replace(held, advice)) from None
     try:
         engine = saver.engine(config)
-        engine.forget_preferences(stream, query, context)
-        copies = engine.erase(unwanted(config, forgotten=[forgotten]))
+        copies = engine.erase(Unwanted(config, forgotten=[forgotten]))
+        engine.unposted += engine.take_alerts()
         saver.write(engine.snapshot())
     finally:
         saver.release()
-    return Erased(copies, outside(is_context=bool(context)))
+    return Erased(copies, OUTSIDE)

@@ -1,7 +1,7 @@
 """The whole pipeline in one process: a single partition, and the weights that follow from it."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
 from operator import ne
@@ -27,7 +27,7 @@ from ulara.preferences.ordering import NO_SHARDS
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
-from ulara.state.erasure import Unwanted, erased_alert, unwanted
+from ulara.state.erasure import Unwanted, erased_alert, with_hidden_segment
 from ulara.state.format import Fields, deserialise, section, serialise
 from ulara.state.position import applied
 from ulara.telemetry.webhook_bodies import closings
@@ -105,8 +105,8 @@ class LocalEngine:
         self.follow_preferences()
         for stream, plan in stored.plans.items():
             self.planner.keep(stream, plan.fuser.method, plan.fuser.weights, plan.version)
-        if not settings.stores_all_queries:
-            self.erase(unwanted(settings))
+        self.was_erased = not settings.stores_all_queries and self.erase(Unwanted(settings)) > 0
+        """Whether the saved state held texts that `store_queries` now forbids."""
 
     def _parts_of(self, stream: str) -> list[Statistics]:
         learner = self.partition.learner.streams.get(stream)
@@ -122,11 +122,10 @@ class LocalEngine:
             for group in admitted.groups + admitted.feedback
         }
         self._latest = times[-1] or self._latest if times else self._latest
-        alerts = self.partition.learn(admitted, times)
+        alerts = self.take_alerts() + self.partition.learn(admitted, times)
         self._learn_preferences(before)
         for evicted in self.incidents.keys() - self.partition.learner.streams.keys():
-            self._replace_record(evicted, None)
-        alerts += self.take_alerts()
+            alerts += self._replace_record(evicted, None)
         for stream, (earlier, labels) in before.items():
             requests, unfitted = self._requests(stream), self.unfitted(stream)
             stride = self._stride(stream, requests)
@@ -141,11 +140,12 @@ class LocalEngine:
         self._note_jumps(before)
         return alerts
 
-    def _replace_record(self, stream: str, record: bytes | None) -> None:
-        """Change a record without a review, and close the incidents that it loses."""
+    def _replace_record(self, stream: str, record: bytes | None) -> list[Alert]:
+        """Change a record without a review. Returns the alerts that close what it loses."""
         records = (Record.from_bytes(each, stream) for each in (self.incidents[stream], record))
-        self._closings += closings(*(each.alerts(stream) for each in records))
+        alerts = closings(*(each.alerts(stream) for each in records))
         self.reviews.follow(stream, record)
+        return alerts
 
     def take_alerts(self) -> list[Alert]:
         """Return the alerts that `follow` and `erase` have raised since the last call."""
@@ -162,11 +162,14 @@ class LocalEngine:
         for stream, stored in list(self.incidents.items()):
             record = Record.from_bytes(stored, stream)
             if (erased := record.erased(stream, is_unwanted)) != record:
-                self._replace_record(stream, erased.to_bytes())
+                closed = self._replace_record(stream, erased.to_bytes())
+                self._closings += map(with_hidden_segment, closed)
         self.alerts = deque((erased_alert(a, is_unwanted) for a in self.alerts), _MOST_ALERTS)
-        self.unposted = [erased_alert(a, is_unwanted, keeps_segment=True) for a in self.unposted]
+        self.unposted = [erased_alert(alert, is_unwanted) for alert in self.unposted]
         after = [*self.incidents.values(), *self.alerts, *self.unposted]
-        return sum(map(ne, before, after)) + self.partition.erase(is_unwanted)
+        copies: int = sum(map(ne, before, after)) + self.partition.erase(is_unwanted)
+        self.follow_preferences()
+        return copies
 
     def _learn_preferences(self, streams: Iterable[str]) -> None:
         memory = self.partition.memory
@@ -174,13 +177,6 @@ class LocalEngine:
             memory.add(visit, self.planner.frozen)
         for stream in streams if self._latest >= memory.aging_due else ():
             memory.age(present_time(self.planner.statistics(stream).times), self.planner.frozen)
-        self.follow_preferences()
-
-    def forget_preferences(
-        self, stream: str | None, query: str | None, context: Mapping[str, str] | None
-    ) -> None:
-        """Do as `Partition.forget_preferences`, with effect on the next plan."""
-        self.partition.forget_preferences(stream, query, context)
         self.follow_preferences()
 
     def follow_preferences(self) -> None:

@@ -15,11 +15,12 @@ from ulara.fusion.explanations import Explanations
 from ulara.fusion.hits import chosen_hits, collapse, own_items, point_at
 from ulara.ingest.intake import RequestGroup
 from ulara.preferences.ordering import DEPTH
-from ulara.preferences.visits import Search, key_of, keyed, visitor_of
+from ulara.preferences.visits import Search, key_of, keyed
 from ulara.schemas.codec import encode_own
 from ulara.schemas.context import query_key
 from ulara.schemas.hits import RankingsWithHits
 from ulara.schemas.messages import Contribution, Fused, Message
+from ulara.schemas.visitors import visitor_of
 
 MOVED = "(preferences)"
 """An explanation has this beside its rankers if the query's preferences moved the item."""

@@ -1,6 +1,6 @@
 """One partition of the requests topic, or the whole of a log: its intake and what it learned."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
 
 from ulara.engine.eviction import share_limits
@@ -15,10 +15,10 @@ from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, Intake
 from ulara.preferences.memory import QueryMemory
 from ulara.preferences.ordering import Preferences
-from ulara.preferences.visits import Search, Visit, tags_of
+from ulara.preferences.visits import Search, Visit
 from ulara.schemas.messages import Alert, Message
 from ulara.schemas.settings import Settings
-from ulara.state.erasure import Unwanted, unwanted
+from ulara.state.erasure import Unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 _SPAN = "window"
@@ -58,8 +58,6 @@ class Partition:
             self.visits.restore(fields)
             if _SPAN in fields:
                 self._stored_span = deserialise(fields[_SPAN], tuple[float, float], _SPAN)
-            if not settings.stores_all_queries:
-                self.erase(unwanted(settings))
 
     @property
     def refill_from(self) -> float | None:
@@ -90,24 +88,23 @@ class Partition:
         self.memory.drop(stream)
         self.visits.drop(stream)
 
-    def forget_preferences(
-        self, stream: str | None, query: str | None, context: Mapping[str, str] | None
-    ) -> int:
-        """Forget the visits and preferences of the searches with this query and these values.
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Erase the texts of queries and contexts wherever they are, and return their number.
 
-        None stands for any stream or query. Returns how many queries' preferences there were.
+        Visits that are too old or forgotten go too, and so do a forgotten query's preferences.
         """
 
-        def is_unwanted(own: str, tags: tuple[int, ...]) -> bool:
-            return stream in (None, own) and set(tags_of(own, query, context)) <= set(tags)
+        def must_go(visit: Visit) -> bool:
+            return visit.time < is_unwanted.before or is_unwanted.is_forgotten(
+                visit.stream, visit.search.tags, visit.time, visit.visitor or visit.search.visitor
+            )
 
-        self.labels.visits.log.remove(lambda visit: is_unwanted(visit.stream, visit.search.tags))
-        return self.memory.forget(is_unwanted)
-
-    def erase(self, is_unwanted: Unwanted) -> int:
-        """Erase the texts of queries and contexts wherever they are, and return their number."""
         holders = self.intake, self.learner, self.labels.requests, self.labels.training_set
-        return sum(holder.erase(is_unwanted) for holder in holders)
+        erased = sum(holder.erase(is_unwanted) for holder in holders)
+        erased += self.labels.visits.log.remove(must_go)
+        if is_unwanted.forgotten:
+            erased += self.memory.forget(is_unwanted.is_forgotten)
+        return erased
 
     def learn(self, admitted: Admitted, times: Sequence[float]) -> list[Alert]:
         """Learn from what the intake admitted. `times` are those that the intake was given."""

@@ -15,7 +15,7 @@ from ulara.schemas.settings import Settings
 
 ANY_OTHER = ""
 """No stream has this name, so it stands for all that have no plan of their own."""
-_READING = {"identity", "kappa", "kappas", "store_queries"}
+_READING = {"identity", "kappa", "kappas"}
 """These settings change how lists are read, so a client must apply them as the server does."""
 
 

@@ -8,9 +8,10 @@ from msgspec import Struct
 from ulara.experiments.holdout import Sums, group_of
 from ulara.experiments.interleaving import Sides, hash_of
 from ulara.experiments.verdict import Tally
-from ulara.preferences.visits import Visit, keyed, visitor_of
+from ulara.preferences.visits import Visit, keyed
 from ulara.schemas.controls import Experiment
 from ulara.schemas.messages import Message
+from ulara.schemas.visitors import visitor_of
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
 TALLY = "experiment:"

@@ -68,7 +68,7 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
     """These rankers were degraded when the labels came, so a fit learns nothing about them."""
     context: Mapping[str, str] | None = None
     visitor: int = 0
-    """This is a hash of whoever clicked, or 0 if they were not named."""
+    """This is a hash of whoever searched or clicked, or 0 if they were not named."""
     is_reordered: bool = False
     """Whether the clicks were made on a page that the query's preferences had ordered."""
     reviewed: Mapping[str, float] = {}

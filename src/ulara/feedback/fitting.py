@@ -128,7 +128,9 @@ def _once_a_visitor(newest: list[Example]) -> list[Example]:
     kept, queries = [], defaultdict[int, set[int]](set)
     for example in newest:
         own = queries[example.visitor]
-        if not example.visitor or (example.query_key not in own and len(own) < VISITS_PER_QUERY):
+        if not (example.visitor and example.source == "clicks"):
+            kept.append(example)
+        elif example.query_key not in own and len(own) < VISITS_PER_QUERY:
             kept.append(example)
             own.add(example.query_key)
     return kept

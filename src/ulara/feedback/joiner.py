@@ -28,6 +28,7 @@ from ulara.schemas.counts import Counts
 from ulara.schemas.feedback import FeedbackResult, Outcome
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
+from ulara.schemas.visitors import visitor_of
 
 _log = logging.getLogger(__name__)
 _NO_REQUEST = (
@@ -240,6 +241,10 @@ class FeedbackJoiner:
         if account:
             is_reordered = self._is_reordered(stream, search.query)
             example = replace(example, visitor=account.visit.visitor, is_reordered=is_reordered)
+        else:
+            earlier_visitor = found.corrects.visitor if found.corrects else 0
+            visitor = search.visitor or visitor_of(stream, feedback.visitor) or earlier_visitor
+            example = replace(example, visitor=visitor)
         is_further_action = bool(account and account.earlier and account.is_news)
         is_news = self._keep(stream, example, found.corrects) or is_further_action
         outcome: Outcome = "learned" if is_news else "repeated"

@@ -91,9 +91,8 @@ class _Sample:
         erased = 0
         for minute in self.minutes.values():
             for at, (key, row) in enumerate(list(minute.rows)):
-                if is_unwanted(row.stream, row.query, row.context, row.time):
-                    bare, erased = row._replace(query=None, context=None), erased + 1
-                    minute.rows[at] = key, bare
+                if (bare := row.erased(is_unwanted)) is not row:
+                    minute.rows[at], erased = (key, bare), erased + 1
                     if self.by_hash.get(key) is row:
                         self.by_hash[key] = bare
         return erased
@@ -146,14 +145,7 @@ class RequestBuffer:
 
     def erase(self, is_unwanted: Unwanted) -> int:
         """Erase queries and contexts, and return from how many requests."""
-        erased = self._sample.erase(is_unwanted)
-        for run in self._runs:
-            columns = run.streams, run.queries, run.contexts, run.times
-            for at, request in enumerate(zip(*columns, strict=True)):
-                if is_unwanted(*request):
-                    run.queries[at] = run.contexts[at] = None
-                    erased += 1
-        return erased
+        return self._sample.erase(is_unwanted) + sum(run.erase(is_unwanted) for run in self._runs)
 
     def add_run(self, run: Run) -> None:
         """Take a run, which is the buffer's own from now on."""

@@ -6,9 +6,11 @@ from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, Self
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from ulara.ingest.intake import RequestGroup
 from ulara.preferences.visits import Search
+from ulara.state.erasure import Unwanted
 
 LONGEST_QUERY = 200
 
@@ -33,6 +35,20 @@ class Row(NamedTuple):
     def asked(self) -> Search:
         """The search. A row that an earlier release stored has only its query."""
         return self.search or Search.of(self.stream, self.query, self.context, None, None, None)
+
+    def erased(self, is_unwanted: Unwanted) -> "Row":
+        """Return the row without what is unwanted. It is the same object if all stays.
+
+        A forgotten request loses its hashes too, or a late click would bring its query back.
+        """
+        search = self.asked
+        if search.tags and is_unwanted.is_forgotten(
+            self.stream, search.tags, self.time, search.visitor
+        ):
+            return self._replace(query=None, context=None, search=replace(search, query=0, tags=()))
+        if is_unwanted(self.stream, self.query, self.context, self.time):
+            return self._replace(query=None, context=None, search=search)
+        return self
 
 
 position_of = itemgetter(0)
@@ -86,6 +102,15 @@ class Run(Struct, eq=False):
             search = Search.of(*search)
         time = self.times[at] if self.times else 0.0
         return Row(position, self.streams[at], self.ids[at], query, lists, context, time, search)
+
+    def erase(self, is_unwanted: Unwanted) -> int:
+        """Do as `Row.erased` for each request, and return how many changed."""
+        erased = 0
+        for at in range(len(self.ids)):
+            if (bare := (row := self.row(at)).erased(is_unwanted)) is not row:
+                self.queries[at] = self.contexts[at] = None
+                self.searches[at], erased = bare.search, erased + 1
+        return erased
 
     def drop(self, count: int) -> None:
         """Forget so many of the oldest requests."""

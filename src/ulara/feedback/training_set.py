@@ -142,7 +142,8 @@ class TrainingSet:
         erased = 0
         for group, examples in self._groups.items():
             for key, example in examples.items():
-                if is_unwanted(group[0], example.query, example.context, example.time):
+                texts = example.query, example.context
+                if is_unwanted(group[0], *texts, example.time, example.visitor):
                     examples[key] = self._changed[_field(group[0], example)] = bare = _bare(example)
                     if self._latest.get((group, example.request_id)) is example:
                         self._latest[group, example.request_id] = bare

@@ -9,18 +9,11 @@ from ulara.feedback.example import Example, ItemKey
 from ulara.feedback.request_rows import LONGEST_QUERY, Row
 from ulara.preferences.ordering import DEPTH, item_hash
 from ulara.preferences.visit_log import VisitLog
-from ulara.preferences.visits import (
-    LONGEST_PAGE,
-    USUAL_PAGE,
-    Search,
-    Visit,
-    key_of,
-    keyed,
-    tags_of,
-    visitor_of,
-)
+from ulara.preferences.visits import LONGEST_PAGE, USUAL_PAGE, Search, Visit, key_of, keyed
 from ulara.schemas.feedback import actions_of
+from ulara.schemas.hiding import tags_of
 from ulara.schemas.messages import Message
+from ulara.schemas.visitors import visitor_of
 
 _MOST_ACTIONS = 64
 """A visit's later actions are ignored, so that its memory is bounded."""
@@ -148,7 +141,7 @@ class Visits:
             and example.query_key != example.digest
             and len(example.query or "") < LONGEST_QUERY
         ):
-            tags = tags_of(stream, example.query, example.context)
+            tags = tags_of(example.query, example.context)
             key = key_of(stream, example.query_key)
             search = search if key == search.query else Search(key, tags)
         if search.query and judgments:

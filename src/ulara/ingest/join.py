@@ -18,6 +18,7 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.repair import repaired
 from ulara.schemas.settings import Settings
+from ulara.schemas.visitors import visitor_of
 from ulara.state.erasure import Unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
@@ -242,12 +243,11 @@ class Joiner:
         """Erase the texts of open joins, and return from how many."""
         erased = 0
         for key, join in self.pending.items():
-            head, began = (
-                msgpack.decode(join.head),
-                (join.deadline or 0) - (join.wait or self._wait),
-            )
-            if is_unwanted(key[0], head.get("query"), head.get("context"), began):
-                self.pending[key], self._changed = self._bare(key[0], join), True
+            head, stream = msgpack.decode(join.head), key[0]
+            began = (join.deadline or 0) - (join.wait or self._wait)
+            visitor = visitor_of(stream, head.get("visitor"))
+            if is_unwanted(stream, head.get("query"), head.get("context"), began, visitor):
+                self.pending[key], self._changed = self._bare(stream, join), True
                 erased += 1
         return erased
 

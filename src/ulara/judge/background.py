@@ -48,11 +48,10 @@ class BackgroundJudge:
                 self._thread.start()
 
     def erase(self, is_unwanted: Unwanted) -> None:
-        """Let the unwanted requests go. The scores of one that is being judged are not used."""
+        """Let the forgotten requests go. The scores of one that is being judged are not used."""
         with self._lock:
             for case, _ in self._waiting:
-                request = case.request
-                if is_unwanted(request.stream, request.query, request.context, time.time()):
+                if is_unwanted.has_forgotten(case.request):
                     self._erased.add(id(case))
 
     def status(self) -> dict[str, Any]:

@@ -77,7 +77,6 @@ def case_of(request: Message) -> Case | None:
     if len(chosen) < 2:
         return None
     rankings = list(map(packed, request.rankings))
-    own = Message(
-        request.request_id, rankings, request.stream, query=request.query, context=request.context
-    )
+    own = Message(request.request_id, rankings, request.stream, query=request.query)
+    own.context, own.visitor = request.context, request.visitor
     return Case(own, {item: texts[item][:_LONGEST_TEXT] for item in chosen})

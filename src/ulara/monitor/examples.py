@@ -23,6 +23,8 @@ class Example(Struct, array_like=True):
     """By ranker. A failed ranker has None."""
     before: dict[str, list[str]]
     """By ranker, what it used to return for the query, if that is remembered and was different."""
+    visitor: str | None = None
+    """The pseudonym is kept only so that the visitor's queries can be forgotten."""
 
     def shown_for(self, ranker: str) -> dict[str, Any]:
         """Return the example as one ranker's alerts and health show it."""
@@ -32,6 +34,7 @@ class Example(Struct, array_like=True):
             "request_id": self.request_id,
             "query": self.query,
             "context": self.context,
+            **({"visitor": self.visitor} if self.visitor else {}),
             "returned": self.lists.get(ranker),
             "before": self.before.get(ranker),
             "peers": dict(peers[: MOST_PEERS // 2]),

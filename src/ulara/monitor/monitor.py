@@ -21,6 +21,7 @@ from ulara.monitor.screen import Screen
 from ulara.monitor.symptoms import another_answer
 from ulara.monitor.topics import TopicReader
 from ulara.schemas.hits import hits_of
+from ulara.schemas.visitors import visitor_of
 from ulara.state.erasure import Unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
@@ -162,6 +163,7 @@ class Monitor:
         query, context = (message.query, message.context) if self.keeps_texts else (None, None)
         texts = query and shortened(query), dict(context) if context else None
         example = Example(float(rows.times[row]), message.request_id, *texts, lists, before)
+        example.visitor = message.visitor if query or context else None
         self.examples = [*self.examples[1 - _MOST_EXAMPLES :], example]
 
     def figures(self, rankers: Sequence[str]) -> Matrix:
@@ -186,10 +188,12 @@ class Monitor:
         unwanted = [
             each
             for each in self.examples
-            if is_unwanted(stream, each.query, each.context, each.time)
+            if is_unwanted(
+                stream, each.query, each.context, each.time, visitor_of(stream, each.visitor)
+            )
         ]
         for example in unwanted:
-            example.query = example.context = None
+            example.query = example.context = example.visitor = None
             self._stored_examples = []
         return len(unwanted) + self.names.erase(stream, is_unwanted)
 

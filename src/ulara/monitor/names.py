@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from ulara.fusion.batch import Requests
 from ulara.monitor.rows import Hashes
+from ulara.schemas.hiding import hidden_segment
 from ulara.schemas.messages import Message
-from ulara.schemas.scope import hidden_hash, hidden_segment, segment_hash
+from ulara.schemas.scope import segment_hash
 from ulara.state.erasure import Unwanted
 
 _COMMON_FROM, _COUNTED_REQUESTS = 5, 256
@@ -21,7 +22,7 @@ _MOST_NAMES = 128
 
 def context_of(segment: str | None) -> dict[str, str] | None:
     """Return the part of a context whose text a segment's name holds, if it holds any."""
-    return dict([segment.split("=", 1)]) if segment and not hidden_hash(segment) else None
+    return dict([segment.split("=", 1)]) if segment and segment != hidden_segment(segment) else None
 
 
 class StoredNames(Struct):

@@ -60,14 +60,16 @@ class VisitLog:
             for _, each in self._blocks.pop(oldest).numbered():
                 self._unindex(each)
 
-    def remove(self, is_unwanted: Callable[[Visit], bool]) -> None:
-        """Forget some visits. The others keep their numbers."""
+    def remove(self, is_unwanted: Callable[[Visit], bool]) -> int:
+        """Forget some visits, and return how many. The others keep their numbers."""
+        removed = 0
         for name, block in self._blocks.items():
             for number, visit in block.numbered():
                 if is_unwanted(visit):
-                    block.visits[number - block.first] = None
+                    block.visits[number - block.first], removed = None, removed + 1
                     self._unindex(visit)
                     self._changed.add(name)
+        return removed
 
     def _index(self, visit: Visit) -> None:
         if not visit.grades:

@@ -6,6 +6,8 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from ulara.schemas.context import query_key
+from ulara.schemas.hiding import tags_of
+from ulara.schemas.visitors import visitor_of
 
 USUAL_PAGE = 10
 """A page is taken to have this many items where nothing says how many it had."""
@@ -21,17 +23,6 @@ def keyed(stream: str, text: str) -> int:
 def key_of(stream: str, query: int) -> int:
     """The key under which a stream remembers a `query_key`. It is 0 for no query."""
     return query and xxh3_64_intdigest(stream.encode(), query)
-
-
-def tags_of(stream: str, query: str | None, context: Mapping[str, str] | None) -> tuple[int, ...]:
-    """A hash of the query and of each value of the context, by which they can be forgotten."""
-    texts = [f"{name}={value}" for name, value in context.items()] if context else []
-    return tuple(keyed(stream, text) for text in ([f"={query}", *texts] if query else texts))
-
-
-def visitor_of(stream: str, visitor: str | None) -> int:
-    """The hash of a visitor's pseudonym, or 0 if none is named."""
-    return keyed(stream, visitor) if visitor else 0
 
 
 class Search(Struct, frozen=True, array_like=True, gc=False):
@@ -56,7 +47,7 @@ class Search(Struct, frozen=True, array_like=True, gc=False):
         offset: int | None,
     ) -> "Search":
         """Take these fields of a message."""
-        key, tags = key_of(stream, query_key(query, context)), tags_of(stream, query, context)
+        key, tags = key_of(stream, query_key(query, context)), tags_of(query, context)
         return cls(key, tags, visitor_of(stream, visitor), top or 0, offset or 0)
 
 

@@ -1,5 +1,6 @@
 """A request's context, which is whatever changes its results besides the query's text."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ Context = Mapping[str, Any]
 MOST_FIELDS = 32
 _LONGEST_VALUE = 256
 _HASH_CHARACTERS = 16
+HIDDEN_QUERY = re.compile("#ulara:(?P<key>[0-9a-f]{16})(?P<tag>[0-9a-f]{16})")
+"""This is what `hiding.hidden_texts` puts in a query's place."""
 
 _packed_in_order = msgspec.msgpack.Encoder(order="deterministic").encode
 _json_in_order = msgspec.json.Encoder(order="deterministic").encode
@@ -28,7 +31,11 @@ def query_key(query: str | None, context: Mapping[str, str] | None) -> int:
     >>> query_key("tea", {"locale": "de", "user": "7"}) == query_key("tea", {"locale": "de"})
     False
     """
-    return xxh3_64_intdigest(query.encode(), context_key(context)) if query else 0
+    if not query:
+        return 0
+    if query[0] == "#" and (hidden := HIDDEN_QUERY.fullmatch(query)):
+        return int(hidden["key"], 16)
+    return xxh3_64_intdigest(query.encode(), context_key(context))
 
 
 def context_key(context: Mapping[str, str] | None) -> int:

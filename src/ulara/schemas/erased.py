@@ -20,12 +20,9 @@ class Erased(Struct, frozen=True):
     remaining: list[Remaining]
 
 
-def outside(*, is_context: bool) -> list[Remaining]:
-    """Return the places that are out of reach in every mode."""
-    places = [
-        "backups and exports that were made before now",
-        "alerts that were delivered, and queries that a judge's service was sent",
-    ]
-    if is_context:
-        places.append("logs, metrics and controls, if they name the value as a segment")
-    return [Remaining(place) for place in places]
+OUTSIDE = [
+    Remaining("backups and exports that were made before now"),
+    Remaining("alerts that were delivered, and queries that a judge's service was sent"),
+    Remaining("logs, metrics and controls, where they name a context's value as a segment"),
+]
+"""These are out of reach in every mode."""

@@ -1,20 +1,18 @@
 """Some of a ranker's lists: those of one version, of one segment of the requests, or of both."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 from msgspec import Struct
-from xxhash import xxh32_intdigest
 
 from ulara.schemas.context import checked_context
 from ulara.schemas.errors import InvalidMessageError, SettingsError
+from ulara.schemas.hiding import segment_tag
 from ulara.schemas.messages import Name
 from ulara.schemas.versions import checked_version
 
 Segment = str | Mapping[str, Any]
 """One field of a context with its value, as `{"locale": "de"}` or as `"locale=de"`."""
-_HIDDEN = re.compile("[^=]+=#([0-9a-f]{8})")
 
 
 class Scope(Struct, frozen=True, omit_defaults=True):
@@ -48,21 +46,7 @@ class Scope(Struct, frozen=True, omit_defaults=True):
 
 def segment_hash(segment: str) -> int:
     """Return the number that stands for a segment in the monitor's rows, hidden or not."""
-    return ("=#" in segment and hidden_hash(segment)) or xxh32_intdigest(segment.encode()) or 1
-
-
-def hidden_segment(segment: str) -> str:
-    """Return a name for the segment that holds a hash in place of its value.
-
-    >>> hidden_hash(hidden_segment("user=7")) == segment_hash("user=7")
-    True
-    """
-    return f"{segment.partition('=')[0]}=#{segment_hash(segment):08x}"
-
-
-def hidden_hash(segment: str) -> int:
-    """Return the hash in a name from `hidden_segment`, or 0 for any other name."""
-    return int(match[1], 16) if (match := _HIDDEN.fullmatch(segment)) else 0
+    return segment_tag(segment) % 2**32 or 1
 
 
 def _segment_text(segment: Segment) -> str:

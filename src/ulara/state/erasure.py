@@ -5,42 +5,33 @@ an `Unwanted`, removes the texts that it names, keeps what was learned, and retu
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from math import inf
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest
 
-from ulara.schemas.messages import Alert
+from ulara.schemas.hiding import hidden_segment, tags_of
+from ulara.schemas.messages import Alert, Message
 from ulara.schemas.settings import DAY, Settings
+from ulara.schemas.visitors import visitor_of
 
-Unwanted = Callable[[str, str | None, Mapping[str, str] | None, float], bool]
-"""Given a stream, a query, its context and the time they came, it says whether to erase both."""
-
-_COMPARED_CHARACTERS = 100
-"""Stores cut a long query short, so only its start is compared."""
 _SWEEPS = 24
 """There is a sweep every hour, and at least so many within the retention time."""
+_PERSONAL = ("query", "context", "visitor")
 
 
 class Forgotten(Struct, frozen=True, array_like=True):
     """A call of `forget`. It holds only hashes, so it may be stored."""
 
-    hashes: frozenset[int]
+    tags: frozenset[int]
     """A request is meant if its query and its context's values have all of these."""
     stream: str | None = None
     until: float = inf
     """What came later than this is not meant."""
-
-
-def hashes_of(query: str | None, context: Mapping[str, str] | None) -> frozenset[int]:
-    """Hash a query, whatever its letter case and spacing, and each value of a context."""
-    texts = [f"{name}={value}" for name, value in context.items()] if context else []
-    if query:
-        texts.append("=" + " ".join(query[:_COMPARED_CHARACTERS].casefold().split()))
-    return frozenset(xxh3_64_intdigest(text.encode(errors="surrogatepass")) for text in texts)
+    visitor: str | None = None
+    """With this pseudonym, only that visitor's requests are meant."""
 
 
 def sweep_seconds(settings: Settings) -> float:
@@ -53,29 +44,52 @@ def oldest_kept(settings: Settings, now: float) -> float:
     return now - settings.retention_days * DAY + sweep_seconds(settings)
 
 
-def unwanted(
-    settings: Settings, before: float = -inf, forgotten: Iterable[Forgotten] = ()
-) -> Unwanted:
-    """Name what `store_queries` forbids, what came `before` a time, and what was forgotten."""
-    by_hash = defaultdict[int, list[Forgotten]](list)
-    for each in forgotten:
-        by_hash[min(each.hashes)].append(each)
+class Unwanted:
+    """Names what `store_queries` forbids, what came `before` a time, and what was forgotten."""
 
-    def is_unwanted(
-        stream: str, query: str | None, context: Mapping[str, str] | None, time: float
+    def __init__(
+        self, settings: Settings, before: float = -inf, forgotten: Iterable[Forgotten] = ()
+    ) -> None:
+        self._settings, self.before = settings, before
+        self.forgotten = defaultdict[int | None, list[Forgotten]](list)
+        """Each call is listed under one of its tags, or under None if it names only a visitor."""
+        for each in forgotten:
+            self.forgotten[min(each.tags, default=None)].append(each)
+
+    def __call__(
+        self,
+        stream: str,
+        query: str | None,
+        context: Mapping[str, str] | None,
+        time: float,
+        visitor: int = 0,
     ) -> bool:
+        """Whether to erase a request's query and context. `visitor` comes from `visitor_of`."""
         if not (query or context):
             return False
-        if time < before or not settings.stores_queries(stream):
+        if time < self.before or not self._settings.stores_queries(stream):
             return True
-        hashes = hashes_of(query, context) if by_hash else frozenset()
-        return any(
-            each.hashes <= hashes and each.stream in (None, stream) and time <= each.until
-            for one in hashes
-            for each in by_hash.get(one, ())
+        return bool(self.forgotten) and self.is_forgotten(
+            stream, tags_of(query, context), time, visitor
         )
 
-    return is_unwanted
+    def is_forgotten(
+        self, stream: str, tags: Collection[int], time: float = inf, visitor: int = 0
+    ) -> bool:
+        """Whether a call of `forget` means a request of which only these hashes are left."""
+        return any(
+            each.tags.issubset(tags)
+            and each.stream in (None, stream)
+            and time <= each.until
+            and (not each.visitor or visitor_of(stream, each.visitor) == visitor)
+            for tag in (None, *tags)
+            for each in self.forgotten.get(tag, ())
+        )
+
+    def has_forgotten(self, message: Message, time: float = inf) -> bool:
+        """Whether a call of `forget` means this message."""
+        tags, stream = tags_of(message.query, message.context), message.stream
+        return self.is_forgotten(stream, tags, time, visitor_of(stream, message.visitor))
 
 
 def erased_evidence(
@@ -85,29 +99,38 @@ def erased_evidence(
 
     `time` is for the examples that an earlier release stored, which have none.
     """
-    examples = [
-        each | {name: None for name in ("query", "context") if name in each}
-        if is_unwanted(stream, each.get("query"), each.get("context"), each.get("time") or time)
-        else each
-        for each in evidence.get("examples", ())
-    ]
-    is_same = examples == list(evidence.get("examples", ()))
-    return evidence if is_same else evidence | {"examples": examples}
+
+    def erased(example: dict[str, Any]) -> dict[str, Any]:
+        query, context, visitor = map(example.get, _PERSONAL)
+        came = example.get("time") or time
+        if is_unwanted(stream, query, context, came, visitor_of(stream, visitor)):
+            return example | {name: None for name in _PERSONAL if name in example}
+        return example
+
+    examples = list(evidence.get("examples", ()))
+    kept = list(map(erased, examples))
+    return evidence if kept == examples else evidence | {"examples": kept}
 
 
-def erased_alert(alert: Alert, is_unwanted: Unwanted, *, keeps_segment: bool = False) -> Alert:
-    """Return the alert without the unwanted texts. It is the same object if all stay.
-
-    A segment is a value of a context too. An alert that is yet to be posted keeps it, since it
-    says which incident is meant.
-    """
+def erased_alert(alert: Alert, is_unwanted: Unwanted) -> Alert:
+    """Return the alert without the unwanted texts. It is the same object if all stay."""
     time = alert.time or 0
     evidence = erased_evidence(alert.evidence, alert.stream, time, is_unwanted)
-    name, _, value = (segment := evidence.get("segment") or "").partition("=")
-    is_named = value and not keeps_segment
-    if is_named and is_unwanted(alert.stream, None, {name: value}, time):
-        evidence = {
-            key: each.replace(segment, f"{name}=") if isinstance(each, str) else each
-            for key, each in evidence.items()
-        }
-    return alert if evidence is alert.evidence else replace(alert, evidence=evidence)
+    if evidence is not alert.evidence:
+        alert = replace(alert, evidence=evidence)
+    name, _, value = (evidence.get("segment") or "").partition("=")
+    if value and is_unwanted(alert.stream, None, {name: value}, time):
+        return with_hidden_segment(alert)
+    return alert
+
+
+def with_hidden_segment(alert: Alert) -> Alert:
+    """Return the alert with a hash for its segment's value, which still names the same incident."""
+    segment = alert.evidence.get("segment")
+    if not segment or (hidden := hidden_segment(segment)) == segment:
+        return alert
+    evidence = {
+        name: each.replace(segment, hidden) if isinstance(each, str) else each
+        for name, each in alert.evidence.items()
+    }
+    return replace(alert, evidence=evidence)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ulara.monitor.incidents import Record
 from ulara.schemas.messages import Alert
-from ulara.state.erasure import Unwanted, erased_alert
+from ulara.state.erasure import Unwanted, erased_alert, with_hidden_segment
 from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.stores.checkpoints import COPY
 from ulara.stores.incidents import IncidentStore, NumberedRecord, open_alerts
@@ -77,12 +77,12 @@ def erase_shared(store: IncidentStore, is_unwanted: Unwanted) -> tuple[int, list
         pairs: list[bytes] = []
         for stored in filter(None, redis.lrange(name, 0, -1)):
             alert = deserialise(stored, Alert, f"Redis key {name}")
-            bare = erased_alert(alert, is_unwanted, keeps_segment=name != store.recent_key)
+            bare = erased_alert(alert, is_unwanted)
             pairs += (stored, serialise(bare)) if bare is not alert else ()
         if pairs:
             redis.eval(_REPLACE_ELEMENTS, 1, name, *pairs)
         erased += len(pairs) // 2
-    return erased, closed
+    return erased, list(map(with_hidden_segment, closed))
 
 
 def _erased(stored: bytes, stream: str, is_unwanted: Unwanted) -> bytes:

@@ -56,8 +56,8 @@ class Webhook:
         self._config, self._url, self._open_incidents = config, config.webhook, open_incidents
         self._holds_state = config.webhook_form in ("pagerduty", "alertmanager")
         self._waiting: deque[_Waiting] = deque()
-        self._ended: dict[object, tuple[float, Alert]] = {}
-        """By incident, when Alertmanager was told of its end, and by which alert."""
+        self._ended: dict[object, _Waiting] = {}
+        """By incident, the alert that told Alertmanager of its end, which is sent again."""
         self._posts = Counter(delivered=0, failed=0, dropped=0)
         self._failed_at, self._pause, self._is_closed = -inf, _FIRST_PAUSE, False
         self._news: SimpleQueue[None] = SimpleQueue()
@@ -81,7 +81,7 @@ class Webhook:
 
     def rewrite(self, change: Callable[[Alert], Alert]) -> None:
         """Replace each alert that is still to be posted, as when a query must be erased."""
-        for each in self._waiting.copy():
+        for each in [*self._waiting.copy(), *self._ended.copy().values()]:
             each.alert = change(each.alert)
 
     @property
@@ -138,7 +138,7 @@ class Webhook:
         else:
             self._posts["delivered"] += 1
             if ends(alert) and self._config.webhook_form == "alertmanager":
-                self._ended[incident_of(alert)] = time.monotonic(), alert
+                self._ended[incident_of(alert)] = _Waiting(first.alert, time.monotonic())
         self._waiting.popleft()
 
     def _is_outdated(self, alert: Alert) -> bool:
@@ -155,9 +155,9 @@ class Webhook:
         self._ended = {
             incident: each
             for incident, each in self._ended.items()
-            if each[0] > oldest and incident not in still_open
+            if each.since > oldest and incident not in still_open
         }
-        if alerts := firing + [alert for _, alert in self._ended.values()]:
+        if alerts := firing + [each.alert for each in self._ended.values()]:
             self._post(alerts)
 
     def _post(self, alerts: list[Alert]) -> None:

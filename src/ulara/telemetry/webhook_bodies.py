@@ -9,6 +9,7 @@ from typing import Any
 
 from ulara.schemas.codec import encode_json
 from ulara.schemas.config import Config
+from ulara.schemas.hiding import hidden_segment
 from ulara.schemas.messages import CLOSED, RECOVERED, Alert
 from ulara.schemas.servers import revealed
 from ulara.telemetry.sentences import description, headline
@@ -31,8 +32,12 @@ def incident_of(alert: Alert) -> tuple[str, ...]:
     """What an alert shares with the others of its incident.
 
     A version or a segment is added only where there is one, so earlier releases' keys still hold.
+    The segment is hashed, so that an incident can be ended after its segment's name is erased.
     """
-    scopes = (f"{name}:{value}" for name, value in _scopes(alert).items())
+    scopes = (
+        f"{name}:{hidden_segment(value) if name == 'segment' else value}"
+        for name, value in _scopes(alert).items()
+    )
     return alert.stream, alert.ranker, _incident_kind(alert), *scopes
 
 

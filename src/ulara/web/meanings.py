@@ -163,6 +163,7 @@ _CONTROLS = {
     "interval": "The lowest and the highest win rate that the clicks have not ruled out.",
     "Forgetting.query": "The query to forget, whatever its letter case and spacing.",
     "Forgetting.context": "Values that the requests' contexts have, such as a user.",
+    "Forgetting.visitor": "The name that the requests gave as their `visitor`.",
     "Forgetting.stream": "Only this stream. Null stands for all of them.",
     "copies": "How many stored copies were erased.",
     "remaining": "The places that may still hold the text.",

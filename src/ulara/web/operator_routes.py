@@ -64,16 +64,18 @@ class Amended(Control, frozen=True):
 
 
 class Forgetting(Struct, forbid_unknown_fields=True):
-    """A query, values of a context, or both. With no `stream`, all streams are meant."""
+    """A query, values of a context, a visitor, or several. With no `stream`, all are meant."""
 
     query: str | None = None
     context: dict[str, Any] | None = None
+    visitor: str | int | None = None
     stream: Name | None = None
 
 
 def log_action(name: str, arguments: dict[str, Any]) -> None:
     """Log what an operator did, but not the text that was to be forgotten."""
-    shown = {key: value for key, value in arguments.items() if key not in ("query", "context")}
+    personal = ("query", "context", "visitor")
+    shown = {key: value for key, value in arguments.items() if key not in personal}
     log.info("an operator's %s: %r", name, shown)
 
 

@@ -2,14 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
+from math import inf
+
+from msgspec.structs import replace
 
 from ulara.engine.partition import Partition
 from ulara.fusion.batch import Batch
 from ulara.schemas.config import Config
-from ulara.schemas.erased import Erased, Remaining, outside
-from ulara.state import erasure
-from ulara.state.erasure import Forgotten, Unwanted
+from ulara.schemas.erased import OUTSIDE, Erased, Remaining
+from ulara.schemas.messages import Message
+from ulara.state.erasure import Forgotten, Unwanted, oldest_kept, sweep_seconds
 from ulara.state.format import Changes, Fields, deserialise, serialise
 from ulara.stores.incidents import IncidentStore
 from ulara.stores.shared_records import erase_shared, erased_copies, leave_for_learner
@@ -23,19 +26,15 @@ _COMPACTION_SECONDS = 3 * 3600
 """Compaction waits for the learners' next hourly backup, and then for up to an hour."""
 
 
-def forget(
-    config: Config, query: str | None, context: Mapping[str, str] | None, stream: str | None
-) -> Erased:
-    """Erase the texts of the requests that have this query and these values of a context."""
+def forget(config: Config, forgotten: Forgotten) -> Erased:
+    """Erase the texts of the requests that are meant, and keep learners from reading them again."""
     editor, batch, now = Editor(config), Batch(config), time.time()
-    hashes, copies = erasure.hashes_of(query, context), Counter[object]()
-    is_unwanted = erasure.unwanted(config, forgotten=[Forgotten(hashes, stream)])
+    is_unwanted, copies = Unwanted(config, forgotten=[forgotten]), Counter[object]()
 
     def change(partition: int, fields: Fields) -> Changes:
         state, records = Partition(config, batch, fields), erased_copies(fields, is_unwanted)
         copies[partition] = state.erase(is_unwanted) + len(records)
-        state.forget_preferences(stream, query, context)
-        listed = [*_listed(fields), Forgotten(hashes, stream, now + _IN_FLIGHT_SECONDS)]
+        listed = [*_listed(fields), replace(forgotten, until=now + _IN_FLIGHT_SECONDS)]
         return state.changes() | records | {_FORGOTTEN: serialise(listed)}
 
     def erase_the_rest() -> None:
@@ -50,7 +49,7 @@ def forget(
         if kind != "fused":
             remaining.append(Remaining(f"the topic {topic.name}", lasts and now + lasts))
     remaining.append(Remaining("Redis's own files, until it next rewrites them"))
-    return Erased(copies.total(), remaining + outside(is_context=bool(context)))
+    return Erased(copies.total(), remaining + OUTSIDE)
 
 
 def _listed(fields: Fields) -> list[Forgotten]:
@@ -61,31 +60,40 @@ def _listed(fields: Fields) -> list[Forgotten]:
 class Sweeper:
     """Says when one partition's learner must erase texts, and which."""
 
-    def __init__(self, config: Config, fields: Fields, clock: float) -> None:
-        self._config, self._forgotten, self._clock = config, _listed(fields), clock
+    def __init__(self, config: Config, fields: Fields) -> None:
+        self._config, self._forgotten = config, _listed(fields)
+        self._unwanted = Unwanted(config, forgotten=self._forgotten)
+        self._last_until = max((each.until for each in self._forgotten), default=-inf)
         self._swept_at: float | None = None
         self._is_pruned = False
+
+    def strip(self, messages: Sequence[Message], arrivals: Sequence[float]) -> None:
+        """Take the texts out of messages that came before a call of `forget`, but were unread."""
+        for message, arrival in zip(messages, arrivals, strict=True) if self._forgotten else ():
+            # A judge's scores come late, with the time of their request.
+            came = min(arrival, message.time or inf)
+            if came <= self._last_until and self._unwanted.has_forgotten(message, came):
+                message.query = message.context = None
 
     @property
     def is_hourly(self) -> bool:
         """Whether a sweep is due because of the time since the last one."""
-        period = erasure.sweep_seconds(self._config)
+        period = sweep_seconds(self._config)
         return self._swept_at is not None and abs(time.time() - self._swept_at) >= period
 
-    def unwanted(self, clock: float) -> Unwanted | None:
-        """What to erase now, if anything. `clock` is the time of the last record that was read."""
-        before, self._clock = self._clock, clock
-        # Records that are older than a call of `forget` may bring its text back.
-        backlog = [each for each in self._forgotten if before < min(each.until, clock)]
-        again = [Forgotten(each.hashes, each.stream) for each in backlog]
+    def due(self) -> Unwanted | None:
+        """What to erase now, if anything.
+
+        The first sweep takes the forgotten texts from the requests that a new owner has read again.
+        """
         if not (self._swept_at is None or self.is_hourly):
-            return erasure.unwanted(self._config, forgotten=again) if again else None
+            return None
         self._swept_at = time.time()
-        oldest = erasure.oldest_kept(self._config, self._swept_at)
+        oldest = oldest_kept(self._config, self._swept_at)
         kept = [each for each in self._forgotten if each.until >= oldest]
         self._is_pruned |= len(kept) < len(self._forgotten)
         self._forgotten = kept
-        return erasure.unwanted(self._config, oldest, kept + again)
+        return Unwanted(self._config, oldest, kept)
 
     def changes(self) -> Changes:
         """What the checkpoint must write. A call is dropped once its texts are too old anyway."""

@@ -98,12 +98,15 @@ class JudgeWorker:
             # The learners and the fusers report a bad record.
             with suppress(InvalidMessageError):
                 message = decode_record(record, value, self._decoder)
-                self._sample(self._intake.admit([message], [time.monotonic()]))
+                admitted = self._intake.admit([message], [time.monotonic()])
+                self._sample(admitted, record.timestamp()[1] / 1000)
 
-    def _sample(self, admitted: Admitted) -> None:
+    def _sample(self, admitted: Admitted, arrival: float) -> None:
         for group in admitted.groups:
             for request in group.messages:
                 if case := self._judge.sample(request, time.monotonic()):
+                    # By this time, a learner knows whether the query has been forgotten since.
+                    case.request.time = arrival if arrival > 0 else None
                     # In live traffic, a fresh query after the pause is as good as this one.
                     wait = time.sleep if self._until_end else lambda _: True
                     self._judge.label(case, self._publish, wait)

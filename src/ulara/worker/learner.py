@@ -21,7 +21,7 @@ from ulara.kafka.size_limits import TooLargeError
 from ulara.monitor.monitor import FEWEST_ROWS, MOST_ROWS
 from ulara.schemas.config import Config
 from ulara.schemas.errors import StateError, UnavailableError
-from ulara.schemas.messages import Alert
+from ulara.schemas.messages import Alert, Message
 from ulara.state.erasure import Unwanted, erased_alert
 from ulara.state.format import Changes, serialise
 from ulara.state.position import Checkpoint, Position, applied
@@ -72,9 +72,14 @@ class LearnerTask(Task):
         self.visit_reader = VisitReader(role.store, self.state.memory)
         self.writer, self.checkpoint = writer, checkpoint
         self.backed_up_at, self.needs_backup = time.monotonic(), False
-        self.sweeper = Sweeper(role.config, checkpoint.fields, checkpoint.position.clock)
+        self.sweeper = Sweeper(role.config, checkpoint.fields)
         self._unwanted: Unwanted | None = None
         """What is still to be erased from the checkpoint's copies of the incident records."""
+
+    def admit(self, messages: list[Message], records: list[Record], times: list[float]) -> Admitted:
+        """Admit the messages without any text that was forgotten while they waited."""
+        self.sweeper.strip(messages, times)
+        return super().admit(messages, records, times)
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Learn from the requests. Any alerts wait for the next commit."""
@@ -207,12 +212,12 @@ class LearnerRole(Role[LearnerTask]):
         for task in tasks:
             # Kafka compacts only once a later record comes, so each sweep ends with a backup.
             task.needs_backup |= task.sweeper.is_hourly
-            if is_unwanted := task.sweeper.unwanted(task.position.clock):
+            if is_unwanted := task.sweeper.due():
                 task.erase(shared := is_unwanted)
         if shared:
             tasks[0].incidents.add(erase_shared(self.incidents, shared)[1])
             if self.webhook:
-                self.webhook.rewrite(partial(erased_alert, is_unwanted=shared, keeps_segment=True))
+                self.webhook.rewrite(partial(erased_alert, is_unwanted=shared))
 
     def _add_up_visits(self, tasks: Sequence[LearnerTask]) -> bool:
         """If the memory of queries is ours, add new visits to it. Returns whether any were new."""

@@ -10,8 +10,6 @@ from functools import partial
 from typing import Any, get_type_hints
 
 from msgspec import msgpack
-from msgspec.structs import replace
-from xxhash import xxh3_64_hexdigest
 
 from ulara.aggregator.keeping import what_to_forget
 from ulara.aggregator.publishing import Publishing
@@ -23,9 +21,9 @@ from ulara.engine.warmup import compile_fusing
 from ulara.schemas.codec import encode
 from ulara.schemas.config import Config
 from ulara.schemas.errors import SettingsError
+from ulara.schemas.hiding import hidden_texts
 from ulara.schemas.messages import Message
 from ulara.schemas.servers import revealed
-from ulara.schemas.settings import Settings
 
 _FLUSH_SECONDS = 2.0
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#]*)?")
@@ -41,23 +39,14 @@ class Remote(Publishing):
     def __init__(self, config: Config, url: str) -> None:
         planner, self._url = ShippedPlanner(config), url
         super().__init__(config, planner, lock := threading.Lock())
-        self._servers_own = Settings()
-        """The settings that the server has sent, or else the defaults."""
         connection = self._connect()
-        follower = PlanFollower(connection, planner, lock, self._read_as)
+        follower = PlanFollower(connection, planner, lock, self.loader.prepare_as)
         self._begin(follower, ServerPublisher(config, connection))
 
-    def _read_as(self, settings: Settings) -> None:
-        self._servers_own = settings
-        self.loader.prepare_as(settings)
-
     def _outgoing(self, message: Message) -> Message:
-        """With `store_queries` off, a server that may store them gets only hashes."""
-        message, stream = super()._outgoing(message), message.stream
-        if self.config.stores_queries(stream) or not self._servers_own.stores_queries(stream):
-            return message
-        context = message.context and {n: _hashed(value) for n, value in message.context.items()}
-        return replace(message, query=message.query and _hashed(message.query), context=context)
+        """With `store_queries` off, the server gets only hashes of queries and contexts."""
+        message = super()._outgoing(message)
+        return message if self.config.stores_queries(message.stream) else hidden_texts(message)
 
     def _connect(self) -> Connection:
         return Connection(self._url, revealed(self.config.token))
@@ -71,8 +60,7 @@ class Remote(Publishing):
             k: v.timestamp() if isinstance(v, datetime) else v for k, v in given
         }
         if name == "forget":
-            query, context = what_to_forget(plain.get("query"), plain.get("context"))
-            self.forget_in_judge(query, context, plain.get("stream"))
+            self.forget_in_judge(what_to_forget(**plain))
         self._publisher.send_queue.flush(_FLUSH_SECONDS if self.age < _FLUSH_SECONDS else 0)
         outcome = self._follower.connection.ask(CALLS, encode(Call(name, plain)), Outcome)
         outcome.check()
@@ -88,10 +76,6 @@ class Remote(Publishing):
         self._follower.turn = threading.Lock()
         self._publisher = ServerPublisher(self.config, connection)
         super().forked()
-
-
-def _hashed(text: str) -> str:
-    return xxh3_64_hexdigest(text.encode())
 
 
 def client_of(url: str, config: Config, **embedded_options: object) -> Remote:

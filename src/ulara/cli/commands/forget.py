@@ -25,6 +25,7 @@ def forget(
             metavar="NAME=VALUE", help="A value of the context, such as user=7; may be repeated."
         ),
     ] = None,
+    visitor: Annotated[str | None, Option(help="The name that requests gave a visitor.")] = None,
     stream: Annotated[str | None, Option(help="Only this stream.", show_default="all")] = None,
     state: StatePath = None,
     server: Server = None,
@@ -35,18 +36,18 @@ def forget(
     from ulara.schemas.codec import encode_json
 
     only_one(settings, state, server)
-    query, values = keeping.what_to_forget(query, _values(context))
+    forgotten = keeping.what_to_forget(query, values := _values(context), visitor, stream)
     if server:
         with client_of(server, settings) as client:
-            erased = client.forget(query=query, context=values, stream=stream)
+            erased = client.forget(query=query, context=values, visitor=visitor, stream=stream)
     elif state:
         from ulara.aggregator.saving import forget_in_file
 
-        erased = forget_in_file(state, query, values, stream)
+        erased = forget_in_file(state, forgotten)
     else:
         from ulara.worker import forgetting
 
-        erased = forgetting.forget(settings, query, values, stream)
+        erased = forgetting.forget(settings, forgotten)
     if json:
         print(encode_json(erased).decode())
         return

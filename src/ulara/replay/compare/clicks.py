@@ -16,12 +16,13 @@ from ulara.feedback.joiner import identity_of
 from ulara.feedback.request_buffer import MOST_REQUESTS
 from ulara.feedback.request_rows import rankings_of, rows_in_order
 from ulara.ingest.intake import RequestGroup
-from ulara.preferences.visits import USUAL_PAGE, visitor_of
+from ulara.preferences.visits import USUAL_PAGE
 from ulara.replay.compare.baseline import baseline_of
 from ulara.replay.compare.report import ClickReport, Decision, StreamReport
 from ulara.replay.compare.wording import LEVEL, change, title
 from ulara.schemas.feedback import actions_of
 from ulara.schemas.settings import DEFAULT_METHOD, Settings
+from ulara.schemas.visitors import visitor_of
 
 _FEWEST_VISITORS = 30
 """With fewer, the normal approximation behind the interval does not hold."""
