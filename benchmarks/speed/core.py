@@ -12,12 +12,10 @@ from benchmarks.speed.timing import Row, cpu_seconds
 from ulara import Aggregator
 from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded
-from ulara.ingest.intake import Intake
+from ulara.ingest.intake import BATCH_BYTES, Intake
 from ulara.schemas.codec import Decoder, encode, packed
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
-
-_BATCH_BYTES = 2**19
 
 
 def as_packed(message: Message) -> bytes:
@@ -44,7 +42,7 @@ class Core:
     def outputs(self) -> Iterator[list[bytes]]:
         engine, records, decode = self._engine, self._records, self._decoder.decode
         intake = Intake(self._settings, engine.batch)
-        size = max(1, _BATCH_BYTES // len(records[0]))
+        size = max(1, BATCH_BYTES // len(records[0]))
         for start in range(0, len(records), size):
             messages = list(map(decode, records[start : start + size]))
             times = [0.0] * len(messages)

@@ -63,7 +63,7 @@ def test_the_kernel_and_python_read_maps_alike(fields):
 
     def answer(message):
         request = loader.one(batch, message)
-        spare.one(Raw(request.plain()[0]))
+        spare.one(Raw(request.batch.plain([request.first])[0]))
         assert spare.digests[0] == batch.digests[0]
         [encoded] = fuse_encoded(RequestGroup("default", request, [message], [0]), plan)
         fused = msgpack.unpackb(encoded, strict_map_key=False)

@@ -34,6 +34,8 @@ Output = TypeVar("Output")
 Lock: TypeAlias = "threading.Lock | threading.RLock"
 Render = Callable[[Requests, Message, Plan], Output]
 """Fuses one request that has been read into a batch."""
+Keep = Callable[[Message, Batch, bool], None]
+"""Takes a fused request with its batch, and whether lists were marked after that read them."""
 
 _open: "WeakSet[FusingBackend]" = WeakSet()
 _forking = threading.local()
@@ -70,7 +72,7 @@ class FusingBackend(ABC):
         self,
         message: Message,
         render: Render[Output],
-        keep: Callable[[Message, Batch], None] | None = None,
+        keep: Keep | None = None,
     ) -> Output:
         """Fuse a message, and learn nothing. `keep` then gets it, with the batch that read it."""
         # A stream's name is checked only when it has no plan yet.
@@ -84,9 +86,8 @@ class FusingBackend(ABC):
             request = self.loader.one(batch, message)
             output = render(request, message, plan)
             if keep:
-                if message.query and type(message.rankings) is RankingsWithHits:
-                    self._read_texts(request, message)
-                keep(message, batch)
+                has_texts = type(message.rankings) is RankingsWithHits
+                keep(message, batch, has_texts and self._mark_off_topic(request, message))
         except UlaraError:
             self._idle_batches.append(batch)
             raise
@@ -94,19 +95,21 @@ class FusingBackend(ABC):
         self._idle_batches.append(batch)
         return output
 
-    def _read_texts(self, request: Requests, message: Message) -> None:
-        """Mark the lists that are off topic, here, since the caller's items go no further."""
+    def _mark_off_topic(self, request: Requests, message: Message) -> bool:
+        """Read the texts here, since they go no further, and say whether lists were marked."""
         if (reader := self._topics.get(message.stream)) is None:
             if len(self._topics) >= self.config.max_streams:
                 self._topics.clear()
             reader = self._topics[message.stream] = TopicReader()
-        if found := reader.read(request, message):
-            marked = [
-                replace(each, off_topic=found.get(each.ranker)) if each.off_topic is None else each
-                for each in message.rankings
-            ]
-            message.rankings = with_hits(marked, hits_of(message.rankings))
-            self.loader.one(request.batch, message)
+        if not reader.read(request, (message,)):
+            return False
+        marks = dict(zip(request.rankers, request.batch.off_topic, strict=False))
+        marked = [
+            replace(each, off_topic=mark > 0) if (mark := marks.get(each.ranker, -1)) >= 0 else each
+            for each in message.rankings
+        ]
+        message.rankings = with_hits(marked, hits_of(message.rankings))
+        return True
 
     @abstractmethod
     def fuse_and_learn(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ulara.aggregator.backend import start
 from ulara.fusion.batch import Batch
+from ulara.schemas.codec import encode
 from ulara.schemas.messages import Message
 
 _WAIT_SECONDS = 0.25
@@ -45,9 +46,9 @@ class LearningQueue:
         """By stream, how many items its lists usually share, and their running shortfall."""
         self._watching = threading.Lock()
 
-    def add(self, message: Message, batch: Batch) -> None:
-        """Keep the lists as the batch has just read them, since the caller may change its own."""
-        lists = Raw(batch.buffers.text[1 : batch.size])
+    def add(self, message: Message, batch: Batch, is_marked: bool) -> None:
+        """Keep the lists encoded, since the caller may change its own. The batch has read them."""
+        lists = Raw(encode(message.rankings) if is_marked else batch.buffers.text[1 : batch.size])
         self.waiting.append(replace(message, rankings=lists, weights=None, collapse=None))
         self.bytes += batch.size + len(message.query or "")
         shared = batch.end_entries[0] - batch.end_items[0]

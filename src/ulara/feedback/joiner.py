@@ -91,9 +91,8 @@ class FeedbackJoiner:
         Returns the examples whose lists were labelled for the first time, each with its stream.
         """
         self._new = []
-        if len(admitted.groups) == 1 and not (admitted.feedback or self.pending.waiting):
-            (group,) = admitted.groups
-            self.requests.add_run(Run.of_group(group, group.own(times)))
+        if admitted.groups and not (admitted.feedback or self.pending.waiting):
+            self.requests.add_run(Run.of_groups(admitted.groups, times))
             return self._new
         rows, done = rows_in_order(admitted.groups), 0
         for group in sorted(admitted.feedback, key=lambda group: group.positions[0]):

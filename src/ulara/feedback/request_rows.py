@@ -1,7 +1,7 @@
 """What is kept of a request so that feedback can find its lists: a row, or part of a run."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, count
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -73,9 +73,16 @@ class Run(Struct, eq=False):
     """How many requests the buffer had taken before this run's first."""
 
     @classmethod
-    def of_group(cls, group: RequestGroup, times: list[float]) -> Self:
-        """Take admitted requests, each with its time."""
-        messages, (text, bounds) = group.messages, group.requests.plain()
+    def of_groups(cls, groups: Sequence[RequestGroup], times: Sequence[float]) -> Self:
+        """Take a batch's requests as they came, whatever their streams. `times` is by position."""
+        _, requests, messages, positions = groups[0]
+        numbers: Sequence[int] = range(requests.first, requests.end)
+        if len(groups) > 1:
+            placed = (zip(g.positions, count(g.requests.first), g.messages) for g in groups)
+            positions, numbers, messages = zip(*sorted(chain.from_iterable(placed)), strict=True)
+        text, bounds = requests.batch.plain(numbers)
+        own = [times[at] for at in positions] if times else []
+        streams = [each.stream for each in messages]
         ids = [each.request_id for each in messages]
         queries = [each.query and each.query[:LONGEST_QUERY] for each in messages]
         contexts = [each.context for each in messages]
@@ -83,7 +90,7 @@ class Run(Struct, eq=False):
             Search.of(*each) if each[1] and len(each[1]) > LONGEST_QUERY else each
             for each in map(_asked_in, messages)
         ]
-        return cls([group.stream] * len(ids), ids, queries, contexts, searches, times, bounds, text)
+        return cls(streams, ids, queries, contexts, searches, own, bounds, text)
 
     @classmethod
     def of_rows(cls, rows: Sequence[Row], times: Sequence[float]) -> Self:
@@ -112,9 +119,9 @@ class Run(Struct, eq=False):
                 self.searches[at], erased = bare.search, erased + 1
         return erased
 
-    def drop(self, count: int) -> None:
+    def drop(self, oldest: int) -> None:
         """Forget so many of the oldest requests."""
-        del self.text[: self.bounds[count] - self.bounds[0]]
+        del self.text[: self.bounds[oldest] - self.bounds[0]]
         for column in (
             self.streams,
             self.ids,
@@ -124,17 +131,14 @@ class Run(Struct, eq=False):
             self.times,
             self.bounds,
         ):
-            del column[:count]
-        self.number += count
+            del column[:oldest]
+        self.number += oldest
 
 
 def rows_in_order(groups: Sequence[RequestGroup]) -> list[Row]:
     """Return admitted requests as they came, whatever their streams."""
-    rows = (
-        map(Run.of_group(group, []).row, range(len(group.positions)), group.positions)
-        for group in groups
-    )
-    return sorted(chain.from_iterable(rows), key=position_of)
+    positions = sorted(position for group in groups for position in group.positions)
+    return list(map(Run.of_groups(groups, ()).row, count(), positions)) if groups else []
 
 
 def rankings_of(row: Row) -> Raw:

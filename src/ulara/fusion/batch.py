@@ -1,7 +1,7 @@
 """Many requests' lists as flat arrays."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from operator import itemgetter
 from struct import Struct
@@ -12,7 +12,7 @@ from msgspec import Raw, msgpack
 from numpy.typing import NDArray
 
 from ulara.kernels import wire
-from ulara.kernels.buffers import NAME, NAME_SIZE, REQUEST, Buffers, Capacity, allocate
+from ulara.kernels.buffers import LIST, NAME, NAME_SIZE, REQUEST, Buffers, Capacity, allocate
 from ulara.kernels.compiled import Floats
 from ulara.kernels.parsing import errors, parser
 from ulara.schemas.codec import encode, encode_into
@@ -32,10 +32,15 @@ _LEAST_ROOM, _USUAL_ROOM_PER_BYTE = 1024, 8
 """The parser writes after the requests, and the most for a list of small integers as ids."""
 _word, _array_header = Struct("<q").unpack_from, Struct(">BI").pack
 _MOST_IDLE_ENTRIES = 2**19
-# Reading a whole record as a tuple is quicker than reading four of its fields by name.
-_refusal_of = itemgetter(
-    *map(list(REQUEST.names or ()).index, ("at", "error", "error_list", "error_place"))
-)
+
+
+def _getter(kind: np.dtype[np.void], *fields: str) -> Callable[[Any], Any]:
+    """Reading a whole record as a tuple is quicker than reading four of its fields by name."""
+    return itemgetter(*map(list(kind.names or ()).index, fields))
+
+
+_refusal_of = _getter(REQUEST, "at", "error", "error_list", "error_place")
+_maps_of = _getter(LIST, "maps", "map_count", "fields_at", "fields_end")
 _decode_ranker_table = msgpack.Decoder(tuple[list[str], list[int], bool]).decode
 _decode = msgpack.Decoder().decode
 _decode_scores = msgpack.Decoder(list[float] | bytes).decode
@@ -104,7 +109,8 @@ class Batch:
         self.fields = fields
         room = self._room
         text += bytes(min(room, _LEAST_ROOM + _USUAL_ROOM_PER_BYTE * end)) if room else _PADDING
-        if capacity.entries > _MOST_IDLE_ENTRIES:
+        # An entry takes a byte at least, so these requests do not need the large buffers.
+        if capacity.entries > _MOST_IDLE_ENTRIES > end:
             self._allocate(capacity := Capacity(), text)
         if len(requests) > capacity.requests or len(text) > capacity.text:
             self._allocate(
@@ -150,8 +156,9 @@ class Batch:
         requests = self.buffers.requests
         self.output, self.indexes = self.buffers.output.data, self.buffers.indexes.data
         self.digests = requests["digest"].data
-        self.plain_starts, self.plain_ends = requests["plain_at"].data, requests["plain_end"].data
-        self.first_hits = self.buffers.lists["first_hit"].data
+        self._plain_starts, self._plain_ends = requests["plain_at"].data, requests["plain_end"].data
+        lists = self.buffers.lists
+        self.first_hits, self.off_topic = lists["first_hit"].data, lists["off_topic"].data
         self.end_entries, self.end_items = requests["end_entry"].data, requests["end_item"].data
         self._end_lists = requests["end_list"].data
         self._single = None
@@ -166,6 +173,18 @@ class Batch:
                 **{name: np.empty_like(getattr(self.buffers, name)) for name in own}
             )
         return self._spare
+
+    def plain(self, numbers: Sequence[int]) -> tuple[bytearray, list[int]]:
+        """Return these requests' lists encoded end to end, without the other fields of any maps.
+
+        Each request lies between two of the offsets, of which the first stands for the start.
+        """
+        text, starts, ends = self.buffers.text, self._plain_starts, self._plain_ends
+        if type(numbers) is range and not self.has_maps:
+            bounds = [starts[numbers.start], *ends[numbers.start : numbers.stop].tolist()]
+            return text[bounds[0] : bounds[-1]], bounds
+        parts = [text[starts[number] : ends[number]] for number in numbers]
+        return bytearray().join(parts), [0, *accumulate(map(len, parts))]
 
     def _cause(self, error: int, row: int, place: int) -> str:
         cause, ranker = errors.CAUSES[error], ""
@@ -307,29 +326,15 @@ class Requests:
 
     def maps(self, index: int, most: int | None = None) -> tuple[list[Any], FieldNames] | None:
         """A list's first items and the names of their fields, if they came as encoded maps."""
-        row, text = (
-            self.buffers.lists[self.batch.first_lists[self.first] + index],
-            self.buffers.text,
-        )
-        if not (table := int(row["maps"])):
+        row = self.buffers.lists.item(self.batch.first_lists[self.first] + index)
+        table, count, fields_at, fields_end = _maps_of(row)
+        if not table:
             return None
-        count = min(int(row["map_count"]), most or self.batch.limits.max_items)
-        start, end = (_word(text, 8 * word)[0] for word in (table, table + count))
+        text, count = self.buffers.text, min(count, most or count)
+        (start,), (end,) = _word(text, 8 * table), _word(text, 8 * (table + count))
         items = _decode(_array_header(wire.ARRAY32, count) + text[start:end])
-        own = _decode(text[row["fields_at"] : row["fields_end"]]) if row["fields_at"] else None
-        return items, _decode(self.batch.fields) | (own or {})
-
-    def plain(self) -> tuple[bytearray, list[int]]:
-        """The requests' lists encoded end to end, without the other fields of any maps.
-
-        Each request lies between two of the offsets, of which the first stands for the start.
-        """
-        batch, text, own = self.batch, self.buffers.text, slice(self.first, self.end)
-        starts, ends = batch.plain_starts[own].tolist(), batch.plain_ends[own].tolist()
-        if not batch.has_maps:
-            return text[starts[0] : ends[-1]], [starts[0], *ends]
-        parts = [text[start:end] for start, end in zip(starts, ends, strict=True)]
-        return bytearray().join(parts), [0, *accumulate(map(len, parts))]
+        names = _decode(self.batch.fields)
+        return items, names | (_decode(text[fields_at:fields_end]) or {}) if fields_at else names
 
     def failed(self) -> dict[int, list[str]]:
         """The rankers that gave no answer, by the position of their request."""

@@ -35,36 +35,38 @@ class Log:
             self._open = [joined(self._open)]
         return [*self._full.values(), *self._open]
 
-    def stamped(self, arrivals: Sequence[float] | Floats) -> Floats:
+    def stamped(self, arrivals: Sequence[float]) -> Floats:
         """Return the times under which to add the next rows: their arrivals, rising strictly."""
-        times = []
+        times, last = [], self._last_stamp
         for arrival in arrivals:
-            self._last_stamp = max(arrival, self._last_stamp + _TICK)
-            times.append(self._last_stamp)
+            last += _TICK
+            if arrival > last:  # Calling `max` would triple the loop's time.
+                last = arrival
+            times.append(last)
+        self._last_stamp = last
         return np.array(times)
 
     def add(self, rows: Rows, most_rows: int) -> bool:
         """Append rows, keep about so many, and return whether a chunk was filled."""
-        has_filled, self.last_time = False, float(rows.times[-1])
-        while (room := CHUNK_ROWS - self._open_rows) <= len(rows.times):
-            self._full[self._open_number] = joined(
-                [*self._open, rows.only(slice(room))]
-            ).compacted()
+        self.last_time, first, count = float(rows.times[-1]), 0, len(rows.times)
+        while (end := first + CHUNK_ROWS - self._open_rows) <= count:
+            whole = joined([*self._open, rows.only(slice(first, end))])
+            self._full[self._open_number] = whole.compacted()
             self._changed.add(self._open_number)
-            self._open, self._open_rows, rows = [], 0, rows.only(slice(room, None))
+            self._open, self._open_rows, first = [], 0, end
             kept = min(most_rows // CHUNK_ROWS, len(self.prefixes) - 1)
             for number in list(self._full)[:-kept]:
                 del self._full[number]
                 self._changed.add(number)
-            self._open_number, has_filled = self._free_number(), True
-        if len(rows.times):
-            self._open.append(rows)
-            self._open_rows += len(rows.times)
+            self._open_number = self._free_number()
+        if first < count:
+            self._open.append(rows.only(slice(first, None)) if first else rows)
+            self._open_rows += count - first
             self._changed.add(self._open_number)
-        return has_filled
+        return first > 0
 
     def _free_number(self) -> int:
-        return next(number for number in range(len(self.prefixes)) if number not in self._full)
+        return min(range(len(self.prefixes)) - self._full.keys())
 
     def drop(self, rankers: Container[str]) -> None:
         """Forget all that was measured of these rankers."""

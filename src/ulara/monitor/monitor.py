@@ -96,8 +96,7 @@ class Monitor:
         """
         recorder = self.recorders[REQUESTS if distinct else PROBES]
         if compared.requests.batch.has_maps or any(hits_of(m.rankings) for m in compared.messages):
-            for position, message in enumerate(compared.messages):
-                self._topics.read(compared.requests[position], message)
+            self._topics.read(compared.requests, compared.messages)
         if recorder.rankers != rankers:
             recorder.follow(rankers)
         self.names.note_versions(compared.requests)

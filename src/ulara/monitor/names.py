@@ -63,7 +63,7 @@ class Names:
 
     def note_versions(self, requests: Requests) -> None:
         """Note the versions of these requests' lists."""
-        if (hashes := requests.lists["version"]).any():
+        if np.count_nonzero(hashes := requests.lists["version"]):
             by_hash = dict(zip(hashes.tolist(), range(len(hashes)), strict=True))
             for key, index in by_hash.items():
                 if key and key not in self.known.versions:

@@ -1,6 +1,7 @@
 """Measurements of consecutive requests, and how those of several partitions are put together."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress, groupby
 from math import inf
 from typing import Annotated, Any, NamedTuple
 
@@ -55,8 +56,8 @@ class Rows(NamedTuple):
         """By row and ranker, whether the request named the ranker."""
         return np.asarray(~np.isnan(self.values).all(0))
 
-    def only(self, rows: Any) -> "Rows":
-        """Return some of the rows, which a slice or an array of positions picks."""
+    def only(self, rows: slice) -> "Rows":
+        """Return a view of some of the rows."""
         by_row = self.times[rows], self.keys[rows], self.segments[rows], self.versions[rows]
         return Rows(*self[:3], *by_row, self.values[:, rows], self.overlaps[:, rows])
 
@@ -78,11 +79,11 @@ class Rows(NamedTuple):
         if len(self.rankers) > MOST_PEERS:
             rows = self.with_rankers(self.is_listed.sum(0) >= min(len(self.times), 2))
         is_used: Any = ~np.isnan(rows.values).all((1, 2))
-        return rows._replace(
-            columns=[name for name, used in zip(rows.columns, is_used, strict=True) if used],
-            values=rows.values[is_used].clip(-_LARGEST, _LARGEST).astype(_STORED),
-            overlaps=rows.overlaps.astype(_STORED),
-        )
+        values = rows.values[is_used]
+        np.maximum(np.minimum(values, _LARGEST, out=values), -_LARGEST, out=values)
+        names = rows.rankers, list(compress(rows.columns, is_used.tolist())), rows.peers
+        by_row = (each.copy() for each in rows[3:7])
+        return Rows(*names, *by_row, values.astype(_STORED), rows.overlaps.astype(_STORED))
 
     def to_bytes(self) -> bytes:
         """Return compacted rows as they are stored. They name their columns, which may change."""
@@ -112,6 +113,9 @@ class Rows(NamedTuple):
 
 def joined(parts: Sequence[Rows], columns: Sequence[str] | None = None) -> Rows:
     """Return the parts end to end, with all their rankers, and these columns or else all theirs."""
+    parts = [_concatenated(list(run)) for _, run in groupby(parts, _layout_of)]
+    if len(parts) == 1 and columns is None:
+        return parts[0]
     rankers, peers = _union(p.rankers for p in parts), _union(p.peers for p in parts)
     columns = _union(part.columns for part in parts) if columns is None else list(columns)
     times = np.concatenate([np.empty(0), *(part.times for part in parts)])
@@ -133,6 +137,19 @@ def joined(parts: Sequence[Rows], columns: Sequence[str] | None = None) -> Rows:
         _copy(whole.values[:, rows], columns, part.values, part.columns, places)
         _copy(whole.overlaps[:, rows], peers, part.overlaps, part.peers, places)
     return whole
+
+
+def _layout_of(rows: Rows) -> object:
+    return rows[:3], rows.segments.shape[1]
+
+
+def _concatenated(parts: list[Rows]) -> Rows:
+    """Join parts of one layout, as most neighbours are, with one call for each array."""
+    if len(parts) == 1:
+        return parts[0]
+    *by_row, values, overlaps = list(zip(*parts, strict=True))[3:]
+    numbers = np.concatenate(values, 1), np.concatenate(overlaps, 1)
+    return Rows(*parts[0][:3], *map(np.concatenate, by_row), *numbers)
 
 
 def _union(lists: Iterable[list[str]]) -> list[str]:
@@ -164,8 +181,6 @@ def latest(parts: Sequence[Rows], columns: Sequence[str], most: int, until: floa
     if np.array_equal(rows.times, times):
         return rows
     order = np.argsort(rows.times, kind="stable")
-    rows = rows.only(order[rows.times[order] <= until][-most:])
-    # Kernels need contiguous arrays.
-    return rows._replace(
-        values=np.ascontiguousarray(rows.values), overlaps=np.ascontiguousarray(rows.overlaps)
-    )
+    order = order[rows.times[order] <= until][-most:]
+    by_row = (each.take(order, 0) for each in rows[3:7])
+    return Rows(*rows[:3], *by_row, rows.values.take(order, 1), rows.overlaps.take(order, 1))

@@ -4,6 +4,7 @@ A list is off topic if its first texts match several other recent queries as wel
 Only the answer leaves the process, and only hashes of the recent queries' words stay in it.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from ulara.fusion.batch import Requests
 from ulara.fusion.hits import first_texts
 from ulara.kernels.buffers import Buffers
-from ulara.kernels.compiled import Flags, Indexes, Kernel, inlined, signed, unsigned
+from ulara.kernels.compiled import Flags, Kernel, inlined, signed, unsigned
 from ulara.kernels.overlap import overlap
 from ulara.monitor.events import APART_WITHOUT_PAST
 from ulara.monitor.symptom import record, records_of
@@ -30,72 +31,69 @@ _SAMPLED_EVERY = 16
 """Where no lists are apart, texts are read in one request of so many, for faults that all share."""
 _SLOTS = 1024
 _MARK, _LETTER, _UNSPACED = range(3)
-_NEXT_TEXT, _NEXT_LIST = "\0", "\1"
+_ASCII_KINDS = np.array([_LETTER if chr(code).isalnum() else _MARK for code in range(0x80)])
+_END_OF_TEXT, _END_OF_LIST = "\0", "\1"
 
 _RECENT = record(count="i8", sizes=("i8", _QUERIES), words=("u4", (_QUERIES, _MOST_WORDS)))
-_WORD = record(word="u4", queries="u4", last_text="i8")
-"""`queries` has a bit for each recent query that has the word."""
+_SCRATCH = record(
+    table=("u4", _SLOTS),  # a hash table of the recent queries' words
+    queries=("u2", _SLOTS),  # by slot, a bit for each query that has the word
+    last_text=("u2", _SLOTS),  # by slot, the last text that had the word
+    words=("u4", _CHARACTERS + 1),  # the words of one text
+    telling=("i4", _QUERIES),  # by query, how many of its words set it apart
+    matches=("i4", _QUERIES),  # by query, how often the list's texts have those words
+)
 
 
 @inlined
-def _kind_of(code: int) -> int:
-    """Classify a lower-case character, which is given as its bytes of UTF-8 in one number."""
+def _read_character(text: bytearray, at: int) -> tuple[int, int, int]:
+    """Return a character's bytes of UTF-8 as one number, its kind, and where the next begins."""
+    code = signed(text[unsigned(at)])
     if code < 0x80:
-        return _LETTER if 0x61 <= code <= 0x7A or 0x30 <= code <= 0x39 else _MARK
+        return code, _ASCII_KINDS[unsigned(code)], at + 1
+    size = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    for byte in range(at + 1, at + size):
+        code = code << 8 | signed(text[unsigned(byte)])
     # These are Thai and Lao, and then the Japanese, Chinese and Korean scripts.
     if 0xE0B880 <= code < 0xE0BC80 or 0xE38180 <= code < 0xEE8080:
-        return _UNSPACED
-    return _MARK if code < 0xC380 or code >= 0xE28080 else _LETTER
+        return code, _UNSPACED, at + size
+    return code, _MARK if code < 0xC380 or code >= 0xE28080 else _LETTER, at + size
 
 
 @inlined
-def _next_word(text: bytearray, at: int) -> tuple[int, int]:
-    """Return the hash of the next word in lower-case UTF-8, and where to go on.
+def _split(text: bytearray, at: int, words: Any) -> tuple[int, int]:
+    """Hash the words of the text that begins here. Return their number, and where it stopped.
 
-    The hash is 0 at the end of a text. Scripts without spaces give overlapping pairs of characters.
+    Scripts without spaces give overlapping pairs of characters. The loop selects by arithmetic,
+    since a branch at the end of each word would be mispredicted, and would double its time.
     """
-    word, letters, last = 0, 0, _MARK
-    while at < len(text):
-        code = signed(text[unsigned(at)])
-        if code <= 1:
-            break
-        size = 1 if code < 0x80 else 2 if code < 0xE0 else 3 if code < 0xF0 else 4
-        for byte in range(at + 1, min(at + size, len(text))):
-            code = code << 8 | signed(text[unsigned(byte)])
-        kind = _kind_of(code)
-        if word and (kind != last or kind == _UNSPACED):
-            return _hashed(word, code) if kind == last else word, at
-        if kind != _MARK and letters < _LETTERS:
-            word, letters, last = _hashed(word, code), letters + 1, kind
-        at += size
-    return word, at
+    count, word, letters, last, code = 0, 0, 0, _MARK, 2
+    while code > 1 and count < len(words):
+        code, kind, at = _read_character(text, at)
+        longer, goes_on = word * 8191 + code, (kind == last) & (kind == _LETTER)
+        words[unsigned(count)] = (longer if kind == last else word) | 1 << 31
+        count += (last != _MARK) & ~goes_on
+        letters = letters * goes_on + 1
+        word += (longer - word) & -signed(letters <= _LETTERS)
+        word, last = code + ((word - code) & -signed(goes_on)), kind
+    return count, at
 
 
 @inlined
-def _hashed(word: int, code: int) -> int:
-    return ((word + code) * 0x9E3779B1 >> 7) & 0xFFFFFFFF | 1 << 31
-
-
-@inlined
-def _entry(table: Any, word: int) -> Any:
-    """Return the word's entry in a hash table, or else the free one that it would get."""
-    slot = word % _SLOTS
-    while table[slot].word and table[slot].word != word:
-        slot = (slot + 1) % _SLOTS
-    return table[slot]
+def _slot_of(table: Any, word: int) -> int:
+    """Return the word's slot in a hash table, or else the free one that it would get."""
+    slot = unsigned(signed(word) * 0x9E3779B1 >> 22 & _SLOTS - 1)
+    while table[slot] and table[slot] != word:
+        slot = unsigned(signed(slot) + 1 & _SLOTS - 1)
+    return slot
 
 
 @Kernel
 def _add_query(text: bytearray, memory: records_of(_RECENT)) -> int:  # type: ignore[valid-type]
     """Make this one of the recent queries, unless it is already, and return its place."""
-    recent, at, size = memory[0], 0, 0
+    recent = memory[0]
     own = recent.count % _QUERIES
-    while size < _MOST_WORDS:
-        word, at = _next_word(text, at)
-        if not word:
-            break
-        recent.words[own, size], size = word, size + 1
-    recent.sizes[own] = size
+    recent.sizes[own] = size = _split(text, 0, recent.words[own])[0]
     for other in range(_QUERIES):
         is_same = other != own and recent.sizes[other] == size
         for place in range(size if is_same else 0):
@@ -112,46 +110,42 @@ def _judge(
     text: bytearray,
     own: int,
     memory: records_of(_RECENT),  # type: ignore[valid-type]
-    table: records_of(_WORD),  # type: ignore[valid-type]
-    scratch: Indexes,
+    scratch: records_of(_SCRATCH),  # type: ignore[valid-type]
     off_topic: Flags,
 ) -> bool:
     """Judge each list in the text. Return False if the query has no word that sets it apart."""
-    recent, words, matches = memory[0], scratch[:_QUERIES], scratch[_QUERIES:]
+    recent, work = memory[0], scratch[0]
+    telling, matches, others = work.telling, work.matches, -1
     for query in range(_QUERIES):
-        for word in recent.words[query, : recent.sizes[query]]:
-            entry = _entry(table, word)
-            entry.word, entry.queries = word, entry.queries | 1 << query
+        for place in range(recent.sizes[query]):
+            word = recent.words[query, place]
+            slot = _slot_of(work.table, word)
+            work.table[slot], work.queries[slot] = word, work.queries[slot] | 1 << query
     # A word that three of the queries have, such as "the", tells nothing.
-    others = -1
     for query in range(_QUERIES):
         others += recent.sizes[query] > 0
-        for word in recent.words[query, : recent.sizes[query]]:
-            entry = _entry(table, word)
-            but_first = entry.queries & (entry.queries - 1)
+        for place in range(recent.sizes[query]):
+            slot = _slot_of(work.table, recent.words[query, place])
+            but_first = work.queries[slot] & (work.queries[slot] - 1)
             if but_first & (but_first - 1):
-                entry.queries = 0
-            words[query] += entry.queries > 0
-    at, texts = 0, 1
-    for place in range(len(off_topic)):
-        while at < len(text):
-            word, at = _next_word(text, at)
-            entry = _entry(table, word)
-            for query in range(_QUERIES if entry.queries and entry.last_text != texts else 0):
-                matches[query] += entry.queries >> query & 1
-            entry.last_text = texts
-            if not word:
-                at, texts = at + 1, texts + 1
-                if at > len(text) or text[at - 1] == 1:
-                    break
-        rivals, own_match = -1, matches[own] / (words[own] + _PRIOR_WORDS)
-        for query in range(_QUERIES):
-            match = matches[query] / (words[query] + _PRIOR_WORDS)
-            rivals += recent.sizes[query] > 0 and match >= own_match
-        off_topic[place] = rivals > _RIVALS * others
-        for query in range(_QUERIES):
-            matches[query] = 0
-    return bool(words[own] > 0 and recent.count >= _FEWEST_QUERIES)
+                work.queries[slot] = 0
+            telling[query] += work.queries[slot] > 0
+    at = texts = lists = 0
+    while lists < len(off_topic):
+        (count, at), texts = _split(text, at, work.words), texts + 1
+        for place in range(count):
+            slot = _slot_of(work.table, work.words[place])
+            if work.queries[slot] and work.last_text[slot] != texts:
+                work.last_text[slot] = texts
+                for query in range(_QUERIES):
+                    matches[query] += work.queries[slot] >> query & 1
+        if text[at - 1] == 1:
+            rivals, own_match = -1, matches[own] / (telling[own] + _PRIOR_WORDS)
+            for query in range(_QUERIES):
+                match, matches[query] = matches[query] / (telling[query] + _PRIOR_WORDS), 0
+                rivals += recent.sizes[query] > 0 and match >= own_match
+            off_topic[lists], lists = rivals > _RIVALS * others, lists + 1
+    return bool(telling[own] > 0 and recent.count >= _FEWEST_QUERIES)
 
 
 @Kernel
@@ -172,35 +166,41 @@ class TopicReader:
     def __init__(self) -> None:
         self._recent, self._requests = np.zeros(1, _RECENT), 0
 
-    def read(self, request: Requests, message: Message) -> dict[str, bool]:
-        """By ranker, whether its list is off topic, for those whose texts are read now.
+    def read(self, requests: Requests, messages: Sequence[Message]) -> bool:
+        """Set `off_topic` in the batch for the lists whose texts are read, and say if any were.
 
-        The batch that holds the request is told too. A list that came with an answer keeps it.
+        A list that came with an answer keeps it.
         """
-        if not message.query:
-            return {}
-        own = _add_query.run(_encoded(message.query[: 2 * _CHARACTERS]), self._recent)
-        self._requests += 1
-        # Probes are few, and a part of a request does not show whether its lists are apart.
-        is_due = message.probe or message.expected or not self._requests % _SAMPLED_EVERY
-        if not (is_due or _has_lists_apart.run(request.buffers, request.first)):
-            return {}
+        has_read = False
+        for position, message in enumerate(messages):
+            if not message.query:
+                continue
+            query = _encoded(message.query[: 2 * _CHARACTERS] + _END_OF_TEXT)
+            own = _add_query.run(query, self._recent)
+            self._requests += 1
+            # Probes are few, and a part of a request does not show whether its lists are apart.
+            is_due = message.probe or message.expected or not self._requests % _SAMPLED_EVERY
+            if is_due or _has_lists_apart.run(requests.buffers, requests.first + position):
+                has_read |= self._read_lists(requests[position], message, own)
+        return has_read
+
+    def _read_lists(self, request: Requests, message: Message, own: int) -> bool:
         lists = {
-            ranker: _NEXT_TEXT.join([text[:_CHARACTERS] for text in texts if text])
+            ranker: _END_OF_TEXT.join([text[:_CHARACTERS] for text in texts if text])
             for ranker, texts in first_texts(request, message, _ITEMS).items()
             if any(texts)
         }
-        if (text := _NEXT_LIST.join(lists.values())).count(_NEXT_LIST) >= len(lists):
-            return {}
-        scratch = np.zeros(_SLOTS, _WORD), np.zeros(2 * _QUERIES, np.int32)
-        off_topic = np.zeros(len(lists), bool)
-        if not _judge.run(_encoded(text), own, self._recent, *scratch, off_topic):
-            return {}
-        found, known = dict(zip(lists, off_topic.tolist(), strict=True)), request.lists["off_topic"]
-        for place, ranker in enumerate(request.rankers):
-            if ranker in found and known[place] < 0:
-                known[place] = found[ranker]
-        return found
+        text = _encoded(_END_OF_LIST.join([*lists.values(), ""]))
+        if not lists or text.count(ord(_END_OF_LIST)) > len(lists):
+            return False
+        off_topic = np.empty(len(lists), bool)
+        if not _judge.run(text, own, self._recent, np.zeros(1, _SCRATCH), off_topic):
+            return False
+        found, known = dict(zip(lists, off_topic.tolist(), strict=True)), request.batch.off_topic
+        for index, ranker in enumerate(request.rankers, request.batch.first_lists[request.first]):
+            if ranker in found and known[index] < 0:
+                known[index] = found[ranker]
+        return True
 
 
 def _encoded(text: str) -> bytearray:

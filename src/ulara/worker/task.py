@@ -10,7 +10,7 @@ from typing import NamedTuple
 from confluent_kafka import Message as Record
 from msgspec.structs import replace
 
-from ulara.ingest.intake import Admitted, Intake
+from ulara.ingest.intake import BATCH_BYTES, Admitted, Intake
 from ulara.kafka.cluster import TopicIdentity
 from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.records import decode_record
@@ -21,10 +21,8 @@ from ulara.state.position import BEGINNING, Position
 from ulara.worker.clock import PartitionClock
 from ulara.worker.misplaced import MisplacedParts
 
-# A larger batch shares the fixed costs among more requests, but leaves the processor's cache.
-_ADMIT_BYTES = 3 * 2**18
 # An explained request can take many times longer, so fewer of them come between two commits.
-_EXPLAIN_COST = 96
+_EXPLAIN_COST = 192
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +75,7 @@ class Task(ABC):
                 arrivals.append(arrival)
                 explains = message.explain or self.always_explains
                 size += len(record) * _EXPLAIN_COST if explains else len(record)
-            if size >= _ADMIT_BYTES or record is last:
+            if size >= BATCH_BYTES or record is last:
                 if messages:
                     self.handle(self.admit(messages, usable, arrivals), usable, arrivals)
                 self.move_past(record, arrival)
