@@ -145,9 +145,6 @@ def _row(
     name: str, rivals_of: Callable[..., Rivals], top: int | None, target: float | None = 2
 ) -> Row:
     aggregator, stored = Aggregator(), scored_lists(_SHAPE, 32 * 300)
-    # A stream's first requests cost more, since its weights follow each of them.
-    for number in range(2000):
-        aggregator.learn(dict.fromkeys(_NAMES, (str(number),)))
     make, ours, theirs = rivals_of(aggregator, top)
 
     def fresh() -> list:
@@ -155,6 +152,10 @@ def _row(
             return list(map(make, as_items(stored, lambda *pair: pair)))
         return as_items(stored, make)
 
+    # A stream's first requests cost more. Other traffic would put its rankers in doubt.
+    while aggregator.counts().get("requests", 0) < 1100:
+        for request in fresh():
+            ours(request)
     if len(ours(request := fresh()[0])) != len(theirs(request)):
         raise AssertionError(f"{name}: the output is incomplete")
     return Row(name, str(_SHAPE), *timed(fresh, ours, theirs), "µs", target)

@@ -200,6 +200,15 @@ def test_labels_reach_the_search_that_returned_their_documents():
         retriever.feedback(shown=first + second, clicks=[])
 
 
+def test_actions_and_clicks_need_only_the_documents_that_they_were_on(fused_with):
+    retriever = UlaraRetriever(retrievers=RETRIEVERS)
+    found = retriever.invoke("q", visitor="ann")
+    assert (fused_with[0]["visitor"], fused_with[0]["context"]) == ("ann", None)
+    for labels in ({"clicks": found[1:2]}, {"actions": [(found[2], "purchase")]}):
+        result = retriever.feedback(**labels)
+        assert (result.request_id, result.outcome) == (retriever.request_id(found), "learned")
+
+
 def test_labels_on_ids_reach_the_search_that_returned_those():
     retriever = UlaraRetriever(retrievers=[Tenants()])
     first, _ = (retriever.invoke("q", tenant=tenant) for tenant in (1, 2))

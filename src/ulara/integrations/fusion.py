@@ -46,6 +46,7 @@ class Search(NamedTuple):
     versions: Versions | None
     request_id: str = ""
     collapse: str | None = None
+    visitor: str | int | None = None
     latencies: Mapping[str, float | None] = {}
 
 
@@ -125,13 +126,14 @@ class Fusion:
             rankings,
             stream=search.stream,
             request_id=search.request_id,
-            top=1 if is_original else top,
+            top=top,
             weights=None if is_original else weights or None,
             collapse=search.collapse,
             learn=learn,
             query=portable(search.query),  # A query that was cut within an emoji is not UTF-8.
             context=search.context or None,
             versions=search.versions,
+            visitor=search.visitor,
         )
         documents, ids, scores = Retrieved(fused.hits or [], fused.items, fused.scores)
         if is_original:

@@ -23,7 +23,16 @@ from ulara.schemas.errors import SettingsError, check_rankers
 from ulara.schemas.messages import DEFAULT_STREAM
 
 _RRF, _RRF_CONSTANT = "reciprocal_rank_fusion", 60
-_OTHER_INPUTS = {"documents", "query", "top_k", "request_id", "filters", "context", "versions"}
+_OTHER_INPUTS = {
+    "documents",
+    "query",
+    "top_k",
+    "request_id",
+    "filters",
+    "context",
+    "versions",
+    "visitor",
+}
 _SAVED = ("names", "weights", "top_k", "sort_by_score", "collapse", "learn", "stream")
 
 log = logging.getLogger(__name__)
@@ -110,6 +119,7 @@ class UlaraJoiner(Integration):
         filters: dict[str, Any] | None = None,
         context: dict[str, Any] | None = None,
         versions: dict[str, Any] | None = None,
+        visitor: str | int | None = None,
         **lists: Any,
     ) -> dict[str, list[Document]]:
         """Return copies of the documents with the fused scores, and `ulara_request_id` in `meta`.
@@ -121,9 +131,12 @@ class UlaraJoiner(Integration):
             filters: The filters that the retrievers were given. They only become the context.
             context: Whatever else changed this search's results.
             versions: Which deployment of each retriever answered this time.
+            visitor: Who is searching, for clicks and holdouts.
             **lists: `documents`, or each named retriever's list.
         """
-        return self._join(query, top_k, request_id, filters, context, versions, lists, True)
+        return self._join(
+            query, top_k, request_id, filters, context, versions, visitor, lists, True
+        )
 
     @component.output_types(documents=list[Document])
     async def run_async(
@@ -134,10 +147,13 @@ class UlaraJoiner(Integration):
         filters: dict[str, Any] | None = None,
         context: dict[str, Any] | None = None,
         versions: dict[str, Any] | None = None,
+        visitor: str | int | None = None,
         **lists: Any,
     ) -> dict[str, list[Document]]:
         """Do as `run`, in a pipeline whose retrievers finish in any order."""
-        return self._join(query, top_k, request_id, filters, context, versions, lists, False)
+        return self._join(
+            query, top_k, request_id, filters, context, versions, visitor, lists, False
+        )
 
     def _join(
         self,
@@ -147,6 +163,7 @@ class UlaraJoiner(Integration):
         filters: dict[str, Any] | None,
         context: dict[str, Any] | None,
         versions: dict[str, Any] | None,
+        visitor: str | int | None,
         inputs: dict[str, Any],
         is_in_order: bool,
     ) -> dict[str, list[Document]]:
@@ -171,6 +188,7 @@ class UlaraJoiner(Integration):
             versions,
             request_id or "",
             self.collapse and f"meta.{self.collapse}",
+            visitor,
         )
         retrieved = {
             name: Retrieved(found, [each.id for each in found], [each.score for each in found])

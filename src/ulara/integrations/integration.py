@@ -73,6 +73,8 @@ class Integration:
         scores: Labels | None = None,
         shown: Iterable[Any] | None = None,
         clicks: Iterable[Any] | None = None,
+        actions: Labels | None = None,
+        visitor: str | int | None = None,
         request_id: object = None,
         stream: str | None = None,
     ) -> FeedbackResult:
@@ -87,12 +89,18 @@ class Integration:
             scores: A reranker's scores on any scale, in the same forms.
             shown: The documents or ids that a visitor saw, in their order.
             clicks: Those of `shown` that the visitor clicked.
+            actions: What the visitor did, such as `purchase`, in the forms of `judgments`.
+            visitor: Who clicked, if the search did not say.
             request_id: The search's id.
             stream: The stream of a search that is named by its id, if it chose its own.
         """
         graded = {
             kind: list(labels.items() if isinstance(labels, Mapping) else labels)
-            for kind, labels in {"judgments": judgments, "scores": scores}.items()
+            for kind, labels in {
+                "judgments": judgments,
+                "scores": scores,
+                "actions": actions,
+            }.items()
             if labels is not None
         }
         listed = {
@@ -107,13 +115,16 @@ class Integration:
             raise InvalidMessageError("`stream` goes with `request_id`")
         else:
             documents = [document for pairs in graded.values() for document, _ in pairs]
-            origin = self._find(query, documents + listed.get("shown", []))
+            documents += [document for each in listed.values() for document in each]
+            origin = self._find(query, documents)
         if origin is None:
             return FeedbackResult("", self._stream(), "no_request")
         by_id: dict[str, Any] = {kind: [*map(self._id_of, each)] for kind, each in listed.items()}
         for kind, pairs in graded.items():
             by_id[kind] = {self._id_of(document): label for document, label in pairs}
-        return self.aggregator.feedback(origin.request_id, stream=origin.stream, **by_id)
+        return self.aggregator.feedback(
+            origin.request_id, stream=origin.stream, visitor=visitor, **by_id
+        )
 
     def _find(self, query: str | None, documents: list[Any]) -> Origin | None:
         origins = set(filter(None, map(self._origin_of, documents)))

@@ -44,7 +44,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
     It returns copies whose metadata has `ulara_score` and `ulara_request_id`, which is the run's
     id. A retriever that raises or is late is left out of that search, unless all are.
 
-    `invoke` takes `context`, `versions`, `weights`, `collapse`, `stream` and `k` for one search.
+    `invoke` takes `context`, `versions`, `weights`, `collapse`, `visitor`, `stream` and `k`.
     Any other keyword, such as `filter`, goes to every retriever and is part of the context.
 
     Args:
@@ -211,6 +211,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
         versions: Versions | None = None,
         weights: Sequence[float] | None = None,
         collapse: str | None = None,
+        visitor: str | int | None = None,
         stream: str | None = None,
         k: int | None = None,
     ) -> Search:
@@ -226,6 +227,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
             {**(self.versions or {}), **versions} if versions else self.versions,
             request_id,
             collapse and f"metadata.{collapse}",
+            visitor,
         )
 
     def _fuse(self, search: Search, results: list[Any]) -> list[Document]:

@@ -9,7 +9,7 @@ from langchain_core.runnables import Runnable, RunnableLambda, RunnableSequence
 
 from ulara.schemas.errors import SettingsError
 
-OWN_OPTIONS = frozenset({"context", "versions", "weights", "collapse", "stream", "k"})
+OWN_OPTIONS = frozenset({"context", "versions", "weights", "collapse", "visitor", "stream", "k"})
 _QUERY_KEYS = ("query", "question", "input")
 
 

@@ -1,7 +1,7 @@
 """A LlamaIndex retriever that replaces `QueryFusionRetriever`. It needs `ulara[llama-index]`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from itertools import zip_longest
@@ -89,6 +89,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         stream: str = DEFAULT_STREAM,
         context: ContextSource = None,
         versions: dict[str, Any] | None = None,
+        visitor: Callable[[], str | int | None] | None = None,
         deadline: float | None = None,
         probes: Sequence[str] | None = None,
         probe_every: float = EVERY_SECONDS,
@@ -114,6 +115,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
             context: Whatever else changes the results, such as the retrievers' filters, or a
                 function that returns it for each search.
             versions: Which deployment of each retriever answers, by its name.
+            visitor: A function that says who is searching, for clicks and holdouts.
             deadline: How many seconds to wait for the retrievers, which are then asked at once.
             probes: Fixed queries to ask the retrievers on a thread.
             probe_every: The seconds between two rounds of them.
@@ -123,6 +125,8 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         """
         if mode != _RRF:
             raise SettingsError("mode: leave it out, and name any other method with `method`")
+        if not (visitor is None or callable(visitor)):
+            raise SettingsError("visitor: give a function that says who is searching")
         if llm:
             self.llm = resolve_llm(llm, callback_manager)
         else:
@@ -136,7 +140,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         self.retrievers = dict(zip(self.names, retrievers, strict=True))
         self.verbose, self.collapse, self.learn, self.stream = verbose, collapse, learn, stream
         self.context, self.versions, self.deadline = context, versions, deadline
-        self.probes, self.probe_every = probes, probe_every
+        self.visitor, self.probes, self.probe_every = visitor, probes, probe_every
         settings = joined_settings(settings, more_settings)
         weights = weights_by_name(self.names, retriever_weights)
         method = aggregator.plan(stream).fuser.method.name if aggregator else settings.get("method")
@@ -228,6 +232,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
             *(query, self.stream, self.learn, self.similarity_top_k, weights, _RRF_CONSTANT),
             *(self._context(context), self.versions),
             collapse=field,
+            visitor=self.visitor() if self.visitor else None,
         )
 
     def _fuse(self, search: Search, answers: _Answers) -> list[NodeWithScore]:
