@@ -211,6 +211,9 @@ def test_a_data_frame_s_hits_are_its_rows():
     [
         (pd.DataFrame({"doc": ["a"], "sim": [1]}), "have no 'id'.*'doc', 'sim'"),
         (pd.DataFrame({"id": list("abc"), "score": [1, 3, 2]}), "sort them"),
+        ({"a": 1, "b": 3, "c": 2}.items(), "sort them"),
+        ([{"id": ""}, {"id": ""}], "no 'id' that is not empty"),
+        ([(7, "Assam"), (3, "Bancha")], "pass rows as dicts"),
         (pd.Series({"a": 2.0, "b": 1.0}), "to_dict"),
         (pd.Series({"a": 2, "b": 1}), "to_dict"),
         ({"ids": ["a", "b"], "documents": ["Assam", "Bancha"]}, "pass the list of them"),

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ulara import Aggregator, InvalidMessageError, Rewrites
+from ulara import Aggregator, InvalidMessageError, Ranking, Rewrites
 from ulara.schemas.lists import as_rankings
 
 lists_of_ids = st.lists(st.lists(st.sampled_from("abcdefg"), unique=True), min_size=2, max_size=4)
@@ -42,3 +42,22 @@ def test_padding_gets_no_votes():
 def test_what_is_not_several_lists_is_refused(answers):
     with pytest.raises(InvalidMessageError, match="ranker 'bm25'"):
         Aggregator().fuse({"bm25": Rewrites(answers)})
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (Ranking("A", Rewrites([{"c": 0.5, "a": 0.1, "b": 0.2}]), lower_is_better=True), "abc"),
+        (Ranking("A", Rewrites([[("a", 0.9), ("b", 0.1)], [("c", 0.2)]]), min_score=0.5), "a"),
+        (Ranking("A", Rewrites([Ranking("", list("ab"), [9, 1], min_score=5), ["c"]])), "ac"),
+        (Ranking("A", Rewrites([[{"id": each, "_distance": 0.0} for each in "ab"]])), "ab"),
+        (Ranking("A", Rewrites([[("a", 1.0), ("b", 0.5), ("c", 0.0)]])), "abc"),
+    ],
+)
+def test_each_list_is_read_as_it_would_be_alone(given, expected):
+    assert Aggregator().fuse([given]).items == list(expected)
+
+
+def test_dicts_that_keep_rising_are_refused_among_rewrites_too():
+    with pytest.raises(InvalidMessageError, match="keep rising"):
+        Aggregator().fuse({"A": Rewrites([dict(zip("abcde", range(5), strict=True))] * 3)})

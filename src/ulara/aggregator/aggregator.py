@@ -31,6 +31,7 @@ from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
 from ulara.schemas.context import Context, checked_context
+from ulara.schemas.directions import Rises
 from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, SettingsError
 from ulara.schemas.feedback import Actions, FeedbackResult, feedback_message
 from ulara.schemas.fields import Fields
@@ -48,7 +49,6 @@ from ulara.schemas.messages import (
     SecondLook,
 )
 from ulara.schemas.modes import Mode, check_used
-from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.versions import Versions, set_versions
 from ulara.schemas.visitors import pseudonym

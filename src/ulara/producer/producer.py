@@ -18,6 +18,7 @@ from ulara.producer.send_queue import Counts, PendingRecord, SendQueue, Undelive
 from ulara.producer.sender import Sender
 from ulara.schemas.config import load_config
 from ulara.schemas.context import Context
+from ulara.schemas.directions import Rises
 from ulara.schemas.errors import InvalidMessageError, NoAnswerError, SettingsError, UnavailableError
 from ulara.schemas.feedback import Actions, feedback_message
 from ulara.schemas.fields import Fields
@@ -26,7 +27,6 @@ from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import DEFAULT_STREAM, Fused, Message
 from ulara.schemas.modes import check_used
 from ulara.schemas.replies import ReplyTopics, replies_topic
-from ulara.schemas.score_dicts import Rises
 from ulara.schemas.settings import checked
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 from ulara.schemas.versions import Versions, set_versions

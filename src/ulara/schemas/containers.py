@@ -12,15 +12,17 @@ from collections.abc import (
 )
 from functools import lru_cache
 from itertools import pairwise
+from numbers import Real
 from typing import Any
 
+from ulara.schemas.directions import Rises
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import FieldNames, is_object, scores_of
 from ulara.schemas.ids import is_array
 from ulara.schemas.messages import PADDING_ID, Ranking
 from ulara.schemas.pairs import is_pair
 from ulara.schemas.responses import PartialResponseError, hits_in, only_query
-from ulara.schemas.score_dicts import Rises, by_score, holds_scores
+from ulara.schemas.score_dicts import by_score, holds_scores
 
 
 def listed(ranking: Ranking, names: FieldNames, rises: Rises, stream: str) -> list[Any]:
@@ -31,9 +33,10 @@ def listed(ranking: Ranking, names: FieldNames, rises: Rises, stream: str) -> li
             return by_score(results, ranking, rises, stream)
     elif isinstance(results, tuple) and len(results) == 2 and all(map(is_array, results)):
         return _from_arrays(ranking, *results)
-    elif type(results) is tuple or isinstance(
-        results, Iterator | KeysView | ItemsView | ValuesView
-    ):
+    elif type(results) is tuple or isinstance(results, Iterator | KeysView | ValuesView):
+        return list(results)
+    elif isinstance(results, ItemsView):
+        _check_sorted([score for _, score in results])
         return list(results)
     elif isinstance(results, str | bytes | bytearray | Set):
         raise TypeError(f"a {type(results).__name__} is not a ranking")
@@ -80,11 +83,16 @@ def _rows_of(frame: Any, names: FieldNames) -> list[Any]:
     """Return the rows of a data frame of pandas or Polars, or of an Arrow table, as dicts."""
     as_dicts = getattr(frame, "to_dicts", None) or getattr(frame, "to_pylist", None)
     rows: list[Any] = as_dicts() if as_dicts else frame.to_dict("records")
-    if rows and (scores := scores_of(rows, names)[0]):
-        steps = [b - a for a, b in pairwise(scores) if a is not None and b is not None]
-        if any(step > 0 for step in steps) and any(step < 0 for step in steps):
-            raise ValueError("its rows are not in the order of their scores: sort them, best first")
+    if rows:
+        _check_sorted(scores_of(rows, names)[0] or [])
     return rows
+
+
+def _check_sorted(scores: list[Any]) -> None:
+    """Frames and dicts often keep the order in which they were filled, which is no ranking."""
+    steps = [b - a for a, b in pairwise(scores) if isinstance(a, Real) and isinstance(b, Real)]
+    if any(step > 0 for step in steps) and any(step < 0 for step in steps):
+        raise ValueError("it is not in the order of its scores: sort them, and put the best first")
 
 
 def _from_ids(ranking: Ranking, array: Any) -> list[Any]:

@@ -180,9 +180,10 @@ def ids_of(items: Sequence[Any], names: FieldNames, indexes: dict[Any, Any]) -> 
         # A lone item whose id is null or empty is a bad item, and no sign of a wrong name.
         if len(ids) == 1 and type(name) is str and has_field(first, name):
             return ids
+        which = " that is not empty" if type(name) is str and has_field(first, name) else ""
         raise ValueError(
-            f"its items have no {name!r}; name the field that identifies them, as in "
-            f"fields={{'id': …}}. They have: {_described(items)}"
+            f"its items have no {name!r}{which}; name the field that identifies them, as "
+            f"in fields={{'id': …}}. They have: {_described(items)}"
         )
     if name != "id" and "id" not in names:
         _check_indexes(items, ids, name, indexes)
@@ -217,8 +218,8 @@ def _check_indexes(items: Sequence[Any], ids: list[Any], name: str, known: dict[
             )
 
 
-def scores_of(items: Sequence[Any], names: FieldNames) -> tuple[list[Any] | None, bool]:
-    """Return the items' scores, if they have any, and whether those are distances."""
+def scores_of(items: Sequence[Any], names: FieldNames) -> tuple[list[Any] | None, bool | None]:
+    """Return the items' scores, if any, and whether they are distances, or None if they may be."""
     if names and (name := names.get("distance") or names.get("score")):
         return as_numbers(column(items, name)), "distance" in names
     first = items[0]
@@ -230,26 +231,21 @@ def scores_of(items: Sequence[Any], names: FieldNames) -> tuple[list[Any] | None
                 if all(score is None for score in scores):
                     continue
                 scores = as_numbers(scores)
-            return scores, _are_distances(scores) if better is _BY_ORDER else better is _LOWER
+            return scores, None if better is _BY_ORDER else better is _LOWER
     return None, False
 
 
 def as_numbers(scores: list[Any]) -> list[Any]:
     """Redis gives its scores as text. Other text is left as it is, to be found a bad score."""
-    if isinstance(scores[0], str | bytes):
-        try:
-            return list(map(float, scores))
-        except (TypeError, ValueError):
-            pass
-    return scores
+    return (isinstance(scores[0], str | bytes) and as_floats(scores)) or scores
 
 
-def _are_distances(scores: list[Any]) -> bool:
-    """The list is best first, so its ends tell. Nothing but 0 is the distance of exact matches."""
+def as_floats(scores: Any) -> list[float] | None:
+    """Return the scores as floats, or None unless all of them are numbers."""
     try:
-        return bool(scores[0] < scores[-1] or scores[0] == scores[-1] == 0)
-    except TypeError:
-        return False
+        return list(map(float, scores))
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def texts(items: Sequence[Any], names: FieldNames) -> list[str | None]:

@@ -9,15 +9,23 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from ulara.schemas.containers import listed
+from ulara.schemas.directions import Rises, check_not_rising, seem_distances, set_direction
 from ulara.schemas.errors import InvalidMessageError
-from ulara.schemas.fields import FieldNames, Fields, ids_of, is_object, names_for, scores_of
+from ulara.schemas.fields import (
+    FieldNames,
+    Fields,
+    as_floats,
+    ids_of,
+    is_object,
+    names_for,
+    scores_of,
+)
 from ulara.schemas.hits import Hits, RankingsWithHits, with_hits
 from ulara.schemas.messages import NULL_LIST, Ranking
 from ulara.schemas.options import checked_min_score
 from ulara.schemas.pairs import is_pair, unzipped
 from ulara.schemas.responses import PartialResponseError
-from ulara.schemas.rewrites import Rewrites, merged
-from ulara.schemas.score_dicts import Rises
+from ulara.schemas.rewrites import Rewrites, merged, voting_places
 
 Results = Iterable[Any] | Mapping[Any, Any] | Rewrites | BaseException | None
 """What one ranker returned, best first. None or an exception says that it failed."""
@@ -50,6 +58,7 @@ def as_rankings(
             raise InvalidMessageError(f"expected {{ranker: ids}} or rankings: {error}") from None
     hits: Hits = {}
     indexes: dict[Any, Any] = {}
+    rises = {} if rises is None else rises
     for ranking in rankings:
         if type(items := ranking.items) is list:
             if (
@@ -62,21 +71,30 @@ def as_rankings(
         elif items is None or isinstance(items, Raw | bytes):
             continue
         elif isinstance(items, Rewrites):
-            _merge(ranking, fields, hits, indexes)
-            _check_min_score(ranking)
+            _merge(ranking, fields, hits, indexes, rises, stream)
             continue
         else:
-            _open(ranking, fields, {} if rises is None else rises, stream)
-        split(ranking, fields, hits, None, indexes)
+            _open(ranking, fields, rises, stream)
+        may_be_distances = split(ranking, fields, hits, None, indexes)
         if ranking.min_score is not None:
-            _check_min_score(ranking)
+            _check_min_score(ranking, may_be_distances, rises, stream)
     return with_hits(rankings, hits) if hits else rankings
 
 
-def _check_min_score(ranking: Ranking) -> None:
+def _check_min_score(ranking: Ranking, may_be_distances: bool, rises: Rises, stream: str) -> None:
+    """A floor that took distances for scores would keep only the worst items."""
+    # A dict's order counts under the ranker's own name, and the dict has been sorted since.
+    key = stream, f"{ranking.ranker} min_score"
     try:
-        if ranking.min_score is not None:
-            ranking.min_score = checked_min_score(ranking.min_score, ranking)
+        ranking.min_score = checked_min_score(ranking.min_score, ranking)
+        if ranking.scores is None:
+            return
+        if (scores := as_floats(ranking.scores)) is None:
+            raise ValueError("it has a `min_score`, but no usable scores")
+        if may_be_distances:
+            set_direction(ranking, rises, key)
+        elif not ranking.lower_is_better:
+            check_not_rising(scores, rises, key)
     except ValueError as error:
         raise InvalidMessageError(f"ranker {ranking.ranker!r:.260}: {error}") from None
 
@@ -115,21 +133,35 @@ def _open(ranking: Ranking, fields: Fields | None, rises: Rises, stream: str) ->
         raise InvalidMessageError(f"ranker {ranking.ranker!r:.260}: {error}") from None
 
 
-def _merge(ranking: Ranking, fields: Fields | None, hits: Hits, indexes: dict[Any, Any]) -> None:
-    """Put one list of ids in place of a ranking's `Rewrites`."""
+def _merge(
+    ranking: Ranking,
+    fields: Fields | None,
+    hits: Hits,
+    indexes: dict[Any, Any],
+    rises: Rises,
+    stream: str,
+) -> None:
+    """Put one list of ids in place of a ranking's `Rewrites`. Its options hold for each list."""
     rewrites: Any = ranking.items
     name, names, lists = ranking.ranker, _names(ranking, fields), []
     if not rewrites.answers:
         raise InvalidMessageError(f"ranker {name!r:.260}: its `Rewrites` holds no results")
     for answer in rewrites.answers:
         part: Any = _named(name, answer)
+        part.lower_is_better = part.lower_is_better or ranking.lower_is_better
+        if part.min_score is None:
+            part.min_score = ranking.min_score
         if part.items is not None:
-            _open(part, names, {}, "")
-        split(part, names, own := Hits(), None, indexes)
+            _open(part, names, rises, stream)
+        may_be_distances = split(part, names, own := Hits(), None, indexes)
+        if part.min_score is not None:
+            _check_min_score(part, may_be_distances, rises, stream)
         if not part.failed:
             ids = part.items or []
-            lists.append((own[name][0] if own else ids, ids, part.scores))
-    items, ids = merged(lists)
+            items = own[name][0] if own else ids
+            lists.append([(ids[place], items[place]) for place in voting_places(part)])
+    ids, items = merged(lists)
+    ranking.lower_is_better, ranking.min_score = False, None
     ranking.items, ranking.failed, ranking.fields = ids if lists else None, not lists, None
     if any(map(is_object, items)):
         hits[name] = items, names
@@ -150,17 +182,18 @@ def split(
     hits: Hits,
     typical: Any = None,
     indexes: dict[Any, Any] | None = None,
-) -> None:
+) -> bool:
     """Turn a ranking's list into ids and scores, in place. Items that have fields go to `hits`.
 
     The `typical` item, which is the first unless it is given, tells what kind of list this is.
-    `indexes` is for `ids_of`, and lasts for one request.
+    `indexes` is for `ids_of`, and lasts for one request. Returns whether the scores came from a
+    field that may hold distances instead, so that only their order says which.
     """
     names = _names(ranking, fields) if fields or ranking.fields is not None else _NO_NAMES
     items: Any = ranking.items
     ranking.fields = None
     if not items:
-        return
+        return False
     if typical is None:
         typical = _first_of(items) if items[0] is None else items[0]
     try:
@@ -173,14 +206,17 @@ def split(
             if not is_object(typical):
                 if isinstance(items[0], float):
                     _check_whole_numbers(items)
-                return
+                return False
         ranking.items = ids_of(items, names, {} if indexes is None else indexes)
+        are_distances: bool | None = False
         if ranking.scores is None:
             ranking.scores, are_distances = scores_of(items, names)
-            ranking.lower_is_better = ranking.lower_is_better or are_distances
+            if are_distances or (are_distances is None and seem_distances(ranking.scores)):
+                ranking.lower_is_better = True
     except (TypeError, ValueError, ArithmeticError) as error:
         raise InvalidMessageError(f"ranker {ranking.ranker!r:.260}: {error}") from None
     hits[ranking.ranker] = items, names
+    return are_distances is None
 
 
 def _first_of(items: Sequence[Any]) -> Any:

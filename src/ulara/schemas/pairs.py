@@ -12,11 +12,11 @@ _LEAST_FLOAT_ID = 2**31
 """Some encoders write an integer of this size as a float."""
 _NO_PAIRS = (
     "it holds lists or rows that are not (id, score) pairs: pass one query's items, as in "
-    "results[0], or ids and scores apart, as in Ranking(ranker, ids, scores)"
+    "results[0], or rows as dicts, or ids and scores apart, as in Ranking(ranker, ids, scores)"
 )
 _SWAPPED = (
-    "its pairs seem to be (score, id): put the id first, or if it is first already, pass "
-    "Ranking(ranker, ids, scores)"
+    "its pairs seem to be (score, id): put the id first, or if it is first already, pass rows as "
+    "dicts, or Ranking(ranker, ids, scores)"
 )
 
 

@@ -17,6 +17,7 @@ from msgspec import Meta, Raw
 
 from ulara.schemas.codec import RawRanking, list_decoder, opened, too_many_lists
 from ulara.schemas.counts import Counts
+from ulara.schemas.directions import set_direction
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields, as_numbers, is_object
 from ulara.schemas.hits import Hits, hits_of, with_hits
@@ -174,7 +175,8 @@ def _repaired(
     ids: Any = ranking.items
     are_ids = not (ids and type(ids[0]) is dict) and _are_ids(ids, limits.max_id_bytes)
     if not are_ids and ranking.ranker not in hits:
-        split(ranking, fields, hits, _typical(ids), indexes)
+        if split(ranking, fields, hits, _typical(ids), indexes) and is_number(given.min_score):
+            set_direction(ranking, {}, ("", ""))
         are_ids = _are_ids(ranking.items or (), limits.max_id_bytes)
     ranking.fields = None
     values: Any

@@ -1,24 +1,16 @@
 """Reading `{id: score}`, which is the one form whose order comes from its scores."""
 
 from collections.abc import Mapping
-from math import factorial, inf, isnan, nan
-from operator import gt, le, lt
+from math import inf, isnan, nan
+from operator import gt, lt
 from typing import Any
 
+from ulara.schemas.directions import Rises, check_not_rising
 from ulara.schemas.fields import is_object
 from ulara.schemas.ids import ID_TYPES, as_id
 from ulara.schemas.messages import Ranking
 
 _NUMBER_TYPES = frozenset({float, int})
-_SURELY_RISING = 8
-"""So many different values in a random order rise all the way once in 40,320 times."""
-_REFUSED_ODDS = factorial(_SURELY_RISING)
-_TRUSTED_ODDS = 1e-8
-"""A ranker starts from these odds once a dict of its own did not rise."""
-_MOST_RANKERS = 10_000
-
-Rises = dict[tuple[str, str], float]
-"""By stream and ranker, the odds against chance that all its latest dicts rose as they did."""
 
 
 def holds_scores(results: Mapping[Any, Any]) -> bool:
@@ -46,7 +38,7 @@ def by_score(scores: Mapping[Any, Any], ranking: Ranking, rises: Rises, stream: 
     if not _NUMBER_TYPES.issuperset(map(type, values)):
         values = [nan if value is None else float(value) for value in values]
     if not is_distance:
-        _check_direction(values, rises, (stream, ranking.ranker))
+        check_not_rising(values, rises, (stream, ranking.ranker))
     if not all(map(lt if is_distance else gt, values, values[1:])):
         keys, order = values, list(range(len(ids)))
         if isnan(sum(map(abs, values))):
@@ -58,19 +50,3 @@ def by_score(scores: Mapping[Any, Any], ranking: Ranking, rises: Rises, stream: 
         ids, values = [ids[place] for place in order], [values[place] for place in order]
     ranking.scores = values or None
     return ids
-
-
-def _check_direction(values: list[float], rises: Rises, key: tuple[str, str]) -> None:
-    """Refuse a ranker whose dicts rise too often for chance, since sorting would reverse them."""
-    if len(rises) > _MOST_RANKERS:
-        rises.clear()
-    if not all(map(le, values, values[1:])):
-        rises[key] = _TRUSTED_ODDS
-        return
-    different = min(len(set(values)), 2 * _SURELY_RISING)
-    rises[key] = odds = min(rises.get(key, 1.0) * factorial(different), _REFUSED_ODDS)
-    if odds == _REFUSED_ODDS and different > 1:
-        raise ValueError(
-            "the values of its dicts keep rising, as distances do. If they are distances, pass "
-            "Ranking(ranker, distances, lower_is_better=True); if not, put the best first"
-        )
