@@ -101,6 +101,26 @@ def test_weights_may_be_assigned_or_given_for_one_call_and_controls_hold():
     assert (best(weights=[1, 3]), best(weights=[3, 1])) == ("b", "a")
 
 
+@pytest.mark.parametrize("collapse", [None, "source"])
+def test_equal_weights_for_one_call_or_none_replace_unequal_ones(collapse):
+    def best(**options):
+        return retriever.invoke("q", **options)[0].page_content
+
+    lists = [[Document(text, metadata={"source": text})] for text in "abb"]
+    retrievers = [RunnableLambda(lambda _, own=own: own) for own in lists]
+    retriever = UlaraRetriever(retrievers=retrievers, weights=[9, 1, 1], collapse=collapse)
+    assert (best(), best(weights=[1, 1, 1])) == ("a", "b")
+    retriever.weights = None
+    assert best() == "b"
+
+
+def test_any_key_of_a_dict_may_identify_a_document():
+    pages = [Document(str(key), metadata={"key": key}) for key in (("a", 1), ("a", 2), 1.5, True)]
+    retriever = UlaraRetriever(retrievers=[RunnableLambda(lambda _: pages)], id_key="key")
+    assert retriever.invoke("q") == pages
+    assert retriever.feedback("q", judgments={("a", 2): 1, 1.5: 0}).matched == 2
+
+
 def test_collapse_keeps_the_best_chunk_of_each_source():
     chunks = [Document(text, metadata={"source": text[0]}) for text in ("a1", "a2", "b1", "c1")]
     retriever = UlaraRetriever(retrievers=[RunnableLambda(lambda _: chunks)], k=2, method="rrf")

@@ -50,7 +50,8 @@ def test_the_manual_s_switch():
 
 
 def test_it_learns_once_from_each_topic_and_sinks_the_junk():
-    fusion = UlaraFusion(*TRANSFORMERS, names=NAMES, num_results=8)
+    with_texts = [Search(name, text=lambda frame: frame["docno"]) for name in NAMES]
+    fusion = UlaraFusion(*with_texts, names=NAMES, num_results=8)
     for _ in range(2):
         results = fusion(TOPICS)
     assert has_learned(fusion.aggregator)

@@ -14,7 +14,7 @@ from ulara.integrations.searches import Origin, RecentSearches
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.hits import Hits, portable, with_hits
 from ulara.schemas.messages import Ranking
-from ulara.schemas.rewrites import merged
+from ulara.schemas.rewrites import merged, voting_places
 from ulara.schemas.settings import DEFAULT_METHOD
 from ulara.schemas.versions import Versions
 
@@ -81,6 +81,7 @@ class Fusion:
         self.settings, self.is_shared, self._usual_k = settings, aggregator is not None, usual_k
         self._rrf = f"rrf:k={k}"
         self._kept: dict[str, Any] = {}
+        self._equal_weights = [] if _are_unequal(weights) else list(weights.values())
         if k != usual_k and normalised_spec(settings.get("method", "rrf")) not in (
             "rrf",
             self._rrf,
@@ -115,12 +116,8 @@ class Fusion:
         plan, top = aggregator.plan(search.stream), search.top
         if plan.top:
             top = min(top or plan.top, plan.top)
-        weights = search.weights if _are_unequal(search.weights) else {}
-        # Weights that the aggregator was made with are in its plan, with any controls on them.
-        if are_planned := weights == self._kept.get("fixed_weights", {}):
-            weights = {}
+        weights = self._own_weights(search.weights, results)
         is_original = not search.collapse and self._is_original(plan, search.k, weights)
-        weights = {name: weight for name, weight in weights.items() if name in results}
         learn = search.learn and not aggregator.is_read_only
         fused = aggregator.fuse(
             rankings,
@@ -138,11 +135,7 @@ class Fusion:
         documents, ids, scores = Retrieved(fused.hits or [], fused.items, fused.scores)
         if is_original:
             unused = {*fused.missing, *(fused.left_out or ())}
-            if are_planned and not plan.fuser.method.is_learned:
-                weights = plan.fuser.weights.by_ranker
-            elif plan.fuser.weights.bounds:
-                bounded = with_own_weights(plan.fuser.weights, weights, results).by_ranker
-                weights = {name: max(weight, 0.0) for name, weight in bounded.items()}
+            weights = _controlled(plan, weights, results)
             used = {name: weights.get(name, 1.0) for name in results if name not in unused}
             documents, ids, scores = original(used, top)
         origin = Origin(fused.request_id, search.stream)
@@ -150,12 +143,22 @@ class Fusion:
             self.recent.add(search.query, search.context, rankings, ids, origin)
         return Page(documents, scores or (), origin)
 
+    def _own_weights(self, weights: dict[str, float], results: Results) -> dict[str, float]:
+        """Return the weights that stand in for the stream's in one search, if any do."""
+        if planned := self._kept.get("fixed_weights"):
+            if weights == planned:
+                return {}
+            weights = weights or dict.fromkeys(results, 1.0)
+        elif not weights or list(weights.values()) == self._equal_weights:
+            return {}
+        return {name: weight for name, weight in weights.items() if name in results}
+
     def _is_original(self, plan: Plan, k: int, weights: dict[str, float]) -> bool:
         """Whether the search is to be ordered by the framework's own RRF."""
         if plan.is_experimenting or self.aggregator.settings.identity != "exact":
             return False
         if (method := plan.fuser.method.name) == DEFAULT_METHOD:
-            return k != self._usual_k or _are_unequal(weights)
+            return k != self._usual_k or bool(weights)
         return method in ("rrf", self._rrf)
 
     def _rankings(self, results: Results, latencies: Mapping[str, float | None]) -> list[Ranking]:
@@ -170,8 +173,9 @@ class Fusion:
                 rankings.append(Ranking(name, failed=True, latency_ms=latencies.get(name)))
                 continue
             if isinstance(found, list):
-                found = Retrieved(*merged(found)) if found[1:] else found[0]  # noqa: PLW2901
-            documents, ids, scores = found
+                documents, ids, scores = _merged(found) if found[1:] else found[0]
+            else:
+                documents, ids, scores = found
             if scores and scores[0] is None and scores.count(None) == len(scores):
                 scores = None
             rankings.append(Ranking(name, ids, scores, latency_ms=latencies.get(name)))
@@ -199,6 +203,25 @@ class Fusion:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._begin()
+
+
+def _controlled(plan: Plan, weights: dict[str, float], results: Results) -> dict[str, float]:
+    """Return the weights for the framework's RRF: the search's or the plan's, within any pins."""
+    planned = plan.fuser.weights
+    if not (weights or plan.fuser.method.is_learned):
+        return planned.by_ranker
+    if not planned.bounds:
+        return weights
+    bounded = with_own_weights(planned, weights, results).by_ranker
+    return {name: max(weight, 0.0) for name, weight in bounded.items()}
+
+
+def _merged(rewrites: list[Retrieved]) -> Retrieved:
+    ids, documents = merged(
+        [(ids[place], documents[place]) for place in voting_places(Ranking("", ids, scores))]
+        for documents, ids, scores in rewrites
+    )
+    return Retrieved(documents, ids)
 
 
 def _are_unequal(weights: dict[str, float]) -> bool:

@@ -32,6 +32,7 @@ from ulara.integrations.original import best_first, reciprocal_rank_sums
 from ulara.integrations.searches import SCORE, Metadata, Origin, origin_in
 from ulara.schemas.context import Context
 from ulara.schemas.errors import SettingsError
+from ulara.schemas.ids import ID_TYPES, as_id
 from ulara.schemas.messages import DEFAULT_STREAM
 from ulara.schemas.versions import Versions
 
@@ -258,7 +259,8 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
     def _ids_of(self, documents: list[Document]) -> list[Any]:
         """Content is hashed, since it may be long, and ids are kept with what is learned."""
         if (key := self.id_key) is not None:
-            return [each.metadata[key] for each in documents]
+            ids = [each.metadata[key] for each in documents]
+            return ids if ID_TYPES.issuperset(map(type, ids)) else list(map(_as_id, ids))
         try:
             return [xxh3_64_hexdigest(each.page_content.encode()) for each in documents]
         except UnicodeEncodeError:
@@ -275,10 +277,17 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
     def _id_of(self, document: Any) -> Any:
         if isinstance(document, Document):
             return self._ids_of([document])[0]
-        return document if self.id_key else self._ids_of([Document(document)])[0]
+        return _as_id(document) if self.id_key else self._ids_of([Document(document)])[0]
 
     def _origin_of(self, document: Any) -> Origin | None:
         return origin_in(document.metadata) if isinstance(document, Document) else None
+
+
+def _as_id(value: Any) -> Any:
+    """LangChain takes whatever can be a dict's key, such as a tuple of a file and a page."""
+    if value is None or type(value) in ID_TYPES:
+        return value
+    return repr(value) if (plain := as_id(value)) is None else plain
 
 
 def _ensemble_rrf(
