@@ -14,7 +14,7 @@ import pytest
 
 from tests.producer.broker import python
 from ulara.engine.local import LocalEngine
-from ulara.replay.demo import BREAKING_RANKER, BROKEN, demo_stream
+from ulara.replay.demo import CANARY, Shop
 from ulara.schemas.codec import encode_json
 
 LISTS = {"A": "abc", "B": "bad", "C": "edb"}
@@ -69,12 +69,15 @@ def test_judgments_reach_only_later_requests(ulara):
 
 
 def test_a_ranker_that_breaks_is_in_the_alerts(ulara):
-    messages = [each.message for each in islice(demo_stream(), BROKEN.start + 100)]
+    messages = [each.message for each in islice(Shop().searches(), CANARY.start + 100)]
     Path("demo.jsonl").write_bytes(b"\n".join(map(encode_json, messages)))
     ulara("replay demo.jsonl --top 1 --alerts alerts.jsonl")
     assert Path("alerts.jsonl").stat().st_mode & 0o777 == 0o600
     alerts = [json.loads(each) for each in Path("alerts.jsonl").read_text().splitlines()]
-    assert (BREAKING_RANKER, "degraded") in [(each["ranker"], each["kind"]) for each in alerts]
+    assert ("dense", "degraded") in [(each["ranker"], each["kind"]) for each in alerts]
+    said = ulara("replay demo.jsonl --top 1").err
+    assert "degraded: Ranker “dense” of stream “default”, as version “v2”, is" in said
+    assert "are left out." in said
 
 
 def test_bad_lines_are_named_and_the_rest_is_done(ulara):

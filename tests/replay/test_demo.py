@@ -1,10 +1,15 @@
-from ulara.replay.demo import BREAKING_RANKER, BROKEN, CYCLE, demo_windows
+from ulara.replay.demo import BAD_INDEX, CANARY, demo_windows
 
 
-def test_the_weights_follow_the_rankers_and_beat_rrf():
+def test_each_fault_is_named_with_its_scope_and_the_default_beats_rrf():
     windows = {window.requests.stop: window for window in demo_windows()}
-    before, broken, mended = (windows[end].weights for end in (BROKEN.start, BROKEN.stop, CYCLE))
-    assert min(before.values()) > 0.15
-    assert broken[BREAKING_RANKER] < before[BREAKING_RANKER] / 3
-    assert mended[BREAKING_RANKER] > before[BREAKING_RANKER] * 0.7
-    assert windows[CYCLE].quality["ulara-robust"] > windows[CYCLE].quality["rrf"]
+    alerts = [alert for window in windows.values() for _, alert in window.alerts]
+    assert [(a.ranker, a.kind, a.evidence["version"], a.evidence["segment"]) for a in alerts] == [
+        ("dense", "degraded", "v2", None),
+        ("dense", "recovered", "v2", None),
+        ("bm25", "degraded", None, "locale=de"),
+        ("bm25", "recovered", None, "locale=de"),
+    ]
+    for ranker, fault in (("dense", CANARY), ("bm25", BAD_INDEX)):
+        assert windows[fault.stop].weights[ranker] < 0.8 * windows[fault.start].weights[ranker]
+    assert all(each.quality["ulara-robust"] > each.quality["rrf"] for each in windows.values())

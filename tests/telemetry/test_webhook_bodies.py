@@ -47,8 +47,8 @@ def test_an_alert_says_which_lists_how_often_and_what_was_done():
     evidence |= {"affected": 9, "requests": 10, "usual_share": 0.1, "source": "probes"}
     evidence |= {"action": "Its lists are left out.", "examples": [EXAMPLE]}
     assert summary(Alert("web", "dense", "degraded", "", None, evidence)) == (
-        "Ranker “dense” of stream “web” is returning poor results as version “v2\\x1b” in "
-        "“locale=de”. It is off topic. This was seen in 9 of 10 probes (usually 10%). "
+        "Ranker “dense” of stream “web”, as version “v2\\x1b” in “locale=de”, is returning "
+        "poor results. It is off topic. This was seen in 9 of 10 probes (usually 10%). "
         "Its lists are left out."
     )
 

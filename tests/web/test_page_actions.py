@@ -1,5 +1,6 @@
 """Each button does what it says, and nothing else."""
 
+import json
 import re
 
 from playwright.sync_api import expect
@@ -62,14 +63,14 @@ def test_the_picker_start_and_stop_keep_the_focus_and_start_asks_first(client, p
     page.locator("#stream").press("ArrowDown")
     page.wait_for_url("**/?stream=b")
     expect(page.locator("#stream")).to_be_focused()
-    button(page, "Start").press("Enter")
+    button(page, "Start a holdout").press("Enter")
     expect(button(page, "Stop the experiment")).to_be_focused()
     expect(button(page, "Stop the experiment")).to_be_enabled()
     page.keyboard.press("Enter")
-    expect(button(page, "Start")).to_be_focused()
+    expect(button(page, "Start interleaving")).to_be_focused()
     questions = []
     page.once("dialog", lambda asked: (questions.append(asked.message), asked.dismiss()))
-    press(page, "Start")
+    press(page, "Start interleaving")
     assert "will be erased: It is undecided" in questions[0]
     assert client.aggregator.experiment("b")["stopped"]
 
@@ -87,6 +88,39 @@ def test_a_lost_experiment_offers_the_other_method(serve, page):
     press(page, "Use the settings' method")
     expect(page.locator("#experiment")).to_contain_text("This stream fuses with ulara-robust.")
     assert not result()["running"]
+
+
+def test_a_holdout_starts_and_shows_its_lifts_only_with_intervals(client, page):
+    aggregator = teach(client.aggregator, 5)
+    page.set_viewport_size(PHONE)
+    page.goto(client.url)
+    page.fill("[name=holdout]", "50")
+    press(page, "Start a holdout")
+    expect(page.locator("#lifts td.quiet")).to_have_text(["Too few to tell"] * 3)
+    assert aggregator.experiment()["holdout"] == 0.5
+    for number in range(120):
+        fused = aggregator.fuse(lists(number), learn=True)
+        aggregator.feedback(fused.request_id, clicks=fused.items[: 1 + (fused.method != "rrf")])
+    refreshed(page)
+    low, high = aggregator.experiment()["lift"]["clicks"]["interval"]
+    clicks = page.locator("#lifts tbody tr").first.locator("td:visible")
+    expect(clicks).to_have_text(["Clicks", "+100.0%", f"{low:+.1%} to {high:+.1%}"])
+    assert clicks.last.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+
+
+def test_a_tried_fusion_shows_scores_and_what_preferences_moved(client, page):
+    ranked = {"bm25": {"a": 12.5, "b": 9, "c": 7}, "dense": ["a", "b", "c"]}
+    client.aggregator.feedback("1", judgments={"a": 0, "c": 1}, lists=ranked, query="tea")
+    page.goto(client.url)
+    page.fill("#lists", json.dumps(ranked))
+    press(page, "Fuse and explain")
+    first = page.locator("#explained tbody tr").first
+    expect(first).to_contain_text(re.compile(r"1\. a.*#1, scored 12\.5", re.DOTALL))
+    page.get_by_label("Query").fill("tea")
+    press(page, "Fuse and explain")
+    expect(first).to_contain_text(re.compile(r"1\. c.*up from #3", re.DOTALL))
+    expect(page.locator("#explained th")).to_have_text(["Item", "Score", "Preferences", *ranked])
+    expect(page.locator("#explained")).not_to_contain_text("(preferences)")
 
 
 def test_labels_under_one_id_are_changed_kept_and_undone_one_by_one(client, page):

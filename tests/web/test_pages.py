@@ -45,13 +45,13 @@ def test_a_rankers_page_shows_its_incident_and_what_it_returns(client, page):
     page.locator(".verdict li a").first.click()
     expect(page.locator("h1")).to_contain_text(f"{SCRIPT} degraded")
     expect(page.locator("#status")).to_contain_text(
-        re.compile("When it was reported: .*Now: ", re.DOTALL)
+        re.compile("Symptom: .*Action: .* left out", re.DOTALL)
     )
-    expect(page.locator("#alerts li")).to_contain_text("degraded")
+    expect(page.locator("#incidents > ul > li")).to_contain_text("degraded")
     for figure in ("weight", "agreement", "answer_rate"):
         expect(page.locator(f"#chart-{figure} path.line")).to_have_count(1)
-    example = page.locator(".example").first
-    expect(example.locator("h4")).to_contain_text(["Now", "Before", "bm25"])
+    example = page.locator("#examples .example").first
+    expect(example.locator("h4")).to_contain_text([SCRIPT, "bm25"])
     expect(example.locator("li").first).to_contain_text(f"={SCRIPT}/")
     page.goto(f"{client.url}/ranker?name=typo")
     expect(page.locator("h1")).to_have_text("This stream has no ranker named typo")
@@ -87,7 +87,7 @@ def test_the_controls_work(serve, page, token):
     press(page, "Unfreeze")
     expect(page.locator("#overrides")).to_have_count(0)
 
-    press(page, "Start")
+    press(page, "Start interleaving")
     expect(page.locator("#experiment")).to_contain_text("undecided whether ulara-robust or rrf")
     press(page, "Stop the experiment")
     expect(page.locator("#experiment")).to_contain_text("has ended")
@@ -116,11 +116,15 @@ def test_quality_and_a_failing_judge_are_shown(serve, page):
 
     with Aggregator(judge=broken) as aggregator:
         judge(teach(aggregator, 10), 30, wrong=0)
+        for number in range(40):
+            page_of = aggregator.fuse(lists(number), learn=True)
+            aggregator.feedback(page_of.request_id, clicks=page_of.items[1:2])
         hits = [{"id": item, "text": item} for item in "abc"]
         aggregator.fuse({"bm25": hits, "dense": hits[::-1]}, query="tea", learn=True)
         page.goto(serve(aggregator).url)
         expect(page.locator("#judge .tag")).to_have_text("failing")
         expect(page.locator("#judge")).to_contain_text("30 judged requests")
+        assert aggregator.health()["rankers"]["bm25"]["quality"] == 1
         page.locator("#rankers a", has_text="bm25").click()
         expect(page.locator("#chart-quality path.line")).to_have_count(1)
 
@@ -226,7 +230,7 @@ def test_the_dashboard_and_a_correction_on_kafka_and_redis(serve, page, services
         history = lambda: aggregator.health(ODD_STREAM)["rankers"]["bm25"]["history"]["weight"]  # noqa: E731
         eventually(lambda: aggregator.control(ODD_STREAM).muted and history()[-1] == 0)
         page.locator(".verdict li a").first.click()
-        expect(page.locator(".example").first).to_be_visible()
+        expect(page.locator("#examples .example").first).to_be_visible()
 
         eventually(lambda: len(aggregator.review()) == 4)
         page.goto(f"{client.url}/labels?stream=default")

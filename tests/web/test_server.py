@@ -39,6 +39,7 @@ def test_the_demo_feeds_itself_and_says_that_it_is_synthetic(tmp_path):
             time.sleep(0.1)
         assert "synthetic" in client.get("/").text
         assert client.get("/v1/review").json()
+        assert client.get("/v1/health").json()["probes"]["queries"]
     assert not any(tmp_path.iterdir())
 
 

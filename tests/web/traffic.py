@@ -16,17 +16,12 @@ REQUEST = {
 
 
 def lists(number, broken=(), rankers=("a/b", "bm25", "dense", SCRIPT)):
-    """Noisy views of the order 0, 1, 2, …; a broken ranker shuffles it."""
-    rng = random.Random(number)
-    return {
-        ranker: [
-            f"={SCRIPT}/{item}"
-            for item in sorted(
-                range(40), key=lambda i: rng.gauss(i, 999 if ranker in broken else 4)
-            )
-        ][:15]
-        for ranker in rankers
-    }
+    """Noisy views of the order 0, 1, 2, …; a broken ranker puts its best last."""
+    rng, by_ranker = random.Random(number), {}
+    for ranker in rankers:
+        best = sorted(range(40), key=lambda item: rng.gauss(item, 4))[:15]
+        by_ranker[ranker] = [f"={SCRIPT}/{item}" for item in best[:: -1 if ranker in broken else 1]]
+    return by_ranker
 
 
 def break_a_ranker(aggregator, stream):

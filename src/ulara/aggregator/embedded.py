@@ -31,12 +31,13 @@ from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError
 from ulara.schemas.feedback import FeedbackResult
 from ulara.schemas.messages import Alert, Message
 from ulara.telemetry.alerts import announced
+from ulara.telemetry.sentences import summary
 
 log = logging.getLogger(__name__)
 
 
 def _log_alert(alert: Alert) -> None:
-    log.warning("%s: ranker %r of stream %r", alert.kind, alert.ranker, alert.stream)
+    log.warning("%s: %s", alert.kind, summary(alert))
 
 
 class Embedded(Durable):

@@ -1,6 +1,7 @@
 """A stream's health as plain data, from its partitions' checkpoints and its incident record."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from math import inf
 from typing import Any
 
@@ -156,14 +157,22 @@ def _scopes(ranker: str, incidents: Sequence[Incident], counts: Counts | None) -
 
 
 def _probes(counts: Counts) -> dict[str, Any]:
-    """Say how many probes there are, and for how many each ranker last gave another answer."""
+    """Count the probes, and those to which each ranker last gave another answer or none."""
     rows = counts.rows
     last = list(dict(zip(rows.keys.tolist(), range(len(rows.keys)), strict=True)).values())
-    changed = counts.events[last, :, counts.event_names.index(another_answer.NAME)] == 1
+
+    def with_any(*names: str) -> dict[str, int]:
+        """This reads the measures, since the events leave out a query that has just been asked."""
+        places = [rows.columns.index(name) for name in names]
+        has_it = rows.values[places][:, last] > counts.usual.limits.T[places, None]
+        by_ranker = zip(rows.rankers, has_it.any(0).sum(0).tolist(), strict=True)
+        return dict(compress(by_ranker, counts.is_listed[last].any(0)))
+
     return {
         "queries": len(last),
         "last_time": float(rows.times[-1]),
-        "changed": dict(zip(rows.rankers, changed.sum(0).tolist(), strict=True)),
+        "changed": with_any(another_answer.NAME),
+        "unanswered": with_any("failed", "empty"),
     }
 
 

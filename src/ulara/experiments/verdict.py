@@ -18,7 +18,7 @@ ERROR = 0.025
 _PRIOR = 10
 """The mixture is Beta(10, 10). It finds win rates near 60% soonest, and is valid for any."""
 _HALVINGS = 30
-_MEASURE_NAMES = dict(zip(MEASURES, ("Clicks", "Searches with a click", "Value"), strict=True))
+MEASURE_NAMES = dict(zip(MEASURES, ("Clicks", "Searches with a click", "Value"), strict=True))
 
 
 class Tally(Struct, frozen=True):
@@ -62,12 +62,12 @@ class Result(Struct):
         if self.verdict == "undecided":
             found = f"It is undecided whether {self.method} or {self.against} is better."
         if self.lift and self.searches:
-            state = f"holds out {self.holdout:.0%} of visits" if self.running else "has ended"
-            lifts = [_in_words(_MEASURE_NAMES[name], each) for name, each in self.lift.items()]
+            state = self._state(f"holds out {100 * (self.holdout or 0):g}% of visits")
+            lifts = [_in_words(MEASURE_NAMES[name], each) for name, each in self.lift.items()]
             ours, theirs = self.searches["method"], self.searches["against"]
             counts = f"{self.method} served {ours:,} searches, and {self.against} {theirs:,}."
-            return [found, *lifts, counts, f"The experiment {state}."]
-        state = f"runs on {self.share:.0%} of requests" if self.running else "has ended"
+            return [found, *lifts, counts, state]
+        state = self._state(f"runs on {100 * (self.share or 0):g}% of requests")
         if self.win_rate is None:
             counts = "No click has favoured either side. Send `clicks` or `actions` as feedback."
         else:
@@ -77,7 +77,10 @@ class Result(Struct):
                 f"{self.ties:,}: a win rate of {self.win_rate:.1%}, "
                 f"between {low:.1%} and {high:.1%}."
             )
-        return [found, counts, f"The experiment {state}."]
+        return [found, counts, state]
+
+    def _state(self, while_running: str) -> str:
+        return f"The experiment {while_running if self.running else 'has ended'}."
 
 
 def _in_words(measure: str, found: Lift) -> str:

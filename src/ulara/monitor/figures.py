@@ -33,8 +33,10 @@ def figures_of(
     means = dict(zip(rows.rankers, weighted_means(terms(by_row).sum(1)), strict=True))
     for place, ranker in enumerate(rankers):
         figures[place, :-1] = means.get(ranker, np.nan)
-    if most := max(labels, key=lambda own: sum(len(each.times) for each in own), default=()):
-        rows = latest(most, [worse_labels.NAME], RECENT_ROWS)
+    # Clicks give no quality, so a source counts only the rows that have one.
+    by_source = [latest(own, [worse_labels.NAME], RECENT_ROWS) for own in labels if own]
+    if by_source:
+        rows = max(by_source, key=lambda own: (~np.isnan(own.values[0])).any(1).sum())
         worse = dict(zip(rows.rankers, weighted_means(terms(rows.values[0]).sum(1)), strict=True))
         figures[:, -1] = [-worse.get(ranker, np.nan) for ranker in rankers]
     return figures

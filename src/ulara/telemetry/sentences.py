@@ -39,7 +39,8 @@ def headline(alert: Alert) -> str:
     """Say which ranker the alert is about, and what has happened to it."""
     happened = _HEADLINES.get(alert.kind, f"is {alert.kind}")
     ranker = f"Ranker {_quoted([alert.ranker])} of stream {_quoted([alert.stream])}"
-    return " ".join(filter(None, (ranker, happened, scope(alert.evidence)))) + "."
+    lists = scope(alert.evidence)
+    return f"{ranker}, {lists}, {happened}." if lists else f"{ranker} {happened}."
 
 
 def summary(alert: Alert) -> str:
@@ -79,7 +80,7 @@ def symptom(kind: str, evidence: Mapping[str, Any]) -> str:
     if "reason" not in evidence:
         return _symptom_of_0_1_0(kind, evidence)
     sentences = [evidence["reason"]]
-    if other := evidence.get("other"):
+    if (other := evidence.get("other")) and kind != "no-overlap":
         named = f"{_quoted([other])} {scope({'version': evidence.get('other_version')})}"
         sentences.append(f"The other ranker is {named.strip()}.")
     if (count := evidence.get("affected", evidence.get("unanswered"))) is not None:

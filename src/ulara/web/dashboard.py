@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from ulara import charts
 from ulara.schemas.messages import DEFAULT_STREAM, Name
@@ -26,6 +27,7 @@ _STATIC = {
 class _Pasted(Struct):
     stream: Name
     text: str
+    query: str = ""
 
 
 def _first_shown(streams: list[str]) -> str:
@@ -96,7 +98,7 @@ def add_dashboard(
     async def explain(request: Request) -> Response:
         pasted = await read_as(_Pasted, request)
         return await service.aside(
-            lambda: rendered("explained", pages.explained(service, pasted.stream, pasted.text))
+            lambda: rendered("explained", pages.explained(service, **asdict(pasted)))
         )
 
     @router.get("/static/{name}")

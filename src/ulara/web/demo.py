@@ -1,39 +1,48 @@
-"""Synthetic searches for `ulara demo --serve`."""
+"""Synthetic searches, clicks, judgments and probes for `ulara demo --serve`."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from random import Random
 
 from ulara.aggregator import Aggregator
-from ulara.replay.demo import BREAKING_RANKER, BROKEN, CYCLE, demo_stream
-from ulara.replay.synthetic import POOR_RANKER, Judged
+from ulara.replay.demo import CYCLE, FAULTS, LOCALES, Shop
+from ulara.replay.synthetic import HYBRID_RANKERS, POOR_RANKER, Judged
 from ulara.schemas.codec import as_list
 from ulara.web.wording import duration
 
-_JUDGED_EVERY = 50
+_JUDGED_EVERY, _PROBED_EVERY, _PROBES = 50, 50, 10
+_PAGE = 10
 
 
 def notice(rate: float) -> str:
     """Tell a visitor what the demo shows."""
+    faults = " Then ".join(
+        f"for {duration(len(requests) / rate)}, {fault}." for requests, fault in FAULTS.items()
+    )
     return (
-        f"Demo: the searches and labels are synthetic. “{POOR_RANKER}” is always poor, and "
-        f"“{BREAKING_RANKER}” answers at random for about {duration(len(BROKEN) / rate)} in every "
-        f"{duration(CYCLE / rate)}."
+        "Demo: the searches, clicks and labels are synthetic. Two faults come in every "
+        f"{duration(CYCLE / rate)}. First, {faults}"
     )
 
 
 @contextmanager
 def feeding(aggregator: Aggregator, rate: float) -> Iterator[None]:
-    """Teach the aggregator up to so many requests a second, for as long as the block lasts."""
-    stop = threading.Event()
+    """Serve up to so many searches a second, for as long as the block lasts."""
+    stop, shop, visitors = threading.Event(), Shop(), Random(0)
 
     def feed() -> None:
-        for number, judged in enumerate(demo_stream()):
+        for number, judged in enumerate(shop.searches()):
             if stop.wait(1 / rate):
                 return
-            aggregator.submit(judged.message)
+            fused = aggregator.process(judged.message, learn=True)
             if number % _JUDGED_EVERY == 0:
-                aggregator.feedback(judged.message.request_id, judgments=_labels(judged))
+                aggregator.feedback(fused.request_id, judgments=_labels(judged))
+            elif clicks := _clicks(fused.items[:_PAGE], judged.judgments, visitors):
+                aggregator.feedback(fused.request_id, shown=fused.items[:_PAGE], clicks=clicks)
+            for locale in LOCALES if number % _PROBED_EVERY == 0 else ():
+                _probe(aggregator, shop, number, locale)
 
     thread = threading.Thread(target=feed, name="demo")
     thread.start()
@@ -42,6 +51,23 @@ def feeding(aggregator: Aggregator, rate: float) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
+
+
+def _probe(aggregator: Aggregator, shop: Shop, number: int, locale: str) -> None:
+    def search(place: int, query: str) -> list[str]:
+        return as_list(shop.answers(query, locale, number)[place].items)
+
+    rankers = {name: partial(search, place) for place, name in enumerate(HYBRID_RANKERS)}
+    aggregator.probe(rankers, shop.queries[:_PROBES], context={"locale": locale})
+
+
+def _clicks(page: list[str], grades: dict[str, int], visitors: Random) -> list[str]:
+    """A visitor looks less at lower places, and clicks better items more."""
+    return [
+        item
+        for place, item in enumerate(page, 1)
+        if visitors.random() < (0.05 + 0.2 * grades.get(item, 0)) / place
+    ]
 
 
 def _labels(judged: Judged) -> dict[str, int]:

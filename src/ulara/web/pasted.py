@@ -24,10 +24,10 @@ _TYPES = {
 }
 
 
-def pasted_request(text: str, stream: str, decoder: Decoder) -> Message:
+def pasted_request(text: str, stream: str, decoder: Decoder, query: str = "") -> Message:
     """Read lines of `ranker: id, id`, a JSON object of `{ranker: ids}`, or a request in JSON.
 
-    The request is for `stream`, unless it is whole and names another.
+    The request is for `stream`, unless it is whole and names another. `query` is given apart.
     """
     text = text.strip().removeprefix("\ufeff")
     if text.startswith("["):
@@ -37,6 +37,8 @@ def pasted_request(text: str, stream: str, decoder: Decoder) -> Message:
         value = _from_lists(value)
     if not value["rankings"]:
         raise InvalidMessageError("Paste at least one list, such as `bm25: a, b, c`.")
+    if query and value.setdefault("query", query) != query:
+        raise InvalidMessageError("The request has a `query` of its own, so empty the Query field.")
     try:
         return decoder.decode(
             encode_json(value | {"stream": value.get("stream") or stream}), json=True

@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 from starlette.responses import HTMLResponse
 
 from ulara import charts
-from ulara.telemetry.sentences import symptom
+from ulara.schemas.scope import Scope
+from ulara.telemetry import sentences
 from ulara.web import wording
 
 
@@ -17,7 +18,11 @@ def _query(**parameters: object) -> str:
 
 
 _templates = charts.environment("ulara.web")
-_templates.globals |= {"query": _query, "symptom": symptom, "body": lambda **own: json.dumps(own)}
+_templates.globals |= {"query": _query, "body": lambda **own: json.dumps(own)}
+_templates.globals |= {
+    each.__name__: each for each in (sentences.ending, sentences.scope, sentences.symptom)
+}
+_templates.globals["Scope"] = Scope
 _templates.filters |= {
     each.__name__: each
     for each in (wording.clock, wording.counted, wording.duration, wording.figure, wording.tone)

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from ulara.monitor.kinds import NEAR_COPY
+from ulara.monitor.kinds import CHANGED, NEAR_COPY
 from ulara.schemas.controls import Control
 from ulara.schemas.messages import RECOVERED
 
@@ -11,7 +11,7 @@ _TONES = {
     "healthy": "good",
     RECOVERED: "good",
     NEAR_COPY: "warn",
-    "changed": "warn",
+    CHANGED: "warn",
     "unknown": "idle",
 }
 
@@ -31,9 +31,9 @@ def percent(share: float) -> str:
     return f"{round(100 * share, 1):g}%"
 
 
-def counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str, plural: str = "") -> str:
     """A number with its noun, such as `1 ranker` or `1,200 requests`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def duration(seconds: float) -> str:

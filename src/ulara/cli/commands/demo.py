@@ -2,6 +2,7 @@
 
 import secrets
 import signal
+import textwrap
 import time
 from contextlib import suppress
 from functools import partial
@@ -44,7 +45,7 @@ def demo(
     host: Host = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
 ) -> None:
-    """Watch the weights move on synthetic searches. It needs no server and no download."""
+    """Watch two faults be caught in synthetic searches. It needs no server and no download."""
     if publish and serve:
         raise SettingsError("give --publish or --serve; `ulara serve` shows what is published")
     if publish:
@@ -66,27 +67,33 @@ def _serve(settings: "Config", host: str, port: int, rate: float) -> None:
 
 def _show() -> None:
     with progress_bar("Fusing (the first run compiles)"):
-        from ulara.replay.demo import BREAKING_RANKER, BROKEN, CYCLE, METHODS, demo_windows
-        from ulara.replay.synthetic import HYBRID_RANKERS, POOR_RANKER
+        from ulara.replay.demo import CYCLE, FAULTS, METHODS, demo_windows
+        from ulara.replay.synthetic import HYBRID_RANKERS
+        from ulara.telemetry.sentences import summary
 
         windows = list(demo_windows())
 
     print(
-        f"The data is synthetic: {CYCLE} generated searches, each answered by "
-        f"{len(HYBRID_RANKERS)} rankers.\n"
-        f"`{POOR_RANKER}` is always poor. `{BREAKING_RANKER}` answers at random in rows with a !\n"
-        "Ulara is told neither, and sees no labels.\n"
+        f"The data is synthetic: {CYCLE:,} generated searches, each answered by "
+        f"{len(HYBRID_RANKERS)} rankers.\nUlara sees no labels, and is not told of these faults:"
     )
+    for requests, fault in FAULTS.items():
+        _print_item(f"{requests.start + 1}-{requests.stop}", f"{fault[0].upper()}{fault[1:]}.")
+    print("\nIts alerts, by request:")
+    for number, alert in (each for window in windows for each in window.alerts):
+        _print_item(str(number), summary(alert))
+    print()
     rows = [
         [
-            f"{requests.start + 1}-{requests.stop}{' !' if requests.start in BROKEN else ''}",
+            f"{requests.start + 1}-{requests.stop}"
+            + " !" * any(requests.start in each for each in FAULTS),
             *(f"{weights[ranker]:.0%}" for ranker in HYBRID_RANKERS),
             *(f"{quality[method]:.3f}" for method in METHODS),
         ]
-        for requests, weights, quality in windows
+        for requests, weights, quality, _ in windows
     ]
-    header = ["Requests", *HYBRID_RANKERS, *METHODS]
-    print_table("Each ranker's weight, then each method's nDCG@10", header, rows)
+    title = "Each ranker's weight, then each method's nDCG@10. A ! marks a fault."
+    print_table(title, ["Requests", *HYBRID_RANKERS, *METHODS], rows)
     ours, theirs = (
         sum(each.quality[method] * len(each.requests) for each in windows) / CYCLE
         for method in METHODS
@@ -98,10 +105,14 @@ def _show() -> None:
     )
 
 
+def _print_item(label: str, text: str) -> None:
+    print(textwrap.fill(text, 80, initial_indent=f"{label:>9}  ", subsequent_indent=" " * 11))
+
+
 def _publish(settings: "Config", rate: float) -> None:
     from ulara.kafka.topics import ensure_topics
     from ulara.producer import Producer
-    from ulara.replay.demo import demo_stream
+    from ulara.replay.demo import Shop
     from ulara.schemas.modes import used_by
 
     ensure_topics(settings, report=note)
@@ -110,7 +121,7 @@ def _publish(settings: "Config", rate: float) -> None:
     with suppress(KeyboardInterrupt):
         note(f"publishing synthetic searches to {settings.topic('requests')}; Ctrl-C stops")
         # With one seed for all runs, the learners would leave out a second run as repeats.
-        for message, _ in demo_stream(secrets.randbits(32)):
+        for message, _ in Shop(secrets.randbits(32)).searches():
             producer.send(message)
             time.sleep(1 / rate)
     counts = producer.close(_CLOSING_SECONDS)

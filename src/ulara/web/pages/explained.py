@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ulara.engine.output import MOVED
 from ulara.feedback.joiner import identity_of
 from ulara.schemas.codec import unpacked
 from ulara.schemas.repair import repaired
@@ -15,9 +16,10 @@ from ulara.web.service import Service
 _MOST_SHOWN = 50
 
 
-def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
+def explained(service: Service, stream: str, text: str, query: str) -> dict[str, Any]:
     """Fuse pasted lists, and account for every ranker that took no part. Nothing is learned."""
-    aggregator, request = service.aggregator, pasted_request(text, stream, service.opening_decoder)
+    aggregator = service.aggregator
+    request = pasted_request(text, stream, service.opening_decoder, query)
     # Repairing the lists here tells what was left out, and keeps it out of the server's counts.
     settings = aggregator.settings
     request.rankings, losses = repaired(
@@ -25,6 +27,7 @@ def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
     )
     top = min(request.top or settings.of(request.stream).top or _MOST_SHOWN, _MOST_SHOWN)
     fused = aggregator.process(replace(request, request_id="", top=top, explain=True), learn=False)
+    moves = [parts.pop(MOVED, None) for parts in fused.explanations or ()]
     rankers = list(dict.fromkeys(name for parts in fused.explanations or () for name in parts))
     identity = identity_of(settings, request.stream)
     lists = {
@@ -36,6 +39,7 @@ def explained(service: Service, stream: str, text: str) -> dict[str, Any]:
     shares = aggregator.weights(request.stream)
     return {
         "fused": fused,
+        "moves": moves,
         "losses": losses,
         "offset": request.offset or 0,
         "rankers": rankers,

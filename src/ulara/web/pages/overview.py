@@ -2,22 +2,28 @@
 
 import heapq
 import re
+from collections import Counter
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 from ulara import charts
 from ulara.aggregator import Aggregator
-from ulara.experiments.verdict import Result
-from ulara.monitor.kinds import gravity
+from ulara.engine.health import HEALTHY
+from ulara.experiments.verdict import MEASURE_NAMES, Result
+from ulara.monitor.kinds import CHANGED, DRIFTED_APART, gravity
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD
+from ulara.telemetry.webhook_bodies import incident_of
 from ulara.web import wording
 from ulara.web.pages.stream import Report, StreamView, with_tone
 
 _ALERTS_SHOWN = 20
 _MOST_IN_A_MAP, _PAIRS_SHOWN = 8, 8
 _MOST_STREAMS_READ = 5
+_LEAST_CLEAR_AGREEMENT, _ODD_BELOW_PART = 0.05, 1 / 3
+"""If the usual agreement is clearly above chance, a ranker with under this part of it is odd."""
 
 
 def overview(aggregator: Aggregator, stream: str, span: str | None, now: float) -> dict[str, Any]:
@@ -29,25 +35,26 @@ def overview(aggregator: Aggregator, stream: str, span: str | None, now: float) 
     except UlaraError as error:
         view.error = view.error or str(error)
     rankers = dict(sorted(view.rankers.items(), key=lambda each: _gravity(each[1])))
-    incidents = [
-        i for name, own in rankers.items() for i in own["incidents"] if i["ranker"] == name
-    ]
+    incidents = [each for own in rankers.values() for each in own["incidents"]]
     incidents.sort(key=lambda each: gravity(each["kind"]))
     span = view.span(span, incidents)
     has_quality = any(own["quality"] is not None for own in rankers.values())
     figures = ["weight", "agreement", *["quality"] * has_quality]
     drawn = {figure: view.chart(figure, span, list(view.rankers)) for figure in figures}
+    odd = _odd_ones(view)
     return view.values(span) | {
-        "verdict": _verdict(view, is_unsaved=bool(aggregator.saving_error)),
+        "odd": odd,
+        "verdict": _verdict(view, odd, is_unsaved=bool(aggregator.saving_error)),
         "queries": view.report["queries"],
         "rankers": rankers,
         "incidents": incidents,
         "elsewhere": elsewhere,
         "alerts": view.alerts[:_ALERTS_SHOWN],
         "experiment": experiment,
+        "measure_names": MEASURE_NAMES,
         "rival": "rrf" if view.report["is_learned"] else DEFAULT_METHOD,
         "history_start": next(iter(view.report["history_times"]), None),
-        "is_protecting": getattr(aggregator.settings.of(stream), "on_degraded", "") != "alert",
+        "is_protecting": aggregator.settings.of(stream).on_degraded != "alert",
         "judge": aggregator.judge_status(),
         "labels": view.report["labels"],
         "example": _example(list(view.rankers)),
@@ -61,15 +68,40 @@ def _gravity(ranker: Report) -> tuple[bool, int]:
     return not ranker["incidents"], gravity(ranker["status"])
 
 
-def _verdict(view: StreamView, *, is_unsaved: bool) -> tuple[str, str]:
+def _odd_ones(view: StreamView) -> list[str]:
+    """The rankers that agree with no other, and whose share no label can correct.
+
+    One that has always been so raises no alert, since it may have its own corpus or signal.
+    """
+    known = {
+        name: own["agreement"]
+        for name, own in view.rankers.items()
+        if own["status"] == HEALTHY and own["agreement"] is not None
+    }
+    if (usual := median(known.values() or [0])) < _LEAST_CLEAR_AGREEMENT:
+        return []
+    is_corrected = view.report["is_learned"] and any(view.report["labels"].values())
+    return [
+        name
+        for name, agreement in known.items()
+        if agreement < _ODD_BELOW_PART * usual and name not in view.control.muted
+        if name in view.control.exempt or not is_corrected
+    ]
+
+
+def _verdict(view: StreamView, odd: Sequence[str], *, is_unsaved: bool) -> tuple[str, str]:
     """The headline's tone and text. It is green only on evidence that all is well just now."""
     rankers = view.rankers
     total = wording.counted(len(rankers), "ranker")
-    unwell, unknown = len(with_tone(rankers, "bad")), len(with_tone(rankers, "idle"))
-    changed = sum(own["status"] == "changed" for own in rankers.values())
+    statuses = Counter(own["status"] for own in rankers.values())
+    # Only one side of a disagreement need be wrong, so neither is called unwell.
+    apart, changed = statuses[DRIFTED_APART], statuses[CHANGED]
+    unwell, unknown = len(with_tone(rankers, "bad")) - apart, len(with_tone(rankers, "idle"))
     everyone = "Both rankers" if len(rankers) == 2 else f"All {total}"
+    agrees = "agrees" if len(odd) == 1 else "agree"
     verdicts = (
         (unwell, "bad", f"{unwell} of {total} {'is' if unwell == 1 else 'are'} unwell"),
+        (apart, "bad", f"{apart} of {total} have drifted apart"),
         (is_unsaved, "bad", "Nothing is being saved"),
         (view.error and not rankers, "idle", "Health is unknown"),
         (not rankers, "idle", "No requests yet"),
@@ -78,6 +110,7 @@ def _verdict(view: StreamView, *, is_unsaved: bool) -> tuple[str, str]:
         (len(rankers) == 1, "idle", "One ranker, with no other to compare it to"),
         (unknown == len(rankers), "idle", "Too little evidence to judge the rankers yet"),
         (unknown, "idle", f"Too little evidence on {unknown} of {total}, and none is unwell"),
+        (odd, "idle", f"No fault was found, but {len(odd)} of {total} {agrees} with no other"),
     )
     found = ((tone, text) for holds, tone, text in verdicts if holds)
     return next(found, ("good", f"{everyone} are healthy"))
@@ -85,7 +118,7 @@ def _verdict(view: StreamView, *, is_unsaved: bool) -> tuple[str, str]:
 
 def _unwell_streams(aggregator: Aggregator, alerts: Sequence[Alert], shown: str) -> list[str]:
     """Reading every stream's health would be slow, so past the first few the alerts decide."""
-    latest = {(a.stream, a.ranker, a.evidence.get("from", a.kind)): a.kind for a in alerts[::-1]}
+    latest = {incident_of(alert): alert.kind for alert in alerts[::-1]}
     open_ones = {key[0] for key, kind in latest.items() if wording.tone(kind) == "bad"}
     return [
         stream

@@ -23,6 +23,7 @@ _NOTHING: dict[str, Any] = {
     "history_times": [],
     "history_gaps": [],
     "labels": {},
+    "probes": None,
     "method": "",
     "is_learned": True,
     "alike": {"rankers": [], "overlap": []},
@@ -52,8 +53,7 @@ class StreamView:
         except UlaraError as error:
             self.error = str(error)
         self.rankers: Mapping[str, Report] = {
-            name: own if own["incidents"] or own["is_judged"] else own | {"status": "unknown"}
-            for name, own in self.report["rankers"].items()
+            name: as_known(own) for name, own in self.report["rankers"].items()
         }
         self.alerts = [alert for alert in self.all_alerts if alert.stream == stream]
         self.control, self._now = aggregator.control(stream), now
@@ -71,6 +71,7 @@ class StreamView:
             "overrides": wording.overrides(self.control),
             "method": self.report["method"],
             "is_learned": self.report["is_learned"],
+            "probes": self.report["probes"],
             "spans": SPANS,
             "span": span,
         }
@@ -97,6 +98,11 @@ class StreamView:
             marked=with_tone(self.rankers, "bad"),
             gaps=self.report["history_gaps"],
         )
+
+
+def as_known(health: Report) -> Report:
+    """The health of a ranker, a version or a segment, which is `unknown` until it can be judged."""
+    return health if health["incidents"] or health["is_judged"] else {**health, "status": "unknown"}
 
 
 def with_tone(rankers: Mapping[str, Report], tone: str) -> list[str]:

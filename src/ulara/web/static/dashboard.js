@@ -175,7 +175,8 @@ async function holdButtons(work) {
 async function explain() {
   const output = byId("explained");
   try {
-    output.innerHTML = await (await post("explain", { text: byId("lists").value })).text();
+    const pasted = { text: byId("lists").value, query: byId("query").value };
+    output.innerHTML = await (await post("explain", pasted)).text();
   } catch (error) {
     sayFailure(output, error);
   }
@@ -184,6 +185,7 @@ async function explain() {
 // Each of these turns what a person typed into what the API takes.
 const FIELDS = {
   percent: (value) => ({ share: value / 100 }),
+  holdout: (value) => ({ holdout: value / 100 }),
   minutes: (value) => ({ to_time: Number(byId("now").dataset.time) - 60 * value }),
   grade: (value, { item }) => ({ judgments: { [item]: Number(value) } }),
 };
