@@ -7,17 +7,18 @@ from types import SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core import cgutils, codegen, compiler, registry, serialize
+from numba.core import cgutils, codegen, compiler, registry, serialize, typed_passes, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
 from numba.misc.appdirs import AppDirs
 
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 """Kernels never allocate. Without Numba's runtime, passing an array costs no reference counting."""
+_UNUSED_PASSES = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
 
 
 def compiled(function: Callable[..., Any], signature: tuple[Any, ...]) -> tuple[Any, bytes | None]:
     """Return the function's machine code, and bytes for `loaded` if it can be reused."""
-    dispatcher = numba.jit(**OPTIONS)(function)
+    dispatcher = numba.jit(pipeline_class=KernelCompiler, **OPTIONS)(function)
     with global_compiler_lock:
         dispatcher.compile(signature)
         result = dispatcher.overloads[signature]
@@ -42,10 +43,24 @@ def loaded(code: bytes) -> Any:
         return compiler.CompileResult._rebuild(context, *pickle.loads(code)).entry_point
 
 
-class _HelperLibrary(codegen.JITCodeLibrary):
-    """Holds a helper's optimised LLVM code for kernels to copy, and emits no machine code."""
+class _KernelLibrary(codegen.JITCodeLibrary):
+    """Optimises a kernel once, with its helpers inlined. Numba would make three passes."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _HelperLibrary(_KernelLibrary):
+    """Holds a helper's LLVM code for kernels to copy, and emits no machine code."""
 
     codegen = SimpleNamespace(set_env=lambda _name, _environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
@@ -54,13 +69,26 @@ class _HelperLibrary(codegen.JITCodeLibrary):
         return 0
 
 
-class HelperCompiler(compiler.Compiler):
-    """Compiles a helper that is always inlined. Its own machine code would never be run."""
+class KernelCompiler(compiler.Compiler):
+    """Compiles a kernel, less the passes for code that allocates, such as array expressions."""
+
+    library: Any = _KernelLibrary
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()  # type: ignore[no-untyped-call]
+        pipeline.passes = [each for each in pipeline.passes if each[0] not in _UNUSED_PASSES]
+        return [pipeline]
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        generator, name = self.state.targetctx.codegen(), function.__qualname__
-        self.state.library = _HelperLibrary(generator, name)  # type: ignore[no-untyped-call]
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         return super().compile_extra(function)  # type: ignore[no-untyped-call]
+
+
+class HelperCompiler(KernelCompiler):
+    """Compiles a helper that is always inlined. Its own machine code would never be run."""
+
+    library = _HelperLibrary
 
 
 def targets() -> list[str]:

@@ -82,7 +82,7 @@ class Rows(NamedTuple):
         values = rows.values[is_used]
         np.maximum(np.minimum(values, _LARGEST, out=values), -_LARGEST, out=values)
         names = rows.rankers, list(compress(rows.columns, is_used.tolist())), rows.peers
-        by_row = (each.copy() for each in rows[3:7])
+        by_row: Any = (each.copy() for each in rows[3:7])
         return Rows(*names, *by_row, values.astype(_STORED), rows.overlaps.astype(_STORED))
 
     def to_bytes(self) -> bytes:
@@ -148,8 +148,12 @@ def _concatenated(parts: list[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
     *by_row, values, overlaps = list(zip(*parts, strict=True))[3:]
-    numbers = np.concatenate(values, 1), np.concatenate(overlaps, 1)
-    return Rows(*parts[0][:3], *map(np.concatenate, by_row), *numbers)
+    arrays: Any = (
+        *map(np.concatenate, by_row),
+        np.concatenate(values, 1),
+        np.concatenate(overlaps, 1),
+    )
+    return Rows(*parts[0][:3], *arrays)
 
 
 def _union(lists: Iterable[list[str]]) -> list[str]:
@@ -182,5 +186,9 @@ def latest(parts: Sequence[Rows], columns: Sequence[str], most: int, until: floa
         return rows
     order = np.argsort(rows.times, kind="stable")
     order = order[rows.times[order] <= until][-most:]
-    by_row = (each.take(order, 0) for each in rows[3:7])
-    return Rows(*rows[:3], *by_row, rows.values.take(order, 1), rows.overlaps.take(order, 1))
+    by_row, by_name = rows[3:7], rows[7:]
+    arrays: Any = (
+        *(each.take(order, 0) for each in by_row),
+        *(each.take(order, 1) for each in by_name),
+    )
+    return Rows(*rows[:3], *arrays)
