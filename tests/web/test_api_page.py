@@ -97,10 +97,20 @@ def test_bodies_of_only_the_required_fields_are_accepted(client, document):
 
 
 def test_the_document_lists_every_field_of_health(client, document):
-    client.post("/v1/fuse", json=REQUEST)
+    client.aggregator.probe({"bm25": str.split}, ["green tea"])
+    for number in range(150):
+        given = {"bm25": None if 50 < number < 80 else ["a"], "dense": ["a"]}
+        client.aggregator.learn(given, versions={"bm25": "v1"})
     health, schemas = client.get("/v1/health").json(), document["components"]["schemas"]
-    assert health.keys() == schemas["Health"]["properties"].keys()
-    assert health["rankers"]["bm25"].keys() == schemas["RankerHealth"]["properties"].keys()
+    own = health["rankers"]["bm25"]
+    for name, given in {
+        "Health": health,
+        "ProbeResults": health["probes"],
+        "RankerHealth": own,
+        "ScopeHealth": own["versions"]["v1"],
+        "PastIncident": own["past_incidents"][0],
+    }.items():
+        assert given.keys() == schemas[name]["properties"].keys()
 
 
 def test_every_field_and_parameter_has_a_meaning(document):

@@ -87,8 +87,9 @@ def test_sixty_rankers(client, page):
     expect(page.locator("#rankers tbody tr")).to_have_count(60)
     expect(page.locator("#rankers tbody tr").first).to_contain_text(SCRIPT)
     assert fits_the_window(page)
-    page.click("text=Every pair")
-    expect(page.locator(".heat rect")).to_have_count(60 * 59 + 1)
+    page.click("text=as a map")
+    expect(page.locator("main")).to_contain_text("compared with only 16")
+    expect(page.locator(".heat rect")).to_have_count(60 * 59 - 44 * 43 + 1)
     assert holds_only_text(page)
 
 

@@ -66,7 +66,10 @@ class Reports:
             fit, method = planner.fits.get(stream), planner.method(stream)
         action = partial(planner.action, stream)
         report = self._backend.inspect(
-            stream, lambda *stored: health_report(stream, *stored, weights, time.time(), action)
+            stream,
+            lambda parts, record: health_report(
+                stream, parts, record, weights, time.time(), action
+            ),
         )
         return report | {
             "labels": dict.fromkeys(SOURCES, 0) | (fit.labelled if fit else {}),

@@ -166,7 +166,7 @@ def _probes(counts: Counts) -> dict[str, Any]:
         places = [rows.columns.index(name) for name in names]
         has_it = rows.values[places][:, last] > counts.usual.limits.T[places, None]
         by_ranker = zip(rows.rankers, has_it.any(0).sum(0).tolist(), strict=True)
-        return dict(compress(by_ranker, counts.is_listed[last].any(0)))
+        return dict(compress(by_ranker, counts.is_listed[last].any(0).tolist()))
 
     return {
         "queries": len(last),

@@ -75,11 +75,7 @@ def add_dashboard(
 
     @router.get("/alike")
     async def alike(stream: AnyStream = None) -> Response:
-        def values(shown: str, _: float) -> dict[str, Any]:
-            own = aggregator.health(shown)["alike"]
-            return {"heat_map": charts.heat_map(own["rankers"], own["overlap"], label="Overlap")}
-
-        return await page("alike", stream, values)
+        return await page("alike", stream, lambda shown, _: pages.alike(aggregator, shown))
 
     @router.get("/labels")
     async def labels(

@@ -54,8 +54,8 @@ def feeding(aggregator: Aggregator, rate: float) -> Iterator[None]:
 
 
 def _probe(aggregator: Aggregator, shop: Shop, number: int, locale: str) -> None:
-    def search(place: int, query: str) -> list[str]:
-        return as_list(shop.answers(query, locale, number)[place].items)
+    def search(place: int, query: str) -> object:
+        return shop.answers(query, locale, number)[place].items
 
     rankers = {name: partial(search, place) for place, name in enumerate(HYBRID_RANKERS)}
     aggregator.probe(rankers, shop.queries[:_PROBES], context={"locale": locale})

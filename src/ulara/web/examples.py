@@ -14,7 +14,7 @@ _LISTS = [
     {"ranker": "dense", "items": ["b", "d"], "scores": [0.9, 0.4]},
 ]
 
-BODIES: dict[str, list[dict[str, Any]]] = {
+BODIES: dict[str, list[Any]] = {
     "/v1/fuse": [
         _REQUEST | {"query": "red shoes", "rankings": _LISTS, "top": 3},
         STREAM | {"rankings": _LISTS, "context": {"locale": "de"}, "explain": True},
@@ -24,6 +24,16 @@ BODIES: dict[str, list[dict[str, Any]]] = {
         _REQUEST | {"shown": ["b", "a", "d"], "clicks": ["a"]},
         _REQUEST | {"actions": {"a": "purchase"}},
         _REQUEST | {"scores": {"a": 1.5, "b": 7.2, "d": -3}},
+    ],
+    "/v1/ubi": [
+        [
+            {"query_id": "r-1", "user_query": "red shoes", "query_response_hit_ids": ["b", "a"]},
+            {
+                "query_id": "r-1",
+                "action_name": "click",
+                "event_attributes": {"object": {"object_id": "a"}},
+            },
+        ]
     ],
     **{f"/v1/controls/{verb}": [_RANKER | {"share": 0.3}] for verb in ("pin", "floor", "cap")},
     **{f"/v1/controls/{verb}": [_RANKER] for verb in ("mute", "release", "retire")},
@@ -54,6 +64,7 @@ ANSWERS: dict[str, Any] = {
         "missing": [],
     },
     "/v1/feedback": _REQUEST | {"outcome": "learned", "matched": 2, "unmatched": 0},
+    "/v1/ubi": {"queries": 1, "events": 1, "skipped": 0, "refused": {}},
     "/v1/weights": {EXAMPLE_STREAM: {"queries": 2, "weights": {"bm25": 0.49, "dense": 0.51}}},
     "/v1/health": STREAM
     | {
@@ -86,5 +97,11 @@ ANSWERS: dict[str, Any] = {
 }
 """A part of the answer to each path's first example. A test holds them against the real ones."""
 
-VALUES = {"method": "rrf:k=20", "against": "rrf", "share": 0.3, "to_time": "2100-01-01T00:00:00Z"}
+VALUES = {
+    "method": "rrf:k=20",
+    "against": "rrf",
+    "share": 0.3,
+    "to_time": "2100-01-01T00:00:00Z",
+    "actions": {"a": "purchase"},
+}
 """For these fields, a value that merely has the right type may not do."""

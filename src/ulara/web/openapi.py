@@ -14,8 +14,19 @@ _REFERENCE = "#/components/schemas/{name}"
 _LABELS = ("judgments", "shown", "clicks", "actions", "places", "scores", "second_look")
 _FEEDBACK = {
     "Judgments": ("People's grades of a request's items.", "judgments", "second_look"),
-    "Clicks": ("What a visitor saw of a request's results, and clicked.", "shown", "clicks"),
-    "Actions": ("What a visitor did with a request's results.", "actions", "shown", "places"),
+    "Clicks": (
+        "What a visitor saw of a request's results, and clicked.",
+        "clicks",
+        "shown",
+        "visitor",
+    ),
+    "Actions": (
+        "What a visitor did with a request's results.",
+        "actions",
+        "shown",
+        "places",
+        "visitor",
+    ),
     "Scores": ("A reranker's scores of a request's items.", "scores"),
 }
 """Each kind of feedback has its description, the field that it needs, and any optional ones."""
@@ -34,6 +45,7 @@ class Document:
         gives: Any,
         takes: Any = None,
         *,
+        also_takes: bytes = MSGPACK,
         also_gives: str | None = None,
         is_for_operators: bool = False,
     ) -> dict[str, Any]:
@@ -45,7 +57,7 @@ class Document:
         refused = {"description": causes, "content": self._content(Failure, JSON.decode())}
         extra: dict[str, Any] = {"security": [{"token": []}]} if is_for_operators else {}
         if takes is not None:
-            taken = self._content(takes, JSON.decode(), MSGPACK.decode())
+            taken = self._content(takes, JSON.decode(), also_takes.decode())
             extra["requestBody"] = {"required": True, "content": taken}
         responses = {200: {"content": given}, "4XX": refused, 503: refused}
         return {"responses": responses, "openapi_extra": extra}
@@ -95,7 +107,7 @@ def _require_what_the_server_needs(schemas: dict[str, Schema]) -> None:
         }
         _require(schemas[name], own[0])
     kinds = [{"$ref": _REFERENCE.format(name=name)} for name in _FEEDBACK]
-    schemas["Message"] = {"description": "Feedback of one of three kinds.", "anyOf": kinds}
+    schemas["Message"] = {"description": "Feedback of one of four kinds.", "anyOf": kinds}
 
 
 def _require(schema: Schema, field: str) -> None:

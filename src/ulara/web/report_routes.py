@@ -30,13 +30,41 @@ class OpenIncident(Struct):
     evidence: dict[str, Any]
 
 
-class RankerHealth(Struct):
-    """One ranker's status and figures, now and over time."""
+class PastIncident(OpenIncident):
+    """A fault that has ended, with its examples."""
 
+    ended: str
+    until: float
+
+
+class _Status(Struct):
     status: str
     since: float | None
     incidents: list[OpenIncident]
     is_judged: bool
+
+
+class ScopeHealth(_Status):
+    """The status of one version of a ranker, or of the ranker in one segment."""
+
+    requests: int
+
+
+class ProbeResults(Struct):
+    """What the rankers last answered to the fixed queries."""
+
+    queries: int
+    last_time: float
+    changed: dict[str, int]
+    unanswered: dict[str, int]
+
+
+class RankerHealth(_Status):
+    """One ranker's status and figures, now and over time."""
+
+    versions: dict[str, ScopeHealth]
+    segments: dict[str, ScopeHealth]
+    past_incidents: list[PastIncident]
     weight: float | None
     agreement: float | None
     answer_rate: float | None
@@ -64,6 +92,7 @@ class Health(Struct):
     history_times: list[float]
     history_gaps: list[list[float]]
     alike: Alike
+    probes: ProbeResults | None
     labels: dict[str, int]
     method: str
     is_learned: bool

@@ -39,7 +39,9 @@ def add_ubi(router: APIRouter, service: Service) -> None:
         result.queries = len(messages) - result.events
         return result
 
-    @router.post("/ubi", **service.document.route(UbiResult, list[dict[str, Any]]))
+    about = service.document.route(UbiResult, list[dict[str, Any]], also_takes=_JSON_LINES)
+
+    @router.post("/ubi", **about)
     async def ubi(request: Request, stream: Stream = DEFAULT_STREAM) -> Response:
         """Give User Behavior Insights queries and events: one, an array, or one on each line."""
         headers = dict(request.headers.raw)
