@@ -164,6 +164,15 @@ def test_minus_one_is_an_id_where_nothing_marks_it_as_padding(send):
 
 
 IDS, DISTANCES = np.array([[5, 3, 4, -1]]), np.array([[0, 1, 4, LARGEST]], np.float32)
+
+
+class Results(namedtuple("Results", "documents scores")):
+    """As that of bm25s, its length is its number of queries."""
+
+    def __len__(self):
+        return len(self.documents)
+
+
 TABLE = {"id": [5, 3, 4], "score": [4.0, 3, 0], "title": list("xyz")}
 
 
@@ -173,7 +182,7 @@ TABLE = {"id": [5, 3, 4], "score": [4.0, 3, 0], "title": list("xyz")}
         (DISTANCES, IDS),
         (IDS[0], DISTANCES[0]),
         (IDS, -DISTANCES),
-        namedtuple("Results", "documents scores")(IDS, -DISTANCES),
+        Results(IDS, -DISTANCES),
         Ranking("any", IDS, DISTANCES, lower_is_better=True),
         Ranking("any", [5, 3, 4, -1], [0, 1, 4, inf], lower_is_better=True),
         Ranking("any", {4: 4, 5: 0, 3: 1}, lower_is_better=True),

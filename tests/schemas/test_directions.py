@@ -1,5 +1,6 @@
 """A `min_score` must not take distances for scores, or it would keep only the worst items."""
 
+import numpy as np
 import pytest
 
 from tests.engine.drive import Pipeline
@@ -23,6 +24,17 @@ def test_without_earlier_lists_it_is_refused_and_the_ways_out_work():
     assert kept(Aggregator(), 0.1, fields={"distance": "distance"}) == ["0.1"]
     assert kept(Aggregator(), 0.1, fields={"score": "distance"}) == []
     assert kept(Aggregator(), 0.1, lower_is_better=True) == ["0.1"]
+
+
+def test_two_arrays_with_a_single_hit_are_no_different():
+    def floored(*distances):
+        arrays = np.array([distances]), np.arange(len(distances))[None]
+        return aggregator.fuse([Ranking("A", arrays, min_score=0.5)]).items
+
+    aggregator = Aggregator()
+    with pytest.raises(InvalidMessageError, match="does not tell"):
+        floored(0.1)
+    assert floored(0.2, 0.9) == floored(0.1) == ["0"]
 
 
 def test_in_a_message_it_costs_that_list():

@@ -12,7 +12,6 @@ from collections.abc import (
 )
 from functools import lru_cache
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 from ulara.schemas.directions import Rises
@@ -20,6 +19,7 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import FieldNames, is_object, scores_of
 from ulara.schemas.ids import is_array
 from ulara.schemas.messages import PADDING_ID, Ranking
+from ulara.schemas.options import is_number
 from ulara.schemas.pairs import is_pair
 from ulara.schemas.responses import PartialResponseError, hits_in, only_query
 from ulara.schemas.score_dicts import by_score, holds_scores
@@ -31,7 +31,7 @@ def listed(ranking: Ranking, names: FieldNames, rises: Rises, stream: str) -> li
     if isinstance(results, Mapping):
         if holds_scores(results):
             return by_score(results, ranking, rises, stream)
-    elif isinstance(results, tuple) and len(results) == 2 and all(map(is_array, results)):
+    elif are_two_arrays(results):
         return _from_arrays(ranking, *results)
     elif type(results) is tuple or isinstance(results, Iterator | KeysView | ValuesView):
         return list(results)
@@ -58,6 +58,11 @@ def listed(ranking: Ranking, names: FieldNames, rises: Rises, stream: str) -> li
     raise TypeError(
         f"expected ids or items, best first, not {type(results).__name__}: pass a list of them"
     )
+
+
+def are_two_arrays(results: Any) -> bool:
+    """Whether these are ids and floats. The tuple of bm25s has its number of queries as `len`."""
+    return isinstance(results, tuple) and len(results[:3]) == 2 and all(map(is_array, results))
 
 
 def drained(results: Any) -> Any:
@@ -90,8 +95,8 @@ def _rows_of(frame: Any, names: FieldNames) -> list[Any]:
 
 def _check_sorted(scores: list[Any]) -> None:
     """Frames and dicts often keep the order in which they were filled, which is no ranking."""
-    steps = [b - a for a, b in pairwise(scores) if isinstance(a, Real) and isinstance(b, Real)]
-    if any(step > 0 for step in steps) and any(step < 0 for step in steps):
+    steps = list(pairwise(filter(is_number, scores)))
+    if any(a < b for a, b in steps) and any(a > b for a, b in steps):
         raise ValueError("it is not in the order of its scores: sort them, and put the best first")
 
 

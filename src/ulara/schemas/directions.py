@@ -32,7 +32,7 @@ def check_not_rising(scores: Sequence[Any], rises: Rises, key: tuple[str, str]) 
 
 
 def set_direction(ranking: Ranking, rises: Rises, key: tuple[str, str]) -> None:
-    """Decide whether a field that may hold scores or distances has distances in this ranking.
+    """Decide whether a ranking's numbers, which may be scores or distances, are distances.
 
     A single hit does not tell, so the ranker's earlier lists do. Without them it is refused.
     """
@@ -40,7 +40,8 @@ def set_direction(ranking: Ranking, rises: Rises, key: tuple[str, str]) -> None:
     if odds == 1 and not ranking.lower_is_better:
         raise ValueError(
             "it has a `min_score`, and its order does not tell scores from distances: name the "
-            "field in `fields` as its `score` or its `distance`"
+            "field in `fields` as its `score` or its `distance`, or pass Ranking(ranker, ids, "
+            "scores, lower_is_better=…)"
         )
     ranking.lower_is_better = ranking.lower_is_better or odds > 1
 

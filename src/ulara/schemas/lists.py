@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from ulara.schemas.containers import listed
+from ulara.schemas.containers import are_two_arrays, listed
 from ulara.schemas.directions import Rises, check_not_rising, seem_distances, set_direction
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import (
@@ -77,7 +77,7 @@ def as_rankings(
             _open(ranking, fields, rises, stream)
         may_be_distances = split(ranking, fields, hits, None, indexes)
         if ranking.min_score is not None:
-            _check_min_score(ranking, may_be_distances, rises, stream)
+            _check_min_score(ranking, may_be_distances or are_two_arrays(items), rises, stream)
     return with_hits(rankings, hits) if hits else rankings
 
 
@@ -151,11 +151,11 @@ def _merge(
         part.lower_is_better = part.lower_is_better or ranking.lower_is_better
         if part.min_score is None:
             part.min_score = ranking.min_score
-        if part.items is not None:
+        if (given := part.items) is not None:
             _open(part, names, rises, stream)
         may_be_distances = split(part, names, own := Hits(), None, indexes)
         if part.min_score is not None:
-            _check_min_score(part, may_be_distances, rises, stream)
+            _check_min_score(part, may_be_distances or are_two_arrays(given), rises, stream)
         if not part.failed:
             ids = part.items or []
             items = own[name][0] if own else ids
