@@ -6,23 +6,26 @@ row times the whole call that users make, with retrievers that take no time.
 
 import os
 from collections.abc import Callable, Iterator
-from itertools import count
+from functools import cache, partial
+from itertools import cycle, islice, starmap
 
-from benchmarks.speed.items import as_items, scored_lists, timed
+import msgpack
+
+from benchmarks.speed import workloads
+from benchmarks.speed.items import timed
 from benchmarks.speed.timing import Row
-from benchmarks.speed.workloads import Shape
 from ulara import Aggregator
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"
 
-_SHAPE = Shape(3, 100)
+_SHAPE = workloads.Shape(3, 100, texts=True)
 _NAMES = [f"ranker-{number}" for number in range(_SHAPE.rankers)]
-_PASSAGE = " is one of the teas that this passage is about." * 10
-_queries = map("query {}".format, count())
+_REQUESTS, _ROUND, _ROUNDS = 1024, 256, 4
+"""A round has so many requests that it holds several batches of learning."""
 _current: dict[str, list] = {}
 
 Rivals = tuple[Callable, Callable, Callable]
-"""What makes a document from an id and a score, and our call and theirs on lists of those."""
+"""What makes a document from a hit's fields, and our call and theirs on a query and lists."""
 
 
 def _langchain(aggregator: Aggregator, top: int | None) -> Rivals:
@@ -36,9 +39,9 @@ def _langchain(aggregator: Aggregator, top: int | None) -> Rivals:
     ours = UlaraRetriever(retrievers=retrievers, k=top, aggregator=aggregator)
     theirs = EnsembleRetriever(retrievers=retrievers)
     return (
-        lambda item, _: Document(item + _PASSAGE),
-        lambda lists: ours.fuse(next(_queries), list(lists.values())),
-        lambda lists: theirs.weighted_reciprocal_rank(list(lists.values()))[:top],
+        lambda item, score, text: Document(text),
+        lambda query, lists: ours.fuse(query, list(lists.values())),
+        lambda _, lists: theirs.weighted_reciprocal_rank(list(lists.values()))[:top],
     )
 
 
@@ -52,9 +55,9 @@ def _llama_index(aggregator: Aggregator, top: int | None) -> Rivals:
     ours = UlaraRetriever([None] * len(_NAMES), similarity_top_k=top, aggregator=aggregator)
     theirs = QueryFusionRetriever([None] * len(_NAMES), MockLLM())
     return (
-        lambda item, s: NodeWithScore(node=TextNode(id_=item, text=item + _PASSAGE), score=s),
-        lambda lists: ours.fuse(next(_queries), lists),
-        lambda lists: theirs._reciprocal_rerank_fusion(lists)[:top],
+        lambda item, score, text: NodeWithScore(node=TextNode(id_=item, text=text), score=score),
+        ours.fuse,
+        lambda _, lists: theirs._reciprocal_rerank_fusion(lists)[:top],
     )
 
 
@@ -93,10 +96,10 @@ def _llama_index_call(aggregator: Aggregator, top: int | None) -> Rivals:
     return _llama_index(aggregator, top)[0], _asking(ours, top), _asking(theirs, top)
 
 
-def _asking(search: Callable[[str], list], top: int | None) -> Callable[[dict], list]:
-    def ask(lists: dict[str, list]) -> list:
+def _asking(search: Callable[[str], list], top: int | None) -> Callable[[str, dict], list]:
+    def ask(query: str, lists: dict[str, list]) -> list:
         _current.update(lists)
-        return search(next(_queries))[:top]
+        return search(query)[:top]
 
     return ask
 
@@ -110,9 +113,9 @@ def _haystack(aggregator: Aggregator, top: int | None) -> Rivals:
     ours = UlaraJoiner(_NAMES, top_k=top, aggregator=aggregator)
     theirs = DocumentJoiner("reciprocal_rank_fusion", top_k=top)
     return (
-        lambda item, score: Document(id=item, content=item + _PASSAGE, score=score),
-        lambda lists: ours.run(next(_queries), **lists)["documents"],
-        lambda lists: theirs.run(lists.values())["documents"],
+        lambda item, score, text: Document(id=item, content=text, score=score),
+        lambda query, lists: ours.run(query, **lists)["documents"],
+        lambda _, lists: theirs.run(lists.values())["documents"],
     )
 
 
@@ -128,37 +131,55 @@ def _pyterrier(aggregator: Aggregator, top: int | None) -> Rivals:
     ours = UlaraFusion(*sources, num_results=top, names=_NAMES, aggregator=aggregator)
     theirs = RRFusion(*sources, num_results=top or 1000)
 
-    def call(fusion: pt.Transformer, request: tuple[pd.DataFrame, dict]) -> pd.DataFrame:
-        frames.update(request[1])
-        return fusion(request[0])
+    def call(fusion: pt.Transformer, topics: pd.DataFrame, results: dict) -> pd.DataFrame:
+        frames.update(results)
+        return fusion(topics)
 
-    def as_frames(lists: dict[str, list]) -> tuple[pd.DataFrame, dict]:
-        topic = {"qid": "1", "query": next(_queries)}
+    def as_frames(query: str, lists: dict[str, list]) -> tuple[pd.DataFrame, dict]:
+        topic = {"qid": "1", "query": query}
         columns = ["docno", "score"]
         results = {n: pd.DataFrame(p, columns=columns).assign(**topic) for n, p in lists.items()}
         return pd.DataFrame([topic]), results
 
-    return as_frames, lambda request: call(ours, request), lambda request: call(theirs, request)
+    return as_frames, partial(call, ours), partial(call, theirs)
+
+
+@cache
+def _stored_requests() -> list[bytes]:
+    messages = workloads.requests(_SHAPE, _REQUESTS * _SHAPE.rankers * _SHAPE.depth)
+    return [
+        msgpack.packb([each.query, {r.ranker: list(map(_hit, r.items)) for r in each.rankings}])
+        for each in messages
+    ]
+
+
+def _hit(item: dict) -> tuple[str, float, str]:
+    """The text ends with the id, since frameworks tell documents apart by their texts."""
+    return item["id"], item["score"], f"{item['text']} {item['id']}"
 
 
 def _row(
     name: str, rivals_of: Callable[..., Rivals], top: int | None, target: float | None = 2
 ) -> Row:
-    aggregator, stored = Aggregator(), scored_lists(_SHAPE, 32 * 300)
+    aggregator, stored = Aggregator(), cycle(_stored_requests())
     make, ours, theirs = rivals_of(aggregator, top)
 
-    def fresh() -> list:
+    def request(query: str, lists: dict[str, list]) -> tuple:
         if rivals_of is _pyterrier:
-            return list(map(make, as_items(stored, lambda *pair: pair)))
-        return as_items(stored, make)
+            return make(query, {name: [hit[:2] for hit in hits] for name, hits in lists.items()})
+        return query, {name: list(starmap(make, hits)) for name, hits in lists.items()}
 
-    # A stream's first requests cost more. Other traffic would put its rankers in doubt.
-    while aggregator.counts().get("requests", 0) < 1100:
-        for request in fresh():
-            ours(request)
-    if len(ours(request := fresh()[0])) != len(theirs(request)):
+    def fresh() -> list[tuple]:
+        return list(starmap(request, map(msgpack.unpackb, islice(stored, _ROUND))))
+
+    # A stream's first requests are learned from in shorter batches, which cost more.
+    for _ in range(_REQUESTS // _ROUND):
+        for each in fresh():
+            found = ours(*each)
+    if len(found) != len(theirs(*each)):
         raise AssertionError(f"{name}: the output is incomplete")
-    return Row(name, str(_SHAPE), *timed(fresh, ours, theirs), "µs", target)
+    costs = timed(fresh, lambda each: ours(*each), lambda each: theirs(*each), rounds=_ROUNDS)
+    return Row(name, str(_SHAPE), *costs, "µs", target)
 
 
 def integration_rows(top: int | None) -> Iterator[Row]:

@@ -114,6 +114,17 @@ def test_equal_weights_for_one_call_or_none_replace_unequal_ones(collapse):
     assert best() == "b"
 
 
+def test_a_result_is_a_whole_copy_even_of_a_subclass():
+    class Page(Document, extra="allow"):
+        _cache: int = 7
+
+    given = Page("tea", id="t", metadata={"page": 1}, colour="green")
+    [found] = UlaraRetriever(retrievers=[RunnableLambda(lambda _: [given])]).invoke("q")
+    assert (type(found), found.__getstate__()) == (Page, given.model_copy().__getstate__())
+    found.page_content, found.colour, found._cache = "ice", "blue", 0
+    assert (given.page_content, given.colour, given._cache) == ("tea", "green", 7)
+
+
 def test_any_key_of_a_dict_may_identify_a_document():
     pages = [Document(str(key), metadata={"key": key}) for key in (("a", 1), ("a", 2), 1.5, True)]
     retriever = UlaraRetriever(retrievers=[RunnableLambda(lambda _: pages)], id_key="key")

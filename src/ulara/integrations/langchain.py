@@ -37,6 +37,7 @@ from ulara.schemas.messages import DEFAULT_STREAM
 from ulara.schemas.versions import Versions
 
 _RRF_CONSTANT = 60
+_set = object.__setattr__
 
 
 class UlaraRetriever(RetrievingIntegration, BaseRetriever):
@@ -238,13 +239,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
         }
         original = partial(_ensemble_rrf, retrieved, search)
         documents, scores, origin = self.fusion.fuse(search, retrieved, original)
-        # Retrievers may return one object to several searches, so it cannot hold a search's id.
-        added, copies = origin.as_metadata(), [each.__copy__() for each in documents]
-        for each, score in zip(copies, scores, strict=True):
-            vars(each)["metadata"] = metadata = Metadata(each.metadata)
-            metadata.update(added)
-            metadata[SCORE] = score
-        return copies
+        return list(map(partial(_marked_copy, origin.as_metadata()), documents, scores))
 
     def _read(self, documents: list[Any]) -> Retrieved:
         try:
@@ -281,6 +276,23 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
 
     def _origin_of(self, document: Any) -> Origin | None:
         return origin_in(document.metadata) if isinstance(document, Document) else None
+
+
+def _marked_copy(added: dict[str, str], document: Document, score: float) -> Document:
+    """Retrievers may return one object to several searches, so only a copy can name a search.
+
+    This is the shallow copy of `model_copy`, which takes nearly twice as long.
+    """
+    copy, fields = object.__new__(type(document)), vars(document).copy()
+    fields["metadata"] = metadata = Metadata(fields["metadata"])
+    metadata.update(added)
+    metadata[SCORE] = score
+    extra, private = document.__pydantic_extra__, document.__pydantic_private__
+    _set(copy, "__dict__", fields)
+    _set(copy, "__pydantic_fields_set__", document.__pydantic_fields_set__.copy())
+    _set(copy, "__pydantic_extra__", None if extra is None else extra.copy())
+    _set(copy, "__pydantic_private__", None if private is None else private.copy())
+    return copy
 
 
 def _as_id(value: Any) -> Any:

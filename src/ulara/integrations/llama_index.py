@@ -1,6 +1,7 @@
 """A LlamaIndex retriever that replaces `QueryFusionRetriever`. It needs `ulara[llama-index]`."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
@@ -301,11 +302,15 @@ def _merge_twins(lists: list[Retrieved]) -> None:
     for nodes, ids, _ in lists:
         by_id.update(zip(ids, nodes, strict=True))
     texts = [getattr(node, "text", "") for node in by_id.values()]
-    if len({text[:_OPENING] for text in texts}) < len(texts) and len(set(texts)) < len(texts):
-        last: dict[str, BaseNode] = {}
-        for nodes, ids, _ in reversed(lists):
-            nodes[::-1] = [last.setdefault(node.hash, node) for node in reversed(nodes)]
-            ids[:] = [node.id_ for node in nodes]
+    if len({text[:_OPENING] for text in texts}) == len(texts) or len(set(texts)) == len(texts):
+        return
+    counts = Counter(texts)
+    alike = {item for item, text in zip(by_id, texts, strict=True) if counts[text] > 1}
+    last: dict[str, BaseNode] = {}
+    for nodes, ids, _ in reversed(lists):
+        for place in reversed([place for place, item in enumerate(ids) if item in alike]):
+            nodes[place] = node = last.setdefault(nodes[place].hash, nodes[place])
+            ids[place] = node.id_
 
 
 def _own_rrf(answers: _Answers, weights: dict[str, float], top: int | None) -> Retrieved:

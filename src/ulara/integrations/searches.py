@@ -77,7 +77,7 @@ class RecentSearches:
         origin: Origin,
     ) -> None:
         """Remember a search, given the retrievers' lists and the ids that it returned."""
-        heads = [str((each.items or [])[:_COMPARED_ITEMS]) for each in rankings]
+        heads = [tuple((each.items or [])[:_COMPARED_ITEMS]) for each in rankings]
         likeness = hash((origin.stream, frozenset(context.items()), *heads))
         items = array("q", [*map(hash, map(str, ids[:_REMEMBERED_ITEMS]))])
         self._searches.append(_Search(hash(query), likeness, items, origin))
