@@ -61,6 +61,29 @@ def test_clicks_past_the_assumed_page_count():
     assert page(aggregator, lists=lists)[0] == "d14"
 
 
+def test_purchases_count_though_clicks_go_by_place_alone():
+    aggregator = Aggregator()
+    for number in range(60):
+        fused = aggregator.fuse(LISTS, query="tea", learn=True)
+        clicks = fused.items[: 1 + number % 2]
+        bought = {"b": "purchase"} if "b" in clicks else None
+        aggregator.feedback(fused.request_id, shown=fused.items, clicks=clicks, actions=bought)
+    assert page(aggregator)[:2] == ["b", "a"]
+
+
+@pytest.mark.parametrize("sends_page", [True, False])
+def test_a_second_page_counts_as_seen_once_and_keeps_the_first_one_s_clicks(sends_page):
+    aggregator = Aggregator(top=5)
+    for offset, clicked in ((0, "a"), (5, "g"), (5, "b")):
+        aggregator.fuse(LISTS, query="tea", request_id="r", offset=offset, learn=True)
+        shown = ITEMS[: 10 if clicked == "b" else offset + 5][-10 if clicked == "b" else -5 :]
+        assert aggregator.feedback("r", shown=shown if sends_page else None, clicks=[clicked])
+    model = aggregator._backend._engine.partition.memory._models["default"]
+    assert model.visits == 1
+    assert model.clicks[:10] == [1, 1, 0, 0, 0, 0, 1, 0, 0, 0]
+    assert all(0.5 < each < 1.1 for each in model.appeal[:10])
+
+
 @pytest.mark.parametrize(
     ("feedback", "cause"),
     [

@@ -124,8 +124,8 @@ def _preferred_as(message: Message, plan: Plan, search: Search | None = None) ->
 
 
 def fused_again(request: Requests, row: Row, search: Search, plan: Plan) -> list[str]:
-    """Return a stored request's items as they were fused, from its page's first to the last."""
-    message = Message(row.request_id, (), row.stream, offset=search.offset, context=row.context)
+    """Return a stored request's items as they were fused, all of them, whatever its page."""
+    message = Message(row.request_id, (), row.stream, context=row.context)
     if plan.first_pages:
         plan = plan.first_pages.find(request, message, plan.basis) or plan
     whole = plan._replace(top=None, explain=False, first_pages=None)

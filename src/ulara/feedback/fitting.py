@@ -10,13 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ulara.feedback import linear
+from ulara.feedback.doubting import doubted_queries
 from ulara.feedback.example import SOURCES, Example
 from ulara.feedback.influence import VISITS_PER_QUERY, influence_of, trust_in, without_degraded
 from ulara.feedback.pairs import pairs_of
 from ulara.feedback.refit import SMALL_TRAINING_SET
 from ulara.feedback.weighing import (
     as_clicks_allow,
-    doubted_queries,
     is_clearly_worse,
     tell_items_apart,
 )
@@ -32,6 +32,8 @@ _MOST_CELLS = 2**22
 HALF_TRUST_LOGITS = 0.5
 _ENOUGH_VISITS = 256
 """Past so many visits with clicks, a fit can afford to be choosy, and its weights hold steady."""
+_OUTDONE_DEVIATIONS = 4.0
+"""The bar for new weights is high, since every fit tries it again."""
 
 
 class Fit(Struct, frozen=True):
@@ -50,8 +52,10 @@ class Fit(Struct, frozen=True):
     labelled: dict[str, int] = {}
     """This counts the stream's labelled requests by source, with those that gave no pair."""
     doubted: list[int] = []
-    """These queries' judgments only repeat one ranker's list. They order no query's results, and
-    move no weight where there are many clicks to go by."""
+    """These queries' judgments are not believed. They order no query's results, and move no
+    weight where there are many clicks to go by."""
+    rests_on_clicks: bool = False
+    """Whether many clicks have shown that they depend on the items' worths."""
 
     def moved(self, unsupervised: Floats) -> Floats:
         """The weights that follow from these unsupervised ones, before any fading."""
@@ -73,17 +77,24 @@ def fit(
     """
     revision = sum(max((example.serial for example in own), default=0) for own in partitions)
     labelled = dict(Counter[str](example.source for example in chain.from_iterable(partitions)))
-    doubted = doubted_queries(chain.from_iterable(partitions))
+    newest = sorted(
+        chain.from_iterable(partitions),
+        key=lambda each: (-each.time, -each.serial, each.request_id, each.digest),
+    )
+    doubted = doubted_queries(newest := _once_a_visitor(newest))
     nothing = Fit(revision, labelled=labelled, doubted=doubted)
-    examples, rankers = _newest(partitions, settings.max_rankers)
+    rested = earlier if earlier and earlier.rests_on_clicks and "clicks" in labelled else None
+    examples, rankers = _chosen(newest, settings.max_rankers, has_weights=bool(rested))
     column_of = {ranker: column for column, ranker in enumerate(rankers)}
     clicked = [each for each in examples if each.source == "clicks"]
-    has_many_clicks = len(clicked) > SMALL_TRAINING_SET
-    if has_many_clicks:
+    if labelled.get("clicks", 0) > SMALL_TRAINING_SET:
         unsound = set(doubted)
         examples = [x for x in examples if x.source != "judgments" or x.query_key not in unsound]
-    if clicked and not tell_items_apart(clicked, column_of):
-        examples = [each for each in examples if each.source != "clicks"]
+    if not (clicked and tell_items_apart(clicked, column_of)):
+        # Once the page is in the right order, places explain the clicks. That undoes nothing.
+        if rested and len(clicked) == len(examples):
+            return replace(rested, revision=revision, labelled=labelled, doubted=doubted)
+        examples = [each for each in examples if rested or each.source != "clicks"]
     if not (examples and len((pairs := pairs_of(examples, column_of)).weight)):
         return nothing
     owner = pairs.request[pairs.better]
@@ -102,10 +113,12 @@ def fit(
     )
     trust = _trust(examples, influence.queries * np.where(is_judged, belief, 1), rankers, weights)
     by_worth, fitted = (weights / pairs.unit).tolist(), int((pulls > 0).sum())
-    new = Fit(revision, fitted, rankers, by_worth, trust.tolist(), now, labelled, doubted)
+    rests = bool(rested or is_click.sum() > _ENOUGH_VISITS)
+    new = Fit(revision, fitted, rankers, by_worth, trust.tolist(), now, labelled, doubted, rests)
     # Any change of weights reorders most queries, so the noise in clicks must make none.
-    if earlier and earlier.rankers == rankers and is_click.sum() > _ENOUGH_VISITS:
-        is_outdone = is_clearly_worse(pairs, queries, earlier.moved(prior), new.moved(prior))
+    if earlier and earlier.rankers == rankers and rests:
+        both = earlier.moved(prior), new.moved(prior)
+        is_outdone = is_clearly_worse(pairs, queries, *both, _OUTDONE_DEVIATIONS)
         return new if is_outdone else replace(new, weights=earlier.weights, trust=earlier.trust)
     return new
 
@@ -136,16 +149,18 @@ def _once_a_visitor(newest: list[Example]) -> list[Example]:
     return kept
 
 
-def _newest(partitions: ExamplesByPartition, most_rankers: int) -> tuple[list[Example], list[str]]:
-    """The examples to fit, and their commonest rankers. Clicks never crowd out judgments."""
-    newest = sorted(
-        chain.from_iterable(partitions),
-        key=lambda each: (-each.time, -each.serial, each.request_id, each.digest),
-    )
+def _chosen(
+    newest: list[Example], most_rankers: int, *, has_weights: bool
+) -> tuple[list[Example], list[str]]:
+    """The examples to fit, and their commonest rankers. Clicks never crowd out judgments.
+
+    `has_weights` says that many clicks have been fitted before, so a few will do now.
+    """
     # An item that visitors have raised is good however its rankers placed it, which misleads a fit.
-    if sum(x.source == "clicks" and not x.is_reordered for x in newest) >= _ENOUGH_VISITS:
+    unbiased = sum(each.source == "clicks" and not each.is_reordered for each in newest)
+    if has_weights or unbiased >= _ENOUGH_VISITS:
         newest = [each for each in newest if not each.is_reordered]
-    newest, examples = _once_a_visitor(newest), list[Example]()
+    examples = list[Example]()
     for source in SOURCES:
         own = [each for each in newest if each.source == source][: _MOST_EXAMPLES[source]]
         examples += filter(None, map(without_degraded, own))

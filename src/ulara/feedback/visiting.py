@@ -1,7 +1,7 @@
 """From feedback to the visit that it tells of, which may have been told of in part before."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ _MOST_ACTIONS = 64
 """A visit's later actions are ignored, so that its memory is bounded."""
 
 Fusing = Callable[[Row, Search], tuple[list[str], int | None]]
-"""Fuses a request again. It gives all the items from the page's first on, and the page's length."""
+"""Fuses a request again. It gives all the items, and the length of a page."""
 
 
 class Account(NamedTuple):
@@ -37,6 +37,15 @@ class Account(NamedTuple):
         """Whether it adds anything to the earlier account."""
         earlier, visit = self.earlier, self.visit
         return not earlier or (earlier.actions, earlier.page) != (visit.actions, visit.page)
+
+
+class _Page(NamedTuple):
+    keys: list[int]
+    shown: Sequence[Any] | None
+    """The weights learn from these ids, if they are known."""
+    possible: list[int]
+    """An action can only be on one of these items. If there are none, it can be on any."""
+    has_known_end: bool
 
 
 class Visits:
@@ -83,40 +92,36 @@ class Visits:
         def hash_of(item: object) -> int:
             return item_hash(identity(str(item)))
 
-        top = None
         places = {hash_of(item): place for item, place in (feedback.places or {}).items()}
-        if (shown := feedback.shown) is not None:
-            page = list(dict.fromkeys(map(hash_of, shown)))
-            possible = {*page, *places}
-        else:
-            fused, top = self._fusing(row, search) if row else (items, None)
-            ids = {hash_of(item): item for item in fused}
-            page = known.page or (list(ids)[: top or LONGEST_PAGE] if row else [])
-            shown = [ids.get(key, "") for key in page] if page and ids else None
-            possible = {*page, *places, *ids} if row else set()
+        page = self._page_of(feedback, search, known, hash_of, row, items)
         actions = [(item, hash_of(item), name) for item, name in actions_of(feedback)]
-        unmatched = {key for _, key, _ in actions if possible and key not in possible}
+        keys = {key for _, key, _ in actions}
+        unmatched = keys.difference(page.possible, places) if page.possible else set()
         actions = [a for a in actions if a[1] not in unmatched and self._worth.get(a[2])]
         values, done = known.values.copy(), set(known.actions)
         for _, key, name in actions:
             if (action := key ^ item_hash(name)) not in done and len(done) < _MOST_ACTIONS:
                 values[key] = values.get(key, 0.0) + self._worth[name]
                 done.add(action)
-        if shown and not (top or feedback.shown):
-            # How far the page went is unknown, so the weights learn only from what was surely seen.
-            seen = max((at for at, key in enumerate(page, 1) if key in values), default=0)
-            shown = shown[: max(seen, USUAL_PAGE)]
+        shown = page.shown
+        if shown and not page.has_known_end:
+            # The weights learn only from what was surely seen.
+            last = max((at for at, key in enumerate(page.keys, 1) if key in values), default=0)
+            shown = shown[: max(last, USUAL_PAGE)]
         visit = replace(
             known,
             time=time,
             search=search,
             visitor=search.visitor or known.visitor or visitor_of(stream, feedback.visitor),
-            page=page[: max(0, LONGEST_PAGE - search.offset)],
+            page=page.keys[:LONGEST_PAGE],
             places={key: at for key, at in (known.places | places).items() if key in values},
             values=values,
             actions=frozenset(done),
-            is_first=not (earlier and earlier.search.query),
         )
+        if earlier and earlier.search.query:
+            # A page that was guessed has been counted in full.
+            seen = max(earlier.counted_places, len(earlier.page) or LONGEST_PAGE)
+            visit = replace(visit, counted=earlier.values, counted_places=seen)
         clicks = [item for item, _, _ in actions]
         as_clicks = replace(feedback, shown=shown, clicks=clicks, actions=None, places=None)
         account = Account(visit, earlier, as_clicks, len(unmatched))
@@ -124,6 +129,32 @@ class Visits:
             self.log.add(visit)
             self.accounts.append(account)
         return account
+
+    def _page_of(
+        self,
+        feedback: Message,
+        search: Search,
+        known: Visit,
+        hash_of: Callable[[object], int],
+        row: Row | None,
+        items: Sequence[str],
+    ) -> _Page:
+        """The page as the feedback gives it, or as it is known, or else as it was fused.
+
+        A visitor who asks for a later page has seen the earlier ones, so it begins with them.
+        """
+        offset, keys, shown = search.offset, known.page, feedback.shown
+        needs_lists = shown is None or len(keys) < offset
+        fused, top = self._fusing(row, search) if row and needs_lists else (items, None)
+        ids = {hash_of(item): item for item in fused} if needs_lists else {}
+        if shown is not None:
+            above = (list(ids) or keys)[:offset]
+            keys = list(dict.fromkeys([*above, *map(hash_of, shown)]))
+            return _Page(keys, shown, keys, has_known_end=True)
+        if row and len(keys) <= offset:
+            keys = list(ids)[: offset + (top or LONGEST_PAGE)]
+        shown = [ids.get(key, "") for key in keys] if keys and ids else None
+        return _Page(keys, shown, [*keys, *ids] if row else [], has_known_end=bool(top))
 
     def judge(
         self,

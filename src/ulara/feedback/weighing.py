@@ -1,28 +1,25 @@
 """Tests of what the labels can be believed to show, and of when new weights are better."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress
+from collections.abc import Callable, Mapping, Sequence
 from math import log, sqrt
 
 import numpy as np
 
 from ulara.feedback import linear
 from ulara.feedback.example import Example, Rows
-from ulara.feedback.pairs import Pairs, features_of, grades_of
+from ulara.feedback.pairs import Pairs, features_of
 from ulara.kernels.compiled import Flags, Floats
 from ulara.preferences.click_model import never_rising
 
-_SURE_DEVIATIONS = 2.0
 _ROUNDING = 1e-3
 _BELIEFS = (1.0, 1 / 4, 1 / 16, 0.0)
-_FEWEST_ITEMS, _FEWEST_QUERIES = 5, 3
-"""True judgments agree with one ranker by chance, but seldom on so many items and queries."""
 _FALSE_ALARMS = 0.01
 """This bounds the chance that clicks by place alone seem, in one fit, to tell items apart."""
 
 
-def is_clearly_worse(pairs: Pairs, queries: Rows, weights: Floats, fitted: Floats) -> bool:
+def is_clearly_worse(
+    pairs: Pairs, queries: Rows, weights: Floats, fitted: Floats, deviations: float = 2.0
+) -> bool:
     """Whether these pairs tell against some weights, and for others that were fitted to them.
 
     `queries` numbers each request's query, since the pairs of one query are not independent. If the
@@ -30,7 +27,7 @@ def is_clearly_worse(pairs: Pairs, queries: Rows, weights: Floats, fitted: Float
     """
     excess = linear.losses(pairs, weights) - linear.losses(pairs, fitted)
     by_query, freedom = np.bincount(queries[pairs.request[pairs.better]], excess), len(weights) - 1
-    bound = freedom + _SURE_DEVIATIONS * sqrt(2 * freedom)
+    bound = freedom + deviations * sqrt(2 * freedom)
     return bool(2 * by_query.sum() > sqrt(bound * (by_query @ by_query)) + _ROUNDING)
 
 
@@ -52,26 +49,6 @@ def as_clicks_allow(
         if not is_clearly_worse(clicks, queries, weights, without):
             break
     return weights, weighed, belief
-
-
-def is_one_sided(example: Example) -> Flags:
-    """By ranker, whether the judgments merely call its items relevant and the others' not."""
-    grades, worths = grades_of(example), example.worth_matrix()
-    relevant, others = np.sort(worths[grades > 0], 0), np.sort(worths[grades <= 0], 0)
-    if min(len(relevant), len(others)) < _FEWEST_ITEMS:
-        return np.zeros(len(example.rankers), bool)
-    # A tenth of each kind may be out of place.
-    found: Flags = relevant[len(relevant) // 10] > others[-1 - len(others) // 10]
-    return found
-
-
-def doubted_queries(examples: Iterable[Example]) -> list[int]:
-    """The queries whose judgments are one-sided, for a ranker that several others' favour too."""
-    by_ranker = defaultdict(set)
-    for example in (each for each in examples if each.source == "judgments"):
-        for ranker in compress(example.rankers, is_one_sided(example)):
-            by_ranker[ranker].add(example.query_key)
-    return sorted(set().union(*(own for own in by_ranker.values() if len(own) >= _FEWEST_QUERIES)))
 
 
 def tell_items_apart(clicked: Sequence[Example], column_of: Mapping[str, int]) -> bool:

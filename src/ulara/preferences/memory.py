@@ -8,8 +8,9 @@ from msgspec import Struct, msgpack
 
 from ulara.preferences import ordering
 from ulara.preferences.click_model import ClickModel
-from ulara.preferences.evidence import DAY, Evidence
+from ulara.preferences.evidence import Evidence
 from ulara.preferences.ordering import NO_SHARDS, PREFERENCES, SHARDS, Shard
+from ulara.preferences.visitors import DAY
 from ulara.preferences.visits import Visit
 from ulara.schemas.settings import Settings
 from ulara.state.format import Changes, Fields, deserialise, serialise
@@ -169,7 +170,7 @@ class QueryMemory:
         model, old = self._models[stream], self._in_force(stream, evidence.query)
         if not ((new := evidence.preferences(model)) or old):
             return
-        if at_once or evidence.is_worthwhile(new, ordering.unpacked(old), model):
+        if at_once or evidence.is_worthwhile(new, ordering.unpacked(old)):
             self._publish(stream, evidence.query, ordering.packed(new))
 
     def _publish(self, stream: str, query: int, preferences: bytes) -> None:

@@ -21,7 +21,7 @@ _RANK_SLOPE = 0.5
 end of a page. Some queries' visitors look further down than most, and that must move nothing."""
 _JUDGED_FACTOR = 100.0
 """The best grade outweighs any rank within `DEPTH`."""
-_ROW = struct.Struct("<Qfff")
+_ROW = struct.Struct("<Qffff")
 
 Shard = Mapping[int, bytes]
 """By a query's key, its packed preferences. A shard is replaced, and never changed."""
@@ -31,10 +31,11 @@ NO_SHARDS: tuple[Shard, ...] = ({},) * SHARDS
 class Preference(NamedTuple):
     """What is known of one item for one query. Both sums are in units of the prior's weight."""
 
-    gained: float = 0.0
-    """This is the value of visitors' actions on it."""
+    clicks: float = 0.0
     expected: float = 0.0
-    """An item of appeal 1 would have gained this much in the same places."""
+    """An item whose appeal is 1 would have had so many clicks in the same places."""
+    value: float = 1.0
+    """A click on it is worth so many of the query's usual clicks."""
     judged: float = 0.0
     """This runs from -1 for an irrelevant item to 1 for the best grade."""
 
@@ -58,16 +59,17 @@ def unpacked(stored: bytes) -> dict[int, tuple[float, ...]]:
 
 
 def prior_appeal(rank: int) -> float:
-    """How much an item of this fused rank is expected to gain when it is looked at."""
+    """How likely an item of this fused rank is to be clicked once seen, against the first."""
     return float(rank**-_PRIOR_SLOPE)
 
 
 def merit(rank: int, preference: Sequence[float], *, is_doubted: bool = False) -> float:
-    """What items are sorted by: the mean of a gamma posterior of the appeal, less a handicap."""
-    gained, expected, judged = preference
-    appeal = (1 + gained) / (rank**_PRIOR_SLOPE + expected)
+    """What items are sorted by: the appeal's posterior mean, times the value and a handicap."""
+    clicks, expected, value, judged = preference
+    appeal = (1 + clicks) / (rank**_PRIOR_SLOPE + expected)
     return float(
         appeal
+        * value
         * min(rank, USUAL_PAGE) ** -_RANK_SLOPE
         * (1 if is_doubted else _JUDGED_FACTOR**judged)
     )

@@ -61,12 +61,19 @@ class Visit(Struct, frozen=True, array_like=True, gc=False):
     visitor: int = 0
     """The request or its feedback named this visitor."""
     page: list[int] = []
-    """These items were shown, from the search's offset on. It is empty if that is unknown."""
+    """These items were shown, from the first page on. It is empty if that is unknown."""
     places: dict[int, int] = {}
     values: dict[int, float] = {}
     """By item, the values of the visitor's different actions on it, added up."""
     actions: frozenset[int] = frozenset()
     """Each action is hashed with its item, so that one that comes again is known."""
     grades: dict[int, float] = {}
-    is_first: bool = True
-    """Whether no earlier account of the visit has counted its page."""
+    counted: dict[int, float] = {}
+    """Earlier accounts of the visit have counted these values."""
+    counted_places: int = 0
+    """They have counted so many places of the page as seen."""
+
+    @property
+    def new_values(self) -> dict[int, float]:
+        """The values that have risen since the earlier accounts."""
+        return {item: own for item, own in self.values.items() if own > self.counted.get(item, 0)}

@@ -127,9 +127,9 @@ class UbiReader:
             return message
         attributes = record.event_attributes or _Attributes()
         item = attributes.object and attributes.object.object_id
-        if item is None or item == "" or not self._has_value(record.action_name):
+        if item is None or item == "" or not self._has_value(action := record.action_name.strip()):
             return None
-        message.actions = {str(item): record.action_name}
+        message.actions = {str(item): action}
         place = attributes.position and attributes.position.ordinal
         if isinstance(place := place.get("index") if isinstance(place, Mapping) else place, int):
             message.places = {str(item): place} if place > 0 else None

@@ -55,6 +55,18 @@ def test_a_visit_follows_its_request_in_a_log_and_a_bad_line_costs_only_itself(t
     ]
 
 
+def test_a_table_may_have_texts_beside_its_clicks(tmp_path):
+    table = "query_id,rank,doc_id,content,clicked\ns1,2,b,black,1\ns1,1,a,green,0\n"
+    _, feedback = read(tmp_path, table_csv=table)
+    assert (feedback.shown, feedback.clicks) == (["a", "b"], ["b"])
+
+
+def test_pages_that_are_published_add_no_ranker_to_the_stream(tmp_path):
+    (path := tmp_path / "ubi.jsonl").write_text(lines(QUERY, EVENT))
+    (entry,) = read_messages([path], Settings(), has_other_requests=True)
+    assert (entry.message.shown, entry.message.rankings) == (["a", "b"], ())
+
+
 def test_a_clicked_cell_that_is_neither_is_refused(tmp_path):
     with pytest.raises(InputError, match="line 2: the clicked 'maybe' must be true or false"):
         read(tmp_path, table_csv="query_id,rank,doc_id,clicked\ns1,1,a,maybe\n")

@@ -61,7 +61,9 @@ def publish(
     has_topic = False
     try:
         with progress_bar("Publishing") as on_progress:
-            for entry in read_messages(inputs, settings, on_progress, options=tables):
+            for entry in read_messages(
+                inputs, settings, on_progress, options=tables, has_other_requests=True
+            ):
                 if isinstance(entry, BadLine):
                     bad_lines(entry)
                     continue

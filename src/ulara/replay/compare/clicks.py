@@ -95,7 +95,7 @@ class ClickObservation:
             items = fused_again(request, row, search, planner.plan_for(stream, method))
             rankings.append({identity(item): rank for rank, item in enumerate(items)})
         shown = list(dict.fromkeys(identity(str(item)) for item in feedback.shown or ()))
-        shown = shown or list(rankings[0])[: search.top or USUAL_PAGE]
+        shown = shown or list(rankings[0])[: search.offset + (search.top or USUAL_PAGE)]
         orders = [shown]
         for ranks in rankings:
             # An item that no ranker returned, such as an advert, keeps its place.

@@ -1,9 +1,8 @@
 """A table's `clicked` column, as feedback."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ulara.schemas.codec import unpacked
 from ulara.schemas.messages import Message
 
 if TYPE_CHECKING:
@@ -27,13 +26,12 @@ def take_clicked(rows: "Rows") -> "Numbers | None":
     return is_clicked
 
 
-def visit_to(request: Message, clicks: Sequence[str]) -> Message:
+def visit_to(request: Message, clicked: Sequence[Mapping[str, bool]]) -> Message:
     """The feedback on a table's request. A single list was the page, and several were fused."""
-    shown = unpacked(request.rankings[0]).items if len(request.rankings) == 1 else None
     return Message(
         request.request_id,
         stream=request.stream,
         time=request.time,
-        shown=shown,
-        clicks=list(dict.fromkeys(clicks)),
+        shown=list(clicked[0]) if len(request.rankings) == 1 else None,
+        clicks=list(dict.fromkeys(item for own in clicked for item in own if own[item])),
     )

@@ -46,6 +46,7 @@ def read_messages(
     qrels: Path | None = None,
     decoder: Decoder | None = None,
     options: TableOptions | None = None,
+    has_other_requests: bool = False,
 ) -> Iterator[Entry | BadLine]:
     """The requests of all runs and tables, then the lines of each log in the order given.
 
@@ -60,6 +61,8 @@ def read_messages(
         qrels: A file to leave out, since judgments can pass for a run, and a perfect one.
         decoder: Reads the lines of logs, in place of one made from `limits`.
         options: Which columns have which roles, where their names do not settle that.
+        has_other_requests: Whether the messages join a stream that has requests of its own. UBI's
+            pages then never stand in for requests.
     """
     paths, options = list(paths), options or TableOptions()
     files = find_files(paths)
@@ -100,7 +103,7 @@ def read_messages(
         share = sum(progress.sizes.get(path, 0) for path in lists) / 2 / max(len(entries), 1)
         lists.clear()
         rest = _in_turn(entries, share, logs, progress, decoder or Decoder(limits))
-        yield from visits.among(rest) if visits.has_read else rest
+        yield from visits.among(rest, has_requests=has_other_requests) if visits.has_read else rest
 
 
 def _in_turn(

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import compress, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -78,13 +78,13 @@ def read_ranked(rows: Rows, limits: Limits, order_by: Order | None) -> Iterator[
         if is_run and "score" in own and order_by != "rows":
             # Scores tied in single precision may rise, and a list in which they do would lose them.
             own["score"] = np.minimum.accumulate(own["score"])
+        clicked = None if is_clicked is None else dict(zip(ids, is_clicked[members], strict=True))
         if texts is not None:
             pairs = zip(ids, texts[start:end].to_pylist(), strict=True)
             ids = [{"id": item, "text": text} for item, text in pairs]
         ranking = packed(_ranking(ranker, ids, own))
-        clicks = None if is_clicked is None else list(compress(ids, is_clicked[members]))
         stream = stream or DEFAULT_STREAM
-        yield RankedList(topic, ranking, place, stream, time, query, not is_run, clicks)
+        yield RankedList(topic, ranking, place, stream, time, query, not is_run, clicked)
 
 
 def _name_joined_runs(rows: Rows) -> None:

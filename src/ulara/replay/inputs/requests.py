@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 from ulara.replay.inputs.clicked import visit_to
 from ulara.replay.inputs.entries import Entry, Place
@@ -23,7 +22,8 @@ class RankedList:
     time: float | None = None
     query: str = ""
     in_table: bool = False
-    clicks: list[str] | None = None
+    clicked: dict[str, bool] | None = None
+    """By id, in the list's order, whether the item was clicked."""
 
 
 def check_length(length: int, topic: str, place: Place, limits: Limits) -> None:
@@ -71,5 +71,5 @@ def _entries(requests: dict[tuple[str, str], dict[str, RankedList]]) -> Iterator
         )
         yield (entry := Entry(message, min(each.place for each in lists)))
         # Sorting is stable, so the feedback stays right after its request.
-        if clicks := [each.clicks for each in lists if each.clicks is not None]:
-            yield Entry(visit_to(message, list(chain(*clicks))), entry.place)
+        if clicked := [each.clicked for each in lists if each.clicked is not None]:
+            yield Entry(visit_to(message, clicked), entry.place)

@@ -85,10 +85,14 @@ class UbiVisits:
         if new.places:
             visit.places = {**(visit.places or {}), **new.places}
 
-    def among(self, entries: Iterable[Entry | BadLine]) -> Iterator[Entry | BadLine]:
-        """Put each visit right after its request, and the rest at the end, by their times."""
+    def among(
+        self, entries: Iterable[Entry | BadLine], *, has_requests: bool
+    ) -> Iterator[Entry | BadLine]:
+        """Put each visit right after its request, and the rest at the end, by their times.
+
+        If there are no requests, here or elsewhere, each page stands in for its own.
+        """
         yield from self._bad_lines
-        has_requests = False
         for entry in entries:
             yield entry
             if isinstance(entry, Entry) and not entry.message.is_feedback:
