@@ -1,11 +1,14 @@
 """Time answers through Kafka, beside a bare echo, and during a rolling restart of the fusers.
 
-    python -m benchmarks.replies [--seconds 20] [--exactly-once] [--producer --rate 100]
+    python -m benchmarks.replies [--seconds 20] [--past 0] [--exactly-once] [--producer]
 
 It starts its own Kafka and Redis on loopback. Each caller is a process that publishes a request in
 four parts, and is timed from the last. Requests come at random moments, whether or not the earlier
 ones have been answered. The callers use librdkafka and Spring's headers. With `--producer` they use
 `Producer.ask_async`, which at the full rate takes most of two cores by itself.
+
+The workers start with their memory of past requests full, as it is after some hours, since that is
+what changes hands in a restart.
 """
 
 import argparse
@@ -48,6 +51,7 @@ PARTITIONS, FUSERS = 8, 2
 WARM_UP_SECONDS = 5
 TIMEOUT_SECONDS = 10
 P99_MS, RESTART_MS = 50, 500
+QUIET = {"stderr": subprocess.DEVNULL}
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["tests.worker.deployment", "ulara.producer"])
@@ -132,10 +136,21 @@ def echo(config):
                 producer.poll(0)
 
 
+def give_a_past(deployment, total):
+    """Have the workers take so many joined requests, since what they remember must change hands."""
+    rankings = [Ranking(ranker, ["a"]) for ranker in RANKERS]
+    for first in range(0, total, 10_000):
+        names = (f"past-{number}" for number in range(first, min(total, first + 10_000)))
+        deployment.publish(Message(name, rankings, "past", expected=RANKERS) for name in names)
+    for worker in [deployment.spawn(role, "--until-end", **QUIET) for role in ("learn", "fuse")]:
+        if worker.wait():
+            sys.exit(f"a worker ended with {worker.returncode}")
+
+
 def start_fuser(deployment):
     """Return a fuser's process once it is ready, as Kubernetes would see it."""
     port = free_port()
-    process = deployment.spawn("fuse", settings={"metrics_port": port}, stderr=subprocess.DEVNULL)
+    process = deployment.spawn("fuse", settings={"metrics_port": port}, **QUIET)
 
     def is_ready():
         with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/readyz", timeout=1):
@@ -183,6 +198,7 @@ def main():
     parser.add_argument("--callers", type=int, default=30)
     parser.add_argument("--rate", type=float, default=200, help="requests a second, in all")
     parser.add_argument("--seconds", type=float, default=20, help="the length of a steady phase")
+    parser.add_argument("--past", type=float, default=1, help="how full the workers' memory starts")
     parser.add_argument("--exactly-once", action="store_true")
     parser.add_argument("--producer", action="store_true", help="call through ulara's Producer")
     options = parser.parse_args()
@@ -200,7 +216,8 @@ def main():
         ours = stack.enter_context(
             Deployment(kafka.address, redis.url, "ours", PARTITIONS, **settings)
         )
-        ours.spawn("learn", stderr=subprocess.DEVNULL)
+        give_a_past(ours, int(options.past * PARTITIONS * ours.config.remembered_requests))
+        ours.spawn("learn", **QUIET)
         fusers = [start_fuser(ours) for _ in range(FUSERS)]
         phases = {"Fusers": steady, "A rolling restart": lambda: restart(ours, fusers)}
         figures |= measure(ours, options, phases)

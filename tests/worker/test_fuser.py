@@ -5,6 +5,8 @@ import pytest
 from tests.services import Redis
 from tests.worker.deployment import eventually, learned_alone, parts, request, requests
 from ulara.engine.output import fuse_one
+from ulara.kafka.changelog import latest_records
+from ulara.kafka.commits import read_copies
 from ulara.schemas.messages import Message, Ranking
 from ulara.worker.fuser import FuserRole
 
@@ -41,6 +43,33 @@ def test_open_and_closed_joins_outlive_the_fuser_and_redis(deploy, exactly_once)
     deployment.fuse()
     fused = [(each.request_id, each.missing) for each in deployment.read("fused")]
     assert fused == [("r0", []), ("r1", []), ("r2", [])]
+
+
+def test_a_hand_over_costs_one_snapshot_which_outlives_the_new_owners_first_commit(
+    deploy, monkeypatch
+):
+    deployment = deploy(join_deadline_ms=600_000)
+    (fuser := deployment.fuser()).worker.role.commit_seconds = 0.01
+    changelog = fuser.worker.role.changelog
+
+    def pointer():
+        return (commit := read_copies(changelog).get(0)) and commit.pointer
+
+    for number in range(2):
+        deployment.publish(parts(request(number))[:1])
+        eventually(lambda pieces=number + 1: (found := pointer()) and found.pieces >= pieces)
+    fuser.stop()
+    assert (left := pointer()).pieces == 1
+
+    def die_after_it(role, tasks, group, *, is_last, commit=FuserRole.commit):
+        commit(role, tasks, group, is_last=True)
+        raise RuntimeError("the machine dies")
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):  # noqa: PT012
+        patch.setattr(FuserRole, "commit", die_after_it)
+        deployment.fuse()
+    assert pointer() == left
+    assert latest_records(deployment.config, left.name, left.partition)
 
 
 @pytest.mark.parametrize(("exactly_once", "copies"), [(False, 2), (True, 1)])

@@ -14,8 +14,8 @@ from ulara.kafka.group import Membership
 from ulara.state.format import Changes, Fields
 from ulara.state.position import Position, applied
 
-# To restore a snapshot, a new owner reads all that the topic has gained since it was written. So a
-# fresh snapshot is written this often.
+# To restore a snapshot with changes, a new owner reads all that the topic gained in between, the
+# learners' backups too. So a fresh snapshot is written this often, and when a partition is let go.
 _SNAPSHOT_SECONDS = 60
 _SPARE_BYTES = 2**20
 
@@ -46,7 +46,7 @@ class JoinChangelog:
     def record(self, position: Position, changes: Changes) -> Commit:
         """Queue the changes, and return what to commit once they are confirmed."""
         self.fields = applied(self.fields, changes)
-        if self._pointer and (self.is_stale or (changes and self._needs_snapshot(self._pointer))):
+        if self._pointer and self._needs_snapshot(self._pointer, position, changes):
             self._replaced.append(self._pointer)
             self._pointer = None
         self._has_past = self._pointer is not None and (self._has_past or bool(changes))
@@ -57,18 +57,25 @@ class JoinChangelog:
         self._recorded = Commit(position, self._pointer)
         return self._recorded
 
+    def record_as_restored(self, position: Position) -> Commit:
+        """Return a commit that points to the former owner's snapshot, and so writes nothing."""
+        self._recorded = Commit(position, self._recorded.pointer)
+        return self._recorded
+
     def mark_committed(self) -> None:
         """Copy the commit that `record` last returned, and delete the snapshots before it."""
         changelog = self._changelog
         self.committed = self._recorded, self.fields
         save_copy(changelog, self.partition, self._recorded)
         for pointer in [each for each in self._replaced if changelog.is_online(each.partition)]:
-            changelog.forget(pointer)
-            self._replaced.remove(pointer)
+            if pointer != self._recorded.pointer:
+                changelog.forget(pointer)
+                self._replaced.remove(pointer)
 
-    def _needs_snapshot(self, pointer: StatePointer) -> bool:
-        return (
-            pointer.size > 2 * sum(map(len, self.fields.values())) + _SPARE_BYTES
+    def _needs_snapshot(self, pointer: StatePointer, position: Position, changes: Changes) -> bool:
+        return bool(changes or self._has_past) and (
+            not position.is_in_use
+            or pointer.size > 2 * sum(map(len, self.fields.values())) + _SPARE_BYTES
             or time.monotonic() > self._begun_at + _SNAPSHOT_SECONDS
             or not self._changelog.is_online(pointer.partition)
         )

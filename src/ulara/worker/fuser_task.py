@@ -47,16 +47,22 @@ class FuserTask(Task):
         self._weights, self._output = weights, output
         self._replies, self._origins = output.replies, JoinHeaders(joins.fields)
         self._part_offsets: set[int | None] = set()
+        self._is_as_restored = True
+        """Whether the joins have been neither used nor committed since they were restored."""
         self.always_explains = config.explains_any_stream
 
     def record_changes(self) -> Commit:
         """Queue the changes to the joins, and return what to commit once they are confirmed."""
+        # Callers wait during a hand-over, so a new owner's snapshot is left to its second commit.
+        if self._is_as_restored:
+            self._is_as_restored = False
+            return self.joins.record_as_restored(self.position)
         changes = self.intake.changes() | self._origins.changes(self.intake.is_joining)
         return self.joins.record(self.position, changes)
 
     def admit(self, messages: list[Message], records: list[Record], times: list[float]) -> Admitted:
         """Also keep the headers of requests' parts, and reply to what the intake leaves out."""
-        self._part_offsets = set()
+        self._part_offsets, self._is_as_restored = set(), False
         for message, record, arrival in zip(messages, records, times, strict=True):
             if message.expected and not message.is_feedback:
                 self._part_offsets.add(record.offset())
@@ -129,7 +135,7 @@ class FuserTask(Task):
 
     def handle(self, admitted: Admitted, records: Sequence[Record], times: Sequence[float]) -> None:
         """Fuse, and queue the fused messages."""
-        role = self._role
+        role, self._is_as_restored = self._role, False
         firsts: list[float] = []
         lasts: list[float] = []
         for group in admitted.groups:
