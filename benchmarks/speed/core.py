@@ -1,7 +1,7 @@
 """The core from wire bytes to wire bytes, and `Aggregator.fuse` on Python lists."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, repeat
 
 import msgpack
@@ -57,8 +57,11 @@ def _plain(records: list[bytes], top: int | None) -> Iterator[bytes]:
     return map(peers.plain_loop, records, repeat(top))
 
 
-def _lengths(output: Iterable[bytes]) -> list[int]:
-    return [len(set(msgpack.unpackb(fused)["items"])) for fused in output]
+def _is_complete(encoded: bytes, message: Message, top: int | None) -> bool:
+    """Whether it has the items of all the lists but those that the monitor has left out."""
+    fused = msgpack.unpackb(encoded)
+    used = (each for each in message.rankings if each.ranker not in fused.get("left_out", ()))
+    return len(set(fused["items"])) == len(peers.dict_rrf([each.items for each in used], top))
 
 
 def core_rows(case: str, messages: list[Message], top: int | None) -> Iterator[Row]:
@@ -70,9 +73,9 @@ def core_rows(case: str, messages: list[Message], top: int | None) -> Iterator[R
         ("Core, fusing, plain", None if is_small else 2): Core(plain, learn=False, top=top),
         ("Core, learning and fusing", 2): Core(pack, learn=True, top=top),
     }
-    expected = _lengths(_plain(plain, top))
     for name, rival in rivals.items():
-        if _lengths(chain.from_iterable(rival.outputs())) != expected:
+        answers = zip(chain.from_iterable(rival.outputs()), messages, strict=True)
+        if not all(_is_complete(*each, top) for each in answers):
             raise AssertionError(f"{name} on {case}: the output is incomplete")
     peer, *ours = cpu_seconds(lambda: deque(_plain(plain, top), 0), *rivals.values())
     each = 1e6 / len(messages)
@@ -87,7 +90,9 @@ def aggregator_rows(case: str, messages: list[Message], top: int | None) -> Iter
     aggregator = Aggregator(top=top)
     for lists in msgpack.unpackb(stored)[:50]:
         aggregator.learn(lists)
-        if len(aggregator.fuse(lists).items) != len(peers.dict_rrf(lists.values(), top)):
+        fused = aggregator.fuse(lists)
+        used = (items for ranker, items in lists.items() if ranker not in (fused.left_out or ()))
+        if len(fused.items) != len(peers.dict_rrf(used, top)):
             raise AssertionError(f"Aggregator.fuse on {case}: the output is incomplete")
     fresh = iter(rounds)
 

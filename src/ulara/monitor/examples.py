@@ -1,5 +1,6 @@
 """A few odd requests, kept so that an alert can show what a ranker returned."""
 
+from itertools import chain, islice
 from typing import Any
 
 from msgspec import Struct
@@ -48,8 +49,10 @@ def shortened(text: str) -> str:
 
 def first_ids(request: Requests) -> dict[str, list[str] | None]:
     """Return what `Example.lists` holds of a single request."""
-    item, spans = request.buffers.item, request.lists[["start", "end", "failed"]].tolist()
+    spans = request.lists[["start", "end", "failed"]].tolist()
+    heads = [range(start, min(end, start + _ITEMS)) for start, end, _ in spans]
+    ids = map(shortened, request.ids(request.buffers.item[list(chain.from_iterable(heads))]))
     return {
-        ranker: None if failed else list(map(shortened, request.ids(item[start:end][:_ITEMS])))
-        for ranker, (start, end, failed) in zip(request.rankers, spans, strict=True)
+        ranker: None if failed else list(islice(ids, len(head)))
+        for ranker, head, (_, _, failed) in zip(request.rankers, heads, spans, strict=True)
     }

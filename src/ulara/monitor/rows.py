@@ -58,7 +58,7 @@ class Rows(NamedTuple):
 
     def only(self, rows: slice) -> "Rows":
         """Return a view of some of the rows."""
-        by_row = self.times[rows], self.keys[rows], self.segments[rows], self.versions[rows]
+        by_row: Any = self.times[rows], self.keys[rows], self.segments[rows], self.versions[rows]
         return Rows(*self[:3], *by_row, self.values[:, rows], self.overlaps[:, rows])
 
     def with_rankers(self, is_kept: Flags) -> "Rows":
@@ -82,8 +82,9 @@ class Rows(NamedTuple):
         values = rows.values[is_used]
         np.maximum(np.minimum(values, _LARGEST, out=values), -_LARGEST, out=values)
         names = rows.rankers, list(compress(rows.columns, is_used.tolist())), rows.peers
-        by_row: Any = (each.copy() for each in rows[3:7])
-        return Rows(*names, *by_row, values.astype(_STORED), rows.overlaps.astype(_STORED))
+        numbers = values.astype(_STORED), rows.overlaps.astype(_STORED)
+        arrays: Any = *(each.copy() for each in rows[3:7]), *numbers
+        return Rows(*names, *arrays)
 
     def to_bytes(self) -> bytes:
         """Return compacted rows as they are stored. They name their columns, which may change."""
@@ -164,7 +165,7 @@ def _places(names: list[str], among: list[str]) -> Any:
     if names == among:
         return slice(None)
     place_of = {name: place for place, name in enumerate(among)}
-    return [place_of[name] for name in names]
+    return np.array([place_of[name] for name in names], np.intp)
 
 
 def _copy(into: Columns, wanted: list[str], source: Columns, held: list[str], places: Any) -> None:
