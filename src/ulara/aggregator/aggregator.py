@@ -1,42 +1,33 @@
 """The in-process interface: two verbs, `fuse` and `learn`."""
 
-import logging
 import os
 import sys
 import weakref
-from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, overload
+from typing import Any, Self
 
-from msgspec.structs import replace
-
-from ulara.aggregator.backend import Backend, FusingBackend, Render
+from ulara.aggregator.backend import Backend, FusingBackend
 from ulara.aggregator.checks import argument, checked_request, envelope, stream_name
 from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.experiments import Experiments
+from ulara.aggregator.feedback import Feedback
 from ulara.aggregator.gathering import Gatherer, Rankers, checked_deadline
 from ulara.aggregator.keeping import Keeping
 from ulara.aggregator.probing import Probes
 from ulara.aggregator.reports import Reports
+from ulara.aggregator.serving import Serving
 from ulara.aggregator.watching import stop_watches
-from ulara.engine.answer_size import check_answer_size
-from ulara.engine.output import fuse_encoded, fuse_one
-from ulara.engine.planner import Plan
-from ulara.engine.shipping import ANY_OTHER
+from ulara.engine.output import fuse_one
 from ulara.engine.warmup import compile_fusing, compile_learning
-from ulara.feedback.review import Reviewed, Suspect
-from ulara.fusion.batch import Requests
-from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
 from ulara.schemas.context import Context, checked_context
 from ulara.schemas.directions import Rises
-from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError, SettingsError
-from ulara.schemas.feedback import Actions, FeedbackResult, feedback_message
+from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.fields import Fields
 from ulara.schemas.fixed_weights import check_spelling
-from ulara.schemas.hits import with_failures
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import (
     DEFAULT_STREAM,
@@ -46,7 +37,6 @@ from ulara.schemas.messages import (
     ItemId,
     Message,
     Offset,
-    SecondLook,
 )
 from ulara.schemas.modes import Mode, check_used
 from ulara.schemas.settings import checked
@@ -57,13 +47,10 @@ from ulara.telemetry.tracing import SDK, traced
 from ulara.telemetry.webhook import Webhook
 
 State = str | os.PathLike[str] | None
-Learn = bool | Literal["later"]
 OnAlert = Callable[[Alert], object] | None
 
-log = logging.getLogger(__name__)
 
-
-class Aggregator(Reports, Experiments, Probes, Keeping):
+class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
     """Fuses rankers' lists, and learns from them how far to trust each ranker.
 
     Threads, asyncio tasks and forked processes may all use one.
@@ -258,95 +245,6 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
             set_versions(rankings, versions)
         return envelope(message, self._decoder)
 
-    def feedback(
-        self,
-        request_id: str | int,
-        *,
-        judgments: Mapping[Any, float] | None = None,
-        scores: Mapping[Any, float] | None = None,
-        shown: Sequence[Any] | None = None,
-        clicks: Sequence[Any] | None = None,
-        actions: Actions | None = None,
-        places: Mapping[Any, int] | None = None,
-        visitor: str | int | None = None,
-        lists: Lists | None = None,
-        query: str | None = None,
-        context: Context | None = None,
-        versions: Versions | None = None,
-        fields: Fields | None = None,
-        stream: str = DEFAULT_STREAM,
-    ) -> FeedbackResult:
-        """Give one kind of labels on a request's items, and return what became of them.
-
-        Args:
-            request_id: The id under which the request was learned.
-            judgments: People's grades by item id. Higher is better.
-            scores: A reranker's scores by item id, on any scale. Higher is better.
-            shown: The ids or hits that a visitor saw, in their order. Without it, the page is
-                taken to be the one that was fused.
-            clicks: Those that the visitor clicked.
-            actions: What the visitor did, by item id, such as `{"b": "purchase"}`. The setting
-                `action_values` has the names. An item may have a list of them.
-            places: By item id, its place on the page, from 1, if the request may be forgotten.
-            visitor: Who clicked, if the request did not say.
-            lists: The request's lists. With them, no earlier request is needed.
-            query: The request's query, if the request may be forgotten. With it, feedback counts
-                for that query's order at any time.
-            context: The request's context, which goes with `query`.
-            versions: The versions of the rankers in `lists`.
-            fields: The names of the items' fields, as in `fuse`.
-            stream: The request's stream.
-
-        >>> aggregator = Aggregator()
-        >>> fused = aggregator.fuse({"bm25": ["a", "b"], "dense": ["b", "c"]}, learn=True)
-        >>> result = aggregator.feedback(fused.request_id, scores={"a": -7.1, "c": 3.4, "x": 0})
-        >>> result.outcome, result.matched, result.unmatched
-        ('learned', 2, 1)
-        """
-        if request_id == "" and lists is None:
-            raise InvalidMessageError("feedback needs a request's id: fuse with `learn=True`")
-        message = feedback_message(
-            request_id,
-            stream,
-            query,
-            lists,
-            fields or self.settings.fields_of(stream),
-            context=context,
-            versions=versions,
-            judgments=judgments,
-            scores=scores,
-            shown=shown,
-            clicks=clicks,
-            actions=actions,
-            places=places,
-            visitor=visitor,
-        )
-        result = self._fusing.feedback(envelope(message, self._decoder))
-        if result.outcome == "no_request" and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "feedback names request %r, which this process has not learned from. It waits for "
-                "it, and is lost if another process fused it. %s",
-                *(result.request_id, SHARE_A_SERVER),
-            )
-        return result
-
-    def correct(self, label: Suspect | Reviewed, grade: float | None = None) -> FeedbackResult:
-        """Give a label from `review` another grade, or with None confirm it. It is doubted no more.
-
-        This reaches the label's own request, even if others have the same id.
-        """
-        return self._look_again(label, label.grade if grade is None else grade, undo=False)
-
-    def undo_correction(self, label: Reviewed) -> FeedbackResult:
-        """Put one of the `reviewed` labels of `full_review` back as it was before."""
-        return self._look_again(label, label.earlier_grade, undo=True)
-
-    def _look_again(self, label: Suspect | Reviewed, grade: float, *, undo: bool) -> FeedbackResult:
-        message = Message(label.request_id, (), label.stream, judgments={label.item: grade})
-        message.second_look = SecondLook(label.key, undo)
-        return self._fusing.feedback(envelope(message, self._decoder))
-
     def gather(self, rankers: Rankers, *arguments: Any, deadline: float, **options: Any) -> Fused:
         """Call all the rankers at once, and fuse the results that come in time.
 
@@ -373,58 +271,6 @@ class Aggregator(Reports, Experiments, Probes, Keeping):
         deadline = checked_deadline(rankers, deadline)
         answers = await self._gatherer.ask_async(rankers, arguments, deadline)
         return self._gatherer.use(answers, self.fuse, self.fuse, options)
-
-    @overload
-    def process(self, message: Message, *, learn: Learn = False) -> Fused: ...
-    @overload
-    def process(self, message: Message, *, learn: Learn = ..., encoded: Literal[True]) -> bytes: ...
-    def process(self, message: Message, *, learn: Learn = False, encoded: bool = False) -> Any:
-        """Do as `fuse` for a request from a `Decoder`. With `encoded`, return MessagePack.
-
-        The request came from outside, so one whose answer may pass `max_answer_bytes` is refused.
-        With `learn="later"`, batches are larger, and the weights follow within 50 ms.
-        """
-        render: Render[Any] = _as_bytes if encoded else _as_object
-        if message.is_feedback:
-            raise InvalidMessageError("the message is feedback, and not a request to fuse")
-        if message.expected:
-            rankings = with_failures(message.rankings, message.expected)
-            output = self._fusing.fuse(replace(message, rankings=rankings), render)
-            if learn:
-                self._fusing.learn(message)
-            return output
-        if learn:
-            return self._fusing.fuse_and_learn(message, render, may_lag=learn == "later")
-        return self._fusing.fuse(message, render)
-
-    def submit(self, message: Message) -> list[Alert]:
-        """Do as `learn` or `feedback` for a message from a `Decoder`."""
-        return self._fusing.learn(message)
-
-    def submit_many(self, messages: Sequence[Message]) -> dict[int, str]:
-        """Do as `submit` for a batch. Return the cause for each unusable one, by its position."""
-        return self._fusing.learn_many(messages)
-
-    def submit_feedback(self, message: Message) -> FeedbackResult:
-        """Do as `feedback` for a message from a `Decoder`."""
-        return self._fusing.feedback(message)
-
-    def catch_up(self, fused: deque[Message], *, may_wait: bool = True) -> bool:
-        """Empty a queue of whole requests that `process` has fused, and learn from them.
-
-        Returns False, having done nothing, if the state is in use and the caller may not wait.
-        """
-        return self._fusing.catch_up(fused, may_wait=may_wait)
-
-    def plan(self, stream: str) -> Plan:
-        """Return how a stream is fused just now."""
-        ready = type(stream) is str and self._fusing.planner.ready(stream)
-        return ready or self._fusing.plan(stream_name(stream))
-
-    def plans(self) -> dict[str, Plan]:
-        """Return how each stream is fused just now, which `ulara serve` sends to its clients."""
-        streams = {ANY_OTHER, *self.settings.streams, *self.streams()}
-        return {stream: self._fusing.plan(stream) for stream in streams}
 
     def counts(self) -> dict[str, int]:
         """Count what became of this process's requests and feedback, and of their bad lists."""
@@ -499,13 +345,3 @@ def _backend_for(config: Config, state: State, on_alert: OnAlert) -> Backend:
 
     compile_fusing()
     return Connected(config)
-
-
-def _as_object(request: Requests, message: Message, plan: Plan) -> Fused:
-    check_answer_size(request, message, plan)
-    return fuse_one(request, message, plan)
-
-
-def _as_bytes(request: Requests, message: Message, plan: Plan) -> bytes:
-    check_answer_size(request, message, plan)
-    return fuse_encoded(RequestGroup(message.stream, request, [message], [0]), plan)[0]

@@ -16,8 +16,9 @@ from ulara.ingest.loading import Loader
 from ulara.judge.judge import Judge
 from ulara.replay.evaluation import Qrels
 from ulara.replay.timeline import Entries, OnBadLine, Step, refuse, steps
-from ulara.schemas.codec import encode, opened, wire_type
+from ulara.schemas.codec import encode, opened
 from ulara.schemas.hits import as_published, hits_of
+from ulara.schemas.message_types import wire_type
 from ulara.schemas.messages import Alert, Fused, Message
 from ulara.schemas.settings import Settings
 from ulara.telemetry.alerts import announced

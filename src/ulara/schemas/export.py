@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from ulara.schemas.codec import message_type
 from ulara.schemas.limits import Limits
+from ulara.schemas.message_types import message_type
 from ulara.schemas.messages import Alert, DeadLetter, Fused
 
 

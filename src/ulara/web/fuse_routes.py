@@ -7,10 +7,11 @@ from msgspec import defstruct
 from msgspec.structs import replace
 from starlette.types import Receive
 
-from ulara.aggregator.aggregator import Learn
-from ulara.schemas.codec import Decoder, encode_json, message_type, unknown_fields
+from ulara.aggregator.serving import Learn
+from ulara.schemas.codec import Decoder, encode_json, unknown_fields
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import NO_LABELS, FeedbackResult
+from ulara.schemas.message_types import message_type
 from ulara.schemas.messages import Fused, Message
 from ulara.web.exchange import JSON, MSGPACK, Headers, Reply, as_json, media_type, read_body
 from ulara.web.guard import Shortcuts
