@@ -18,8 +18,6 @@ from tests.chaos import workers
 from tests.services import KafkaCluster, Redis
 from tests.worker.deployment import Deployment
 from tests.worker.relay import Relay
-from ulara.schemas.errors import UnavailableError
-from ulara.worker.forgetting import forget
 
 PARTITIONS = 4
 SESSION_SECONDS = 2
@@ -65,7 +63,7 @@ class System(ExitStack):
         self.running, self.endings, self._started, self._paused_until = [], set(), 0, {}
         self.callback(lambda: [process.kill() for process in self.running])
         self.workers = {role: [self.start(role), self.start(role)] for role in ("learn", "fuse")}
-        self._older_keys = {}
+        self._older_keys, self.finished_forgets = {}, 0
 
     def start(self, *arguments: str):
         self._started += 1
@@ -166,8 +164,11 @@ class System(ExitStack):
 
     def forget(self, rng: random.Random) -> None:
         """Edit every checkpoint under its learner. A call that an outage cuts short is left so."""
-        with suppress(UnavailableError):
-            forget(self.deployment.config, f"query {rng.randrange(1000)}", None, None)
+        with self._lock:
+            command = self.start("forget", "--query", f"query {rng.randrange(1000)}")
+        while command in self.running:
+            time.sleep(0.1)
+        self.finished_forgets += command.exitcode == 0
 
     def leader_kill(self, rng: random.Random) -> None:
         """Kill the leader of any partition in use, the coordinators' included, and restart it."""

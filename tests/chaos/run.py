@@ -118,6 +118,7 @@ def main() -> None:
     print(f"{len(workload.requests)} requests, {workload.records} records")
     print(f"{len(workload.callers)} of the requests had a caller, and {workload.clicks} a click")
     print(f"{struck.total()} faults, of which {leaders} killed a leader")
+    print(f"{system.finished_forgets} calls of forget ran to their end")
     print(f"{on_work} faults came after new work; {time.monotonic() - started:.0f} s in all")
     if problems:
         sys.exit(f"FAILED: {'; '.join(problems)}")

@@ -45,7 +45,8 @@ def _stalling(write):
 
 
 def _run(arguments: list[str], variables: dict[str, str], log: Path, has_fence: bool) -> None:
-    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream.fileno())
     faulthandler.register(signal.SIGUSR2)
     if not has_fence:
         # Any writer is now accepted. A wipe is still noticed.
