@@ -16,6 +16,7 @@ from itertools import count
 from pathlib import Path
 
 from ulara import Aggregator
+from ulara.engine.local import LocalEngine
 from ulara.schemas.errors import StateError
 
 WAYS = ("ctrl-c", "exit", "close", "exception", "failing step", "no file")
@@ -27,10 +28,11 @@ class InjectedError(Exception):
 
 
 class Traffic:
-    """Adds streams and rankers all the time, between reads, labels and controls."""
+    """Adds streams and rankers all the time, between all the other calls that change state."""
 
-    def __init__(self, aggregator, rng):
-        self.aggregator, self._rng = aggregator, rng
+    def __init__(self, aggregator, rng, backup):
+        self.aggregator, self._rng, self._backup = aggregator, rng, backup
+        self.forgotten = []
         self.answered = 0
         self.is_stopped = False
 
@@ -42,16 +44,34 @@ class Traffic:
                 return
             stream = f"s{rng.randrange(1 + number // 3)}"
             lists = {f"r{each}": rng.sample(range(30), 8) for each in rng.sample(range(5), 3)}
-            fused = aggregator.fuse(lists, stream=stream, query=f"q{number}", learn=True)
+            search = {"stream": stream, "query": f"<q{number}>", "context": {"shop": number % 2}}
+            fused = aggregator.fuse(lists, **search, visitor=number % 7, learn=True)
             # A request that `close` interrupted is still answered, but comes too late to count.
             self.answered += not self.is_stopped
-            if number % 5 == 1:
-                labels = {fused.items[0]: 1, fused.items[1]: 0}
+            self._follow_up(fused, lists, search)
+
+    def _follow_up(self, fused, lists, search):
+        aggregator, stream, (first, second, *_) = self.aggregator, fused.stream, fused.items
+        match self._rng.randrange(20):
+            case 0 | 1 | 2:
+                labels = {first: 1, second: 0}
                 aggregator.feedback(fused.request_id, judgments=labels, stream=stream)
-            elif number % 5 == 2:
+            case 3 | 4 | 5:
+                aggregator.feedback(fused.request_id, actions={second: "purchase"}, stream=stream)
+            case 6 | 7:
                 aggregator.health(stream)
-            elif number % 25 == 3:
-                aggregator.set_method(rng.choice(["rrf", None]), stream="s0")
+            case 8:
+                aggregator.set_method(self._rng.choice(["borda", None]), stream="s0")
+            case 9 if stream != "s0" and not aggregator.control(stream).experiment:
+                aggregator.start_experiment(holdout=0.5, stream=stream)
+            case 10:
+                rankers = {name: lambda _, own=own: own for name, own in lists.items()}
+                aggregator.probe(rankers, ["probe"], stream=stream)
+            case 11:
+                aggregator.forget(query=search["query"])
+                self.forgotten.append(search["query"].encode())
+            case 12:
+                aggregator.backup(self._backup)
 
 
 @contextmanager
@@ -116,11 +136,16 @@ def trial(seed, folder):
     """Returns the way, and what became of the requests that had been answered."""
     way, rng = WAYS[seed % len(WAYS)], random.Random(seed)
     path = None if way == "no file" else Path(folder, f"state-{seed}")
+    backup = Path(folder, f"backup-{seed}")
     with Aggregator(state=path, max_streams=6) as aggregator:
-        interrupt(way, traffic := Traffic(aggregator, rng), rng)
+        interrupt(way, traffic := Traffic(aggregator, rng, backup), rng)
+    stored = path.read_bytes() if path and path.exists() else aggregator.export()
+    assert not any(query in stored for query in traffic.forgotten), seed
+    if backup.exists():
+        LocalEngine(aggregator.settings, backup.read_bytes(), str(backup))
     with Aggregator(state=path, max_streams=6) if path else aggregator as after:
         counts = Counter(after.counts())
-        Traffic(after, rng).run(12)
+        Traffic(after, rng, backup).run(12)
         assert after.counts()["requests"] >= counts["requests"] + 12, seed
     is_whole = counts["requests"] >= traffic.answered
     assert way == "no file" or not counts["streams_set_aside"], seed

@@ -67,6 +67,6 @@ def test_a_dropped_stream_leaves_no_labels():
     world = World()
     world.judge(2)
     world.engine.save()
-    world.engine.drop("default")
+    world.engine.partition.drop("default")
     world.engine = LocalEngine(world.settings, world.engine.save())
-    assert (world.engine.weights(), world.examples()) == ({}, [])
+    assert (world.engine.partition.streams, world.examples()) == (set(), [])

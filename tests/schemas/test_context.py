@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import msgpack
-from xxhash import xxh3_64_intdigest, xxh32_intdigest
+from xxhash import xxh3_64_intdigest
 
 from ulara import Aggregator, InvalidMessageError, Ranking
 from ulara.fusion.batch import Batch
@@ -57,7 +57,7 @@ def test_keys_that_were_stored_stay_valid():
     )
     assert query_key(None, {"a": "1"}) == 0
     plain, german = query_keys([Message("", query="tea", context=c) for c in (None, {"l": "de"})])
-    assert plain == xxh32_intdigest(b"tea") != german
+    assert plain == xxh3_64_intdigest(b"tea") % 2**32 != german
 
 
 def test_values_become_text_and_long_ones_stay_distinct():

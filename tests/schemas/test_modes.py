@@ -21,6 +21,7 @@ CLIENT, REDIS = {"server": "http://127.0.0.1:9"}, {"redis": "redis://127.0.0.1:9
         ({}, {"kafka_tls": True}),
         ({}, {"judge_budget": 5}),
         ({}, {"webhook_key": "key"}),
+        ({}, {"prefix": "shop"}),
         (CLIENT, {"retention_days": 1}),
         (CLIENT, {"fixed_weights": {"a": 2}}),
         (CLIENT, {"webhook": "http://127.0.0.1:9"}),

@@ -8,6 +8,7 @@ import msgpack
 import pytest
 
 from tests.aggregator.lists import LISTS
+from tests.preferences.shop import ITEMS, page, visit
 from tests.state.release_0_1_0.scenario import SETTINGS, request, submit
 from tests.state.release_0_2_0 import scenario
 from tests.state.test_release_0_2_0 import assert_the_degraded_ranker_stays_out
@@ -112,3 +113,25 @@ def test_on_kafka_and_from_there_to_a_file(services, prefix, tmp_path):
         assert target.read("alerts") == []
     with Aggregator(state=backup, **SETTINGS) as embedded:
         assert_same(embedded, original)
+
+
+def test_orders_holdouts_and_scoped_mutes_go_to_kafka_and_back(services, prefix, tmp_path):
+    def seen(aggregator):
+        pages = [page(aggregator, stream=stream) for stream in ("shop", "only-clicks")]
+        return pages, aggregator.experiment("shop"), aggregator.control("shop").muted_in
+
+    with Aggregator() as source:
+        source.start_experiment(holdout=0.2, stream="shop")
+        source.mute("dense", segment="locale=de", stream="shop")
+        for number in range(60):
+            visit(source, "f", stream="shop", visitor=number)
+            source.feedback(number, query="tea", shown=ITEMS, clicks=["g"], stream="only-clicks")
+        original = seen(source)
+    assert [items[0] for items in original[0]] == ["f", "g"]
+    with Deployment(*services, prefix, 3) as target:
+        import_streams(target.config, source.export(), "the backup")
+        with Aggregator.from_config(target.config) as restored:
+            assert seen(restored) == original
+            restored.backup(tmp_path / "backup")
+    with Aggregator(state=tmp_path / "backup") as embedded:
+        assert seen(embedded) == original

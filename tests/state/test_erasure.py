@@ -171,11 +171,12 @@ def test_an_idle_join_closes_and_its_texts_leave_the_file(tmp_path):
         assert aggregator.counts()["joins_timed_out"] == 1
 
 
-def test_no_text_reaches_the_log(tmp_path, caplog):
+@pytest.mark.parametrize("on_alert", [None, AlertLog()], ids=["library", "server"])
+def test_no_text_reaches_the_log(tmp_path, caplog, on_alert):
     caplog.set_level(logging.DEBUG)
-    with filled(tmp_path, on_alert=AlertLog()):
+    with filled(tmp_path, on_alert=on_alert):
         logged = "".join(map(JsonLines().format, caplog.records))
-    assert '"kind": "silent"' in logged
+    assert "silent: " in logged
     assert not traces(logged.encode())
 
 

@@ -1,5 +1,6 @@
 """After `forget` and after the retention time, neither Redis nor the checkpoints hold the text."""
 
+import logging
 import time
 
 import msgpack
@@ -20,7 +21,7 @@ from tests.state.private_traffic import (
 )
 from tests.telemetry.hooks import listening
 from tests.worker.conftest import deploy
-from tests.worker.deployment import eventually
+from tests.worker.deployment import address, eventually
 from ulara import Aggregator
 from ulara.kafka import join_changelog, orphans
 from ulara.kafka.changelog import Changelog
@@ -42,6 +43,8 @@ def in_servers(deployment):
                 stored += [each for pair in redis.hgetall(name).items() for each in pair]
             case b"list":
                 stored += redis.lrange(name, 0, -1)
+            case b"zset":
+                stored += redis.zrange(name, 0, -1)
             case b"string":
                 stored.append(redis.get(name))
             case other:
@@ -105,6 +108,25 @@ def test_without_store_queries_no_text_is_ever_in_redis_or_the_checkpoints(deplo
     deployment.fuse()
     every_record = b"".join(each.value() or b"" for each in deployment.records("checkpoints"))
     assert in_servers(deployment) == traces(every_record) == set()
+
+
+def test_a_query_reaches_no_log_and_only_the_topics_that_forget_names(deploy, caplog):
+    caplog.set_level(logging.DEBUG, "ulara")
+    deployment = deploy()
+    replies, unusable = deployment.reply_topic(), traffic.request(2) | {"top": -1}
+    for number, message in enumerate([traffic.request(1), unusable]):
+        headers = address(replies, 0, bytes([number]))
+        deployment.producer.produce(deployment.topic, msgpack.packb(message), headers=headers)
+    publish(deployment, [])
+    deployment.learn()
+    deployment.fuse()
+    named = str(connected(deployment).forget(query=QUERY).remaining)
+    answers = [value for _, _, value in deployment.first_replies(replies).values()]
+    answers += [each.value() for each in deployment.records("fused")]
+    assert (len(answers), traces(b"".join(answers))) == (3, {TEXT})
+    assert QUERY.encode() in deployment.read("dead")[0].value
+    assert deployment.config.topic("dead") in named
+    assert not in_servers(deployment) | traces(caplog.text.encode())
 
 
 def test_pieces_that_a_dead_worker_left_are_deleted_and_those_in_use_are_not(deploy, monkeypatch):

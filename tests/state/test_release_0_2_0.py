@@ -1,6 +1,7 @@
 """What release 0.2.0 stored opens whole, and its open incidents stay open and in force."""
 
 import json
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,10 @@ import pytest
 from tests.state.release_0_1_0.scenario import SETTINGS, request, submit
 from tests.state.release_0_2_0 import scenario
 from tests.state.upgraded import Upgraded, unzipped
+from tests.telemetry.hooks import listening
+from tests.worker.deployment import eventually
 from ulara import Aggregator, Ranking
+from ulara.schemas.codec import encode_json
 
 REPORTED = json.loads(Path(scenario.__file__).with_name("reported.json").read_text())
 FILE, SERVERS = REPORTED["file"], REPORTED["servers"]
@@ -55,6 +59,19 @@ def test_a_state_file_opens_goes_on_and_is_saved_again(tmp_path):
         assert_as_reported(aggregator, FILE["later"])
     with Aggregator(state=path, **SETTINGS) as aggregator:
         assert_as_reported(aggregator, FILE["later"])
+
+
+def test_the_incidents_that_it_opened_in_pagerduty_are_resolved_there(tmp_path):
+    (path := tmp_path / "state").write_bytes(unzipped(scenario, "state.gz"))
+    incidents = [name.split() for name in FILE["stored"]["incidents"]]
+    keys = {sha256(encode_json(["ulara", *each])).hexdigest() for each in incidents}
+    with listening() as hook:
+        pager = {"webhook": hook.url, "webhook_format": "pagerduty", "webhook_key": "key"}
+        with Aggregator(state=path, **SETTINGS, **pager) as aggregator:
+            for stream, ranker, _ in incidents:
+                aggregator.retire(ranker, stream=stream)
+            eventually(lambda: {post["dedup_key"] for post in hook.posts} >= keys)
+    assert {post["event_action"] for post in hook.posts} == {"resolve"}
 
 
 def test_a_file_that_ctrl_c_damaged_opens_with_every_other_stream_whole(tmp_path):

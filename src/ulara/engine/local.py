@@ -230,14 +230,6 @@ class LocalEngine:
         for stream in self.partition.labels.training_set.revisions:
             self.fit(stream)
 
-    def drop(self, stream: str) -> None:
-        """Forget all that was learned of a stream."""
-        self.partition.drop(stream)
-        self.follow_preferences()
-        self.reviews.follow(stream, None)
-        self._forget_dropped_fits()
-        self.planner.stale(stream)
-
     def unfitted(self, stream: str) -> int:
         """How many changes of its labels are not yet in effect."""
         revision = self.partition.labels.training_set.revisions.get(stream, 0)

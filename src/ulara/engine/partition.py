@@ -80,6 +80,11 @@ class Partition:
             latest = self._stored_span[1]
             buffer.add(rows_in_order(intake.expire(latest).groups), [latest])
 
+    @property
+    def streams(self) -> set[str]:
+        """The streams of which anything is learned, be it only from clicks."""
+        return {*self.learner.streams, *self.labels.training_set.revisions, *self.memory.shards}
+
     def drop(self, stream: str) -> None:
         """Forget a stream, with its labels."""
         self.learner.drop(stream)

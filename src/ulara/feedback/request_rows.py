@@ -106,7 +106,7 @@ class Run(Struct, eq=False):
         lists = self.text[bounds[at] - bounds[0] : bounds[at + 1] - bounds[0]]
         query, context, search = self.queries[at], self.contexts[at], self.searches[at]
         if type(search) is tuple:
-            search = Search.of(*search)
+            search = self.searches[at] = Search.of(*search)
         time = self.times[at] if self.times else 0.0
         return Row(position, self.streams[at], self.ids[at], query, lists, context, time, search)
 

@@ -50,6 +50,8 @@ def check_used(mode: Mode, given: Mapping[str, Any], config: Config) -> None:
     for name in [*names, *(name for own in streams for name in sorted(own.model_fields_set))]:
         if name not in _USED[mode]:
             raise SettingsError(f"{name} has no effect on {_REFUSALS[mode]}")
+    if mode == "embedded" and "prefix" in names and config.webhook is None:
+        raise SettingsError("prefix has no effect on an embedded Aggregator without a `webhook`")
     check_needs(names, config)
 
 

@@ -98,14 +98,14 @@ def _engine_from(config: Config, reader: WeightsReader, streams: Collection[str]
     with server_errors():
         if (revisions := live.revisions()) is None:
             raise UnavailableError("Redis has lost a partition; a learner restores it")
-        names = _chosen({*statistics, *revisions, *overrides}, streams, "Redis")
+        memory = QueryMemory(config)
+        memory.restore(home.fields if (home := store.read(HOME)) else {})
+        names = _chosen({*statistics, *revisions, *overrides, *memory.shards}, streams, "Redis")
         engine.follow({name: overrides[name] for name in names if name in overrides})
         records = incidents.records()
         engine.alerts.extendleft(
             each for each in incidents.recent(MOST_RECENT) if each.stream in names
         )
-        memory = QueryMemory(config)
-        memory.restore(home.fields if (home := store.read(HOME)) else {})
         for name in names:
             engine.partition.memory.adopt(name, memory)
             engine.reviews.follow(name, records.get(name))
@@ -132,8 +132,7 @@ def import_streams(
     """
     engine = LocalEngine(config, saved, place)
     training_set = engine.partition.labels.training_set
-    known = {*engine.partition.learner.streams, *training_set.revisions, *engine.planner.controls}
-    names = _chosen(known, streams, place)
+    names = _chosen({*engine.partition.streams, *engine.planner.controls}, streams, place)
     engine.refit()
     chosen = {
         name: _Learned(
@@ -235,7 +234,7 @@ def _replace(
         state = Partition(config, batch, fields)
         # A stream that is added must know which retirements have already been acted on.
         state.learner.planner.follow(controls.held)
-        found.update({*state.learner.streams, *state.labels.training_set.revisions} & set(dropped))
+        found.update(state.streams.intersection(dropped))
         for name in dropped:
             state.drop(name)
         added_fields = dict.fromkeys(FIT + name for name in dropped)
