@@ -11,7 +11,7 @@ from tests.chaos.faults import PARTITIONS
 from tests.worker.deployment import RANKERS, Deployment, address, learned_alone, parts
 from ulara.engine.partition import Partition
 from ulara.fusion.batch import Batch
-from ulara.preferences.evidence import Evidence
+from ulara.preferences.evidence import QuerySums
 from ulara.schemas.codec import encode
 from ulara.schemas.messages import Fused, Message, Ranking
 from ulara.schemas.replies import ERROR
@@ -93,7 +93,7 @@ def clicks_counted(deployment: Deployment) -> tuple[int, int]:
         labels += state.intake.counts["feedback"]
         for bucket in state.memory._buckets.values():
             for entry in bucket.entries.values():
-                visits += round(msgpack.decode(entry.evidence, type=Evidence).visits)
+                visits += round(msgpack.decode(entry.evidence, type=QuerySums).visits)
     return labels, visits
 
 

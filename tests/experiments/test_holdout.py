@@ -3,7 +3,7 @@ import random
 import pytest
 
 from ulara import Aggregator
-from ulara.experiments.holdout import Sums, lift_in
+from ulara.experiments.holdout import GroupSums, lift_in
 from ulara.experiments.verdict import ERROR, Result
 from ulara.schemas.errors import SettingsError
 from ulara.telemetry.metrics import Metrics
@@ -55,7 +55,7 @@ def test_it_finds_what_preferences_earn():
 def test_equal_arms_seldom_get_a_verdict_though_some_groups_click_far_more():
     rng, wrong = random.Random(0), 0
     for _ in range(40):
-        sums, keenness, intervals = Sums(), [rng.expovariate(1) for _ in range(128)], []
+        sums, keenness, intervals = GroupSums(), [rng.expovariate(1) for _ in range(128)], []
         for _ in range(20):
             for group in rng.choices(range(128), k=200):
                 sums.searches[group] += 1

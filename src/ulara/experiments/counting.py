@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from ulara.experiments.holdout import Sums, group_of
+from ulara.experiments.holdout import GroupSums, group_of
 from ulara.experiments.interleaving import Sides, hash_of
 from ulara.experiments.verdict import Tally
 from ulara.preferences.visits import Visit, keyed
@@ -87,9 +87,9 @@ class VisitCounter:
             sums.clicked_searches[group] += bool(visit.values) - bool(before)
             sums.value[group] += sum(visit.values.values()) - sum(before.values())
 
-    def _sums(self, stream: str, seed: int) -> Sums:
+    def _sums(self, stream: str, seed: int) -> GroupSums:
         tally = self.tallies.pop(stream, None)
-        sums = tally.sums if tally and tally.seed == seed and tally.sums else Sums()
+        sums = tally.sums if tally and tally.seed == seed and tally.sums else GroupSums()
         self._put(stream, Tally(seed, sums=sums))
         return sums
 

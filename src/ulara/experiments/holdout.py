@@ -28,7 +28,7 @@ def _zeros() -> list[float]:
     return [0] * (2 * _GROUPS)
 
 
-class Sums(Struct):
+class GroupSums(Struct):
     """Each list is by group, with the held-out groups last."""
 
     searches: list[float] = field(default_factory=_zeros)
@@ -59,19 +59,19 @@ def is_held_out(experiment: Experiment, who: int) -> bool:
     return group_of(experiment, who) >= _GROUPS
 
 
-def added_up(parts: Sequence[Sums]) -> Sums | None:
+def added_up(parts: Sequence[GroupSums]) -> GroupSums | None:
     """The partitions' sums as one, or None if there are none."""
     lists = {name: _total(parts, name).ravel().tolist() for name in ("searches", *MEASURES)}
-    return Sums(**lists, named=sum(each.named for each in parts)) if parts else None
+    return GroupSums(**lists, named=sum(each.named for each in parts)) if parts else None
 
 
-def searches_in(parts: Sequence[Sums]) -> dict[str, int]:
+def searches_in(parts: Sequence[GroupSums]) -> dict[str, int]:
     """How many searches each arm has had."""
     ours, theirs = _total(parts, "searches").sum(1).tolist()
     return {"method": int(ours), "against": int(theirs)}
 
 
-def lift_in(parts: Sequence[Sums], measure: str, error: float) -> Lift:
+def lift_in(parts: Sequence[GroupSums], measure: str, error: float) -> Lift:
     """The lift so far. The chance that its interval ever leaves out the truth is about `error`."""
     searches, amounts = _total(parts, "searches"), _total(parts, measure)
     counts, totals = searches.sum(1), amounts.sum(1)
@@ -90,7 +90,7 @@ def lift_in(parts: Sequence[Sums], measure: str, error: float) -> Lift:
     return found
 
 
-def _total(parts: Sequence[Sums], name: str) -> Floats:
+def _total(parts: Sequence[GroupSums], name: str) -> Floats:
     """One of the lists, added up over the partitions, by arm and group."""
     total: Floats = np.sum([_zeros(), *(getattr(each, name) for each in parts)], 0, float)
     return total.reshape(2, _GROUPS)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ulara.experiments.holdout import MEASURES, Lift, Sums, lift_in, searches_in
+from ulara.experiments.holdout import MEASURES, GroupSums, Lift, lift_in, searches_in
 from ulara.schemas.controls import Experiment
 
 ERROR = 0.025
@@ -28,7 +28,7 @@ class Tally(Struct, frozen=True):
     wins: int = 0
     losses: int = 0
     ties: int = 0
-    sums: Sums | None = None
+    sums: GroupSums | None = None
     """A holdout has these, in place of wins and losses."""
 
 

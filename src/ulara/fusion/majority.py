@@ -21,7 +21,7 @@ _ROUNDING = 1e-12
 """Sums of shares that differ by less than this are equal, whatever order they were added in."""
 
 
-class Tally(NamedTuple):
+class Scoring(NamedTuple):
     """What a method makes of the votes. A candidate's score is `base` plus its row of `points`."""
 
     scores: Floats
@@ -33,7 +33,7 @@ class Tally(NamedTuple):
 
 
 class _Election:
-    def __init__(self, pool: Pool, count: Callable[[Matrix], Tally], most: int) -> None:
+    def __init__(self, pool: Pool, count: Callable[[Matrix], Scoring], most: int) -> None:
         self._pool, self._shares = pool, pool.weights / pool.weights.sum()
         terms = self._shares[pool.voters] * _RRF_K / (_RRF_K + pool.ranks)
         self._rrf = np.bincount(pool.items, terms, pool.size)
@@ -72,7 +72,7 @@ class _Election:
         return parts.T
 
 
-def by_majority(count: Callable[[Matrix], Tally], candidates: int) -> Method:
+def by_majority(count: Callable[[Matrix], Scoring], candidates: int) -> Method:
     """Make a method from `count`, which gets a table with 1 where the row beats the column."""
     if not isinstance(candidates, int) or not 2 <= candidates <= _MOST_CANDIDATES:
         raise ValueError(f"candidates must be a whole number from 2 to {_MOST_CANDIDATES}")

@@ -59,8 +59,8 @@ class Rows(NamedTuple):
     def only(self, rows: slice) -> "Rows":
         """Return a view of some of the rows."""
         by_row = self.times[rows], self.keys[rows], self.segments[rows], self.versions[rows]
-        names = self.rankers, self.columns, self.peers
-        return Rows(*names, *by_row, self.values[:, rows], self.overlaps[:, rows])
+        arrays: Any = *by_row, self.values[:, rows], self.overlaps[:, rows]
+        return Rows(*self[:3], *arrays)
 
     def with_rankers(self, is_kept: Flags) -> "Rows":
         """Return the rows with only some of their rankers."""

@@ -43,7 +43,7 @@ class _Item(Struct, array_like=True, gc=False):
         return min(self.value, (self.value - self.largest) * self.clicks / (self.clicks - 1))
 
 
-class Evidence(Struct, array_like=True, gc=False):
+class QuerySums(Struct, array_like=True, gc=False):
     """One query's sums. All of them fade with each new visit, and with time."""
 
     query: int

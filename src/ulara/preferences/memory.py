@@ -8,7 +8,7 @@ from msgspec import Struct, msgpack
 
 from ulara.preferences import ordering
 from ulara.preferences.click_model import ClickModel
-from ulara.preferences.evidence import Evidence
+from ulara.preferences.evidence import QuerySums
 from ulara.preferences.ordering import NO_SHARDS, PREFERENCES, SHARDS, Shard
 from ulara.preferences.visitors import DAY
 from ulara.preferences.visits import Visit
@@ -23,7 +23,7 @@ _JUDGED_VISITS = 16
 """A judged query holds on to its room as one with so many more visits does."""
 _AGED_AT_ONCE = 256
 
-_encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(Evidence).decode
+_encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(QuerySums).decode
 
 
 class _Entry(Struct, array_like=True, gc=False):
@@ -87,7 +87,7 @@ class QueryMemory:
                 return
             bucket.read[partition] = visit.time, number
         entry, model = bucket.entries.get(query), self._model(stream)
-        evidence = _decode(entry.evidence) if entry else Evidence(query, visit.search.tags, 0)
+        evidence = _decode(entry.evidence) if entry else QuerySums(query, visit.search.tags, 0)
         evidence.age(visit.time)
         if visit.time:
             self.aging_due = min(self.aging_due, visit.time + DAY)
@@ -166,7 +166,7 @@ class QueryMemory:
     def _in_force(self, stream: str, query: int) -> bytes:
         return self.shards.get(stream, NO_SHARDS)[query % SHARDS].get(query, b"")
 
-    def _revise(self, stream: str, evidence: Evidence, *, at_once: bool) -> None:
+    def _revise(self, stream: str, evidence: QuerySums, *, at_once: bool) -> None:
         model, old = self._models[stream], self._in_force(stream, evidence.query)
         if not ((new := evidence.preferences(model)) or old):
             return

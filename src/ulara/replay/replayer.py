@@ -15,7 +15,7 @@ from ulara.ingest.intake import Admitted, RequestGroup
 from ulara.ingest.loading import Loader
 from ulara.judge.judge import Judge
 from ulara.replay.evaluation import Qrels
-from ulara.replay.timeline import Entries, OnBadLine, Step, refuse, steps
+from ulara.replay.timeline import Entries, LogStep, OnBadLine, refuse, steps
 from ulara.schemas.codec import encode, opened
 from ulara.schemas.hits import as_published, hits_of
 from ulara.schemas.message_types import wire_type
@@ -87,7 +87,7 @@ class Replayer:
             self.engine.partition.labels.give_up()
 
     def _learned_afterwards(
-        self, timeline: Iterable[Step], most_at_once: Callable[[str], int]
+        self, timeline: Iterable[LogStep], most_at_once: Callable[[str], int]
     ) -> Iterator[RequestGroup]:
         refits, labelled = self.engine.refits, self.engine.partition.labels.training_set
         for whole in timeline:

@@ -30,7 +30,7 @@ Entries = Iterable[Entry | Arrival | BadLine]
 OnBadLine = Callable[[BadLine], None]
 
 
-class Step(NamedTuple):
+class LogStep(NamedTuple):
     """Requests of one stream with nothing between them in the log, or one other message.
 
     Its arrays are reused, so they are valid only until the next step is taken.
@@ -45,7 +45,7 @@ class Step(NamedTuple):
         """Whether the step is feedback rather than requests."""
         return self.group.messages[0].is_feedback
 
-    def in_parts(self, size: Callable[[str], int], last_ids: Container[str]) -> Iterator["Step"]:
+    def in_parts(self, size: Callable[[str], int], last_ids: Container[str]) -> Iterator["LogStep"]:
         """Split the step, so that the weights can change between its parts.
 
         `size(stream)` is called before each part for its greatest length. A part also ends after
@@ -61,8 +61,8 @@ class Step(NamedTuple):
             yield self if is_all else _step(group.part(first, end), self.times[first:end])
 
 
-def _step(group: RequestGroup, times: list[float]) -> Step:
-    return Step(RequestGroup(*group[:3], range(len(times))), times)
+def _step(group: RequestGroup, times: list[float]) -> LogStep:
+    return LogStep(RequestGroup(*group[:3], range(len(times))), times)
 
 
 def refuse(line: BadLine) -> None:
@@ -83,7 +83,7 @@ def steps(
     *,
     close_joins: bool = True,
     probes: bool = False,
-) -> Iterator[Step]:
+) -> Iterator[LogStep]:
     """Yield whole requests, feedback and any wanted probes. A split one comes where it closed."""
     for chunk in _chunks(entries, on_bad_line):
         # Compiling waits until now, so that a mistake in the input is reported at once.
@@ -132,7 +132,7 @@ def _rough_size(message: Message) -> int:
     return size
 
 
-def _in_order(admitted: Admitted, arrivals: Sequence[float | None]) -> Iterator[Step]:
+def _in_order(admitted: Admitted, arrivals: Sequence[float | None]) -> Iterator[LogStep]:
     """Undo the intake's grouping by stream. Feedback comes after any join that it closed."""
     groups = admitted.groups + admitted.feedback
     members = sorted(

@@ -51,8 +51,8 @@ class Connections:
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self._most_open = most_bytes, _allowed_connections()
-        self._open: dict[_Addresses, Connection] = {}
-        self._held: dict[Connection, int] = {}
+        self._open: dict[_Addresses, BoundedConnection] = {}
+        self._held: dict[BoundedConnection, int] = {}
         """Bytes by connection, with the one that made progress least recently first."""
         self._total = 0
         self._sweep: asyncio.TimerHandle | None = None
@@ -60,7 +60,7 @@ class Connections:
 
     def protocol(self) -> type[asyncio.Protocol]:
         """Return the class for Uvicorn to make each connection from."""
-        return type("Connection", (Connection,), {"peers": self})
+        return type("BoundedConnection", (BoundedConnection,), {"peers": self})
 
     def counting(self, app: ASGIApp) -> ASGIApp:
         """Return the app that Uvicorn is to serve, which tells each connection of its answers."""
@@ -75,7 +75,7 @@ class Connections:
 
         return counted
 
-    def add(self, connection: "Connection") -> None:
+    def add(self, connection: "BoundedConnection") -> None:
         """Take a new connection. At the limit, a tenth of the others make room for it."""
         if len(self._open) >= self._most_open:
             waiting = [each for each in self._open.values() if each.waits_for()]
@@ -86,13 +86,13 @@ class Connections:
         if not self._sweep:
             self._sweep = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._time_out)
 
-    def remove(self, connection: "Connection") -> None:
+    def remove(self, connection: "BoundedConnection") -> None:
         """Forget a connection that has ended."""
         if self._open.get(connection.addresses) is connection:
             del self._open[connection.addresses]
         self.release(connection)
 
-    def hold(self, connection: "Connection", size: int) -> None:
+    def hold(self, connection: "BoundedConnection", size: int) -> None:
         """Count more bytes against a connection, and drop others if the total is too large."""
         self._held[connection] = self._held.pop(connection, 0) + size
         self._total += size
@@ -105,12 +105,12 @@ class Connections:
                 if self._total <= self._most_bytes:
                     break
 
-    def release(self, connection: "Connection") -> None:
+    def release(self, connection: "BoundedConnection") -> None:
         """Count no more bytes against a connection."""
         self._total -= self._held.pop(connection, 0)
         connection.is_holding = False
 
-    def drop(self, connection: "Connection", status: int, cause: str) -> None:
+    def drop(self, connection: "BoundedConnection", status: int, cause: str) -> None:
         """Close a connection at once. The first, the tenth and so on of each cause are logged."""
         connection.refuse(status, cause)
         self.remove(connection)
@@ -129,8 +129,11 @@ class Connections:
         self._sweep = loop.call_later(_SWEEP_SECONDS, self._time_out) if self._open else None
 
 
-class Connection(HttpToolsProtocol):
-    """A request that comes in one piece, and whose answer fits the socket, is never counted."""
+class BoundedConnection(HttpToolsProtocol):
+    """One HTTP connection, which tells `Connections` how much memory it holds.
+
+    A request that comes in one piece, and whose answer fits the socket, is never counted.
+    """
 
     peers: Connections
     addresses: _Addresses

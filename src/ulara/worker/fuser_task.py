@@ -23,7 +23,7 @@ from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.schemas.replies import ReplyAddress
 from ulara.worker.fused_output import FusedOutput
-from ulara.worker.join_headers import MOST_CALLERS, JoinHeaders, Origin
+from ulara.worker.join_headers import MOST_CALLERS, JoinHeaders, RequestOrigin
 from ulara.worker.role import Role
 from ulara.worker.task import Task
 
@@ -67,7 +67,7 @@ class FuserTask(Task):
             if message.expected and not message.is_feedback:
                 self._part_offsets.add(record.offset())
                 trace, callers = passed_on(record)
-                if not self._origins.add(message, Origin(trace, arrival, list(callers))):
+                if not self._origins.add(message, RequestOrigin(trace, arrival, list(callers))):
                     self._refuse(callers, record, f"a request has at most {MOST_CALLERS} callers")
         counts = self.intake.counts
         before = [counts[outcome] for outcome in _LEFT_OUT]

@@ -13,7 +13,7 @@ MOST_CALLERS = 64
 _FIELD = "traces"
 
 
-class Origin(Struct, array_like=True):
+class RequestOrigin(Struct, array_like=True):
     """Where a request came from."""
 
     trace: Headers
@@ -23,7 +23,7 @@ class Origin(Struct, array_like=True):
     callers: list[ReplyAddress] = field(default_factory=list)
 
 
-_Stored = list[tuple[tuple[str, str], Origin]]
+_Stored = list[tuple[tuple[str, str], RequestOrigin]]
 
 
 class JoinHeaders:
@@ -33,7 +33,7 @@ class JoinHeaders:
         stored = deserialise(fields[_FIELD], _Stored, _FIELD) if _FIELD in fields else []
         self._origins, self._is_stored = dict(stored), bool(stored)
 
-    def add(self, part: Message, own: Origin) -> bool:
+    def add(self, part: Message, own: RequestOrigin) -> bool:
         """Note a part's origin. Returns False if its request has too many callers already."""
         origin = self._origins.setdefault((part.stream, part.request_id), own)
         origin.trace = origin.trace or own.trace
@@ -49,7 +49,7 @@ class JoinHeaders:
         found = (self._origins.get((each.stream, each.request_id)) for each in requests)
         return [each.arrival if each else last for each, last in zip(found, completed, strict=True)]
 
-    def pop(self, request: Message) -> Origin | None:
+    def pop(self, request: Message) -> RequestOrigin | None:
         """The origin of a request whose join has closed."""
         return self._origins.pop((request.stream, request.request_id), None)
 

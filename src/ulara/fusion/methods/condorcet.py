@@ -1,13 +1,13 @@
 """Copeland's rule. An item that beats every other one by a weighted majority comes first."""
 
-from ulara.fusion.majority import CANDIDATES, Tally, by_majority
+from ulara.fusion.majority import CANDIDATES, Scoring, by_majority
 from ulara.fusion.method import Method, register
 from ulara.kernels.compiled import Matrix
 
 
-def _copeland(beats: Matrix) -> Tally:
+def _copeland(beats: Matrix) -> Scoring:
     points, count = beats - beats.T, len(beats)
-    return Tally(points.sum(1), points, base=0.0, below=(-count, 1 - count))
+    return Scoring(points.sum(1), points, base=0.0, below=(-count, 1 - count))
 
 
 @register("condorcet")

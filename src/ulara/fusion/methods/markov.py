@@ -9,14 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from ulara.fusion.majority import CANDIDATES, Tally, by_majority
+from ulara.fusion.majority import CANDIDATES, Scoring, by_majority
 from ulara.fusion.method import Method, register
 from ulara.kernels.compiled import Matrix
 
 _KEPT_BITS = 32
 
 
-def _stationary(jump: float, beats: Matrix) -> Tally:
+def _stationary(jump: float, beats: Matrix) -> Scoring:
     count = max(len(beats), 1)
     step = (1 - jump) / count
     # As much of the walker's time flows out of each item as flows into it.
@@ -26,7 +26,7 @@ def _stationary(jump: float, beats: Matrix) -> Tally:
     fractions, exponents = np.frexp(times)
     scores = np.ldexp(np.round(fractions * 2**_KEPT_BITS), exponents - _KEPT_BITS)
     inflows = step * beats * times / leaving[:, None]
-    return Tally(scores, inflows, base=jump / count / leaving, below=(0.0, jump / count))
+    return Scoring(scores, inflows, base=jump / count / leaving, below=(0.0, jump / count))
 
 
 @register("markov")

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
-from ulara.replay.compare.report import ChangedQuery, Result
+from ulara.replay.compare.report import ChangedQuery, ShownItem
 from ulara.schemas.hits import texts_of
 from ulara.schemas.messages import Message
 
@@ -34,7 +34,7 @@ class MostChanged:
         if overlap >= self._bar or (name := message.query or message.request_id) in self._kept:
             return
         texts = excerpts(message)
-        tops = ([Result(item, 0, texts.get(item)) for item in each] for each in (before, after))
+        tops = ([ShownItem(item, 0, texts.get(item)) for item in each] for each in (before, after))
         self._kept[name] = overlap, ChangedQuery(message.request_id, message.query, None, *tops)
         if len(self._kept) > MOST_SHOWN:
             del self._kept[max(self._kept, key=lambda each: self._kept[each][0])]

@@ -10,7 +10,7 @@ from ulara.engine.output import ranked_items
 from ulara.engine.planner import Plan, Planner
 from ulara.ingest.intake import RequestGroup
 from ulara.replay.compare.changed_queries import MostChanged, excerpts
-from ulara.replay.compare.pool import Pool
+from ulara.replay.compare.pool import RankerOverlaps
 from ulara.replay.evaluation import Evaluator, Scores
 from ulara.replay.weight_history import WeightRecorder
 from ulara.schemas.codec import as_list, packed
@@ -33,7 +33,7 @@ class Observation:
         self.has_scores = False
         """Whether a list of a judged request had scores."""
         self.requests = 0
-        self.pool = Pool()
+        self.pool = RankerOverlaps()
         self.judged: dict[str, Message] = {}
         """The first request under each judged topic."""
         self.texts: dict[str, dict[str, str]] = {}

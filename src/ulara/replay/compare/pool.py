@@ -14,7 +14,7 @@ _OVERLAP, _ORDER = range(2)
 _ANSWERS, _ITEMS = range(2)
 
 
-class Pool:
+class RankerOverlaps:
     """Sums each ranker's answers, and each pair's overlap and order agreement, over a log."""
 
     def __init__(self) -> None:

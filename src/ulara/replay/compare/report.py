@@ -88,7 +88,7 @@ class Setup(Struct, frozen=True):
     """The command that makes a state to start from, if one is needed."""
 
 
-class Result(Struct):
+class ShownItem(Struct):
     """An item in a ranking, with its grade if that is above 0, and the start of its text."""
 
     item: str
@@ -102,8 +102,8 @@ class ChangedQuery(Struct):
     request_id: str
     text: str | None
     gain: float | None
-    before: list[Result]
-    after: list[Result]
+    before: list[ShownItem]
+    after: list[ShownItem]
 
 
 class Changes(Struct):

@@ -10,7 +10,7 @@ from ulara.replay.compare.report import (
     Changes,
     MethodReport,
     Quality,
-    Result,
+    ShownItem,
     StreamReport,
 )
 from ulara.replay.evaluation import ByTopic, Evaluator, Scores, by_measure, means, significance
@@ -72,7 +72,7 @@ def changes(report: StreamReport, seen: Observation, k: int) -> Changes | None:
     def query(topic: str) -> ChangedQuery:
         texts = seen.texts[topic]
         tops = (
-            [Result(item, evaluator.grade(topic, item), texts.get(item)) for item in items]
+            [ShownItem(item, evaluator.grade(topic, item), texts.get(item)) for item in items]
             for items in (seen.tops[against][topic], seen.tops[method][topic])
         )
         return ChangedQuery(topic, seen.judged[topic].query, gains[topic], *tops)

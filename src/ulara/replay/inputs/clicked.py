@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from ulara.schemas.messages import Message
 
 if TYPE_CHECKING:
-    from ulara.replay.inputs.rows import Numbers, Rows
+    from ulara.replay.inputs.rows import Numbers, TableRows
 
 _YES = r"(?i)^(true|t|yes|y|x|0*[1-9]\d*([.,]0*)?)$"
 _NO = r"(?i)^(false|f|no|n|0+([.,]0*)?)$"
 
 
-def take_clicked(rows: "Rows") -> "Numbers | None":
+def take_clicked(rows: "TableRows") -> "Numbers | None":
     """Whether each row's item was clicked, in place of the column, if the table has one."""
     # Arrow is imported only here, so that a log starts without it.
     from ulara.replay.inputs.rows import NO_VALUE, matches

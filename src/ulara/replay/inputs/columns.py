@@ -1,4 +1,4 @@
-"""Cutting text, Parquet and JSON records into `Rows`."""
+"""Cutting text, Parquet and JSON records into `TableRows`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ulara.replay.inputs.formats import Format, Layout
+from ulara.replay.inputs.formats import ColumnLayout, Format
 from ulara.replay.inputs.header import Header
 from ulara.replay.inputs.input_file import InputFile
 from ulara.replay.inputs.json_rows import as_cell, read_json_rows
 from ulara.replay.inputs.list_cells import spread_lists
 from ulara.replay.inputs.rows import (
     Numbers,
-    Rows,
+    TableRows,
     lengths,
     matches,
     text_column,
@@ -29,11 +29,15 @@ _Piece = tuple[dict[int, Any], Numbers]
 
 
 def read_rows(
-    source: InputFile, layout: Format | Layout, options: TableOptions, *, judgments: bool = False
-) -> Rows:
+    source: InputFile,
+    layout: Format | ColumnLayout,
+    options: TableOptions,
+    *,
+    judgments: bool = False,
+) -> TableRows:
     """The rows that hold anything, with their cells trimmed."""
     header: Header | None
-    if isinstance(layout, Layout):
+    if isinstance(layout, ColumnLayout):
         header, places = layout.header, layout.columns
         wanted = header.wanted if header else list(places.values())
         if layout.separator:
@@ -44,10 +48,10 @@ def read_rows(
         read = _parquet if layout is Format.PARQUET else read_json_rows
         header, cells, lines = read(source, partial(Header, options=options, judgments=judgments))
         places = header.places
-    is_trimmed = isinstance(layout, Layout) and not layout.separator
+    is_trimmed = isinstance(layout, ColumnLayout) and not layout.separator
     for at in [] if is_trimmed else list(cells):
         cells[at] = pc.utf8_trim_whitespace(cells[at])
-    rows = Rows(source, {role: cells[at] for role, at in places.items()}, lines, header)
+    rows = TableRows(source, {role: cells[at] for role, at in places.items()}, lines, header)
     rows.rivals = {at: cells.pop(at) for at in list(cells) if at not in places.values()}
     cells.clear()
     if not is_trimmed:
@@ -56,13 +60,15 @@ def read_rows(
     return rows
 
 
-def _spaced(source: InputFile, layout: Layout, wanted: list[int]) -> _Piece:
+def _spaced(source: InputFile, layout: ColumnLayout, wanted: list[int]) -> _Piece:
     blocks, lines = zip(*_blocks_of_words(source, layout, wanted), strict=True)
     columns = {at: pa.chunked_array([each[at] for each in blocks]) for at in wanted}
     return columns, np.concatenate(lines)
 
 
-def _blocks_of_words(source: InputFile, layout: Layout, wanted: list[int]) -> Iterator[_Piece]:
+def _blocks_of_words(
+    source: InputFile, layout: ColumnLayout, wanted: list[int]
+) -> Iterator[_Piece]:
     needed = layout.width if layout.header else max(layout.columns.values()) + 1
     # Only a TREC run may have more columns. Elsewhere they mean that an id has a space in it.
     most = np.inf if "tag" in layout.columns or needed == 5 else needed
@@ -111,7 +117,9 @@ def _has_spaced_id(words: Any, starts: Numbers, counts: Numbers, needed: int) ->
     return found
 
 
-def _separated(source: InputFile, layout: Layout, wanted: list[int], *, judgments: bool) -> _Piece:
+def _separated(
+    source: InputFile, layout: ColumnLayout, wanted: list[int], *, judgments: bool
+) -> _Piece:
     cells, ragged, is_closed = _cells(source, layout)
 
     tall = [
@@ -146,7 +154,7 @@ def _separated(source: InputFile, layout: Layout, wanted: list[int], *, judgment
     return {at: cells[at].cast(pa.large_string()) for at in wanted}, lines[whole]
 
 
-def _cells(source: InputFile, layout: Layout) -> tuple[list[Any], list[Any], bool]:
+def _cells(source: InputFile, layout: ColumnLayout) -> tuple[list[Any], list[Any], bool]:
     """The columns under the header, rows of another width, and whether a quote ends the text."""
     from pyarrow import csv
 

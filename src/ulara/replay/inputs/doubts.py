@@ -7,14 +7,14 @@ import numpy as np
 from ulara.replay.inputs.column_names import ORDERING_ROLES
 from ulara.replay.inputs.direction import runs_backwards
 from ulara.replay.inputs.header import Header
-from ulara.replay.inputs.rows import Numbers, Rows, grouped, lengths
+from ulara.replay.inputs.rows import Numbers, TableRows, grouped, lengths
 
 _BY_CHANCE = 0.05
 _NUMERIC_ROLES = (*ORDERING_ROLES, "time", "grade")
 _OPPOSITE = {"rank": "score", "score": "distance", "distance": "score"}
 
 
-def check_rivals(rows: Rows, *, judgments: bool) -> None:
+def check_rivals(rows: TableRows, *, judgments: bool) -> None:
     """Ask which of two columns has a role, unless the result would be the same with either."""
     if not (header := rows.header) or not len(rows.lines):
         return
@@ -43,7 +43,7 @@ def check_rivals(rows: Rows, *, judgments: bool) -> None:
     _check_requests(rows, header)
 
 
-def _check_requests(rows: Rows, header: Header) -> None:
+def _check_requests(rows: TableRows, header: Header) -> None:
     """Ask if the column that seems to name requests has several queries, as a category does."""
     if "query" not in rows.columns or "request" in header.chosen:
         return
@@ -68,7 +68,7 @@ def _are_alike(role: str, one: Any, other: Any) -> bool:
     return np.array_equal(grouped([one]), grouped([other]))
 
 
-def check_rankers(rows: Rows) -> None:
+def check_rankers(rows: TableRows) -> None:
     """Ask if the column that seems to name rankers only describes items, as a car's model does."""
     header = rows.header
     if not header or "ranker" not in rows.columns or "ranker" in header.chosen:
@@ -88,7 +88,7 @@ def check_rankers(rows: Rows) -> None:
         raise rows.source.error(0, header.question(question))
 
 
-def check_order(rows: Rows, lists: Numbers, numbers: dict[str, Numbers]) -> None:
+def check_order(rows: TableRows, lists: Numbers, numbers: dict[str, Numbers]) -> None:
     """Ask if going by a column's name would turn round the lists of a ranker."""
     if not (header := rows.header):
         return

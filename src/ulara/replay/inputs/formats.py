@@ -48,7 +48,7 @@ _ReadHeader = Callable[[Sequence[str]], Header]
 
 
 class Format(Enum):
-    """The formats that need no `Layout`."""
+    """The formats that need no `ColumnLayout`."""
 
     EMPTY = auto()
     LOG = auto()
@@ -58,7 +58,7 @@ class Format(Enum):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnLayout:
     """Text in columns: each role's position, the separator (None for spaces), the header's line."""
 
     columns: dict[str, int]
@@ -71,7 +71,7 @@ class Layout:
 
 def detect(
     source: InputFile, options: TableOptions, *, named: bool = True, judgments: bool = False
-) -> Format | Layout:
+) -> Format | ColumnLayout:
     """The input's format. A file's extension counts only if the user `named` the file."""
     if source.is_parquet:
         return Format.PARQUET
@@ -178,7 +178,7 @@ def _cuts_a_list(cells: list[str]) -> bool:
     return is_open and "]" in cells[-1]
 
 
-def _with_header(lines: dict[int, str], read_header: _ReadHeader) -> Layout | None:
+def _with_header(lines: dict[int, str], read_header: _ReadHeader) -> ColumnLayout | None:
     # Spaces come last, because a title may well speak of "query" and "document".
     for separator in _SEPARATORS:
         for number, line in lines.items():
@@ -193,7 +193,9 @@ def _with_header(lines: dict[int, str], read_header: _ReadHeader) -> Layout | No
                 _WHOLE.fullmatch(row[-1]) for row in rows
             )
             graded = "grade" in header.places and header.places.keys().isdisjoint(ORDERING_ROLES)
-            return Layout(header.places, separator, len(names), number, beir or graded, header)
+            return ColumnLayout(
+                header.places, separator, len(names), number, beir or graded, header
+            )
     return None
 
 
@@ -227,7 +229,7 @@ def _separators_for(lines: list[str]) -> Sequence[str | None]:
     return None, *_SEPARATORS[:-1]
 
 
-def _without_header(lines: list[str]) -> Layout | None:
+def _without_header(lines: list[str]) -> ColumnLayout | None:
     for separator in _separators_for(lines):
         rows = [_split(line, separator) for line in lines]
         shapes = Counter(_shape(row, separator) for row in rows)
@@ -249,20 +251,20 @@ def _without_header(lines: list[str]) -> Layout | None:
         grades = "grade" in columns or (
             columns == dict(_MS_MARCO) and 2 * len({(row[0], row[2]) for row in rows}) <= len(rows)
         )
-        return Layout(columns, separator, min(map(len, rows)), like_judgments=grades)
+        return ColumnLayout(columns, separator, min(map(len, rows)), like_judgments=grades)
     return None
 
 
-def _in_words(lines: list[str]) -> Layout | None:
+def _in_words(lines: list[str]) -> ColumnLayout | None:
     """Judgments without a header whose grades are words, or that are only the relevant pairs."""
     for separator in _SEPARATORS:
         widths = {len(_split(line, separator)) for line in lines}
         if len(widths) == 1 and (width := widths.pop()) in _JUDGMENTS_IN_WORDS:
-            return Layout(_JUDGMENTS_IN_WORDS[width], separator, width)
+            return ColumnLayout(_JUDGMENTS_IN_WORDS[width], separator, width)
     return None
 
 
-def _has_ids_for_iterations(lines: list[str], layout: Layout) -> bool:
+def _has_ids_for_iterations(lines: list[str], layout: ColumnLayout) -> bool:
     """Whether what looks like TREC's judgments may be an item with two grades, in that order."""
     if layout.columns != dict(_TREC_QRELS):
         return False
@@ -273,7 +275,7 @@ def _has_ids_for_iterations(lines: list[str], layout: Layout) -> bool:
     return are_ids and any(_NUMBER.fullmatch(row[2]) for row in rows)
 
 
-def _numbered(lines: list[str], read_header: _ReadHeader) -> Layout | None:
+def _numbered(lines: list[str], read_header: _ReadHeader) -> ColumnLayout | None:
     """A table in no known format that has no header. The user names its columns by number."""
     for separator in _SEPARATORS:
         rows = [_split(line, separator) for line in lines]
@@ -286,7 +288,7 @@ def _numbered(lines: list[str], read_header: _ReadHeader) -> Layout | None:
         width = widths.pop()
         header = read_header([f"column{number}" for number in range(1, width + 1)])
         if header.is_table:
-            return Layout(header.places, separator, width, header=header)
+            return ColumnLayout(header.places, separator, width, header=header)
         raise UnknownFormatError(
             f"it has {width} columns and no header, and is no TREC or MS MARCO file; add a header "
             "such as query_id and doc_id, or give --column request=column1 --column item=column2 "

@@ -9,7 +9,7 @@ import numpy as np
 from ulara.replay.inputs.column_names import ORDERING_ROLES
 from ulara.replay.inputs.doubts import check_rivals
 from ulara.replay.inputs.header import listed
-from ulara.replay.inputs.rows import NO_VALUE, Rows, lengths, matches, text_column, to_arrow
+from ulara.replay.inputs.rows import NO_VALUE, TableRows, lengths, matches, text_column, to_arrow
 from ulara.replay.inputs.table_options import (
     HIGHEST_GRADE,
     MAY_BE_A_SCORE,
@@ -22,7 +22,7 @@ _MOST_WORDS = 8
 _log = logging.getLogger(__name__)
 
 
-def read_graded(rows: Rows, options: TableOptions) -> Iterator[tuple[str, str, float]]:
+def read_graded(rows: TableRows, options: TableOptions) -> Iterator[tuple[str, str, float]]:
     """Each rated row's topic, item and grade."""
     is_named = "grade" in rows.columns
     _find_grades(rows)
@@ -49,7 +49,7 @@ def read_graded(rows: Rows, options: TableOptions) -> Iterator[tuple[str, str, f
     return zip(topics, items, values.tolist(), strict=True)
 
 
-def _find_grades(rows: Rows) -> None:
+def _find_grades(rows: TableRows) -> None:
     """Give a column the role of the grade, unless the file only lists the relevant pairs."""
     columns, header = rows.columns, rows.header
     if "grade" in columns or (header and "grade" in header.chosen):
@@ -71,7 +71,7 @@ def _find_grades(rows: Rows) -> None:
         raise rows.source.error(0, header.question(question))
 
 
-def _replace_words(rows: Rows, grades: Mapping[str, int]) -> None:
+def _replace_words(rows: TableRows, grades: Mapping[str, int]) -> None:
     """Put each word's number in its place, or ask for the numbers that are not known."""
     codes, texts = rows.distinct("grade")
     numbers = text_column([str(grades.get(text.casefold(), text)).encode() for text in texts])

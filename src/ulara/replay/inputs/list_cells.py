@@ -9,7 +9,7 @@ import numpy as np
 
 from ulara.replay.inputs.column_names import ORDERING_ROLES
 from ulara.replay.inputs.json_rows import as_cell
-from ulara.replay.inputs.rows import Rows, matches, text_column, to_arrow
+from ulara.replay.inputs.rows import TableRows, matches, text_column, to_arrow
 
 _OF_EACH_ITEM = ("item", *ORDERING_ROLES, "grade", "text")
 _LIST = r"""(?s)^\[\s*(\]|["'\d-].*\])$"""
@@ -17,7 +17,7 @@ _LACKS_COMMAS = re.compile(r"""['"]\s+['"]""")
 """NumPy prints its arrays so, and Python would join their texts into one."""
 
 
-def spread_lists(rows: Rows) -> None:
+def spread_lists(rows: TableRows) -> None:
     """Give each item of such lists a row of its own. Scores and the like must be lists too."""
     if not (rows.header and len(rows.lines) and matches(rows.columns["item"][:1], _LIST)[0]):
         return
@@ -35,7 +35,7 @@ def spread_lists(rows: Rows) -> None:
     rows.lines = rows.lines[repeated]
 
 
-def _lists(rows: Rows, role: str) -> list[Any]:
+def _lists(rows: TableRows, role: str) -> list[Any]:
     lists = list(map(_parsed, rows.columns[role].to_pylist()))
     advice = "" if role == "item" else f", or give --column {role}= to leave the column out"
     fault = f'is not a list, as the first item is; write it as ["a", "b"]{advice}'

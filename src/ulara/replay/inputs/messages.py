@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ulara.replay.inputs.column_names import ORDERING_ROLES, ROLES
 from ulara.replay.inputs.entries import BadLine, Entry
-from ulara.replay.inputs.formats import Format, Layout, detect
+from ulara.replay.inputs.formats import ColumnLayout, Format, detect
 from ulara.replay.inputs.header import Header, UnknownFormatError, listed
 from ulara.replay.inputs.input_file import STANDARD_INPUT, InputFile, opened, reading
 from ulara.replay.inputs.json_run import read_json_run
@@ -151,16 +151,16 @@ def _examine(
     return []
 
 
-def _named_like_judgments(path: Path, layout: Format | Layout) -> bool:
+def _named_like_judgments(path: Path, layout: Format | ColumnLayout) -> bool:
     """Whether the name marks judgments, which in JSON or three columns look just like a run."""
-    is_trec_run = isinstance(layout, Layout) and "tag" in layout.columns
+    is_trec_run = isinstance(layout, ColumnLayout) and "tag" in layout.columns
     marked = _JUDGMENTS_NAME.search(path.name) or path.parent.name.lower() == "qrels"
     return bool(marked) and not is_trec_run
 
 
 def _lists(
     source: InputFile,
-    layout: Format | Layout,
+    layout: Format | ColumnLayout,
     limits: Limits,
     options: TableOptions,
     *,
@@ -168,13 +168,13 @@ def _lists(
 ) -> list[RankedList]:
     if layout is Format.JSON_RUN:
         return list(read_json_run(source, limits, options.order))
-    if isinstance(layout, Layout) and layout.like_judgments:
+    if isinstance(layout, ColumnLayout) and layout.like_judgments:
         raise _JudgmentsError
     # Lists of queries and trec_eval's results would otherwise pass for rankers.
     unsure = UnknownFormatError("it has no rank column; name the file itself if it holds rankings")
     if (
         not named
-        and isinstance(layout, Layout)
+        and isinstance(layout, ColumnLayout)
         and not (layout.header or layout.columns.keys() & {"rank", "ranker"})
     ):
         raise unsure

@@ -15,7 +15,7 @@ from ulara.replay.inputs.doubts import check_order, check_rankers, check_rivals
 from ulara.replay.inputs.entries import Place
 from ulara.replay.inputs.header import listed
 from ulara.replay.inputs.requests import RankedList, check_length
-from ulara.replay.inputs.rows import Numbers, Rows, grouped, to_arrow, to_numpy
+from ulara.replay.inputs.rows import Numbers, TableRows, grouped, to_arrow, to_numpy
 from ulara.replay.inputs.table_options import Order
 from ulara.replay.inputs.times import seconds
 from ulara.schemas.codec import packed
@@ -25,7 +25,7 @@ from ulara.schemas.messages import DEFAULT_STREAM, LARGEST_RANK, LONGEST_NAME, R
 _log = logging.getLogger(__name__)
 
 
-def read_ranked(rows: Rows, limits: Limits, order_by: Order | None) -> Iterator[RankedList]:
+def read_ranked(rows: TableRows, limits: Limits, order_by: Order | None) -> Iterator[RankedList]:
     """One list for each stream, request and ranker, in the order in which they first appear.
 
     Each column is taken out of `rows` once it has been used, which frees its memory.
@@ -87,7 +87,7 @@ def read_ranked(rows: Rows, limits: Limits, order_by: Order | None) -> Iterator[
         yield RankedList(topic, ranking, place, stream, time, query, not is_run, clicked)
 
 
-def _name_joined_runs(rows: Rows) -> None:
+def _name_joined_runs(rows: TableRows) -> None:
     """Find the rankers of a file without a header that holds several runs.
 
     They repeat a rank or an item under two names. Names that only vary mean nothing.
@@ -105,7 +105,7 @@ def _name_joined_runs(rows: Rows) -> None:
             rows.columns["ranker"] = tags
 
 
-def _mixed_up(rows: Rows, items: list[str], own: dict[str, Numbers]) -> str | None:
+def _mixed_up(rows: TableRows, items: list[str], own: dict[str, Numbers]) -> str | None:
     """Why a table's list seems to be several lists in one, if it does."""
     if len(set(items)) == len(items) or ("rank" in own and np.diff(own["rank"]).all()):
         return None
@@ -120,7 +120,7 @@ def _mixed_up(rows: Rows, items: list[str], own: dict[str, Numbers]) -> str | No
     return None
 
 
-def _take_numbers(rows: Rows, *, is_run: bool) -> dict[str, Numbers]:
+def _take_numbers(rows: TableRows, *, is_run: bool) -> dict[str, Numbers]:
     """The numeric columns, in place of their text. A run's rank beside a score is only checked."""
     numbers = {}
     for role in filter(rows.columns.__contains__, (*ORDERING_ROLES, "time")):
@@ -134,7 +134,7 @@ def _take_numbers(rows: Rows, *, is_run: bool) -> dict[str, Numbers]:
     return numbers
 
 
-def _set_aside_partial_scores(rows: Rows, lists: Numbers, numbers: dict[str, Numbers]) -> None:
+def _set_aside_partial_scores(rows: TableRows, lists: Numbers, numbers: dict[str, Numbers]) -> None:
     """A list that lacks some scores is fused by its order, if its ranks or its rows show that."""
 
     def by_list(flags: Numbers) -> Numbers:
@@ -163,7 +163,7 @@ def _set_aside_partial_scores(rows: Rows, lists: Numbers, numbers: dict[str, Num
 
 
 def _best_first(
-    rows: Rows, lists: Numbers, numbers: dict[str, Numbers], *, is_run: bool
+    rows: TableRows, lists: Numbers, numbers: dict[str, Numbers], *, is_run: bool
 ) -> Numbers:
     keys = {"list": lists}
     # Arrow sorts NaN last, so a column that a ranker leaves empty plays no part in its order.
@@ -183,7 +183,7 @@ def _best_first(
     return to_numpy(pc.sort_indices(batch, sort_keys=ways)).view(np.int64)
 
 
-def _close_gaps(rows: Rows, members: Numbers, own: dict[str, Numbers], role: str) -> None:
+def _close_gaps(rows: TableRows, members: Numbers, own: dict[str, Numbers], role: str) -> None:
     """A list may leave a whole column empty, and give its time in only some rows."""
     empty = np.isnan(own[role])
     if empty.all():

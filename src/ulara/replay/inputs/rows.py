@@ -64,7 +64,7 @@ def lengths(texts: Any) -> Numbers:
 
 
 @dataclass
-class Rows:
+class TableRows:
     """Columns by role, in the chunks in which they were read. An empty cell is empty text."""
 
     source: InputFile

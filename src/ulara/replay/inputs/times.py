@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ulara.replay.inputs.rows import Numbers, Rows
+from ulara.replay.inputs.rows import Numbers, TableRows
 from ulara.schemas.messages import in_seconds
 
 _SPREADSHEET_DAYS = range(36_526, 55_153)  # These are the years 2000 to 2050.
@@ -15,7 +15,7 @@ _DATE_THEN_CLOCK = re.compile(r"(.*?),?(?:[ T](\d{1,2}:\d\d.*?))? ?([AP]M)?", re
 _DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 
 
-def seconds(rows: Rows) -> Numbers:
+def seconds(rows: TableRows) -> Numbers:
     """Each row's time, or NaN. One spelling must fit the column, and no zone means UTC."""
     codes, texts = rows.distinct("time")
     spellings: list[Callable[[str], float]] = [partial(_written, date) for date in _DATES]
