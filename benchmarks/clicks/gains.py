@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.clicks import visitors
-from benchmarks.clicks.site import Site, life
+from benchmarks.clicks.site import Site, life, single_clicks, with_purchases
 from benchmarks.traffic.pools import healthy_pools
 
 MOST_REORDERED = 0.1
@@ -16,7 +16,9 @@ CASES = {
     "cascade": (visitors.cascade, 0, {}),
     "careless": (visitors.careless, 0, {}),
     "search, half one-off": (visitors.search, 0, {"one_off": 0.5}),
-    "search, single actions": (visitors.search, 0.25, {"sends_page": False}),
+    "search, single actions": (visitors.search, 0.25, {"send": single_clicks}),
+    "search, purchases": (visitors.search, 0.25, {"send": with_purchases}),
+    "search, 40 regulars": (visitors.search, 0, {"regulars": 40}),
     "search, weights alone": (visitors.search, -0.02, {"preferences": False}),
 }
 _POOLS, _POOL_VISITS = 20, 2000

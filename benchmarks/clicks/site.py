@@ -12,6 +12,7 @@ from ulara import Aggregator
 
 VISITS = 6000
 _POPULAR_AMONG = 60
+_PURCHASES = 0.08
 
 
 @dataclass
@@ -104,15 +105,33 @@ def _relative(grades):
     return {item: grade / max(grades.values()) for item, grade in grades.items()}
 
 
-def life(site, kind, rng, visits=VISITS, one_off=0.0, *, sends_page=True, **settings):
-    """Serve the visits through the library, and give each one's query, text and page."""
+def life(site, kind, rng, visits=VISITS, one_off=0.0, *, send=None, regulars=0, **settings):
+    """Serve the visits through the library, and give each one's query, text and page.
+
+    `send` gives a visit's feedback. With `regulars`, so many named visitors make all the visits.
+    """
     aggregator, served = Aggregator(top=PAGE, on_alert=lambda _: None, **settings), []
     for query, text in site.traffic(rng, visits, one_off):
-        fused = aggregator.fuse(site.lists[query], query=text, learn=True)
+        who = int(rng.integers(regulars)) if regulars else None
+        fused = aggregator.fuse(site.lists[query], query=text, visitor=who, learn=True)
         clicks = site.clicks(kind, query, fused.items, rng)
-        if sends_page:
-            aggregator.feedback(fused.request_id, shown=fused.items, clicks=clicks)
-        for item in () if sends_page else clicks:
-            aggregator.feedback(fused.request_id, actions={item: "click"})
+        for feedback in (send or whole_visit)(fused.items, clicks, rng):
+            aggregator.feedback(fused.request_id, **feedback)
         served.append((query, text, fused.items))
     return served
+
+
+def whole_visit(page, clicks, rng):
+    """One message has the page and its clicks."""
+    return [{"shown": page, "clicks": clicks}]
+
+
+def single_clicks(page, clicks, rng):
+    """Each click comes by itself, and a visit without any is never told of."""
+    return [{"actions": {item: "click"}} for item in clicks]
+
+
+def with_purchases(page, clicks, rng):
+    """A cart and a purchase follow some clicks, whatever the item."""
+    bought = [item for item in clicks if rng.random() < _PURCHASES]
+    return whole_visit(page, clicks, rng) + [{"actions": {x: ["cart", "purchase"]}} for x in bought]

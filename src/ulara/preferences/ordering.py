@@ -16,7 +16,7 @@ PREFERENCES = "preferences-"
 
 _PRIOR_SLOPE = 0.2
 """Before any visit, an item's appeal is taken to fall as this power of its rank."""
-_RANK_SLOPE = 0.5
+_RANK_SLOPE = 0.4
 """An item must beat a better ranked one by this power of their ranks' ratio, counted down to the
 end of a page. Some queries' visitors look further down than most, and that must move nothing."""
 _JUDGED_FACTOR = 100.0
