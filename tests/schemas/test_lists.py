@@ -66,6 +66,7 @@ def test_pairs_with_the_score_first_are_refused_though_it_is_whole(pairs):
         [(7, 9), (3, 2), (5, 1)],
         [(7, "0.9"), (3, "0.5")],
         [(7, b"0.9"), (3, b"0.5")],
+        [("7", "1"), ("3", "0.5")],
         [(Decimal(7), 9), (Decimal(3), 1)],
         [(7, None), (3, 1)],
         [(7.0, 0.9), (3.0, 0.5)],

@@ -56,7 +56,7 @@ def _is_id_first(items: Sequence[Any], scores: Sequence[Any], item: Any, score: 
     if _number(item) is None or "." in str(score):
         return True
     if isinstance(score, str | bytes):
-        return False
+        return any("." in str(each) for each in scores)
     if isinstance(item, str | bytes):
         return True
     # Both parts are whole numbers. Ids are seldom floats, and scores are in order.
