@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from haystack import Document, Pipeline, component
 from haystack.components.joiners import DocumentJoiner
+from haystack.utils import Secret
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -138,7 +139,7 @@ def test_scores_go_on_copies():
 
 
 def test_a_saved_pipeline_goes_on_from_its_state_file(tmp_path):
-    joiner = UlaraJoiner(NAMES, top_k=4, settings={"state": str(tmp_path / "state")})
+    joiner = UlaraJoiner(NAMES, top_k=4, settings={"state": tmp_path / "state"})
     found(first := pipeline_with(joiner), "q")
     first.close()
     second = Pipeline.loads(
@@ -147,6 +148,19 @@ def test_a_saved_pipeline_goes_on_from_its_state_file(tmp_path):
     assert len(found(second, "r")) == 4
     assert second.get_component("joiner").aggregator.counts() == {"requests": 2}
     second.close()
+
+
+def test_a_saved_pipeline_holds_no_token(monkeypatch):
+    monkeypatch.setenv("RERANK_KEY", token := "a-token-of-some-length")
+    judge = {"judge": "http://127.0.0.1/rerank"}
+    saved = pipeline_with(
+        UlaraJoiner(**judge, judge_token=Secret.from_env_var("RERANK_KEY"))
+    ).dumps()
+    loaded = Pipeline.loads(saved, allowed_modules=["ulara.integrations.haystack", __name__])
+    settings = loaded.get_component("joiner").aggregator.settings
+    assert (token in saved, settings.judge_token.get_secret_value()) == (False, token)
+    with pytest.raises(UlaraError, match="from_env_var"):
+        UlaraJoiner(**judge, judge_token=token).to_dict()
 
 
 def test_mistakes_are_named():

@@ -80,20 +80,19 @@ class Fusion:
             )
         self.settings, self.is_shared, self._usual_k = settings, aggregator is not None, usual_k
         self._rrf = f"rrf:k={k}"
-        self._kept: dict[str, Any] = {}
+        self._implied: dict[str, Any] = {}
+        """The settings that the framework's own arguments stand for."""
         self._equal_weights = [] if _are_unequal(weights) else list(weights.values())
-        if k != usual_k and normalised_spec(settings.get("method", "rrf")) not in (
-            "rrf",
-            self._rrf,
-        ):
+        method = normalised_spec(settings.get("method", "rrf"))
+        if k != usual_k and method not in ("rrf", self._rrf):
             raise SettingsError("RRF's constant has no effect on another method: leave one out")
         if _are_unequal(weights) and settings.get("fixed_weights"):
             raise SettingsError("give either weights or `fixed_weights`, but not both")
         if not aggregator and (_are_unequal(weights) or k != usual_k):
-            self._kept["method"] = self._rrf
+            self._implied["method"] = self._rrf
             # Among fixed weights, 0 would leave a ranker out, where frameworks put its items last.
             if _are_unequal(weights) and min(weights.values()) > 0:
-                self._kept["fixed_weights"] = weights
+                self._implied["fixed_weights"] = weights
         self._begin()
         if aggregator:
             self.aggregator = aggregator
@@ -105,7 +104,7 @@ class Fusion:
     @cached_property
     def aggregator(self) -> Aggregator:
         """The aggregator, which has the weights, the health reports and the controls."""
-        settings = self._kept | self.settings
+        settings = self._implied | self.settings
         if normalised_spec(settings.get("method", "")) == "rrf":
             settings["method"] = self._rrf
         return Aggregator(**settings)
@@ -145,7 +144,7 @@ class Fusion:
 
     def _own_weights(self, weights: dict[str, float], results: Results) -> dict[str, float]:
         """Return the weights that stand in for the stream's in one search, if any do."""
-        if planned := self._kept.get("fixed_weights"):
+        if planned := self._implied.get("fixed_weights"):
             if weights == planned:
                 return {}
             weights = weights or dict.fromkeys(results, 1.0)

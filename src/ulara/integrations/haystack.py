@@ -1,12 +1,14 @@
 """A Haystack component that replaces `DocumentJoiner`'s RRF. It needs `ulara[haystack]`."""
 
 import logging
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
 from haystack import Document, component, default_from_dict, default_to_dict
 from haystack.core.component.types import Variadic
+from haystack.utils import Secret
 
 from ulara.aggregator import Aggregator
 from ulara.integrations.arguments import (
@@ -80,7 +82,8 @@ class UlaraJoiner(Integration):
             context: Whatever else changes the results, or a function that returns it for each
                 search. A function cannot be serialised.
             versions: Which deployment of each retriever answers, by its name.
-            settings: The arguments of the `Aggregator` to make, such as `state`.
+            settings: The arguments of the `Aggregator` to make, such as `state`. A value may be
+                one of Haystack's `Secret`s.
             aggregator: An `Aggregator` to use in place of a new one. It cannot be serialised.
             **more_settings: More of `settings`.
         """
@@ -98,8 +101,12 @@ class UlaraJoiner(Integration):
         self.sort_by_score, self.learn, self.stream = sort_by_score, learn, stream
         self.collapse, self.context, self.versions = collapse, context, versions
         by_name = weights_by_name(names or _numbered("input", weights or ()), weights)
-        settings = joined_settings(settings, more_settings)
-        self.fusion = Fusion(aggregator, settings, by_name, _RRF_CONSTANT, _RRF_CONSTANT)
+        self.settings = joined_settings(settings, more_settings)
+        resolved = {
+            name: value.resolve_value() if isinstance(value, Secret) else value
+            for name, value in self.settings.items()
+        }
+        self.fusion = Fusion(aggregator, resolved, by_name, _RRF_CONSTANT, _RRF_CONSTANT)
         self._has_warned = False
         for name in names or ():
             component.set_input_type(self, name, list[Document] | None, None)
@@ -194,7 +201,7 @@ class UlaraJoiner(Integration):
             name: Retrieved(found, [each.id for each in found], [each.score for each in found])
             for name, found in lists.items()
         }
-        original = partial(_own_rrf, retrieved, search)
+        original = partial(_original_rrf, retrieved, search)
         found, scores, origin = self.fusion.fuse(search, retrieved, original)
         documents = list(map(partial(_rescored, origin.as_metadata()), found, scores))
         if not self.sort_by_score:
@@ -234,14 +241,21 @@ class UlaraJoiner(Integration):
             **arguments,
             context=self.context,
             versions=self.versions,
-            settings=self.fusion.settings,
+            settings={name: _serialised(name, value) for name, value in self.settings.items()},
         )
         return serialised
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         """Make a joiner from what `to_dict` returned."""
-        joiner: Self = default_from_dict(cls, data)
+        arguments = data.get("init_parameters", {})
+        settings = {
+            name: Secret.from_dict(value) if _is_secret(value) else value
+            for name, value in (arguments.get("settings") or {}).items()
+        }
+        joiner: Self = default_from_dict(
+            cls, data | {"init_parameters": arguments | {"settings": settings}}
+        )
         return joiner
 
     def _id_of(self, document: Any) -> Any:
@@ -249,6 +263,19 @@ class UlaraJoiner(Integration):
 
     def _origin_of(self, document: Any) -> Origin | None:
         return origin_in(document.meta) if isinstance(document, Document) else None
+
+
+def _serialised(name: str, value: Any) -> Any:
+    """As in Haystack's own components, a secret is never written to a saved pipeline."""
+    if isinstance(value, Secret):
+        return value.to_dict()
+    if name.endswith(("token", "password", "_key")) and value is not None:
+        raise SettingsError(f"{name}: to save the pipeline, pass Secret.from_env_var(…)")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _is_secret(serialised: Any) -> bool:
+    return isinstance(serialised, dict) and serialised.get("type") == "env_var"
 
 
 def _numbered(prefix: str, lists: Sequence[Any]) -> list[str]:
@@ -262,7 +289,7 @@ def _rescored(added: dict[str, str], document: Document, score: float) -> Docume
     return copy
 
 
-def _own_rrf(
+def _original_rrf(
     results: dict[str, Retrieved], search: Search, weights: dict[str, float], top: int | None
 ) -> Retrieved:
     """Do as `DocumentJoiner`, where a document that is first in every list scores 1."""

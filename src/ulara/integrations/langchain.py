@@ -237,7 +237,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
             name: found if isinstance(found, BaseException) else self._read(found)
             for name, found in zip(self.names, results, strict=True)
         }
-        original = partial(_ensemble_rrf, retrieved, search)
+        original = partial(_original_rrf, retrieved, search)
         documents, scores, origin = self.fusion.fuse(search, retrieved, original)
         return list(map(partial(_marked_copy, origin.as_metadata()), documents, scores))
 
@@ -302,7 +302,7 @@ def _as_id(value: Any) -> Any:
     return repr(value) if (plain := as_id(value)) is None else plain
 
 
-def _ensemble_rrf(
+def _original_rrf(
     results: Results, search: Search, weights: dict[str, float], top: int | None
 ) -> Retrieved:
     """Do as `EnsembleRetriever`, which returns the first copy of each document."""

@@ -134,8 +134,17 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
             # The default model would be loaded, though without rewrites it is never asked.
             self.llm = Settings.llm if num_queries > 1 else None
         super().__init__(
-            *(list(retrievers), self.llm or MockLLM(), query_gen_prompt, mode, similarity_top_k),
-            *(num_queries, use_async, verbose, callback_manager, objects, object_map),
+            retrievers=list(retrievers),
+            llm=self.llm or MockLLM(),
+            query_gen_prompt=query_gen_prompt,
+            mode=mode,
+            similarity_top_k=similarity_top_k,
+            num_queries=num_queries,
+            use_async=use_async,
+            verbose=verbose,
+            callback_manager=callback_manager,
+            objects=objects,
+            object_map=object_map,
         )
         self.names = ranker_names(names, [type(each).__name__ for each in retrievers])
         self.retrievers = dict(zip(self.names, retrievers, strict=True))
@@ -230,8 +239,14 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         if (field := self.collapse) and field != "ref_doc_id":
             field = f"metadata.{field}"
         return Search(
-            *(query, self.stream, self.learn, self.similarity_top_k, weights, _RRF_CONSTANT),
-            *(self._context(context), self.versions),
+            query=query,
+            stream=self.stream,
+            learn=self.learn,
+            top=self.similarity_top_k,
+            weights=weights,
+            k=_RRF_CONSTANT,
+            context=self._context(context),
+            versions=self.versions,
             collapse=field,
             visitor=self.visitor() if self.visitor else None,
         )
@@ -245,7 +260,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         results: dict[str, Any] = {name: own or answers[name][0] for name, own in lists.items()}
         if search.top == 0:
             return []
-        nodes, scores, origin = self.fusion.fuse(search, results, partial(_own_rrf, answers))
+        nodes, scores, origin = self.fusion.fuse(search, results, partial(_original_rrf, answers))
         fused: list[NodeWithScore] = _as_fused_nodes(
             [
                 {"node": node, "score": score, "origin": origin}
@@ -313,7 +328,7 @@ def _merge_twins(lists: list[Retrieved]) -> None:
             ids[place] = node.id_
 
 
-def _own_rrf(answers: _Answers, weights: dict[str, float], top: int | None) -> Retrieved:
+def _original_rrf(answers: _Answers, weights: dict[str, float], top: int | None) -> Retrieved:
     """Do as `QueryFusionRetriever`, which goes query by query and compares nodes by their hash."""
     lists, by_list = [], []
     nodes: dict[str, BaseNode] = {}

@@ -78,11 +78,8 @@ class UlaraFusion(RetrievingIntegration, pt.Estimator):
             raise SettingsError("k: it must be at least 1, since ranks start at 0")
         self.transformers, self.k, self.num_results = transformers, k, num_results
         self.names = ranker_names(names, [type(each).__name__ for each in transformers])
-        self.learn, self.stream, self.settings = (
-            learn,
-            stream,
-            joined_settings(settings, more_settings),
-        )
+        self.learn, self.stream = learn, stream
+        self.settings = joined_settings(settings, more_settings)
         self.context, self.versions, self.deadline = context, versions, deadline
         self.probes, self.probe_every = probes, probe_every
         self.fusion = Fusion(aggregator, self.settings, {}, k - 1, _RRF_CONSTANT - 1)
@@ -124,11 +121,18 @@ class UlaraFusion(RetrievingIntegration, pt.Estimator):
             # `search` gives every query the same qid.
             request_id = f"{qid}-{query_key(portable(str(query)), context):016x}"
             search = Search(
-                *(query, self.stream, learn, self.num_results, {}, self.k - 1),
-                *(context, self.versions, request_id),
+                query=query,
+                stream=self.stream,
+                learn=learn,
+                top=self.num_results,
+                weights={},
+                k=self.k - 1,
+                context=context,
+                versions=self.versions,
+                request_id=request_id,
             )
             results: Results = {**lists, **late}
-            page = self.fusion.fuse(search, results, partial(_own_rrf, lists, search.k))
+            page = self.fusion.fuse(search, results, partial(_original_rrf, lists, search.k))
             rows += [hit["row"] if type(hit) is dict else hit for hit in page.documents]
             scores += page.scores
             counts.append(len(page.scores))
@@ -183,7 +187,7 @@ def _contexts(inp: pd.DataFrame) -> list[dict[str, str]]:
     return list(map(context_from, inp.drop_duplicates("qid")[own].to_dict("records")))
 
 
-def _own_rrf(
+def _original_rrf(
     results: dict[str, Retrieved], k: int, weights: dict[str, float], top: int | None
 ) -> Retrieved:
     """Do as `RRFusion`, whose merging of frames puts tied documents in the order of their ids."""
