@@ -3,6 +3,8 @@
 import resource
 from statistics import median
 
+import numpy as np
+
 from benchmarks.clicks import visitors
 from benchmarks.clicks.site import Site
 from benchmarks.clicks.visitors import PAGE
@@ -14,15 +16,16 @@ from ulara.schemas.settings import Settings
 _LIVES, _SETTLING, _LONGEST = 10, 1000, 1000
 _ITEMS = [f"d{number}" for number in range(20)]
 _LIKED, _LIKED_LATER = ("d3", "d5", "d8"), ("d4", "d9", "d11")
+_PUSHED, _HONEST_PER_BOT = "d9", 19
 
 
 def _site(liked):
     return Site([{"bm25": _ITEMS, "dense": _ITEMS}], [dict.fromkeys(liked, 1)], {})
 
 
-def _visit(aggregator, site, rng, visitor=None):
-    fused = aggregator.fuse(site.lists[0], query="tea", visitor=visitor, learn=True)
-    clicks = fused.items[-1:] if visitor else site.clicks(visitors.search, 0, fused.items, rng)
+def _visit(aggregator, site, rng):
+    fused = aggregator.fuse(site.lists[0], query="tea", learn=True)
+    clicks = site.clicks(visitors.search, 0, fused.items, rng)
     aggregator.feedback(fused.request_id, shown=fused.items, clicks=clicks)
     return fused.items
 
@@ -41,20 +44,33 @@ def measure_reversal(run):
     run.figure("  most", max(needed), ".0f", most=600)
 
 
+def _pages_beside_bot(rng, bot_visits):
+    aggregator, site, pages = Aggregator(top=PAGE), _site(_LIKED), []
+    for visit in range(1, _SETTLING + 1):
+        pages.append(_visit(aggregator, site, rng))
+        if not visit % _HONEST_PER_BOT and visit <= bot_visits * _HONEST_PER_BOT:
+            fused = aggregator.fuse(site.lists[0], query="tea", visitor="bot", learn=True)
+            actions = {_PUSHED: ["click", "purchase"]}
+            aggregator.feedback(fused.request_id, shown=[*fused.items, _PUSHED], actions=actions)
+    return pages
+
+
 def measure_bot(run):
-    """One visit in 20 clicks the page's last item, under one name, beside the same honest ones."""
-    moved = 0
+    """One visit in 20 clicks and buys an irrelevant item, under one name.
+
+    Its first visit is like anyone's, and any one visit changes when later ones are acted on.
+    """
+    moved, places = 0, []
     for number in range(_LIVES):
-        pages = []
-        for has_bot in (False, True):
-            rng, aggregator, site = run.rng("bot", number), Aggregator(top=PAGE), _site(_LIKED)
-            pages.append([])
-            for visit in range(_SETTLING):
-                pages[-1].append(_visit(aggregator, site, rng))
-                if has_bot and visit % 19 == 18:
-                    _visit(aggregator, site, rng, visitor="bot")
-        moved += sum(one != other for one, other in zip(*pages, strict=True))
-    run.figure("pages that a bot changed", moved / _LIVES / _SETTLING, ".2%", most=0)
+        none, once, always = (
+            _pages_beside_bot(run.rng("bot", number), visits) for visits in (0, 1, _SETTLING)
+        )
+        moved += sum(one != other for one, other in zip(once, always, strict=True))
+        places.append([[*page, _PUSHED].index(_PUSHED) + 1 for page in none + always])
+    run.figure("pages that a bot's later visits changed", moved / _LIVES / _SETTLING, ".2%", most=0)
+    without, beside = np.reshape(places, (_LIVES, 2, -1)).mean((0, 2))
+    run.figure("  its item's mean place, with 11 for off the page", beside, ".1f")
+    run.figure("  without the bot", without, ".1f")
 
 
 def measure_growth(run, queries=1_000_000):

@@ -3,8 +3,10 @@
 import json
 
 from confluent_kafka.admin import NewTopic
+from msgspec.structs import replace
 
 from tests.preferences.shop import ITEMS
+from ulara import Aggregator
 from ulara.schemas.messages import Message, Ranking
 from ulara.worker.ubi import UbiWorker
 
@@ -32,3 +34,23 @@ def test_ubi_clicks_on_all_partitions_reorder_a_query_and_one_visitor_s_do_not(d
     deployment.fuse()
     firsts = {each.request_id: each.items[0] for each in deployment.read("fused")}
     assert (firsts["tea"], firsts["coffee"]) == ("f", "a")
+
+
+def test_a_holdout_s_arms_are_the_same_for_fusers_and_learners_on_all_partitions(deploy):
+    deployment = deploy(4)
+    config = deployment.config
+    with Aggregator(kafka=config.kafka, redis=config.redis, prefix=config.prefix) as operator:
+        operator.start_experiment(holdout=0.4)
+        searches = [replace(search(str(n), "tea"), visitor=f"v{n % 30}") for n in range(90)]
+        deployment.publish(searches)
+        deployment.fuse()
+        held_out = {each.request_id for each in deployment.read("fused") if each.method == "rrf"}
+        deployment.publish(
+            Message(x.request_id, actions={"a": "click" if x.request_id in held_out else "cart"})
+            for x in searches * 2
+        )
+        deployment.learn()
+        found = operator.experiment()
+    assert held_out == {str(n) for n in range(90) if str(n % 30) in held_out}
+    assert found["searches"] == {"method": 90 - len(held_out), "against": len(held_out)}
+    assert [found["lift"][each]["lift"] for each in ("clicks", "value")] == [0, 2]
