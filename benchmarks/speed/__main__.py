@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.speed import commands, core, footprint, growth, integrations, items, workloads
+from benchmarks.speed.options import option_rows
 from benchmarks.speed.timing import Row
 from ulara.replay.inputs import read_messages
 from ulara.schemas.codec import unpacked
@@ -72,6 +73,7 @@ _PARTS = {
     "urls": lambda options: items.url_rows(options.data / "web-engines/log.jsonl.gz", options.top),
     "learning": lambda options: items.learning_rows(options.top),
     "texts": lambda options: items.text_rows(options.top),
+    "options": lambda _: option_rows(),
     "integrations": lambda options: integrations.integration_rows(options.top),
     "kafka": _kafka,
     "latency": _latency,
