@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 from tests.engine.drive import Pipeline, request
 from ulara.engine.partition import Partition
 from ulara.feedback import pending, request_buffer, training_set
+from ulara.feedback.request_rows import Run, rows_in_order
 from ulara.feedback.training_set import stored_examples
 from ulara.fusion.batch import Batch
-from ulara.schemas.codec import Decoder
+from ulara.ingest.intake import Intake
+from ulara.schemas.codec import Decoder, encode
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.settings import Settings
 
@@ -85,6 +87,17 @@ def test_feedback_waits_for_a_split_request():
     pipeline = Pipeline()
     pipeline.send(request("r", "AB", A="abc"), judged(a=1, d=0), request("r", "AB", B="cbd"))
     assert grades(pipeline) == [{"a": 1, "d": 0}]
+
+
+def test_a_batch_of_several_streams_is_kept_in_its_order_with_each_requests_lists():
+    intake, times = Intake(Settings(), Batch(Settings())), [10.0, 11.0, 12.0, 13.0]
+    messages = [Message(f"r{n}", [Ranking("a", [str(n)])], "yx"[n % 2]) for n in range(4)]
+    rows = rows_in_order(groups := intake.admit(messages, times).groups)
+    assert [(row.position, row.stream, row.request_id) for row in rows] == [
+        (n, each.stream, each.request_id) for n, each in enumerate(messages)
+    ]
+    assert [bytes(row.lists) for row in rows] == [encode(each.rankings) for each in messages]
+    assert Run.of_groups(groups, times).times == times
 
 
 def test_feedback_for_another_stream_or_other_items_is_unmatched(caplog):

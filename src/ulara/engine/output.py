@@ -12,7 +12,7 @@ from ulara.experiments.holdout import is_held_out
 from ulara.feedback.request_rows import Row
 from ulara.fusion.batch import Requests
 from ulara.fusion.explanations import Explanations
-from ulara.fusion.hits import chosen_hits, collapse, own_items, point_at
+from ulara.fusion.hits import chosen_hits, collapse, own_items, point_at, reorder
 from ulara.ingest.intake import RequestGroup
 from ulara.preferences.ordering import DEPTH
 from ulara.preferences.visits import Search, key_of, keyed
@@ -57,8 +57,9 @@ def fuse_one(
         items, scores = sides.page(request, visit, depth, (message,), reordered)
     elif query:
         # Each place keeps its score, so that scores still fall.
-        items, scores = fuser.decoded(request, depth and max(depth, DEPTH), (message,))
-        items, scores = reordered(items)[:depth], scores[:depth]
+        ranked, scores = fuser.decoded(request, depth and max(depth, DEPTH), (message,))
+        items, scores = reordered(ranked)[:depth], scores[:depth]
+        reorder(request, ranked, items)
     else:
         items, scores = fuser.decoded(request, depth, (message,))
     fused = Fused(
@@ -73,7 +74,7 @@ def fuse_one(
     if request.left_out:
         fused.left_out = request.left_out[0]
     if hits := own_items(request, message):
-        if visit or query:
+        if visit:
             point_at(request, items)
         if field:
             collapse(request, hits, field, items, scores, end)

@@ -43,6 +43,14 @@ def point_at(request: Requests, items: Sequence[str]) -> None:
     request.buffers.indexes[: len(items)] = [by_id[item] for item in items]
 
 
+def reorder(request: Requests, ranked: Sequence[str], items: Sequence[str]) -> None:
+    """Do as `point_at` for items that are among those just `ranked`, without decoding any id."""
+    indexes = request.batch.indexes
+    numbers = dict(zip(ranked, indexes[: len(ranked)].tolist(), strict=True))
+    for place, item in enumerate(items):
+        indexes[place] = numbers[item]
+
+
 def chosen_hits(
     request: Requests, message: Message, hits: Hits, items: list[str], left_out: Collection[str]
 ) -> list[Any]:
