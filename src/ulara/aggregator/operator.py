@@ -38,7 +38,7 @@ class Controls:
         self._backend = backend
 
     def control(self, stream: str = DEFAULT_STREAM) -> Control:
-        """What is in force."""
+        """Return what is in force."""
         return self._backend.planner.controls.get(stream_name(stream), Control())
 
     def pin(self, ranker: str, share: float, *, stream: str = DEFAULT_STREAM) -> Control:
@@ -246,7 +246,7 @@ class Controls:
 
 
 def utc(seconds: float) -> str:
-    """A time as operators are told it."""
+    """Return a time as operators are told it."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 

@@ -54,7 +54,7 @@ def timeline(
     marked: Collection[str],
     gaps: Collection[Sequence[float]] = (),
 ) -> tuple[Markup, dict[str, Markup]]:
-    """One chart over Unix times, and each series' sparkline on the same axes.
+    """Return one chart over Unix times, and each series' sparkline on the same axes.
 
     Among many series only the `marked` ones get a colour, and the rest make a grey crowd. Each of
     the `gaps` gives two neighbouring times, between which no line is drawn.

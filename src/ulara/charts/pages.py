@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 @cache
 def environment(package: str) -> Environment:
-    """The templates in a package's `templates` folder."""
+    """Return the templates in a package's `templates` folder."""
     templates = Environment(
         loader=PackageLoader(package),
         autoescape=True,
@@ -24,7 +24,7 @@ def environment(package: str) -> Environment:
 
 
 def _prose(text: str) -> Markup:
-    """A message for a page, with what it has between backticks set as code."""
+    """Return a message for a page, with what it has between backticks set as code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
@@ -34,5 +34,5 @@ def stylesheet() -> Markup:
 
 
 def render(chart: str, **values: Any) -> Markup:
-    """One of this package's templates, ready to be put in a page."""
+    """Return one of this package's templates, ready to be put in a page."""
     return Markup(environment("ulara.charts").get_template(f"{chart}.html").render(values))

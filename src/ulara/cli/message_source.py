@@ -56,7 +56,7 @@ class MessageSource:
             raise SettingsError("--until must be later than --since")
 
     def names(self, config: "Config") -> list[str]:
-        """What is read, as a report names it."""
+        """Return what is read, as a report names it."""
         if self.files:
             return ["standard input" if str(path) == "-" else plain(path) for path in self.files]
         span = {"from": self._since, "until": self._until}
@@ -68,7 +68,7 @@ class MessageSource:
         return [f"the topic {config.topic('requests')}{times}"]
 
     def arguments(self, config: "Config") -> list[str]:
-        """The arguments with which another command reads the same."""
+        """Return the arguments with which another command reads the same."""
         if self.files:
             return list(map(str, self.files))
         span = {"--since": self._since, "--until": self._until}
@@ -83,7 +83,7 @@ class MessageSource:
         tables: "TableOptions",
         decoder: "Decoder | None" = None,
     ) -> "Entries":
-        """The messages in their order, and the lines or records that are unusable."""
+        """Return the messages in their order, and the lines or records that are unusable."""
         from ulara.replay.inputs import BadLine, Place, read_messages
         from ulara.replay.timeline import Arrival
 

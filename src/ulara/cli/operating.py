@@ -18,7 +18,10 @@ Stream = Annotated[str, Option(help="The stream's name.")]
 
 @contextmanager
 def operating(settings: "Config") -> Iterator["Connected"]:
-    """The deployment, with its latest controls. If Kafka is set, they are backed up afterwards."""
+    """Yield the deployment, with its latest controls.
+
+    If Kafka is set, they are backed up afterwards.
+    """
     from ulara.aggregator.connected import Connected
     from ulara.stores.redis_client import check_redis
 

@@ -68,14 +68,14 @@ _OUTCOMES = {
 
 
 def table_options(column: Column, grade: Grade, order: Order) -> "TableOptions":
-    """How tables are read. The columns that are used are named on stderr."""
+    """Return how tables are read. The columns that are used are named on stderr."""
     from ulara.replay.inputs import TableOptions
 
     return TableOptions(column or (), grade or (), order, on_columns=note)
 
 
 def read_state(path: Path) -> bytes:
-    """The saved state in a file, which may be gzipped or a pipe."""
+    """Return the saved state in a file, which may be gzipped or a pipe."""
     from ulara.replay.inputs.input_file import opened
     from ulara.stores.state_file import saved_state
 
@@ -84,7 +84,7 @@ def read_state(path: Path) -> bytes:
 
 
 def engine_from(settings: "Settings", state: Path | None) -> "LocalEngine":
-    """An engine that goes on from a saved state, or else a fresh one."""
+    """Return an engine that goes on from a saved state, or else a fresh one."""
     from ulara.engine.local import LocalEngine
 
     return LocalEngine(settings, read_state(state), str(state)) if state else LocalEngine(settings)

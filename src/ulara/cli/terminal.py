@@ -24,7 +24,7 @@ def note(text: object) -> None:
 
 @contextmanager
 def recording_notes() -> Iterator[list[str]]:
-    """A list that gets a copy of each note made within the block."""
+    """Yield a list that gets a copy of each note made within the block."""
     _recordings.append([])
     try:
         yield _recordings[-1]

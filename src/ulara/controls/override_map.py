@@ -28,7 +28,7 @@ OverrideMap = dict[str, dict[str, Decision]]
 
 
 def merged(first: OverrideMap, *others: OverrideMap) -> OverrideMap:
-    """The latest decision on each subject. On equal time stamps, the first map wins."""
+    """Return the latest decision on each subject. On equal time stamps, the first map wins."""
     latest: dict[tuple[str, str], Decision] = {}
     for override_map in (first, *others):
         for stream, decisions in override_map.items():
@@ -45,7 +45,7 @@ def merged(first: OverrideMap, *others: OverrideMap) -> OverrideMap:
 
 
 def control_of(override_map: OverrideMap, stream: str) -> Control:
-    """What a stream's decisions add up to."""
+    """Return what a stream's decisions add up to."""
     parts = [decision.control for _, decision in sorted(override_map.get(stream, {}).items())]
     return Control(
         next((part.method for part in parts if part.method), None),
@@ -62,7 +62,10 @@ def control_of(override_map: OverrideMap, stream: str) -> Control:
 
 
 def amended(override_map: OverrideMap, stream: str, control: Control, now: int) -> OverrideMap:
-    """A map with a decision for each subject that `control` changes. `now` is in nanoseconds."""
+    """Return a map with a decision for each subject that `control` changes.
+
+    `now` is in nanoseconds.
+    """
     earlier = override_map.get(stream, {})
     # A clock that is behind must still be able to overrule what it has seen.
     stamp = max([now, *(each.stamp + 1 for each in earlier.values())])
@@ -102,7 +105,7 @@ def _of_ranker(control: Control, ranker: str) -> Control:
 
 
 def from_controls(controls: Mapping[str, Control]) -> OverrideMap:
-    """A map that gives exactly these controls, with their revisions."""
+    """Return a map that gives exactly these controls, with their revisions."""
     return {
         stream: {
             subject: Decision(0, replace(part, revision=control.revision * (subject == "method")))

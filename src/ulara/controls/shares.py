@@ -39,7 +39,7 @@ def overridden(weights: Weights, control: Control) -> Weights:
     shares, rest, total = _divided(present, control)
 
     def on_top(ranker: str | None, weight: float) -> float:
-        """The weight of a ranker that joins the present ones, whose shares add up to 1."""
+        """Return the weight of a ranker that joins the present ones, whose shares add up to 1."""
         free = rest * weight / total if weight < total else rest
         low = (control.pinned | control.floors).get(ranker or "", 0.0)
         high = (control.pinned | control.capped).get(ranker or "", 1.0)

@@ -22,7 +22,7 @@ MOST_GROWTH = 1 + _PER_ITEM
 
 
 def answer_bytes(request: Requests, message: Message, plan: Plan) -> int:
-    """An upper bound on a single request's fused message, in MessagePack.
+    """Return an upper bound on a single request's fused message, in MessagePack.
 
     Items' other fields are not counted, since the request's own size bounds them. Building the
     answer takes about six times this much memory.

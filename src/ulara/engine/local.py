@@ -153,7 +153,7 @@ class LocalEngine:
         return self.partition.learner.take_alerts() + alerts
 
     def open_incidents(self) -> list[Alert]:
-        """Each open incident, as the alerts that opened it."""
+        """Return each open incident, as the alerts that opened it."""
         return [each for name, own in self.planner.incidents.items() for each in own.alerts(name)]
 
     def erase(self, is_unwanted: Unwanted) -> int:
@@ -198,12 +198,12 @@ class LocalEngine:
         self.partition.learner.note_jumps(streams, self._latest if now == inf else now)
 
     def steady_for(self, stream: str) -> int:
-        """How many of the stream's next requests are sure to be fused with the same plan."""
+        """Return how many of the stream's next requests are sure to be fused with the same plan."""
         # Feedback that waits for its request may take effect after any of them.
         return 1 if self.partition.labels.pending.waiting else self._left(stream, _STRIDE)
 
     def left_in_batch(self, stream: str) -> int:
-        """How many of the stream's next requests may wait to be learned from together."""
+        """Return how many of the stream's next requests may wait to be learned from together."""
         learner = self.partition.learner.streams.get(stream)
         is_calm = learner and learner.monitor.screen.is_calm
         return self._left(stream, inf if is_calm else _STRIDE)
@@ -231,7 +231,7 @@ class LocalEngine:
             self.fit(stream)
 
     def unfitted(self, stream: str) -> int:
-        """How many changes of its labels are not yet in effect."""
+        """Return how many changes of its labels are not yet in effect."""
         revision = self.partition.labels.training_set.revisions.get(stream, 0)
         return revision and revision - self.planner.fits.get(stream, Fit()).revision
 
@@ -246,7 +246,7 @@ class LocalEngine:
             self.take_fit(stream, self.fitting(stream)())
 
     def fitting(self, stream: str) -> Callable[[], Fit]:
-        """The work of fitting the stream's present labels, which another thread may do."""
+        """Return the work of fitting the stream's present labels, which another thread may do."""
         labelled, prior = self.partition.labels.training_set, self.planner.unsupervised(stream)
         examples, revision = labelled.examples(stream), labelled.revisions[stream]
         now = present_time(self.planner.statistics(stream).times)
@@ -273,11 +273,11 @@ class LocalEngine:
         return self.planner.report({*self.partition.learner.streams, *self.planner.fits}, method)
 
     def save(self) -> bytes:
-        """All the state, with a format version and a checksum."""
+        """Return all the state, with a format version and a checksum."""
         return serialise(self.snapshot())
 
     def snapshot(self) -> Struct:
-        """What `save` serialises. Later learning leaves it as it is."""
+        """Return what `save` serialises. Later learning leaves it as it is."""
         self._fields = applied(self._fields, self.partition.changes())
         return _Saved(
             self._fields,

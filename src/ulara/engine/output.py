@@ -95,7 +95,7 @@ def fuse_one(
 
 
 def _interleaved_as(message: Message, plan: Plan) -> int | None:
-    """The hash that seeds the request's coins, if its page is interleaved."""
+    """Return the hash that seeds the request's coins, if its page is interleaved."""
     # No click can name a request without an id, so explaining one is only a diagnosis.
     is_diagnosis = message.explain and not message.request_id
     if plan.sides and plan.is_experimenting and not (plan.sides.experiment.holdout or is_diagnosis):
@@ -113,7 +113,7 @@ def _is_held_out(message: Message, plan: Plan, search: Search | None = None) -> 
 
 
 def _preferred_as(message: Message, plan: Plan, search: Search | None = None) -> int:
-    """The key of the request's query if preferences are in force for it, or else 0."""
+    """Return the key of the request's query if preferences are in force for it, or else 0."""
     if not plan.preferences:
         return 0
     key = (
@@ -203,7 +203,7 @@ def fuse_encoded(group: RequestGroup, plan: Plan) -> list[bytes]:
 
 
 def _closing(stream: str, plan: Plan, missing: list[str]) -> bytes:
-    """The entries of an encoded fused message that follow its request's id."""
+    """Return the entries of an encoded fused message that follow its request's id."""
     method, version = plan.fuser.method.name, plan.version
     entries = {"stream": stream, "method": method, "weights_version": version, "missing": missing}
     return _encode(entries)[1:]

@@ -171,7 +171,7 @@ class Partition:
                 self.visits.count(sides, feedback)
 
     def _sides_at(self, stream: str, time: float) -> Sides | None:
-        """The stream's experiment, if it ran at this time."""
+        """Return the stream's experiment, if it ran at this time."""
         control = self.learner.planner.controls.get(stream)
         if not (control and (trial := control.experiment)):
             return None
@@ -179,7 +179,7 @@ class Partition:
         return self.learner.planner.plan(stream).sides if is_in_time else None
 
     def changes(self, most_buckets: int | None = None) -> Changes:
-        """What a checkpoint must write, given that it wrote what the last call returned.
+        """Return what a checkpoint must write, given that it wrote what the last call returned.
 
         With `most_buckets`, the rest of the memory's changes are left for later checkpoints.
         """

@@ -103,7 +103,7 @@ class Planner:
         check_methods(settings)
 
     def settings_of(self, stream: str) -> StreamSettings:
-        """The settings in force for a stream."""
+        """Return the settings in force for a stream."""
         return self._by_stream.get(stream, self._settings)
 
     def stale(self, stream: str) -> None:
@@ -128,7 +128,7 @@ class Planner:
             self.stale(stream)
 
     def amended(self, stream: str, change: Callable[[Control], Control], now: int) -> OverrideMap:
-        """The overrides with one control changed, to be stored and then passed to `follow`.
+        """Return the overrides with one control changed, to be stored and then passed to `follow`.
 
         `now` is in nanoseconds.
         """
@@ -226,7 +226,7 @@ class Planner:
         return plan._replace(first_pages=self._first_pages, basis=basis)
 
     def at_hand(self) -> dict[str, Plan]:
-        """The plans that have been worked out, and are not stale."""
+        """Return the plans that have been worked out, and are not stale."""
         return self._plans.copy()
 
     def keep(self, stream: str, method: str, weights: Weights, version: int) -> None:
@@ -238,7 +238,7 @@ class Planner:
             self._plans[stream] = self._with_pages(stream, plan._replace(version=version))
 
     def statistics(self, stream: str) -> Statistics:
-        """What all the partitions know of the stream."""
+        """Return what all the partitions know of the stream."""
         return merged(self._parts_of(stream))
 
     def unsupervised(self, stream: str) -> Weights:
@@ -247,7 +247,7 @@ class Planner:
         return self._weights(stream, default, self.statistics(stream), _NO_FIT)
 
     def plan_for(self, stream: str, method: str | None = None) -> Plan:
-        """A fresh plan, for another method if one is given."""
+        """Return a fresh plan, for another method if one is given."""
         return self._plan_from(stream, self.statistics(stream), method)
 
     def _plan_from(self, stream: str, statistics: Statistics, method: str | None = None) -> Plan:
@@ -271,7 +271,7 @@ class Planner:
         return plan
 
     def method(self, stream: str, spec: str | None = None) -> Method:
-        """The stream's method, or another one as the stream would have it."""
+        """Return the stream's method, or another one as the stream would have it."""
         own = self.settings_of(stream)
         spec = spec or self.controls.get(stream, _NO_CONTROL).method or own.method
         # Fixed weights go with the method they were set for, and with any other that asks for them.
@@ -289,7 +289,7 @@ class Planner:
         )
 
     def underlying(self, stream: str) -> Weights:
-        """The weights to which pins, caps and mutes apply."""
+        """Return the weights to which pins, caps and mutes apply."""
         return self._underlying(stream, self.method(stream), self.statistics(stream))
 
     def _underlying(self, stream: str, method: Method, statistics: Statistics) -> Weights:
@@ -306,7 +306,7 @@ class Planner:
         return weights if absent >= weights.by_ranker.keys() else weights._replace(absent=absent)
 
     def _weights(self, stream: str, method: Method, statistics: Statistics, fit: Fit) -> Weights:
-        """The method's own weights, with what the labels add."""
+        """Return the method's own weights, with what the labels add."""
         rankers, settings = statistics.rankers, self.settings_of(stream)
         if not method.is_learned:
             given = settings.fixed_weights if method.weighting == FIXED else {}
@@ -337,7 +337,10 @@ class Planner:
         return action_on(incident, self.controls.get(stream, _NO_CONTROL), why_not)
 
     def shares(self, stream: str, method: str | None = None) -> dict[str, float]:
-        """The rankers' shares in force. A degraded ranker's is less by the lists that it loses."""
+        """Return the rankers' shares in force.
+
+        A degraded ranker's is less by the lists that it loses.
+        """
         return shares_in_force(self.plan_for(stream, method).fuser.weights, self._degraded(stream))
 
     def report(self, streams: Iterable[str], method: str | None = None) -> dict[str, Any]:

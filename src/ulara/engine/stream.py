@@ -46,7 +46,7 @@ _PREFIXES = (
 
 
 def field_names(stream: str) -> list[str]:
-    """The fields of a checkpoint that may hold this stream."""
+    """Return the fields of a checkpoint that may hold this stream."""
     return [prefix + stream for prefix in _PREFIXES]
 
 
@@ -192,7 +192,7 @@ class StreamLearner:
         return bool(renewed)
 
     def newly_retired(self, control: Control) -> set[str]:
-        """The rankers that an operator has retired since the last call."""
+        """Return the rankers that an operator has retired since the last call."""
         before, self.retired = self.retired, control.retired
         return {ranker for ranker, time in control.retired.items() if time != before.get(ranker)}
 
@@ -237,7 +237,7 @@ class StreamLearner:
         self.slots = {ranker: slot for slot, ranker in enumerate(statistics.rankers)}
 
     def changes(self, name: str) -> Changes:
-        """The stream's fields, less those that have not changed since the last call."""
+        """Return the stream's fields, less those that have not changed since the last call."""
         rankers = _Rankers(self.usage, self.retired, self._learned_from, self._deployments)
         tiers, levels, self.history.changed = self.history.tiers, self.history.changed, set()
         return {
@@ -269,7 +269,7 @@ def _doubted(record: Record) -> set[str]:
 
 
 def _part_of(whole: Step, first: int, end: int) -> Step:
-    """Some of a step's requests, between two reviews."""
+    """Return some of a step's requests, between two reviews."""
     requests = whole.requests
     starts = np.array(requests.batch.first_lists[requests.first : requests.first + end + 1])
     lists, squares = starts - starts[0], np.diff(starts) ** 2
@@ -284,7 +284,7 @@ def _part_of(whole: Step, first: int, end: int) -> Step:
 
 
 def _within_memory(requests: Requests) -> Iterator[tuple[Requests, int]]:
-    """The requests in parts, each with its number of pairs of lists, which stays moderate."""
+    """Yield the requests in parts, each with its number of pairs of lists, which stays moderate."""
     if len(requests) == 1:
         yield requests, len(requests.rankers) ** 2
         return

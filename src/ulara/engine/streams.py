@@ -195,7 +195,7 @@ class Streams(BoundedStreams):
         return sum(erased.values())
 
     def changes(self) -> Changes:
-        """The streams that changed since the last call."""
+        """Return the streams that changed since the last call."""
         changes: Changes = {_STREAMS: serialise(self.usage)} if self._changed else {}
         for name in self._changed:
             if stream := self.streams.get(name):

@@ -127,7 +127,7 @@ class VisitCounter:
         return visit
 
     def changes(self) -> Changes:
-        """What a checkpoint must write, given that it wrote what the last call returned."""
+        """Return what a checkpoint must write, given that it wrote what the last call returned."""
         values = {
             **{TALLY + name: self.tallies.get(name) for name in sorted(self._changed_streams)},
             **{f"{_VISITS}{n}": self._fields.get(n) for n in sorted(self._changed_fields)},
@@ -147,5 +147,5 @@ class VisitCounter:
 
 
 def _outcome(credit: int) -> int:
-    """The place of a visit among wins, losses and ties."""
+    """Return the place of a visit among wins, losses and ties."""
     return 0 if credit > 0 else 1 if credit < 0 else 2

@@ -49,7 +49,7 @@ class Lift(TypedDict):
 
 
 def group_of(experiment: Experiment, who: int) -> int:
-    """The group of a visitor's hash, or of a request's if it names nobody."""
+    """Return the group of a visitor's hash, or of a request's if it names nobody."""
     draw = xxh3_64_intdigest(who.to_bytes(8), experiment.seed)
     return draw % _GROUPS + _GROUPS * (draw < (experiment.holdout or 0) * 2**64)
 
@@ -60,19 +60,22 @@ def is_held_out(experiment: Experiment, who: int) -> bool:
 
 
 def added_up(parts: Sequence[GroupSums]) -> GroupSums | None:
-    """The partitions' sums as one, or None if there are none."""
+    """Return the partitions' sums as one, or None if there are none."""
     lists = {name: _total(parts, name).ravel().tolist() for name in ("searches", *MEASURES)}
     return GroupSums(**lists, named=sum(each.named for each in parts)) if parts else None
 
 
 def searches_in(parts: Sequence[GroupSums]) -> dict[str, int]:
-    """How many searches each arm has had."""
+    """Return how many searches each arm has had."""
     ours, theirs = _total(parts, "searches").sum(1).tolist()
     return {"method": int(ours), "against": int(theirs)}
 
 
 def lift_in(parts: Sequence[GroupSums], measure: str, error: float) -> Lift:
-    """The lift so far. The chance that its interval ever leaves out the truth is about `error`."""
+    """Return the lift so far.
+
+    The chance that its interval ever leaves out the truth is about `error`.
+    """
     searches, amounts = _total(parts, "searches"), _total(parts, measure)
     counts, totals = searches.sum(1), amounts.sum(1)
     ours, theirs = (float(t / n) if n else None for t, n in zip(totals, counts, strict=True))
@@ -91,6 +94,6 @@ def lift_in(parts: Sequence[GroupSums], measure: str, error: float) -> Lift:
 
 
 def _total(parts: Sequence[GroupSums], name: str) -> Floats:
-    """One of the lists, added up over the partitions, by arm and group."""
+    """Return one of the lists, added up over the partitions, by arm and group."""
     total: Floats = np.sum([_zeros(), *(getattr(each, name) for each in parts)], 0, float)
     return total.reshape(2, _GROUPS)

@@ -26,7 +26,7 @@ _REMEMBERED_PAGES, _MOST_MARK_BYTES = 2**13, 256
 
 
 def rounds(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """Each round's first place on the page, from 0, and its items with ours first.
+    """Yield each round's first place on the page, from 0, and its items with ours first.
 
     >>> list(rounds("abcd", "acbd"))
     [(0, ('a',)), (1, ('b', 'c')), (3, ('d',))]
@@ -57,7 +57,7 @@ class DraftedPairs:
         self._newer[visit] = marks[:_MOST_MARK_BYTES]
 
     def of(self, visit: int) -> bytes | None:
-        """The marks of a visit's pairs, or None if its page is unknown."""
+        """Return the marks of a visit's pairs, or None if its page is unknown."""
         return self._newer.get(visit, self._older.get(visit))
 
 
@@ -118,7 +118,7 @@ class Sides:
         return page, scores + scores[-1:] * (len(page) - len(scores))
 
     def credit(self, visit: int, shown: Sequence[str], clicked: Collection[str]) -> int:
-        """How far these clicks speak for our method; below 0, for theirs.
+        """Return how far these clicks speak for our method; below 0, for theirs.
 
         A pair's items are neighbours in `shown`, and their coin says which was ours. Neighbours
         that were no pair get a coin that placed nothing, so on average they favour neither side.
@@ -135,12 +135,15 @@ class Sides:
 
 
 def hash_of(text: str, seed: int = 0) -> int:
-    """A hash that is the same in every process."""
+    """Return a hash that is the same in every process."""
     return xxh3_64_intdigest(text.encode(errors="surrogatepass"), seed)
 
 
 def _toss(seed: int, one: str, other: str) -> int:
-    """A hash of a pair, whatever the order of its ids. From `_HEADS` up, our item comes first."""
+    """Return a hash of a pair, whatever the order of its ids.
+
+    From `_HEADS` up, our item comes first.
+    """
     return hash_of(f"{one}\0{other}" if one < other else f"{other}\0{one}", seed)
 
 

@@ -55,7 +55,7 @@ class Result(Struct):
     lift: dict[str, Lift] | None = None
 
     def sentences(self) -> list[str]:
-        """The result for people: the verdict, and then what it rests on."""
+        """Return the result for people: the verdict, and then what it rests on."""
         if self.against is None:
             return ["This stream has had no experiment."]
         found = f"{self.method} is {self.verdict} than {self.against}."

@@ -10,7 +10,7 @@ from ulara.fusion.weights import Weights
 
 
 def confidence(fit: Fit) -> float:
-    """The power of a list's confidence, which falls to a half as labels are trusted.
+    """Return the power of a list's confidence, which falls to a half as labels are trusted.
 
     Labels put the weight on few rankers, whose swings from request to request no longer cancel.
     """

@@ -21,7 +21,7 @@ def gains(clicked: Floats, places: Indexes) -> Floats:
 
 
 def _slope(clicked: Floats, places: Indexes) -> float:
-    """The likeliest η, if the click rate falls as place^-η."""
+    """Return the likeliest η, if the click rate falls as place^-η."""
     seen, views = np.unique(places, return_counts=True)
     expected = np.log(seen ** -_SLOPES[:, None] @ views)
     likelihood = -_SLOPES * (clicked @ np.log(places)) - clicked.sum() * expected

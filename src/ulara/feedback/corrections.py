@@ -11,7 +11,7 @@ from ulara.schemas.messages import Message, SecondLook
 
 
 def meant(feedback: Message, named: Sequence[Example], latest: Row | None) -> Example | None:
-    """The example that the feedback picks by its key or its query, among those under its id.
+    """Return the example that the feedback picks by its key or its query, among those under its id.
 
     None leaves feedback on the `latest` request's own query to be joined to that request's lists.
     """
@@ -31,7 +31,10 @@ def meant(feedback: Message, named: Sequence[Example], latest: Row | None) -> Ex
 def corrected(
     example: Example, labels: Mapping[str, Label], review: SecondLook | None, identity: ItemKey
 ) -> Example:
-    """The example with these labels. A review marks them as looked at, unless it is an undo."""
+    """Return the example with these labels.
+
+    A review marks them as looked at, unless it is an undo.
+    """
     before = example.labels(identity)
     amended = example.labelled({**before, **labels}, identity)
     reviewed = still_reviewed(example, amended, identity)

@@ -51,7 +51,7 @@ def _repeats_list(example: Example) -> Flags:
 
 
 def _contradicted(judged: Sequence[Example], clicked: Sequence[Example]) -> set[int]:
-    """The queries whose visitors tell items apart, but not as the judgments do."""
+    """Return the queries whose visitors tell items apart, but not as the judgments do."""
     if not (judged and clicked) or not _items_differ(counts := _counted(clicked)):
         return set()
     log_odds = dict.fromkeys((each.query_key for each in judged), 0.0)
@@ -99,7 +99,7 @@ def _items_differ(counts: _Counts) -> bool:
 
 
 def _log_odds(judged: Example, items: dict[str, list[float]]) -> float:
-    """The log odds, by a query's clicks, that its judgments are true and not meaningless."""
+    """Return the log odds, by a query's clicks, that its judgments are true and not meaningless."""
     grades = grades_of(judged)
     sums: Floats = np.array([items.get(item, [0.0, 0.0])[:2] for item in judged.items])
     (hits, relevant), (misses, others) = sums[grades > 0].sum(0), sums[grades <= 0].sum(0)

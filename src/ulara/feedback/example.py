@@ -98,15 +98,15 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
         return sum(map(len, texts)) + sum(map(len, arrays)) + _OBJECT_BYTES * (len(texts) + 8)
 
     def worth_matrix(self) -> Matrix:
-        """The worths by item and ranker, with 0 where the ranker left the item out."""
+        """Return the worths by item and ranker, with 0 where the ranker left the item out."""
         return np.frombuffer(self.worths, "<f2").reshape(len(self.items), len(self.rankers))
 
     def grade_array(self) -> Floats:
-        """Each item's grade."""
+        """Return each item's grade."""
         return np.frombuffer(self.grades, self._grade_type)
 
     def labels(self, identity: ItemKey) -> dict[str, Label]:
-        """The labels that it has so far, by item."""
+        """Return the labels that it has so far, by item."""
         grades, places = self.grade_array().tolist(), np.frombuffer(self.places, "<u4").tolist()
         return {
             identity(item): Label(grade, place)
@@ -115,7 +115,7 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
         }
 
     def labelled(self, labels: Mapping[str, Label], identity: ItemKey) -> "Example":
-        """A copy with these labels in place of its own."""
+        """Return a copy with these labels in place of its own."""
         grades, places = np.array([labels.get(identity(x), _UNLABELLED) for x in self.items]).T
         return replace(
             self,
@@ -125,14 +125,14 @@ class Example(Struct, frozen=True, array_like=True, gc=False):
 
 
 def source_of(feedback: Message) -> Source:
-    """Which kind of labels a message carries."""
+    """Return which kind of labels a message carries."""
     if feedback.scores is not None:
         return "scores"
     return "clicks" if feedback.judgments is None else "judgments"
 
 
 def labels_of(feedback: Message, identity: ItemKey) -> dict[str, Label]:
-    """A message's labels. An item named twice keeps its higher grade, or its first place."""
+    """Return a message's labels. An item named twice keeps its higher grade, or its first place."""
     if grades := feedback.judgments or feedback.scores:
         by_grade = sorted(grades.items(), key=lambda each: each[1])
         return {identity(str(item)): Label(grade) for item, grade in by_grade}
@@ -146,7 +146,7 @@ def labels_of(feedback: Message, identity: ItemKey) -> dict[str, Label]:
 def example_of(
     request: Requests, feedback: Message, labels: Mapping[str, Label], identity: ItemKey
 ) -> Example | None:
-    """The request with the labels, or None if its lists hold none of the labelled items."""
+    """Return the request with the labels, or None if its lists hold none of the labelled items."""
     buffers, count = request.buffers, len(request.rankers)
     pool, rows = np.unique(buffers.item[request.entries], return_inverse=True)
     ids = request.ids(pool)
@@ -177,5 +177,5 @@ def example_of(
 
 
 def digest_of(request: Requests) -> int:
-    """A hash of one request's lists."""
+    """Return a hash of one request's lists."""
     return int(request.buffers.requests["digest"][request.first])

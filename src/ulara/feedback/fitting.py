@@ -58,7 +58,7 @@ class Fit(Struct, frozen=True):
     """Whether many clicks have shown that they depend on the items' worths."""
 
     def moved(self, unsupervised: Floats) -> Floats:
-        """The weights that follow from these unsupervised ones, before any fading."""
+        """Return the weights that follow from these unsupervised ones, before any fading."""
         fitted = np.array(self.weights) * unsupervised.sum() / (sum(self.weights) or 1)
         moved: Floats = unsupervised + np.array(self.trust) * (fitted - unsupervised)
         return moved
@@ -126,7 +126,10 @@ def fit(
 def _trust(
     examples: list[Example], evidence: Floats, rankers: list[str], weights: Floats
 ) -> Floats:
-    """The trust in each ranker's weight. `evidence` is each example's share of a distinct query."""
+    """Return the trust in each ranker's weight.
+
+    `evidence` is each example's share of a distinct query.
+    """
     queries = dict.fromkeys(rankers, 0.0)
     for example, own in zip(examples, evidence.tolist(), strict=True):
         for ranker in queries.keys() & example.rankers:
@@ -152,7 +155,7 @@ def _once_a_visitor(newest: list[Example]) -> list[Example]:
 def _chosen(
     newest: list[Example], most_rankers: int, *, has_weights: bool
 ) -> tuple[list[Example], list[str]]:
-    """The examples to fit, and their commonest rankers. Clicks never crowd out judgments.
+    """Return the examples to fit, and their commonest rankers. Clicks never crowd out judgments.
 
     `has_weights` says that many clicks have been fitted before, so a few will do now.
     """

@@ -38,12 +38,15 @@ def trust_in(queries: Floats) -> Floats:
 
 
 def present_time(arrivals: Floats) -> float:
-    """A stream's present, from its latest requests' times. One wrong time does not move it."""
+    """Return a stream's present, from its latest requests' times.
+
+    One wrong time does not move it.
+    """
     return float(np.sort(arrivals)[len(arrivals) // 2]) if len(arrivals) else 0.0
 
 
 def fading(since: float, now: float) -> float:
-    """What is left of a label from that time. A time of 0 is unknown, and fades nothing."""
+    """Return what is left of a label from that time. A time of 0 is unknown, and fades nothing."""
     days = max(0, now - since) // _DAY if since else 0
     return float(0.5 ** (days / _HALF_LIFE_DAYS))
 
@@ -85,7 +88,7 @@ def influence_of(examples: Sequence[Example], pulls: Floats, now: float) -> Infl
     left = 0.5 ** (newer_queries / _HALF_LIFE_QUERIES) * [fading(x.time, now) for x in examples]
 
     def bound(values: Floats, most: float) -> Floats:
-        """The factors that hold each example, and then each query, to the bound."""
+        """Return the factors that hold each example, and then each query, to the bound."""
         own = most / values.clip(most)
         totals = np.bincount(query, own * values * left)[query]
         factors: Floats = own * left * most / totals.clip(most)

@@ -47,7 +47,7 @@ _COUNTED_AS = {
 
 
 def identity_of(settings: Settings, stream: str) -> ItemKey:
-    """The function that says when two of the stream's ids are one item."""
+    """Return the function that says when two of the stream's ids are one item."""
     if settings.of(stream).identity == "exact":
         return str
     from ulara.ingest.urls import url_key
@@ -104,7 +104,7 @@ class FeedbackJoiner:
         return self._new
 
     def rows_to_store(self) -> list[Row]:
-        """The recent requests, without queries and contexts where `store_queries` is off."""
+        """Return the recent requests, without queries and contexts where `store_queries` is off."""
         stores_queries = self._settings.stores_queries
         return [
             row if stores_queries(row.stream) else row._replace(query=None, context=None)
@@ -168,7 +168,7 @@ class FeedbackJoiner:
         return result
 
     def _visited(self, account: Account) -> FeedbackResult:
-        """The outcome of clicks or actions that give the weights nothing to learn."""
+        """Return the outcome of clicks or actions that give the weights nothing to learn."""
         feedback = account.as_clicks
         matched = len(set(feedback.clicks or ()))
         outcome: Outcome = "learned" if account.is_news else "repeated"

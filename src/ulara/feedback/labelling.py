@@ -25,7 +25,7 @@ def labelled(
     identity: ItemKey,
     query_hash: int,
 ) -> Labelled | None:
-    """The example that holds the feedback's labels, or None if they name no known item.
+    """Return the example that holds the feedback's labels, or None if they name no known item.
 
     `request` holds the latest lists under the feedback's id, and `earlier` is the last example
     under it. They differ if the id was fused again, for the same query or for another.

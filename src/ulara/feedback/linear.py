@@ -95,7 +95,7 @@ def _solve(loss: Loss, prior: Floats, start: Floats | None = None) -> Floats:
 
 
 def _in_logits(pairs: Pairs, weights: Floats) -> Floats:
-    """The same ranking, scaled as the logistic loss would have it."""
+    """Return the same ranking, scaled as the logistic loss would have it."""
     shares = weights / (weights.sum() or 1)
     scores = pairs._replace(features=(pairs.features @ shares)[:, None])
     scaled: Floats = shares * _solve(_pairwise(scores, _logistic), np.ones(1))

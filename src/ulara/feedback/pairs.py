@@ -48,20 +48,23 @@ class Pairs(NamedTuple):
         return gradient
 
     def only(self, kept: Rows) -> "Pairs":
-        """Some of the pairs."""
+        """Return some of the pairs."""
         return self._replace(
             better=self.better[kept], worse=self.worse[kept], weight=self.weight[kept]
         )
 
 
 def grades_of(example: Example) -> Floats:
-    """The grades. If they name only relevant items, as many do, the unjudged ones count as 0."""
+    """Return the grades.
+
+    If they name only relevant items, as many do, the unjudged ones count as 0.
+    """
     grades = example.grade_array()
     return grades if (grades <= 0).any() else np.nan_to_num(grades)
 
 
 def _score_gains(scores: Floats) -> Floats:
-    """The log odds of each score's quantile in its request.
+    """Return the log odds of each score's quantile in its request.
 
     So logits, probabilities and any other scale teach the same, and no outlier dominates.
     """
@@ -71,7 +74,7 @@ def _score_gains(scores: Floats) -> Floats:
 
 
 def gains_of(example: Example) -> Floats:
-    """Each item's gain, or NaN if it is left out of the fit.
+    """Return each item's gain, or NaN if it is left out of the fit.
 
     In pooled judgments an unjudged item counts as irrelevant, as no assessed system ranked it
     well. Leaving such items out would flatter the rankers that return most of them.
@@ -88,7 +91,10 @@ def gains_of(example: Example) -> Floats:
 
 
 def features_of(example: Example, column_of: Mapping[str, int]) -> Matrix:
-    """The example's worths in the given columns. A ranker that did not answer gives nothing."""
+    """Return the example's worths in the given columns.
+
+    A ranker that did not answer gives nothing.
+    """
     spare = len(column_of)
     features = np.zeros((len(example.items), spare + 1))
     features[:, [column_of.get(name, spare) for name in example.rankers]] = example.worth_matrix()
@@ -96,7 +102,10 @@ def features_of(example: Example, column_of: Mapping[str, int]) -> Matrix:
 
 
 def pairs_of(examples: Sequence[Example], column_of: Mapping[str, int]) -> Pairs:
-    """All the pairs. A request's n pairs weigh √n, as they share their items and their errors."""
+    """Return all the pairs.
+
+    A request's n pairs weigh √n, as they share their items and their errors.
+    """
     lengths = [len(example.items) for example in examples]
     request = np.repeat(np.arange(len(examples)), lengths)
     gain = np.concatenate([gains_of(example) for example in examples], dtype=float)

@@ -81,7 +81,7 @@ class PendingFeedback:
         return Message(**msgpack.decode(waiting.message))
 
     def changes(self) -> Changes:
-        """The feedback that came or went since the last call."""
+        """Return the feedback that came or went since the last call."""
         held, clock = set(self.waiting), (self._requests, self._next)
         changes: Changes = {f"{_FIELD}{number}": None for number in sorted(self._stored - held)}
         changes |= {f"{_FIELD}{n}": serialise(self.waiting[n]) for n in sorted(held - self._stored)}

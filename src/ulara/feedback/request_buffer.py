@@ -184,7 +184,7 @@ class RequestBuffer:
         return before - self.size
 
     def find(self, name: Name) -> Row | None:
-        """The latest request of this name, if it is still held."""
+        """Return the latest request of this name, if it is still held."""
         fresh = takewhile(lambda run: run.number >= self._indexed, reversed(self._runs))
         for run in reversed(list(fresh)):
             for number, each in enumerate(zip(run.streams, run.ids, strict=True), run.number):
@@ -196,7 +196,7 @@ class RequestBuffer:
         return self._sample.by_hash.get(_hashes_of([name])[0])
 
     def rows(self) -> list[Row]:
-        """All that `find` can give, oldest first."""
+        """Return all that `find` can give, oldest first."""
         sample = self._sample
         held = chain.from_iterable(minute.rows for minute in sample.minutes.values())
         earlier = [row for key, row in held if sample.by_hash.get(key) is row]

@@ -76,7 +76,7 @@ class Review(NamedTuple):
 
 
 def review(stream: str, examples: Iterable[Example], fit: Fit | None, top: int) -> Review:
-    """The judgments that the rankers contradict in most of their pairs, most doubtful first.
+    """Return the judgments that the rankers contradict in most of their pairs, most doubtful first.
 
     Clicks are too noisy to be wrong, and nobody corrects a model's scores, so both are left out.
     """
@@ -128,7 +128,7 @@ def _as_written(grade: float) -> float:
 
 
 def most_doubtful(found: Iterable[Suspect], top: int) -> list[Suspect]:
-    """The first so many, in an order that does not depend on how they came."""
+    """Return the first so many, in an order that does not depend on how they came."""
     return heapq.nsmallest(top, found, key=lambda each: (-each.doubt, each))
 
 

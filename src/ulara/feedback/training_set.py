@@ -24,7 +24,7 @@ _Group = tuple[str, Source]
 
 
 def stored_examples(fields: Fields) -> dict[str, list[Example]]:
-    """Each stream's examples in a checkpoint, or in any of its fields, oldest first."""
+    """Return each stream's examples in a checkpoint, or in any of its fields, oldest first."""
     by_stream = defaultdict(list)
     for name, serialised in fields.items():
         if name.startswith(EXAMPLE):
@@ -63,19 +63,22 @@ class TrainingSet:
         self._changed: dict[str, Example | int | None] = {}
 
     def examples(self, stream: str) -> list[Example]:
-        """The stream's examples in a new list, which another thread may fit."""
+        """Return the stream's examples in a new list, which another thread may fit."""
         return [each for group in self._own(stream) for each in self._groups[group].values()]
 
     def count(self, stream: str) -> int:
-        """How many examples the stream has."""
+        """Return how many examples the stream has."""
         return sum(len(self._groups[group]) for group in self._own(stream))
 
     def latest(self, stream: str, source: Source, request_id: str) -> Example | None:
-        """The example that was last labelled under this request id."""
+        """Return the example that was last labelled under this request id."""
         return self._latest.get(((stream, source), request_id))
 
     def all_named(self, stream: str, source: Source, request_id: str) -> list[Example]:
-        """Every example under this request id, newest first. It searches all of the source's."""
+        """Return every example under this request id, newest first.
+
+        It searches all of the source's.
+        """
         group = self._groups.get((stream, source), OrderedDict())
         return [each for each in reversed(group.values()) if each.request_id == request_id]
 
@@ -88,7 +91,7 @@ class TrainingSet:
             self._latest[name] = latest
 
     def replaced_by(self, stream: str, example: Example) -> Example | None:
-        """The example whose place this one would take."""
+        """Return the example whose place this one would take."""
         group = self._groups.get((stream, example.source))
         return group.get(_key(example)) if group else None
 
@@ -184,7 +187,7 @@ class TrainingSet:
             self._changed.pop(name, None)
 
     def changes(self) -> Changes:
-        """The examples that came, changed or went since the last call."""
+        """Return the examples that came, changed or went since the last call."""
         changed, self._changed = self._changed, {}
         self._stored.update(changed)
         self._stored.difference_update(name for name, value in changed.items() if value is None)

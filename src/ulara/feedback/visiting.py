@@ -58,11 +58,14 @@ class Visits:
         """These have come since the caller last emptied the list."""
 
     def earlier(self, feedback: Message) -> Visit | None:
-        """What is known of the visit under the feedback's request id."""
+        """Return what is known of the visit under the feedback's request id."""
         return self.log.latest(keyed(feedback.stream, feedback.request_id))
 
     def search_of(self, feedback: Message, request: Row | None) -> Search:
-        """The search that feedback is about. It often gives the query, and leaves out the rest."""
+        """Return the search that feedback is about.
+
+        It often gives the query, and leaves out the rest.
+        """
         own = Search.of(feedback.stream, feedback.query, feedback.context, None, None, None)
         if request and request.asked.query and not feedback.rankings:
             return request.asked
@@ -139,7 +142,7 @@ class Visits:
         row: Row | None,
         items: Sequence[str],
     ) -> _Page:
-        """The page as the feedback gives it, or as it is known, or else as it was fused.
+        """Return the page as the feedback gives it, or as it is known, or else as it was fused.
 
         A visitor who asks for a later page has seen the earlier ones, so it begins with them.
         """

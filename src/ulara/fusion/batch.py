@@ -224,7 +224,7 @@ class Requests:
         return self.end - self.first
 
     def __getitem__(self, position: int) -> "Requests":
-        """One of the requests."""
+        """Return one of the requests."""
         if not 0 <= position < len(self):
             raise IndexError(position)
         one = Requests(self.batch, self.first + position, self.first + position + 1)
@@ -296,7 +296,7 @@ class Requests:
         return values.take(self.buffers.ranker[first : first + len(self.rankers)])
 
     def spread(self, by_list: NDArray[Any]) -> NDArray[Any]:
-        """Each list's value at each of its entries."""
+        """Return each list's value at each of its entries."""
         return np.repeat(by_list, self.lengths)
 
     def over_list(self, reduction: np.ufunc, by_entry: Floats) -> Floats:
@@ -305,13 +305,16 @@ class Requests:
         return np.repeat(reduction.reduceat(by_entry, np.cumsum(lengths) - lengths), lengths)
 
     def ids(self, items: NDArray[Any]) -> list[str]:
-        """The ids of items, given by their numbers in `buffers.item`."""
+        """Return the ids of items, given by their numbers in `buffers.item`."""
         text, chosen = self.buffers.text, self.buffers.items[items]
         spans = zip(chosen["at"].tolist(), chosen["size"].tolist(), strict=True)
         return [text[at : at + size].decode() for at, size in spans]
 
     def version(self, index: int) -> str | None:
-        """The version of a list's ranker, if it gave one. `index` is a position in `rankers`."""
+        """Return the version of a list's ranker, if it gave one.
+
+        `index` is a position in `rankers`.
+        """
         row = self.buffers.lists[self.batch.first_lists[self.first] + index]
         at, size = row["version_at"], row["version_size"]
         return self.buffers.text[at : at + size].decode() if size else None
@@ -337,7 +340,7 @@ class Requests:
         return items, names | (_decode(text[fields_at:fields_end]) or {}) if fields_at else names
 
     def failed(self) -> dict[int, list[str]]:
-        """The rankers that gave no answer, by the position of their request."""
+        """Return the rankers that gave no answer, by the position of their request."""
         if not (failed := self.batch.failed):
             return {}
         first_lists = self.batch.first_lists

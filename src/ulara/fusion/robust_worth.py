@@ -21,7 +21,7 @@ UNMATCHED = 1e-9
 
 @inlined
 def matched_end(buffers: Buffers, row: Any) -> int:
-    """Where a list's matches end. A keyword ranker may pad a short answer with scores of 0.
+    """Return where a list's matches end. A keyword ranker may pad a short answer with scores of 0.
 
     The one 0 of scores that are scaled from 1 to 0 is not padding.
     """
@@ -90,7 +90,7 @@ def fill_worth(requests: Requests) -> None:
 
 @inlined
 def log_spread(buffers: Buffers, row: Any) -> float:
-    """How far a list's top scores stand above its later ones; NaN if they do not."""
+    """Return how far a list's top scores stand above its later ones; NaN if they do not."""
     if not row.scored or row.end == row.start:
         return nan
     end = matched_end(buffers, row)

@@ -46,7 +46,7 @@ class Weights(NamedTuple):
         return cls(by_ranker, float(newcomer) / largest)
 
     def shares(self) -> dict[str, float]:
-        """The weights as users see them, adding up to 1."""
+        """Return the weights as users see them, adding up to 1."""
         ordered = sorted(
             (r, max(w, 0.0)) for r, w in self.by_ranker.items() if r not in self.absent
         )

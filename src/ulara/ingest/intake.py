@@ -56,7 +56,7 @@ class RequestGroup(NamedTuple):
         )
 
     def singly(self) -> Iterator["RequestGroup"]:
-        """One group for each request."""
+        """Return one group for each request."""
         return (self.part(index, index + 1) for index in range(len(self.messages)))
 
 

@@ -199,7 +199,10 @@ def _original_rrf(
 
 
 def _by_topic(frame: pd.DataFrame, first_row: int) -> dict[str, Retrieved]:
-    """Each topic's results by falling score. A hit is a row's number, with any text for a judge."""
+    """Return each topic's results by falling score.
+
+    A hit is a row's number, with any text for a judge.
+    """
     topics, qids = pd.factorize(frame["qid"])
     scores = frame["score"].to_numpy(float)
     order = np.lexsort((-scores, topics))

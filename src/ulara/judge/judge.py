@@ -64,7 +64,7 @@ class Judge:
         return not is_paused and self._sampler.has_budget(now)
 
     def sample(self, request: Message, now: float) -> Case | None:
-        """The case to judge, if the budget allows and the request's query is new."""
+        """Return the case to judge, if the budget allows and the request's query is new."""
         if request.probe or not self.has_budget(now):
             return None
         if not request.query:
@@ -185,12 +185,12 @@ def _described(error: BaseException) -> str:
 
 
 def judge_of(settings: JudgeSettings) -> Judge | None:
-    """The judge that the settings name, if any."""
+    """Return the judge that the settings name, if any."""
     return None if settings.judge is None else Judge(settings)
 
 
 def judge_readings(status: Callable[[], Any]) -> list[Reading]:
-    """The metrics of a judge, given the function that returns its status."""
+    """Return the metrics of a judge, given the function that returns its status."""
     return [
         Reading(
             "judge_requests_total",

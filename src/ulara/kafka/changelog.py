@@ -101,7 +101,7 @@ class Changelog:
 
 
 def read_state(config: Config, pointer: StatePointer) -> Fields | None:
-    """The snapshot with its changes applied, or None if the topic has lost part of it."""
+    """Return the snapshot with its changes applied, or None if the topic has lost part of it."""
     fields: Fields = {}
     data, pieces = bytearray(), 0
     for record in _records(config, pointer.partition, pointer.first_offset):
@@ -118,7 +118,7 @@ def read_state(config: Config, pointer: StatePointer) -> Fields | None:
 
 
 def latest_records(config: Config, prefix: str, partition: int = 0) -> dict[bytes, Record]:
-    """The last record of each key that has this prefix and is not deleted."""
+    """Return the last record of each key that has this prefix and is not deleted."""
     latest, wanted = {}, prefix.encode()
     for record in _records(config, partition, BEGINNING):
         if (key := record.key() or b"").startswith(wanted):

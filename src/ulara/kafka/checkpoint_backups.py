@@ -56,7 +56,7 @@ class Backups:
         return any(each.position.progress >= position.progress for each in self._known[partition])
 
     def best(self, partition: int, *others: Checkpoint | None) -> Checkpoint:
-        """The most advanced of these checkpoints and the partition's backups."""
+        """Return the most advanced of these checkpoints and the partition's backups."""
         candidates = [*filter(None, others), Checkpoint(Position(), {})]
         best = max(candidates, key=lambda each: each.position.progress)
         backups = self._known[partition]

@@ -22,13 +22,13 @@ _REFUSED_FOR = 1.5
 
 
 def _token(provider: Callable[[], Any], _: str) -> tuple[str, float, str, dict[str, str]]:
-    """A token as librdkafka takes it. It wants a principal's name, but never sends it."""
+    """Return a token as librdkafka takes it. It wants a principal's name, but never sends it."""
     token = current_token(provider)
     return token.value, token.expiry, "ulara", token.extensions
 
 
 def kafka_options(config: ServerSettings) -> dict[str, Any]:
-    """What every librdkafka client needs. It holds the password, so never log it."""
+    """Return what every librdkafka client needs. It holds the password, so never log it."""
     options = {
         "bootstrap.servers": config.kafka_servers,
         "client.id": config.prefix,
@@ -50,7 +50,10 @@ def kafka_options(config: ServerSettings) -> dict[str, Any]:
 
 
 def kafka_producer(config: Config, **overrides: Any) -> "Producer":
-    """An idempotent producer. Overrides are librdkafka's options, with _ or . between words."""
+    """Return an idempotent producer.
+
+    Overrides are librdkafka's options, with _ or . between words.
+    """
     from confluent_kafka import Producer
 
     options = {
@@ -68,7 +71,7 @@ def kafka_producer(config: Config, **overrides: Any) -> "Producer":
 
 
 def check_kafka(config: ServerSettings) -> "AdminClient":
-    """An admin client that has reached a broker, or `UnavailableError` with the cause."""
+    """Return an admin client that has reached a broker, or `UnavailableError` with the cause."""
     from confluent_kafka import KafkaError, KafkaException
     from confluent_kafka.admin import AdminClient
 

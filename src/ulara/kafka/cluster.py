@@ -43,7 +43,7 @@ class Cluster:
         """The partitions with no leader, or with too few replicas in sync for us to write."""
 
     def online(self, kind: Topic) -> list[int]:
-        """A topic's partitions that are not offline."""
+        """Return a topic's partitions that are not offline."""
         offline = self.offline[kind]
         return [each for each in range(self.partitions[kind]) if each not in offline]
 

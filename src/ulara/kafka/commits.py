@@ -27,14 +27,14 @@ class Commit(Struct):
     pointer: StatePointer | None = field(default=None, name="chain")
 
     def as_offset(self, topic: str, partition: int) -> TopicPartition:
-        """The form in which the group takes it."""
+        """Return the form in which the group takes it."""
         metadata = base64.b64encode(serialise(self)).decode()
         # Kafka takes no negative offset. The position in the metadata is the one that is read.
         return TopicPartition(topic, partition, max(self.position.offset, 0), metadata)
 
 
 def read_commits(partitions: Iterable[int], group: Membership) -> dict[int, Commit]:
-    """The last commit of each partition that has one. It waits for any open transaction."""
+    """Return the last commit of each partition that has one. It waits for any open transaction."""
     asked = [TopicPartition(group.topic, partition) for partition in partitions]
     commits = {}
     for place in group.committed(asked):
@@ -54,7 +54,10 @@ def read_commits(partitions: Iterable[int], group: Membership) -> dict[int, Comm
 
 
 def copy_partition(changelog: Changelog) -> int:
-    """Where the copies lie. They are many and rarely read, so they avoid the first partition."""
+    """Return where the copies lie.
+
+    They are many and rarely read, so they avoid the first partition.
+    """
     return min(1, changelog.cluster.partitions["checkpoints"] - 1)
 
 
@@ -66,7 +69,7 @@ def save_copy(changelog: Changelog, partition: int, commit: Commit) -> None:
 
 
 def read_copies(changelog: Changelog) -> dict[int, Commit]:
-    """The last copy of each partition's commit."""
+    """Return the last copy of each partition's commit."""
     records = latest_records(changelog.cluster.config, _KEY, copy_partition(changelog))
     return {
         int(key[len(_KEY) :]): deserialise(record.value() or b"", Commit, place_of(record))

@@ -104,11 +104,11 @@ class RequestConsumer:
         return int(asked[partition].result().offset)
 
     def end(self, partition: int) -> int:
-        """The offset that a partition's next record will get."""
+        """Return the offset that a partition's next record will get."""
         return self._offset(partition, _LATEST)
 
     def nearest(self, partition: int, offset: int, error: KafkaError) -> int:
-        """Where to go on, after the broker has said that it does not have this offset."""
+        """Return where to go on, after the broker has said that it does not have this offset."""
         first, end = self._offset(partition, _EARLIEST), self.end(partition)
         if truncated := _TRUNCATED.search(error.str()):
             offset = int(truncated[1])
@@ -135,7 +135,7 @@ class RequestConsumer:
         self._consumer.incremental_unassign(places)
 
     def poll(self, timeout: float) -> list[Message]:
-        """The records and events at hand. `consume` alone would wait for a full batch."""
+        """Return the records and events at hand. `consume` alone would wait for a full batch."""
         if (first := self._consumer.poll(timeout)) is None:
             return []
         return [first, *self._consumer.consume(_MOST_RECORDS, 0)]

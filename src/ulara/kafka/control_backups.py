@@ -40,7 +40,7 @@ class ControlCopy(NamedTuple):
 
 
 def read_control_copies(config: Config) -> list[ControlCopy]:
-    """The copies in the checkpoints topic."""
+    """Return the copies in the checkpoints topic."""
     copies = []
     for key, record in latest_records(config, _NAME).items():
         value, pointer, place = record.value(), None, place_of(record)

@@ -46,12 +46,12 @@ class StoredLetter(NamedTuple):
 
 
 def origin(letter: DeadLetter) -> str:
-    """Where the unusable record lies."""
+    """Return where the unusable record lies."""
     return place(letter.topic, letter.partition, letter.offset)
 
 
 def dead_letter(record: Message, cause: str) -> DeadLetter:
-    """The letter for an unusable record."""
+    """Return the letter for an unusable record."""
     return DeadLetter(
         cause[:_LONGEST_TEXT].encode(errors="backslashreplace").decode(),
         record.topic() or "",
@@ -64,7 +64,7 @@ def dead_letter(record: Message, cause: str) -> DeadLetter:
 
 
 def cut_short(letter: DeadLetter) -> DeadLetter:
-    """A letter that does not fit its topic, with only the start of its record."""
+    """Return a letter that does not fit its topic, with only the start of its record."""
     key, value = letter.key and letter.key[:_CUT_BYTES], letter.value[:_CUT_BYTES]
     return msgspec.structs.replace(letter, key=key, value=value, cut=True)
 
@@ -80,7 +80,7 @@ def _decoded(value: bytes | None) -> DeadLetter | None:
 
 
 def read_letters(config: Config) -> Iterator[StoredLetter]:
-    """The letters that were on the topic at the start, oldest first in each partition."""
+    """Yield the letters that were on the topic at the start, oldest first in each partition."""
     with reading(config, "dead") as partitions:
         for partition in partitions:
             with closing(PartitionReader(config, "dead", partition)) as reader:

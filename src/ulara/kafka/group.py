@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def member_options(config: Config, group: str) -> dict[str, Any]:
-    """The client options that every member of one of our consumer groups has."""
+    """Return the client options that every member of one of our consumer groups has."""
     return kafka_options(config) | {
         "group.id": group,
         # librdkafka logs every failed connection, and the workers report an outage themselves.
@@ -104,7 +104,7 @@ class Membership:
             self.consumer.list_topics(self.topic, _METADATA_SECONDS)
 
     def committed(self, places: list[TopicPartition]) -> list[TopicPartition]:
-        """The group's offsets for these partitions. It waits for any open transaction."""
+        """Return the group's offsets for these partitions. It waits for any open transaction."""
         self._time_outs += 1
         found = self.consumer.committed(places, KAFKA_TIMEOUT)
         self._time_outs = 0
@@ -129,7 +129,7 @@ class Membership:
                 raise KafkaException(place.error)
 
     def credentials(self) -> Any:
-        """The metadata by which the broker refuses a transaction from a removed member."""
+        """Return the metadata by which the broker refuses a transaction from a removed member."""
         metadata = self.consumer.consumer_group_metadata()
         # Brokers check nothing if the id is empty, as it is once librdkafka knows that we are out.
         if not self.consumer.memberid():

@@ -92,7 +92,7 @@ class JoinChangelogs:
         """For a partition that had to wait, the partition of the checkpoints topic it needs."""
 
     def worth_trying(self, partitions: Iterable[int]) -> list[int]:
-        """Those of the partitions that are not known to be waiting."""
+        """Return those of the partitions that are not known to be waiting."""
         is_online, needs = self._changelog.is_online, self._needs
         return [each for each in partitions if each not in needs or is_online(needs[each])]
 
@@ -101,7 +101,7 @@ class JoinChangelogs:
         self._earlier = {each: kept for each, kept in self._earlier.items() if each in partitions}
 
     def restore(self, partitions: Collection[int], group: Membership) -> list[JoinChangelog]:
-        """The joins at each partition's last commit, for those that can be read now."""
+        """Return the joins at each partition's last commit, for those that can be read now."""
         commits = read_commits(partitions, group)
         if lacking := [each for each in partitions if each not in commits]:
             commits |= self._from_copies(lacking)

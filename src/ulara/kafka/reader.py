@@ -92,7 +92,7 @@ class PartitionReader:
         return found.offset if 0 <= found.offset < self.offsets.stop else self.offsets.stop
 
     def records(self, start: int = 0, stop: float = math.inf) -> Iterator[Record]:
-        """The records from offset `start` up to but not including `stop`."""
+        """Yield the records from offset `start` up to but not including `stop`."""
         start, stop = max(start, self.offsets.start), min(stop, self.offsets.stop)
         if start >= stop:
             return
@@ -118,7 +118,10 @@ class PartitionReader:
 
 @contextmanager
 def reading(config: Config, kind: Topic) -> Iterator[list[int]]:
-    """A topic's partitions. Kafka's errors within the block become one that names the topic."""
+    """Yield a topic's partitions.
+
+    Kafka's errors within the block become one that names the topic.
+    """
     name = config.topic(kind)
     try:
         topic = check_kafka(config).list_topics(name, timeout=KAFKA_TIMEOUT).topics[name]

@@ -31,7 +31,7 @@ _MSGPACK_MAPS = frozenset(bytes([first]) for first in (*range(0x80, 0x90), 0xDE,
 
 
 def content_headers(media_type: str) -> Headers:
-    """The headers of a record with this kind of value."""
+    """Return the headers of a record with this kind of value."""
     return [("content-type", media_type.encode())]
 
 
@@ -58,7 +58,7 @@ def place_of(record: Record) -> str:
 
 
 def _headers(record: Record) -> Any:
-    """A record's headers as pairs, in which a value may be None."""
+    """Return a record's headers as pairs, in which a value may be None."""
     try:
         return record.headers() or []
     except (UnicodeDecodeError, SystemError):
@@ -67,7 +67,7 @@ def _headers(record: Record) -> Any:
 
 
 def content_type(record: Record) -> str | None:
-    """A record's last content-type header, in lower case and without its parameters."""
+    """Return a record's last content-type header, in lower case and without its parameters."""
     values = [value for name, value in _headers(record) if name.lower() == "content-type"]
     if not values or values[-1] is None:
         return None
@@ -96,7 +96,7 @@ def passed_on(record: Record) -> tuple[Headers, Sequence[ReplyAddress]]:
 
 
 def decode_record(record: Record, value: bytes, decoder: Decoder) -> Message:
-    """The message in a record with this value, or `InvalidMessageError`.
+    """Return the message in a record with this value, or `InvalidMessageError`.
 
     No JSON text begins as a MessagePack map does, so a record needs no header to say which it is.
     """

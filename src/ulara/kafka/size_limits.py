@@ -32,7 +32,10 @@ class SizeLimits:
         self._known = {kind for kind, topic in topics.items() if topic.is_limit_known}
 
     def safe(self, kind: Topic) -> int:
-        """The largest record that is expected to fit. A larger one is sent alone, to find out."""
+        """Return the largest record that is expected to fit.
+
+        A larger one is sent alone, to find out.
+        """
         return self.most[kind] if kind in self._known else min(self.most[kind], self.batch_bytes)
 
     def note_refused_record(self, kind: Topic, size: int) -> None:

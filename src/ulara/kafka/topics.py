@@ -103,7 +103,7 @@ def _layout(admin: AdminClient, name: str) -> _Layout:
 def _create_missing(
     admin: AdminClient, config: Config, partitions: int | None
 ) -> dict[Topic, NewTopic | None]:
-    """How each missing topic was created; None where another process was quicker."""
+    """Return how each missing topic was created; None where another process was quicker."""
     # Asking first lets a worker run with no right to create topics.
     counts = {kind: _layout(admin, config.topic(kind)).partitions for kind in get_args(Topic)}
 

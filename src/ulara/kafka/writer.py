@@ -106,7 +106,7 @@ class RecordWriter:
         self._failures = []
 
     def _partition(self, kind: Topic, key: bytes, asked: int | None) -> int:
-        """Where to send a record; -1 leaves the choice to the producer."""
+        """Return where to send a record; -1 leaves the choice to the producer."""
         cluster = self.cluster
         if not (offline := cluster.offline[kind]):
             return -1 if asked is None else asked
@@ -125,7 +125,7 @@ class RecordWriter:
     def _send_alone(
         self, kind: Topic, value: bytes | None, key: bytes, options: dict[str, Any]
     ) -> int | None:
-        """The record's offset once it has arrived, or None if it is too large."""
+        """Return the record's offset once it has arrived, or None if it is too large."""
         offsets, failures = [], self._failures
 
         def note(error: KafkaError | None, record: Record) -> None:

@@ -62,7 +62,7 @@ class DistinctQueries:
         self._is_cleared = True
 
     def changes(self, stream: str) -> Changes:
-        """The segments that have changed since the last call."""
+        """Return the segments that have changed since the last call."""
         changes: Changes = {name + stream: None for name in FIELDS if self._is_cleared}
         first, end = self._stored_count // _SEGMENT, -(-self._count // _SEGMENT)
         for number in range(first, end)[-len(FIELDS) :] if self._count > self._stored_count else ():

@@ -41,7 +41,7 @@ class Usage(Struct, array_like=True):
                 self.use(name, times)
 
     def weakest(self, spared: Container[str]) -> str | None:
-        """The name to evict next: the least used, and of those the one idle for longest."""
+        """Return the name to evict next: the least used, and of those the one idle for longest."""
         weakest, fewest = None, REGULAR + 1
         for name, uses in self.uses.items():
             if uses < fewest and name not in spared:
@@ -57,12 +57,12 @@ class Usage(Struct, array_like=True):
             del self.evicted[next(iter(self.evicted))]
 
     def earlier_uses(self, name: str) -> int:
-        """How often a name that has no place now was used before."""
+        """Return how often a name that has no place now was used before."""
         return self.evicted.get(_hashed(name), 0)
 
 
 def weakest_first(uses: Mapping[str, int], latest: Mapping[str, float]) -> list[str]:
-    """The order of eviction over several partitions, given each name's uses and last use.
+    """Return the order of eviction over several partitions, given each name's uses and last use.
 
     The newest quarter of the names go last, or they could never gain any uses.
     """
@@ -72,7 +72,7 @@ def weakest_first(uses: Mapping[str, int], latest: Mapping[str, float]) -> list[
 
 
 def surplus(parts: Sequence[Statistics], most: int) -> set[str]:
-    """The rankers that a reader must leave out to keep a stream within `max_rankers`.
+    """Return the rankers that a reader must leave out to keep a stream within `max_rankers`.
 
     Under a flood each partition has rankers of its own, and their pairs grow with the square.
     """
@@ -88,7 +88,7 @@ def surplus(parts: Sequence[Statistics], most: int) -> set[str]:
 
 
 def narrowed(parts: list[Statistics], most: int) -> list[Statistics]:
-    """The partitions' statistics without their `surplus`."""
+    """Return the partitions' statistics without their `surplus`."""
     if unwanted := surplus(parts, most):
         return [part.only(part.slots_without(unwanted)) for part in parts]
     return parts

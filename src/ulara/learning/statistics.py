@@ -50,7 +50,7 @@ class Statistics:
     """Each weight learner's sums, by its name."""
 
     def to_bytes(self) -> bytes:
-        """The statistics as a checkpoint stores them."""
+        """Return the statistics as a checkpoint stores them."""
         sums = {name: (LEARNERS[name].version, own.to_bytes()) for name, own in self.sums.items()}
         times, last_seen = (each.astype("<f8").tobytes() for each in (self.times, self.last_seen))
         return serialise(_Stored(self.rankers, self.queries, times, last_seen, sums))
@@ -77,18 +77,18 @@ class Statistics:
         return cls(stored.rankers, stored.queries, times, last_seen, sums)
 
     def extended(self, rankers: Sequence[str]) -> "Statistics":
-        """A copy with an empty slot for each of these rankers, which count as just seen."""
+        """Return a copy with an empty slot for each of these rankers, which count as just seen."""
         now = np.full((len(rankers), 2, 2), (self.queries, self.times.max(initial=0)), float)
         last_seen = np.concatenate((self.last_seen, now))
         sums = {name: own.resized(len(last_seen)) for name, own in self.sums.items()}
         return Statistics([*self.rankers, *rankers], self.queries, self.times, last_seen, sums)
 
     def slots_without(self, unwanted: Container[str]) -> Indexes:
-        """The slots of all the other rankers."""
+        """Return the slots of all the other rankers."""
         return np.array([at for at, r in enumerate(self.rankers) if r not in unwanted], np.int32)
 
     def only(self, slots: Indexes) -> "Statistics":
-        """A copy with just these slots, renumbered from 0."""
+        """Return a copy with just these slots, renumbered from 0."""
         rankers = [self.rankers[slot] for slot in slots.tolist()]
         sums = {name: own.only(slots) for name, own in self.sums.items()}
         return Statistics(rankers, self.queries, self.times, self.last_seen[slots], sums)
@@ -104,7 +104,10 @@ class Statistics:
         return self.unseen_for(ABSENT_AFTER, WORKING)
 
     def requests_since(self, moments: Floats) -> Floats:
-        """How many requests arrived after each moment. Before `times` begins, at the same pace."""
+        """Return how many requests arrived after each moment.
+
+        Before `times` begins, at the same pace.
+        """
         later: Floats = (self.times > moments[:, None]).sum(1, float)
         if len(self.times) < REMEMBERED_TIMES or not (span := self.times[-1] - self.times[0]) > 0:
             return later
@@ -122,7 +125,7 @@ def requests_behind(parts: Sequence[Statistics]) -> Floats:
 
 
 def merged(parts: Sequence[Statistics]) -> Statistics:
-    """One stream's statistics from all partitions.
+    """Return one stream's statistics from all partitions.
 
     A partition forgets only as it learns. So that an idle one holds nothing in place, its sums
     and the rankers that it has yet to retire are left out here.

@@ -35,7 +35,7 @@ class Sums(NamedTuple):
     def added(
         cls, shape: Shape, rankers: int, parts: Iterable[tuple["Sums", Indexes, float]]
     ) -> "Sums":
-        """The total of parts, each with the new slots of its rankers and a factor."""
+        """Return the total of parts, each with the new slots of its rankers and a factor."""
         total = cls.zeros(shape, rankers)
         for part, slots, factor in parts:
             total.totals[:] += factor * part.totals
@@ -53,7 +53,7 @@ class Sums(NamedTuple):
         )
 
     def to_bytes(self) -> bytes:
-        """Every bit of every number."""
+        """Return every bit of every number."""
         return b"".join(array.astype("<f8", copy=False).tobytes() for array in self)
 
     def resized(self, rankers: int) -> "Sums":

@@ -72,7 +72,7 @@ class Tier(Struct):
         self.times, self.requests = [*self.times[kept], time], [*self.requests[kept], requests]
 
     def in_last_step(self, step: int) -> int:
-        """How many of the latest points fall in the same step as the very latest."""
+        """Return how many of the latest points fall in the same step as the very latest."""
         run = takewhile(lambda time: time // step == self.times[-1] // step, reversed(self.times))
         return len(list(run))
 
@@ -92,7 +92,7 @@ class History:
         """What last made the weights jump. Its owner compares it, and it is not stored."""
 
     def first_due(self, times: Sequence[float], requests: int) -> int | None:
-        """The position of the first of these requests after which a point is due."""
+        """Return the position of the first of these requests after which a point is due."""
         finest = self.tiers[0]
         count = finest.requests[-1] if finest.times else 0
         # Weights move most while a stream is young, so a point is due whenever its count doubles.

@@ -19,7 +19,7 @@ Numbers = NDArray[Any]
 
 
 def half(mean: Numbers, deviation: Numbers) -> float:
-    """The limit of a symptom that is measured as 0 or 1."""
+    """Return the limit of a symptom that is measured as 0 or 1."""
     return 0.5
 
 

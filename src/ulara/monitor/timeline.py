@@ -43,7 +43,10 @@ class _Point(NamedTuple):
 
 
 def timeline(histories: Sequence[Sequence[Tier]], rankers: Sequence[str]) -> Timeline:
-    """The partitions' histories as one. Each stretch comes from the finest tier that holds it."""
+    """Return the partitions' histories as one.
+
+    Each stretch comes from the finest tier that holds it.
+    """
     points = _points(histories, rankers)
     # A history that is only seconds long is drawn in finer steps, or it would be a single dot.
     finest = min(STEPS[0], (points[-1].time - points[0].time) / POINTS or 1) if points else 1
@@ -90,7 +93,10 @@ def _points(histories: Sequence[Sequence[Tier]], rankers: Sequence[str]) -> list
 
 
 def _of_partition(tiers: Sequence[Tier], rankers: Sequence[str]) -> Iterator[_Point]:
-    """Each tier's points, from the finest. A coarser one adds only what the finer has lost."""
+    """Yield each tier's points, from the finest.
+
+    A coarser one adds only what the finer has lost.
+    """
     covered_from = inf
     for tier, step in zip(tiers, STEPS, strict=True):
         values, counts = tier.values(rankers).astype(float), [0, *tier.requests]
@@ -103,7 +109,7 @@ def _of_partition(tiers: Sequence[Tier], rankers: Sequence[str]) -> Iterator[_Po
 
 
 def _rising(times: Sequence[float]) -> list[int]:
-    """The longest series of times that never falls and that ends with the last of them.
+    """Return the longest series of times that never falls and that ends with the last of them.
 
     The others were read from a clock that had jumped, and has since been set right.
 

@@ -160,7 +160,7 @@ class QuerySums(Struct, array_like=True, gc=False):
         return clicks / usual
 
     def preferences(self, model: ClickModel) -> dict[int, Preference]:
-        """What the evidence supports now, by item."""
+        """Return what the evidence supports now, by item."""
         found = {}
         if model.tells_items_apart and self.visits > _FEWEST_VISITORS:
             scale, weight = self._scale(), model.prior_weight

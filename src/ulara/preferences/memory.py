@@ -155,7 +155,10 @@ class QueryMemory:
                         self._publish(stream, query, other._in_force(stream, query))
 
     def _model(self, stream: str) -> ClickModel:
-        """The stream's model, which is about to change. The one used longest ago gives way."""
+        """Return the stream's model, which is about to change.
+
+        The one used longest ago gives way.
+        """
         model = self._models.pop(stream, None) or ClickModel()
         if len(self._models) >= self._settings.max_streams:
             self.drop(next(iter(self._models)))
@@ -209,7 +212,7 @@ class QueryMemory:
         return bool(self._changed or self._changed_buckets)
 
     def changes(self, most_buckets: int | None = None) -> Changes:
-        """What a checkpoint must write. Buckets past `most_buckets` wait for a later one."""
+        """Return what a checkpoint must write. Buckets past `most_buckets` wait for a later one."""
         changes: Changes = {}
         for name in sorted(self._changed):
             held: ClickModel | Shard | None
@@ -249,5 +252,5 @@ class QueryMemory:
 
 
 def read_shard(stored: bytes, name: str) -> Shard:
-    """The shard in a field of a checkpoint."""
+    """Return the shard in a field of a checkpoint."""
     return deserialise(stored, dict[int, bytes], name)

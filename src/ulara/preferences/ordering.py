@@ -44,17 +44,17 @@ NO_PREFERENCE = Preference()
 
 
 def item_hash(item: str) -> int:
-    """The number that stands for an item's id."""
+    """Return the number that stands for an item's id."""
     return xxh3_64_intdigest(item.encode())
 
 
 def packed(preferences: Mapping[int, Preference]) -> bytes:
-    """One query's preferences, as a shard holds them."""
+    """Return one query's preferences, as a shard holds them."""
     return b"".join(_ROW.pack(item, *own) for item, own in preferences.items())
 
 
 def unpacked(stored: bytes) -> dict[int, tuple[float, ...]]:
-    """The fields of each `Preference`, by item."""
+    """Return the fields of each `Preference`, by item."""
     return {row[0]: row[1:] for row in _ROW.iter_unpack(stored)}
 
 
@@ -92,7 +92,7 @@ class Preferences(NamedTuple):
         return query in self.shards[query % SHARDS]
 
     def reordered(self, query: int, items: Sequence[str]) -> list[str]:
-        """A query's fused items, in the order that its visitors prefer."""
+        """Return a query's fused items, in the order that its visitors prefer."""
         known, merits = unpacked(self.shards[query % SHARDS][query]), _USUAL_MERITS[: len(items)]
         for index, item in enumerate(map(item_hash, map(self.identity, items[:DEPTH]))):
             if item in known:
@@ -102,16 +102,16 @@ class Preferences(NamedTuple):
 
 
 def field_of(stream: str, number: int) -> str:
-    """The name of a shard's field in a checkpoint."""
+    """Return the name of a shard's field in a checkpoint."""
     return f"{PREFERENCES}{number}:{stream}"
 
 
 def place_of(field: str) -> tuple[str, int]:
-    """The stream and the shard's number, from the name of its field."""
+    """Return the stream and the shard's number, from the name of its field."""
     number, _, stream = field.removeprefix(PREFERENCES).partition(":")
     return stream, int(number)
 
 
 def with_shard(shards: tuple[Shard, ...], number: int, shard: Shard) -> tuple[Shard, ...]:
-    """The same shards, but for one."""
+    """Return the same shards, but for one."""
     return (*shards[:number], shard, *shards[number + 1 :])

@@ -8,7 +8,7 @@ EMPTY = 0
 
 
 def guessed_page(latest: list[int], visit: Visit) -> tuple[list[int], dict[int, int]]:
-    """The query's latest page, with the visit's items put in their places.
+    """Return the query's latest page, with the visit's items put in their places.
 
     Also returns, for each item that took the place of an `UNNAMED` one, which one that was.
 

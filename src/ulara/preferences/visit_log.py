@@ -20,7 +20,7 @@ class Block(Struct):
     visits: list[Visit | None]
 
     def numbered(self) -> Iterator[tuple[int, Visit]]:
-        """Each visit, after its number in the partition."""
+        """Return each visit, after its number in the partition."""
         return ((n, visit) for n, visit in enumerate(self.visits, self.first) if visit)
 
 
@@ -45,7 +45,7 @@ class VisitLog:
         self._stored: set[str] = set()
 
     def latest(self, request: int) -> Visit | None:
-        """What was last logged of this request's visitor."""
+        """Return what was last logged of this request's visitor."""
         return self._latest.get(request)
 
     def add(self, visit: Visit) -> None:
@@ -80,7 +80,7 @@ class VisitLog:
             del self._latest[visit.request]
 
     def changes(self) -> Changes:
-        """What a checkpoint must write, given that it wrote what the last call returned."""
+        """Return what a checkpoint must write, given that it wrote what the last call returned."""
         if not self._changed:
             return {}
         changes: Changes = dict.fromkeys(sorted(self._stored - self._blocks.keys()))

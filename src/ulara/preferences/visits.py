@@ -16,12 +16,12 @@ LONGEST_PAGE = 30
 
 
 def keyed(stream: str, text: str) -> int:
-    """A hash of the text that says nothing about the same text in another stream."""
+    """Return a hash of the text that says nothing about the same text in another stream."""
     return xxh3_64_intdigest(f"{stream}\0{text}".encode(errors="surrogatepass"))
 
 
 def key_of(stream: str, query: int) -> int:
-    """The key under which a stream remembers a `query_key`. It is 0 for no query."""
+    """Return the key under which a stream remembers a `query_key`. It is 0 for no query."""
     return query and xxh3_64_intdigest(stream.encode(), query)
 
 

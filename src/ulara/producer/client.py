@@ -133,7 +133,7 @@ def _ask(admin: KafkaAdminClient, topic: NewTopic) -> Refusal | None:
 
 
 def connection(config: Config) -> dict[str, Any]:
-    """The options by which any of kafka-python's clients reaches the brokers."""
+    """Return the options by which any of kafka-python's clients reaches the brokers."""
     provider = config.kafka_token_provider
     return {
         "bootstrap_servers": config.kafka_servers.split(","),

@@ -121,7 +121,7 @@ class SendQueue:
                 self._work.wait(timeout)
 
     def oldest(self) -> PendingRecord | None:
-        """The pending record that was published first."""
+        """Return the pending record that was published first."""
         with self._lock:
             return next(iter(self._pending.values()), None)
 

@@ -54,7 +54,7 @@ class Shop:
             yield Judged(message, self._known[query].judgments)
 
     def answers(self, query: str, locale: str, number: int, version: str = "v1") -> list[Ranking]:
-        """Each ranker's list at the time of this request, with this version of `dense`."""
+        """Return each ranker's list at the time of this request, with this version of `dense`."""
         wrong_query = self.queries[self.queries.index(query) - 1]
         right, wrong = (self._known[each].message.rankings for each in (query, wrong_query))
         is_broken = {

@@ -95,7 +95,7 @@ class Evaluator:
         return topic in self._topics
 
     def grade(self, topic: str, item: str) -> float:
-        """An item's grade if that is above 0, and otherwise 0."""
+        """Return an item's grade if that is above 0, and otherwise 0."""
         return self._topics[topic].gains.get(self._identity(item), 0)
 
     def is_dropped(self, topic: str, item: str) -> bool:
@@ -103,7 +103,7 @@ class Evaluator:
         return self._drops and self._identity(item) == self._identity(topic)
 
     def score(self, topic: str, items: Sequence[str]) -> Scores:
-        """The measures of one ranking. A repeated id counts once, at its best place."""
+        """Return the measures of one ranking. A repeated id counts once, at its best place."""
         (gains, relevant, ideal_dcg), k = self._topics[topic], self._k
         ids = dict.fromkeys(items if self._identity is str else map(self._identity, items))
         if self._drops:

@@ -85,7 +85,7 @@ def break_rankers(
 
 
 def only(messages: Iterable[Message], rankers: Collection[str]) -> Iterator[Message]:
-    """The messages as they would be with just these rankers, such as the healthy ones."""
+    """Yield the messages as they would be with just these rankers, such as the healthy ones."""
     for message in messages:
         rankings = [each for each in message.rankings if each.ranker in rankers]
         expected = message.expected and [name for name in message.expected if name in rankers]

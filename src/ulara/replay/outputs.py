@@ -19,7 +19,7 @@ _LARGEST_SCORE = 1e38
 
 @contextmanager
 def open_output(path: str | os.PathLike[str]) -> Iterator[Callable[[Fused], None]]:
-    """A function that writes one ranking, in the format that the path's ending names.
+    """Yield a function that writes one ranking, in the format that the path's ending names.
 
     `-` is standard output, which takes JSON Lines, as does a pipe or a device with no ending.
     """

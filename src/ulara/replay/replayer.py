@@ -57,7 +57,7 @@ class Replayer:
     def fused(
         self, entries: Entries, *, learn_first: bool = False, close_joins: bool = True
     ) -> Iterator[Fused]:
-        """Each request's ranking, in the log's order."""
+        """Yield each request's ranking, in the log's order."""
         for group in self.requests(entries, learn_first=learn_first, close_joins=close_joins):
             plan = self.engine.planner.plan(group.stream)
             yield from map(_decode_fused, fuse_encoded(group, plan))
@@ -154,7 +154,7 @@ class Replayer:
 
 
 def _with_items(message: Message) -> Message:
-    """The message with its hits back in its lists, where an encoder sees them."""
+    """Return the message with its hits back in its lists, where an encoder sees them."""
     if not (hits := hits_of(message.rankings)):
         return message
     return replace(message, rankings=[as_published(each, hits) for each in message.rankings])

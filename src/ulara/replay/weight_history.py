@@ -30,7 +30,7 @@ class WeightRecorder:
             self._points = {at: each for at, each in self._points.items() if at % self._stride == 0}
 
     def history(self, requests: int, last: dict[str, float]) -> WeightHistory:
-        """The points, ending on the last shares, for the rankers that are in those."""
+        """Return the points, ending on the last shares, for the rankers that are in those."""
         points = self._points | {requests: last}
         return WeightHistory(
             list(points), {name: [p.get(name) for p in points.values()] for name in last}

@@ -101,7 +101,7 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
     )
 
     def of(self, stream: str) -> StreamSettings:
-        """The settings in force for one stream."""
+        """Return the settings in force for one stream."""
         own = self.streams.get(stream)
         return self if own is None else self.model_copy(update=own.model_dump(exclude_unset=True))
 
@@ -111,12 +111,12 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
         return any(own.explain for own in (self, *self.streams.values()))
 
     def fields_of(self, stream: str) -> Fields:
-        """The field names in force for one stream."""
+        """Return the field names in force for one stream."""
         own = self.streams.get(stream) if isinstance(stream, str) else None
         return own.fields if own and "fields" in own.model_fields_set else self.fields
 
     def weights_of(self, stream: str) -> dict[str, float]:
-        """The fixed weights in force for one stream."""
+        """Return the fixed weights in force for one stream."""
         own = self.streams.get(stream)
         return (own if own and "fixed_weights" in own.model_fields_set else self).fixed_weights
 

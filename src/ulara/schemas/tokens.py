@@ -23,7 +23,10 @@ _latest: dict[Callable[[], Any], tuple[Token, float]] = {}
 
 
 def current_token(provider: Callable[[], Any]) -> Token:
-    """A token from the provider. All of a process's connections share one for half its life."""
+    """Return a token from the provider.
+
+    All of a process's connections share one for half its life.
+    """
     now = time.time()
     token, renewal = _latest.get(provider, (None, 0.0))
     if token is None or now >= renewal:

@@ -72,7 +72,7 @@ def record_bytes(config: Config, kind: Topic) -> int:
 
 
 def topic_settings(config: Config, kind: Topic) -> dict[str, str]:
-    """The settings that suit a topic, apart from its replication."""
+    """Return the settings that suit a topic, apart from its replication."""
     size = str(record_bytes(config, kind))
     return {
         RECORD_LIMIT: size,
@@ -96,18 +96,21 @@ def retention_settings(config: Config) -> dict[str, str]:
 
 
 def min_in_sync(config: Config, replicas: int) -> int:
-    """How many replicas must have a record. By default, a topic outlives the loss of a broker."""
+    """Return how many replicas must have a record.
+
+    By default, a topic outlives the loss of a broker.
+    """
     return config.min_insync_replicas or (2 if replicas > 2 else 1)
 
 
 def own_topic(config: Config, kind: Topic, partitions: int | None = None) -> NewTopic:
-    """What to ask for, to create one of the deployment's topics."""
+    """Return what to ask for, to create one of the deployment's topics."""
     count = _FIXED_PARTITIONS.get(kind, partitions or config.partitions or DEFAULT_PARTITIONS)
     return _replicated(config, config.topic(kind), count, topic_settings(config, kind))
 
 
 def reply_topic(config: Config, name: str, partitions: int = REPLY_PARTITIONS) -> NewTopic:
-    """What to ask for, to create a topic on which callers wait."""
+    """Return what to ask for, to create a topic on which callers wait."""
     return _replicated(config, name, partitions, topic_settings(config, "fused") | _BRIEF_RETENTION)
 
 
@@ -134,7 +137,7 @@ def create_topic(
 
 
 def _asking_less(config: Config, topic: NewTopic, refusal: Refusal) -> NewTopic | None:
-    """The next request to try. Replication that the user has set is never given up."""
+    """Return the next request to try. Replication that the user has set is never given up."""
     settings = dict(topic.settings)
     if refusal.code == _TOO_MANY_REPLICAS:
         if config.replication_factor or topic.replicas <= (config.min_insync_replicas or 1):

@@ -82,7 +82,7 @@ def records_in(value: Any) -> Iterator[Any]:
 
 
 def json_values(text: bytes) -> list[Any]:
-    """The values in a body of JSON or of JSON Lines, or else raise `InvalidMessageError`."""
+    """Return the values in a body of JSON or of JSON Lines, or else raise `InvalidMessageError`."""
     try:
         return msgspec.json.Decoder().decode_lines(text)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -35,7 +35,7 @@ class Forgotten(Struct, frozen=True, array_like=True):
 
 
 def sweep_seconds(settings: Settings) -> float:
-    """How often a process that holds texts must look for those that are too old."""
+    """Return how often a process that holds texts must look for those that are too old."""
     return min(DAY, settings.retention_days * DAY) / _SWEEPS
 
 

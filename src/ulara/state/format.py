@@ -68,7 +68,7 @@ def section(name: str, *migrations: Migration) -> Callable[[type[_Value]], type[
 
 
 def serialise(value: Any) -> bytes:
-    """The value as it is stored."""
+    """Return the value as it is stored."""
     own = _sections.get(type(value), _UNCHANGED)
     body = own.label + msgspec.msgpack.encode(value)
     return _HEADER.pack(_MARK, own.version, xxh3_64_intdigest(body)) + body
@@ -82,7 +82,7 @@ def serialised_like(sample: bytes, encoded: bytes, place: str) -> bytes:
 
 
 def deserialise(stored: bytes, kind: type[_Value], place: str) -> _Value:
-    """The value in its present version, or a `StateError` that names the place.
+    """Return the value in its present version, or a `StateError` that names the place.
 
     With `msgspec.Raw` as the kind, the value is only checked.
     """
@@ -99,7 +99,7 @@ def deserialise(stored: bytes, kind: type[_Value], place: str) -> _Value:
 
 
 def too_new(place: str, version: int, readable: int) -> StateError:
-    """The error for state that a later release wrote."""
+    """Return the error for state that a later release wrote."""
     return NewerStateError(
         f"{place} has state format {version}, and this release reads up to {readable}: "
         "upgrade ulara"
@@ -107,7 +107,7 @@ def too_new(place: str, version: int, readable: int) -> StateError:
 
 
 def _opened(stored: bytes, place: str) -> tuple[int, memoryview]:
-    """The version and the MessagePack of a stored value, once both have been checked."""
+    """Return the version and the MessagePack of a stored value, once both have been checked."""
     if len(stored) <= _HEADER.size or not stored.startswith(_MARK):
         raise StateError(f"{place} is not ulara's state")
     _, version, checksum = _HEADER.unpack_from(stored)

@@ -43,5 +43,5 @@ class Checkpoint(NamedTuple):
 
 
 def applied(fields: Fields, changes: Changes) -> Fields:
-    """A copy of the fields with the changes made."""
+    """Return a copy of the fields with the changes made."""
     return {name: value for name, value in (fields | changes).items() if value is not None}

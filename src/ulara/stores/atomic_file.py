@@ -22,7 +22,7 @@ PRIVATE = 0o600
 def atomic_file(
     path: str | os.PathLike[str], *, is_private: bool = False
 ) -> Iterator[Callable[[bytes], None]]:
-    """A function that writes bytes, gzipped if the name says so.
+    """Yield a function that writes bytes, gzipped if the name says so.
 
     The file appears whole when the block ends, and an error leaves an older one as it was. Only its
     owner may read a private one.

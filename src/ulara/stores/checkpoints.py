@@ -56,12 +56,15 @@ class FencedError(UnavailableError):
 
     @classmethod
     def of(cls, name: str) -> Self:
-        """The error for the partition that has this Redis key."""
+        """Return the error for the partition that has this Redis key."""
         return cls(f"{name} has another owner, or Redis has lost our last write")
 
 
 def redis_cause(error: RedisError) -> str:
-    """An error's cause. Sentinel's errors hold a dump of their options, which is left out."""
+    """Return an error's cause.
+
+    Sentinel's errors hold a dump of their options, which is left out.
+    """
     if isinstance(error, MasterNotFoundError):
         return "Redis: no Sentinel knows the master"
     return f"Redis: {error}"
@@ -93,18 +96,18 @@ class CheckpointStore:
         self.write_script = redis.register_script(_WRITE)
 
     def key(self, partition: int) -> str:
-        """The name of a partition's hash."""
+        """Return the name of a partition's hash."""
         return key(self.prefix, "partition", partition)
 
     def versions(self) -> dict[int, bytes]:
-        """Each partition that has a checkpoint, with a value that changes when that does."""
+        """Return each partition that has a checkpoint, with a value that changes when that does."""
         stored = self._hash(self.versions_key)
         if not all(name.isdigit() for name in stored):
             raise StateError(f"Redis key {self.versions_key} is not ulara's state")
         return {int(partition): version for partition, version in stored.items()}
 
     def positions(self, partitions: Iterable[int]) -> dict[int, Position]:
-        """How far each of these partitions is checkpointed, if it is."""
+        """Return how far each of these partitions is checkpointed, if it is."""
         stored = {number: self.redis.hget(self.key(number), POSITION) for number in partitions}
         return {
             number: deserialise(serialised, Position, self.place(number, POSITION))
@@ -113,11 +116,11 @@ class CheckpointStore:
         }
 
     def place(self, partition: int, field: str) -> str:
-        """A field's name in an error."""
+        """Return a field's name in an error."""
         return f"field {field} of Redis key {self.key(partition)}"
 
     def read(self, partition: int) -> Checkpoint | None:
-        """A partition's checkpoint, or `StateError` if any of it is corrupt or too new."""
+        """Return a partition's checkpoint, or `StateError` if any of it is corrupt or too new."""
         return self._checked(partition, self._hash(self.key(partition)))
 
     def take_over(self, partition: int) -> "FencedWriter":

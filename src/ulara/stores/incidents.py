@@ -87,16 +87,16 @@ class IncidentStore:
         return stored, self._entry(stream, stored)
 
     def record(self, stream: str) -> bytes | None:
-        """The stream's record of incidents, if it has one."""
+        """Return the stream's record of incidents, if it has one."""
         return self.read(stream)[1].record
 
     def records_of(self, streams: Sequence[str]) -> list[bytes | None]:
-        """The same for several streams."""
+        """Return the same for several streams."""
         stored = self.redis.hmget(self.records_key, streams) if streams else []
         return [self._entry(*each).record for each in zip(streams, stored, strict=True)]
 
     def records(self) -> dict[str, bytes | None]:
-        """The same for all streams."""
+        """Return the same for all streams."""
         stored = {
             name.decode(): each for name, each in self.redis.hgetall(self.records_key).items()
         }
@@ -107,7 +107,7 @@ class IncidentStore:
         return deserialise(stored, NumberedRecord, place) if stored else NumberedRecord()
 
     def recent(self, limit: int) -> list[Alert]:
-        """The latest alerts, newest first."""
+        """Return the latest alerts, newest first."""
         place, stored = f"Redis key {self.recent_key}", self.redis.lrange(self.recent_key, 0, -1)
         alerts = (deserialise(each, Alert, place) for each in stored)
         return list(islice((each for each in alerts if each.kind != CLOSED), limit))
@@ -205,7 +205,7 @@ class Incidents:
             self.unsent = []
 
     def changes(self, streams: Container[str]) -> Changes:
-        """What the checkpoint must write, given the streams that the partition still has."""
+        """Return what the checkpoint must write, given the streams that the partition still has."""
         changed, self._changed = self._changed, {}
         for stream in [stream for stream in self._copies if stream not in streams]:
             del self._copies[stream]

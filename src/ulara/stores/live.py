@@ -27,7 +27,7 @@ class LiveState:
         self._store, self._most_rankers = store, limits.max_rankers
 
     def parts(self, stream: str) -> list[StreamLearner]:
-        """The stream as each partition last saved it."""
+        """Return the stream as each partition last saved it."""
         names = field_names(stream)
         parts = restored(stream, [self._fields(each, names) for each in self._partitions()])
         if unwanted := surplus([part.statistics for part in parts], self._most_rankers):
@@ -36,7 +36,7 @@ class LiveState:
         return parts
 
     def monitors(self, stream: str, partitions: Sequence[int]) -> dict[int, Monitor]:
-        """What these partitions last saved of their rows, names and examples."""
+        """Return what these partitions last saved of their rows, names and examples."""
         monitors = {partition: Monitor() for partition in partitions}
         names = [prefix + stream for prefix in Monitor().prefixes if not prefix.endswith(MEMORY)]
         pipeline = self._store.redis.pipeline(transaction=False)
@@ -47,7 +47,7 @@ class LiveState:
         return monitors
 
     def statistics(self, stream: str) -> list[Statistics]:
-        """Each partition's sums."""
+        """Return each partition's sums."""
         parts = [
             Statistics.from_bytes(value, self._store.place(partition, name))
             for partition in self._partitions()
@@ -64,7 +64,7 @@ class LiveState:
         ]
 
     def samples(self, stream: str) -> Iterator[list[Example]]:
-        """Each partition's labelled requests, one partition at a time."""
+        """Yield each partition's labelled requests, one partition at a time."""
         store = self._store
         for partition in self._partitions():
             held = (
@@ -74,7 +74,7 @@ class LiveState:
             yield stored_examples(self._fields(partition, own)).get(stream, [])
 
     def revisions(self, at_least: int = 0) -> dict[str, int] | None:
-        """How many times each stream's labels have changed, over all the partitions.
+        """Return how many times each stream's labels have changed, over all the partitions.
 
         It is None if Redis lacks one of the first `at_least` partitions, as just after a wipe.
         """

@@ -18,12 +18,15 @@ LOWEST_REDIS = (6, 0)
 
 
 def key(prefix: str, *parts: object) -> str:
-    """A key of this deployment. The braces keep all of them in one slot of a Redis Cluster."""
+    """Return a key of this deployment.
+
+    The braces keep all of them in one slot of a Redis Cluster.
+    """
     return ":".join([f"{{{prefix}}}", *map(str, parts)])
 
 
 def redis_client(config: ServerSettings, timeout: float = REDIS_TIMEOUT) -> "Redis":
-    """A client that connects on first use, and never sends a command twice.
+    """Return a client that connects on first use, and never sends a command twice.
 
     After an error the command may or may not have run, and the next one reconnects.
     """
@@ -72,13 +75,13 @@ def redis_client(config: ServerSettings, timeout: float = REDIS_TIMEOUT) -> "Red
 
 
 def redis_address(config: ServerSettings) -> str:
-    """Where Redis is, without any credentials."""
+    """Return where Redis is, without any credentials."""
     url = urlsplit(config.redis_url.get_secret_value())
     return url.netloc.rpartition("@")[2] or url.path
 
 
 def check_redis(config: ServerSettings) -> "Redis":
-    """A client that Redis has answered, or an error that says why Redis cannot be used."""
+    """Return a client that Redis has answered, or an error that says why Redis cannot be used."""
     from redis import RedisError
     from redis.sentinel import MasterNotFoundError
 

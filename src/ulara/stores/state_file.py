@@ -153,7 +153,7 @@ class StateFile:
         return False
 
     def _signature(self) -> tuple[str, int] | None:
-        """Who wrote the file and what it holds, or None if it is missing or empty.
+        """Return who wrote the file and what it holds, or None if it is missing or empty.
 
         Its time and inode would not do, since a `touch` or a remount changes those.
         """

@@ -104,7 +104,7 @@ class WeightsReader(Follower):
             return self.planner.report(self.streams(), method)
 
     def statistics(self) -> dict[str, Statistics]:
-        """What all the partitions know of each stream."""
+        """Return what all the partitions know of each stream."""
         with self.lock:
             return {stream: self.planner.statistics(stream) for stream in sorted(self.streams())}
 
@@ -142,11 +142,11 @@ class WeightsReader(Follower):
             stop.set()
 
     def streams(self) -> set[str]:
-        """The streams of which something is learned. Call it under the lock."""
+        """Return the streams of which something is learned. Call it under the lock."""
         return {name.partition(":")[2] for held in self._held.values() for name in held.fields}
 
     def lacking(self) -> list[int]:
-        """The topic's partitions that have not been read, as just after a wipe."""
+        """Return the topic's partitions that have not been read, as just after a wipe."""
         with self.lock:
             count = max((held.position.partitions for held in self._held.values()), default=0)
             return [partition for partition in range(count) if partition not in self._held]
@@ -173,7 +173,7 @@ class WeightsReader(Follower):
             self.controls.take(override_map)
 
     def owners(self) -> dict[int, bytes]:
-        """The fencing token with which each partition was last written."""
+        """Return the fencing token with which each partition was last written."""
         with self.lock:
             return {each: held.version.partition(b":")[0] for each, held in self._held.items()}
 
@@ -250,7 +250,7 @@ class WeightsReader(Follower):
 
 
 def latest_weights(config: Config) -> WeightsReader:
-    """A reader that has read every partition, or an error that says why it could not."""
+    """Return a reader that has read every partition, or an error that says why it could not."""
     check_redis(config).close()
     reader, deadline = WeightsReader(config), time.monotonic() + _RESTORE_SECONDS
     reader.refresh()

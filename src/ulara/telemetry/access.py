@@ -33,7 +33,7 @@ class Access:
             )
 
     def listen(self, port: int) -> socket.socket:
-        """A listening socket, or an error that names the address."""
+        """Return a listening socket, or an error that names the address."""
         family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
         try:
             return socket.create_server((self._host, port), family=family, backlog=2048)

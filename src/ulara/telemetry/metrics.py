@@ -62,7 +62,7 @@ class Metrics:
     """Returns each stream that has had an experiment, with its result."""
 
     def text(self) -> bytes:
-        """What `/metrics` answers, with the process's CPU time and memory."""
+        """Return what `/metrics` answers, with the process's CPU time and memory."""
         registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)

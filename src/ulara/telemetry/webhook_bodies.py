@@ -29,7 +29,7 @@ def ends(alert: Alert) -> bool:
 
 
 def incident_of(alert: Alert) -> tuple[str, ...]:
-    """What an alert shares with the others of its incident.
+    """Return what an alert shares with the others of its incident.
 
     A version or a segment is added only where there is one, so earlier releases' keys still hold.
     The segment is hashed, so that an incident can be ended after its segment's name is erased.

@@ -49,7 +49,7 @@ class Document:
         also_gives: str | None = None,
         is_for_operators: bool = False,
     ) -> dict[str, Any]:
-        """The arguments for a route's decorator."""
+        """Return the arguments for a route's decorator."""
         given = self._content(gives, JSON.decode())
         if also_gives:
             given |= self._content(str if also_gives.startswith("text/") else gives, also_gives)
@@ -63,7 +63,7 @@ class Document:
         return {"responses": responses, "openapi_extra": extra}
 
     def of(self, app: FastAPI) -> dict[str, Any]:
-        """The whole document, with meanings and examples."""
+        """Return the whole document, with meanings and examples."""
         document, schemas = deepcopy(app.openapi()), deepcopy(self._schemas)
         _require_what_the_server_needs(schemas)
         for name, schema in schemas.items():

@@ -35,6 +35,6 @@ def rendered(
     status: int = 200,
     headers: Mapping[str, str] | None = None,
 ) -> HTMLResponse:
-    """A response with one of the files in `templates`, filled in."""
+    """Return a response with one of the files in `templates`, filled in."""
     text = _templates.get_template(f"{template}.html").render(values)
     return HTMLResponse(text, status, headers)

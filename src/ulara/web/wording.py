@@ -17,33 +17,33 @@ _TONES = {
 
 
 def tone(kind: str) -> str:
-    """The style of a status. A copy or a changed ranker still works, so it is not `bad`."""
+    """Return the style of a status. A copy or a changed ranker still works, so it is not `bad`."""
     return _TONES.get(kind, "bad")
 
 
 def figure(value: float | None, form: str) -> str:
-    """The value in this format, or a dash where nothing has been measured."""
+    """Return the value in this format, or a dash where nothing has been measured."""
     return "–" if value is None else format(value, form)
 
 
 def percent(share: float) -> str:
-    """A share in percent, with a decimal only if that is not 0."""
+    """Return a share in percent, with a decimal only if that is not 0."""
     return f"{round(100 * share, 1):g}%"
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    """A number with its noun, such as `1 ranker` or `1,200 requests`."""
+    """Return a number with its noun, such as `1 ranker` or `1,200 requests`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def duration(seconds: float) -> str:
-    """A duration in the largest unit of which it has at least two."""
+    """Return a duration in the largest unit of which it has at least two."""
     unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), ("s", 1))
     return f"{max(seconds, 0) // size:.0f} {unit}"
 
 
 def clock(time: float, now: float) -> str:
-    """A time in UTC, as the logs have it, with the date unless that is today's."""
+    """Return a time in UTC, as the logs have it, with the date unless that is today's."""
     form = "%H:%M:%S" if time // 86400 == now // 86400 else "%Y-%m-%d %H:%M"
     return f"{datetime.fromtimestamp(time, UTC):{form}} UTC"
 

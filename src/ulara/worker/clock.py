@@ -17,7 +17,10 @@ class PartitionClock:
         self._is_brokers = False
 
     def read(self, stamps: list[tuple[int, int]]) -> list[float]:
-        """The times of consecutive records, from Kafka's (kind, milliseconds). They never fall."""
+        """Return the times of consecutive records, from Kafka's (kind, milliseconds).
+
+        They never fall.
+        """
         times: list[float] = []
         now, wall = self.now, time.time()
         # The broker gives a whole batch one stamp.
@@ -33,7 +36,7 @@ class PartitionClock:
         return times
 
     def when_idle(self, moment: float) -> float:
-        """The partition's time at a monotonic moment when it had no unread record.
+        """Return the partition's time at a monotonic moment when it had no unread record.
 
         It counts on from the last record, so that a local clock that is ahead of the broker's
         closes no join early.

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 def home_of(stream: str, partitions: int) -> int:
-    """The partition whose owner fits a stream and reports its health."""
+    """Return the partition whose owner fits a stream and reports its health."""
     return xxh3_64_intdigest(stream.encode()) % partitions
 
 
@@ -61,7 +61,7 @@ class Fits:
         self._on_change()
 
     def changes(self) -> Changes:
-        """What was put since the last call."""
+        """Return what was put since the last call."""
         return dict(self._changed.get() for _ in range(self._changed.qsize()))
 
 
@@ -145,7 +145,7 @@ class Fitter:
         self._refits.note_fit(stream, statistics.queries, time.monotonic(), has_failed=has_failed)
 
     def _newest(self, stream: str) -> list[Example]:
-        """All that a fit can use, in memory that does not grow with the partitions."""
+        """Return all that a fit can use, in memory that does not grow with the partitions."""
         kept: list[Example] = []
         for examples in self._live.samples(stream):
             both, kept = kept + examples, []

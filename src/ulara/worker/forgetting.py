@@ -82,7 +82,7 @@ class Sweeper:
         return self._swept_at is not None and abs(time.time() - self._swept_at) >= period
 
     def due(self) -> Unwanted | None:
-        """What to erase now, if anything.
+        """Return what to erase now, if anything.
 
         The first sweep takes the forgotten texts from the requests that a new owner has read again.
         """
@@ -96,6 +96,9 @@ class Sweeper:
         return Unwanted(self._config, oldest, kept)
 
     def changes(self) -> Changes:
-        """What the checkpoint must write. A call is dropped once its texts are too old anyway."""
+        """Return what the checkpoint must write.
+
+        A call is dropped once its texts are too old anyway.
+        """
         is_pruned, self._is_pruned = self._is_pruned, False
         return {_FORGOTTEN: serialise(self._forgotten)} if is_pruned else {}

@@ -118,7 +118,7 @@ class FuserRole(Role[FuserTask]):
             task.is_dirty = False
 
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
-        """The positions that the group has committed."""
+        """Return the positions that the group has committed."""
         return {each: commit.position for each, commit in read_commits(partitions, group).items()}
 
     def abandon(self) -> None:

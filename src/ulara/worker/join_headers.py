@@ -43,18 +43,18 @@ class JoinHeaders:
         return has_room
 
     def arrivals(self, requests: Sequence[Message], completed: list[float]) -> list[float]:
-        """When each request's first record came, given when each was completed."""
+        """Return when each request's first record came, given when each was completed."""
         if not self._origins:
             return completed
         found = (self._origins.get((each.stream, each.request_id)) for each in requests)
         return [each.arrival if each else last for each, last in zip(found, completed, strict=True)]
 
     def pop(self, request: Message) -> RequestOrigin | None:
-        """The origin of a request whose join has closed."""
+        """Return the origin of a request whose join has closed."""
         return self._origins.pop((request.stream, request.request_id), None)
 
     def changes(self, is_joining: Callable[[str, str], bool]) -> Changes:
-        """What a commit must write. The origins of parts that joined nothing are dropped."""
+        """Return what a commit must write. The origins of parts that joined nothing are dropped."""
         self._origins = {key: each for key, each in self._origins.items() if is_joining(*key)}
         was_stored, self._is_stored = self._is_stored, bool(self._origins)
         if not self._origins:

@@ -89,7 +89,7 @@ class LearnerTask(Task):
         self.latest = times[-1] if records else self.latest
 
     def changes(self, *, is_last: bool) -> Changes:
-        """What the next checkpoint must write."""
+        """Return what the next checkpoint must write."""
         own = self.incidents.changes(self.state.learner.streams) | self.fits.changes()
         changes = (
             self.state.changes(None if is_last else _BUCKETS_AT_ONCE) | own | self.sweeper.changes()
@@ -359,7 +359,7 @@ class LearnerRole(Role[LearnerTask]):
         self.fitter.finish(_fits_of(tasks), self.topic.partitions)
 
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
-        """The positions in Redis."""
+        """Return the positions in Redis."""
         return self.store.positions(partitions)
 
 

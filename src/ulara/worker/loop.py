@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 def _run_of(record: Record) -> object:
-    """A key that groups consecutive records of one partition, and keeps each event apart."""
+    """Return a key that groups consecutive records of one partition, and keeps each event apart."""
     return record.partition() if record.error() is None else object()
 
 

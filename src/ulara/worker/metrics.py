@@ -91,7 +91,7 @@ def _lag(worker: Worker[Any]) -> dict[int, int]:
 
 
 def _experiments(worker: Worker[LearnerTask], role: LearnerRole) -> Iterator[tuple[str, Any]]:
-    """The experiments of the streams that this learner fits."""
+    """Yield the experiments of the streams that this learner fits."""
     with server_errors():
         for stream, control in role.weights.planner.controls.copy().items():
             if (trial := control.experiment) and home_of(
@@ -104,7 +104,7 @@ def _experiments(worker: Worker[LearnerTask], role: LearnerRole) -> Iterator[tup
 def _health(
     worker: Worker[LearnerTask], role: LearnerRole, reader: WeightsReader
 ) -> Iterator[dict[str, Any]]:
-    """The health of the streams that this learner fits, so that each is reported once."""
+    """Yield the health of the streams that this learner fits, so that each is reported once."""
     if not (owned := set(worker.tasks)):
         return
     reader.refresh()

@@ -62,7 +62,7 @@ class Role(ABC, Generic[AnyTask]):
 
     @abstractmethod
     def committed(self, partitions: Iterable[int], group: Membership) -> dict[int, Position]:
-        """How far these partitions have been committed, by any worker."""
+        """Return how far these partitions have been committed, by any worker."""
 
     def following(self) -> AbstractContextManager[None]:
         """Run the role's background threads for as long as the block lasts."""

@@ -77,7 +77,7 @@ def _added_up(tallies: list[Tally], seed: int) -> Tally:
 
 
 def live_engine(config: Config, streams: Collection[str] = ()) -> LocalEngine:
-    """An engine with all that is known of these streams, or of all."""
+    """Return an engine with all that is known of these streams, or of all."""
     for _ in range(ATTEMPTS):
         reader = latest_weights(config)
         owners, engine = reader.owners(), _engine_from(config, reader, streams)
@@ -197,7 +197,7 @@ def _chosen(known: set[str], streams: Collection[str], place: str) -> list[str]:
 
 
 def _partition_of(example: Example, partitions: int) -> int:
-    """The partition on which a correction of the example's labels would arrive."""
+    """Return the partition on which a correction of the example's labels would arrive."""
     return int(murmur2(example.request_id.encode(), partitions))
 
 

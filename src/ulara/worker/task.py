@@ -83,7 +83,7 @@ class Task(ABC):
                 messages, usable, arrivals, size = [], [], [], 0
 
     def decode(self, record: Record) -> Message | None:
-        """A record's message. A tombstone has none, and an unusable record is rejected."""
+        """Return a record's message. A tombstone has none, and an unusable record is rejected."""
         if (value := record.value()) is None:
             return None
         try:

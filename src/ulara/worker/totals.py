@@ -21,7 +21,7 @@ class Totals:
             self._tracked[partition] = counts, Counter(counts)
 
     def read(self) -> dict[str, int]:
-        """The totals by outcome. Any thread may call it."""
+        """Return the totals by outcome. Any thread may call it."""
         with self._lock:
             self._collect()
             return dict(self._totals)

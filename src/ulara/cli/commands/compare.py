@@ -134,7 +134,7 @@ def compare(
 
 
 def _with_method(settings: "Config", method: str) -> "Config":
-    """The settings with this method for every stream."""
+    """Return the settings with this method for every stream."""
     update = {"method": method}
     streams = {name: own.model_copy(update=update) for name, own in settings.streams.items()}
     return settings.model_copy(update={**update, "streams": streams})

@@ -13,7 +13,7 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def learner_of(weighting: str) -> Learner:
-    """The learner that offers the weights which a method asks for."""
+    """Return the learner that offers the weights which a method asks for."""
     for learner in LEARNERS.values():
         if weighting in learner.weightings:
             return learner

@@ -76,7 +76,7 @@ def learn(step: Step, sums: Sums) -> None:
 
 
 def losses(sums: Sums) -> Floats:
-    """Each ranker's loss as if it had always answered, followed by a newcomer's."""
+    """Return each ranker's loss as if it had always answered, followed by a newcomer's."""
     answered = np.append(sums.own[:, _ANSWERED], 0)
     known = answered > 0
     if not known.any():
@@ -98,7 +98,7 @@ def additive(learned: Learned) -> Weights:
 
 
 def exponentiated(learned: Learned) -> Weights:
-    """The softmax of the losses, which equals the paper's running product."""
+    """Return the softmax of the losses, which equals the paper's running product."""
     loss = losses(learned.sums)
     lag = loss - loss.min()
     lag[lag <= _ROUNDING * loss.max()] = 0

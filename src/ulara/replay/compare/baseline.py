@@ -23,7 +23,7 @@ def is_assumed(own: StreamSettings) -> bool:
 
 
 def baseline_of(own: StreamSettings) -> str:
-    """The method that a stream's settings name, or else RRF, with any fixed weights."""
+    """Return the method that a stream's settings name, or else RRF, with any fixed weights."""
     method = RRF if is_assumed(own) else normalised_spec(own.method)
     if not own.fixed_weights or "weights=" in method:
         return method
@@ -44,7 +44,7 @@ def described(own: StreamSettings, *, has_judge: bool) -> str:
 
 
 def asked_for(methods: Sequence[str], judged_topics: int) -> list[str]:
-    """The methods that the user named, or else the usual ones."""
+    """Return the methods that the user named, or else the usual ones."""
     usual = [*USUAL_METHODS, *(TRAINED_METHODS if judged_topics >= FOLDS else ())]
     specs = list(map(normalised_spec, methods or usual))
     for spec in filter(is_trained, specs):
@@ -55,7 +55,7 @@ def asked_for(methods: Sequence[str], judged_topics: int) -> list[str]:
 
 
 def methods_for(own: StreamSettings, asked: Sequence[str]) -> list[str]:
-    """Those of the methods that a stream can run, with its baseline and plain RRF."""
+    """Return those of the methods that a stream can run, with its baseline and plain RRF."""
     usable = [method for method in asked if own.fixed_weights or not has_fixed_weights(method)]
     return list(dict.fromkeys([*usable, baseline_of(own), RRF]))
 

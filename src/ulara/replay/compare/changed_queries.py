@@ -13,7 +13,7 @@ _LONGEST_TEXT = 120
 
 
 def excerpts(message: Message) -> dict[str, str]:
-    """The start of the text of each of a request's items that has one."""
+    """Return the start of the text of each of a request's items that has one."""
     return {
         item: text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
         for item, text in texts_of(message.rankings).items()
@@ -47,6 +47,6 @@ class MostChanged:
 
 
 def extremes(gains: dict[str, float], sign: int) -> list[str]:
-    """The topics that gained most, or with a sign of -1 those that lost most."""
+    """Return the topics that gained most, or with a sign of -1 those that lost most."""
     moved = (topic for topic, gain in gains.items() if sign * gain > 1e-12)
     return heapq.nlargest(MOST_SHOWN, moved, key=lambda topic: sign * gains[topic])

@@ -109,7 +109,7 @@ class ClickObservation:
         return visit
 
     def report(self, stream: str) -> ClickReport | None:
-        """The stream's figures, or None if none of its visits had a click."""
+        """Return the stream's figures, or None if none of its visits had a click."""
         own = self._streams[stream]
         while own.open:
             own.close_oldest()

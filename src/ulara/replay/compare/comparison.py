@@ -76,7 +76,7 @@ class Question:
 def compare(
     entries: Entries, settings: Settings, question: Question, on_bad_line: OnBadLine = refuse
 ) -> Report:
-    """A report on each stream, against the method that its settings name, or else RRF.
+    """Return a report on each stream, against the method that its settings name, or else RRF.
 
     No method is scored on a query that it learned `qrels` of.
     """
@@ -235,7 +235,10 @@ class _Pass:
         return self.seen[stream]
 
     def report(self, stream: str, clean: StreamReport | None = None) -> StreamReport:
-        """A stream's report. With an injected fault, its advice is that of the `clean` one."""
+        """Return a stream's report.
+
+        With an injected fault, its advice is that of the `clean` one.
+        """
         seen, question, planner = self.seen[stream], self.question, self.engine.planner
         if seen.evaluator and len(seen.judged) > 1:
             folds = CrossValidation(stream, seen.judged, question.qrels, self._neutral, planner)
@@ -261,7 +264,7 @@ class _Pass:
 
 
 def _with_fault(stream: str, messages: list[Message], clean: _Pass) -> StreamReport:
-    """The report on a stream with the fault in it, given a pass that has seen it without."""
+    """Return the report on a stream with the fault in it, given a pass that has seen it without."""
     question, fault = clean.question, clean.question.fault
     assert fault
 

@@ -38,7 +38,7 @@ class Conditions(NamedTuple):
 def setup(
     advised: Mapping[str, str], settings: Settings, planner: Planner, had: Conditions
 ) -> Setup:
-    """One setup for all streams, given the method that is advised for each."""
+    """Return one setup for all streams, given the method that is advised for each."""
     run = {stream: DEFAULT_METHOD if is_trained(each) else each for stream, each in advised.items()}
     trained = next(filter(is_trained, advised.values()), None)
     # A trained method's figure owes nothing to the judge or to the log's own feedback.
@@ -100,7 +100,10 @@ def _reads_scores(stream: str, method: str, planner: Planner) -> bool:
 
 
 def _judge(settings: JudgeSettings, labelled: int) -> tuple[dict[str, Any], str]:
-    """The judge's settings and what it needs. A report gets passed around, so it has no secret."""
+    """Return the judge's settings and what it needs.
+
+    A report gets passed around, so it has no secret.
+    """
     values = settings.model_dump(include=set(JudgeSettings.model_fields), exclude_defaults=True)
     need = (
         f"The figures draw on the judge's labels for {labelled:,} queries. It needs each request's "

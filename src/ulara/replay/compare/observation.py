@@ -18,7 +18,7 @@ from ulara.schemas.messages import Message
 
 
 def shared(ours: Sequence[str], theirs: Sequence[str]) -> float:
-    """The share of items that two lists have in common; 1 if both are empty."""
+    """Return the share of items that two lists have in common; 1 if both are empty."""
     longest = max(len(ours), len(theirs))
     return len(set(ours).intersection(theirs)) / longest if longest else 1.0
 

@@ -10,7 +10,7 @@ from ulara.replay.compare.tables import fault_notice, tables
 
 
 def page(report: Report) -> str:
-    """The whole document."""
+    """Return the whole document."""
     streams = [
         {
             "name": name,

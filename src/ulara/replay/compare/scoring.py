@@ -23,7 +23,10 @@ _ByMeasure = dict[str, ByTopic]
 def stream_report(
     stream: str, seen: Observation, planner: Planner, *, learn_first: bool
 ) -> StreamReport:
-    """A stream's figures. Holm's correction treats methods and rankers as separate families."""
+    """Return a stream's figures.
+
+    Holm's correction treats methods and rankers as separate families.
+    """
     of_methods: dict[str, Quality] = {}
     of_rankers: dict[str, Quality] = {}
     if seen.evaluator and seen.judged:
@@ -60,7 +63,7 @@ def stream_report(
 
 
 def changes(report: StreamReport, seen: Observation, k: int) -> Changes | None:
-    """The queries on which the decision's two methods differ most."""
+    """Return the queries on which the decision's two methods differ most."""
     method, against = report.decision.candidate, report.decision.current
     if method is None:
         return None

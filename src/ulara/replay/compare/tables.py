@@ -19,7 +19,7 @@ class Table(NamedTuple):
 
 
 def fault_notice(report: StreamReport) -> str:
-    """What a reader must know first of a report with an injected fault."""
+    """Return what a reader must know first of a report with an injected fault."""
     assert report.fault
     broken, rankers = len(report.fault.broken), len(report.rankers)
     what = {

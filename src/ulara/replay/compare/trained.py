@@ -36,7 +36,10 @@ def is_trained(spec: str) -> bool:
 
 
 def deployable(methods: Sequence[str], *, has_other_streams: bool) -> list[str]:
-    """The methods that a deployment can run. Its streams all fit their labels in the same way."""
+    """Return the methods that a deployment can run.
+
+    Its streams all fit their labels in the same way.
+    """
     ours = [each for each in methods if each.partition(":")[0] == TRAINED_DEFAULT]
     return [each for each in methods if not is_trained(each)] + (
         ours[:1] if has_other_streams else ours
@@ -44,7 +47,7 @@ def deployable(methods: Sequence[str], *, has_other_streams: bool) -> list[str]:
 
 
 def settings_of(spec: str) -> dict[str, str]:
-    """What a text such as `ulara-trained:base=listnet,remedy=sigmoid` asks for."""
+    """Return what a text such as `ulara-trained:base=listnet,remedy=sigmoid` asks for."""
     name, _, written = spec.partition(":")
     options = dict(option.partition("=")[::2] for option in written.split(",") if option)
     allowed = TRAINED_METHODS[name]
@@ -74,7 +77,7 @@ class CrossValidation:
         self._fold_of = {topic: place % FOLDS for place, topic in enumerate(topics)}
 
     def rankings(self, spec: str, depth: int) -> dict[str, list[str]]:
-        """Each judged topic's first items, from a model trained on the other folds."""
+        """Return each judged topic's first items, from a model trained on the other folds."""
         fusers = list(self._probfuse() if spec.startswith("probfuse") else self._ours(spec))
         depth = min(depth, self._settings.of(self._stream).top or depth)
         return {

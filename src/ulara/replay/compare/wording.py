@@ -19,17 +19,17 @@ def measure_name(measure: str) -> str:
 
 
 def number(value: float | None, form: str) -> str:
-    """A number in a format, or a dash if there is none."""
+    """Return a number in a format, or a dash if there is none."""
     return "–" if value is None else format(value, form)
 
 
 def p_value(p: float, sign: str = "") -> str:
-    """A p-value to three decimals, after the sign of equality if one is given."""
+    """Return a p-value to three decimals, after the sign of equality if one is given."""
     return f"{sign}{p:.3f}" if p >= 0.0005 else f"{sign.replace('=', '<') or '<'}0.001"
 
 
 def title(method: str) -> str:
-    """A method's name within a sentence."""
+    """Return a method's name within a sentence."""
     if is_trained(method):
         return f"the default with your judgments as feedback ({method})"
     return {RRF: "RRF", DEFAULT_METHOD: f"the default ({method})"}.get(method, method)
@@ -41,5 +41,5 @@ def listed(names: Sequence[str]) -> str:
 
 
 def change(value: float, base: float) -> str:
-    """The change from the base, in percent."""
+    """Return the change from the base, in percent."""
     return number(value / base - 1 if base else None, "+z.1%")

@@ -27,7 +27,10 @@ def take_clicked(rows: "TableRows") -> "Numbers | None":
 
 
 def visit_to(request: Message, clicked: Sequence[Mapping[str, bool]]) -> Message:
-    """The feedback on a table's request. A single list was the page, and several were fused."""
+    """Return the feedback on a table's request.
+
+    A single list was the page, and several were fused.
+    """
     return Message(
         request.request_id,
         stream=request.stream,

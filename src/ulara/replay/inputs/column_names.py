@@ -31,12 +31,12 @@ _NOT_IN_NAMES = re.compile(r"[\W_]")
 
 
 def simplified(name: str) -> str:
-    """A name without what does not matter in it: case, spaces and punctuation."""
+    """Return a name without what does not matter in it: case, spaces and punctuation."""
     return _NOT_IN_NAMES.sub("", name.lower()) or name.strip()
 
 
 def role_of(word: str) -> str | None:
-    """The role of this name, or the role that a column of this name usually has."""
+    """Return the role of this name, or the role that a column of this name usually has."""
     word = simplified(word)
     usual = (role for role, groups in ROLES.items() if any(word in group for group in groups))
     return word if word in ROLES else next(usual, None)

@@ -35,7 +35,7 @@ def read_rows(
     *,
     judgments: bool = False,
 ) -> TableRows:
-    """The rows that hold anything, with their cells trimmed."""
+    """Return the rows that hold anything, with their cells trimmed."""
     header: Header | None
     if isinstance(layout, ColumnLayout):
         header, places = layout.header, layout.columns

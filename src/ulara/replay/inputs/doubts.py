@@ -128,5 +128,5 @@ def check_order(rows: TableRows, lists: Numbers, numbers: dict[str, Numbers]) ->
 
 
 def _typed(name: str) -> str:
-    """A name as it can be typed in a shell. Spaces and punctuation do not matter in it."""
+    """Return a name as it can be typed in a shell. Spaces and punctuation do not matter in it."""
     return "".join(c if c.isalnum() else "_" for c in name[:60])

@@ -72,7 +72,7 @@ class ColumnLayout:
 def detect(
     source: InputFile, options: TableOptions, *, named: bool = True, judgments: bool = False
 ) -> Format | ColumnLayout:
-    """The input's format. A file's extension counts only if the user `named` the file."""
+    """Return the input's format. A file's extension counts only if the user `named` the file."""
     if source.is_parquet:
         return Format.PARQUET
     if source.is_zip:
@@ -156,7 +156,7 @@ def _row_fields(line: str) -> list[str]:
 
 
 def _nested_fields(text: str) -> list[str]:
-    """The names at any depth, if the JSON holds a list of records."""
+    """Return the names at any depth, if the JSON holds a list of records."""
     has_records = re.search(r'"\s*:\s*\[\s*\{', text)
     return list(dict.fromkeys(re.findall(r'"([^"\\]+)"\s*:', text))) if has_records else []
 
@@ -276,7 +276,10 @@ def _has_ids_for_iterations(lines: list[str], layout: ColumnLayout) -> bool:
 
 
 def _numbered(lines: list[str], read_header: _ReadHeader) -> ColumnLayout | None:
-    """A table in no known format that has no header. The user names its columns by number."""
+    """Return a table in no known format that has no header.
+
+    The user names its columns by number.
+    """
     for separator in _SEPARATORS:
         rows = [_split(line, separator) for line in lines]
         if len(widths := set(map(len, rows))) != 1 or sum(map(bool, rows[0])) < 2:
@@ -303,7 +306,7 @@ def _counts_up(rows: list[list[str]]) -> bool:
 
 
 def _shape(row: list[str], separator: str | None) -> tuple[tuple[str, int], ...]:
-    """The roles of a row's cells, if the row fits a format that has no header."""
+    """Return the roles of a row's cells, if the row fits a format that has no header."""
     if _cuts_a_list(row):
         return ()
     numeric = [bool(_NUMBER.fullmatch(cell)) for cell in row[:5]]

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_graded(rows: TableRows, options: TableOptions) -> Iterator[tuple[str, str, float]]:
-    """Each rated row's topic, item and grade."""
+    """Return each rated row's topic, item and grade."""
     is_named = "grade" in rows.columns
     _find_grades(rows)
     check_rivals(rows, judgments=True)

@@ -51,7 +51,7 @@ class Header:
         self.chosen.add(role)
 
     def _free(self, known: Iterable[str]) -> list[int]:
-        """The positions of the columns that have one of these names, and no role yet."""
+        """Return the positions of the columns that have one of these names, and no role yet."""
         taken = self.places.values()
         return [
             at
@@ -91,7 +91,7 @@ class Header:
         ]
 
     def name(self, role: str) -> str:
-        """The name of a role's column."""
+        """Return the name of a role's column."""
         return self.names[self.places[role]]
 
     def report(self, file: str, roles: Collection[str]) -> None:
@@ -104,12 +104,12 @@ class Header:
         )
 
     def question(self, text: str) -> str:
-        """A refusal's text, with any option that missed its column."""
+        """Return a refusal's text, with any option that missed its column."""
         absent = self.options.absent_from(self.names)
         return text + (f" (it has no column for --column {absent[0]})" if absent else "")
 
     def unknown(self) -> UnknownFormatError:
-        """The error for a header that lacks a needed role."""
+        """Return the error for a header that lacks a needed role."""
         missing = [role for role in _NEEDED if role not in self.places]
         options = " ".join(f"--column {role}=NAME" for role in missing)
         return UnknownFormatError(

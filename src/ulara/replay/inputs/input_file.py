@@ -34,7 +34,7 @@ class InputFile:
         self._previewed = io.StringIO()
 
     def preview(self) -> Iterator[str]:
-        """The first lines, as far as the caller iterates. Reading still starts at the top."""
+        """Yield the first lines, as far as the caller iterates. Reading still starts at the top."""
         size = len(known := self._previewed.getvalue())
         yield from io.StringIO(known)
         while size < _BLOCK and (line := self._text.readline(_BLOCK)):
@@ -44,12 +44,12 @@ class InputFile:
             yield line
 
     def readline(self, most: int) -> str:
-        """The next line, or its first `most` characters."""
+        """Return the next line, or its first `most` characters."""
         line = self._previewed.readline(most)
         return line if line.endswith("\n") else line + self._text.readline(most - len(line))
 
     def blocks(self, *, whole_lines: bool = True) -> Iterator[tuple[int, bytes]]:
-        """The text as UTF-8, in pieces, each with the number of its first line."""
+        """Yield the text as UTF-8, in pieces, each with the number of its first line."""
         line = 1
         while text := self._previewed.read() + self._text.read(_BLOCK):
             if whole_lines:
@@ -65,11 +65,11 @@ class InputFile:
             line += block.count(b"\n")
 
     def position(self) -> int:
-        """How many bytes of the file as stored have been read; 0 for a pipe."""
+        """Return how many bytes of the file as stored have been read; 0 for a pipe."""
         return int(self._raw.tell()) if self._raw.seekable() else 0
 
     def error(self, line: int, cause: str) -> InputError:
-        """An error that names this input and a line of it."""
+        """Return an error that names this input and a line of it."""
         return InputError(f"{Place(self.name, int(line))}: {' '.join(cause.splitlines())}")
 
     def release(self) -> None:
@@ -79,7 +79,7 @@ class InputFile:
 
 @contextmanager
 def opened(path: Path) -> Iterator[InputFile]:
-    """The input at `path`, with any failure to read it turned into an `InputError`."""
+    """Yield the input at `path`, with any failure to read it turned into an `InputError`."""
     with reading(path), ExitStack() as stack:
         raw = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
         source = InputFile(path, raw if hasattr(raw, "peek") else io.BufferedReader(raw))

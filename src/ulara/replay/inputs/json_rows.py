@@ -21,7 +21,7 @@ _ITEM_NAMES = {name for group in ROLES["item"][:-1] for name in group}
 def read_json_rows(
     source: InputFile, read_header: Callable[[Sequence[str]], Header]
 ) -> tuple[Header, dict[int, Any], Numbers]:
-    """The header, the wanted columns by position, and each row's line, or 0 in an array."""
+    """Return the header, the wanted columns by position, and each row's line, or 0 in an array."""
     cells: dict[str, list[bytes]] = defaultdict(list)
     lines: list[int] = []
     for line, record in _records(source):

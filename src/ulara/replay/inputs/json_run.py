@@ -25,7 +25,7 @@ _BY_CHANCE = 1e-3
 
 
 def read_items(source: InputFile) -> Iterator[tuple[str, Items]]:
-    """Each query with its items, which have numbers unless they are a list of ids."""
+    """Yield each query with its items, which have numbers unless they are a list of ids."""
     text = b"".join(block for _, block in source.blocks(whole_lines=False))
     try:
         queries = msgspec.json.decode(text, type=dict[str, msgspec.Raw])

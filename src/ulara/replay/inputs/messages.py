@@ -48,7 +48,7 @@ def read_messages(
     options: TableOptions | None = None,
     has_other_requests: bool = False,
 ) -> Iterator[Entry | BadLine]:
-    """The requests of all runs and tables, then the lines of each log in the order given.
+    """Yield the requests of all runs and tables, then the lines of each log in the order given.
 
     A visit from a UBI file comes right after its request.
 
@@ -113,7 +113,7 @@ def _in_turn(
     progress: "_Progress",
     decoder: Decoder,
 ) -> Iterator[Entry | BadLine]:
-    """The entries, each of which is `share` bytes of progress, and then the logs' lines."""
+    """Yield the entries, each of which is `share` bytes of progress, and then the logs' lines."""
     entries.reverse()
     while entries:
         yield entries.pop()

@@ -17,7 +17,7 @@ _NEVER_INPUT = re.compile(
 
 
 def natural(text: str) -> tuple[list[str | tuple[int, str]], str]:
-    """A sort key that puts q2 before q10."""
+    """Return a sort key that puts q2 before q10."""
     parts = re.split(r"0*([0-9]+)", text)
     return [(len(part), part) if i % 2 else part for i, part in enumerate(parts)], text
 

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_ranked(rows: TableRows, limits: Limits, order_by: Order | None) -> Iterator[RankedList]:
-    """One list for each stream, request and ranker, in the order in which they first appear.
+    """Yield one list for each stream, request and ranker, in the order in which they first appear.
 
     Each column is taken out of `rows` once it has been used, which frees its memory.
     """
@@ -121,7 +121,10 @@ def _mixed_up(rows: TableRows, items: list[str], own: dict[str, Numbers]) -> str
 
 
 def _take_numbers(rows: TableRows, *, is_run: bool) -> dict[str, Numbers]:
-    """The numeric columns, in place of their text. A run's rank beside a score is only checked."""
+    """Return the numeric columns, in place of their text.
+
+    A run's rank beside a score is only checked.
+    """
     numbers = {}
     for role in filter(rows.columns.__contains__, (*ORDERING_ROLES, "time")):
         numbers[role] = seconds(rows) if role == "time" else rows.numbers(role)

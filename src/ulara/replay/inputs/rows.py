@@ -24,19 +24,22 @@ NO_VALUE = r"(?i)^(|nan|null|none|na|n/a|#n/a|<na>|\\N)$"
 
 
 def to_arrow(values: Numbers) -> Any:
-    """An Arrow array on the same memory."""
+    """Return an Arrow array on the same memory."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def to_numpy(array: Any) -> Numbers:
-    """A NumPy array, on the same memory if that is in one piece. Booleans come as 0 and 1."""
+    """Return a NumPy array, on the same memory if that is in one piece.
+
+    Booleans come as 0 and 1.
+    """
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     return np.from_dlpack(array.cast(pa.uint8()) if pa.types.is_boolean(array.type) else array)
 
 
 def text_column(cells: Sequence[bytes]) -> Any:
-    """An Arrow column of these texts."""
+    """Return an Arrow column of these texts."""
     bounds = np.cumsum([0, *map(len, cells)], dtype=np.int64)
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(b"".join(cells))]
     return pa.chunked_array([pa.Array.from_buffers(pa.large_string(), len(cells), buffers)])
@@ -59,7 +62,7 @@ def grouped(columns: Iterable[Any]) -> Numbers:
 
 
 def lengths(texts: Any) -> Numbers:
-    """Each text's bytes."""
+    """Return each text's bytes."""
     return to_numpy(pc.binary_length(texts))
 
 
@@ -75,7 +78,7 @@ class TableRows:
     """By position, the columns that could have had one of the roles."""
 
     def of(self, *roles: str) -> list[Any]:
-        """The columns of those of these roles that the file has."""
+        """Return the columns of those of these roles that the file has."""
         return [self.columns[role] for role in roles if role in self.columns]
 
     def keep(self, kept: Numbers) -> None:
@@ -92,7 +95,7 @@ class TableRows:
         return bool(grouped([*own, column]).max() > grouped(own).max())
 
     def error(self, row: int, cause: str) -> InputError:
-        """An error that names a row's file and line."""
+        """Return an error that names a row's file and line."""
         return self.source.error(self.lines[row], cause)
 
     def refuse(self, wrong: Numbers, role: str, fault: str) -> None:
@@ -110,12 +113,12 @@ class TableRows:
         self.refuse((sizes == 0) | (sizes > most_bytes), role, f"is over {limit}")
 
     def distinct(self, role: str) -> tuple[Numbers, list[str]]:
-        """A number for each row's cell, and the text that each number stands for."""
+        """Return a number for each row's cell, and the text that each number stands for."""
         encoded = self.columns[role].dictionary_encode().combine_chunks()
         return to_numpy(encoded.indices), encoded.dictionary.to_pylist()
 
     def numbers(self, role: str) -> Numbers:
-        """A column of finite numbers, with NaN for an empty cell.
+        """Return a column of finite numbers, with NaN for an empty cell.
 
         A table may also spell out that a cell has no value. A run may not.
         """

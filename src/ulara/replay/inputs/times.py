@@ -16,7 +16,7 @@ _DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%d %B %Y"
 
 
 def seconds(rows: TableRows) -> Numbers:
-    """Each row's time, or NaN. One spelling must fit the column, and no zone means UTC."""
+    """Return each row's time, or NaN. One spelling must fit the column, and no zone means UTC."""
     codes, texts = rows.distinct("time")
     spellings: list[Callable[[str], float]] = [partial(_written, date) for date in _DATES]
     readings, furthest = [], 0

@@ -8,7 +8,7 @@ from ulara.monitor.rows import MOST_PEERS
 
 
 def alike(aggregator: Aggregator, stream: str) -> dict[str, Any]:
-    """The template's values."""
+    """Return the template's values."""
     own = aggregator.health(stream)["alike"]
     return {
         "heat_map": charts.heat_map(own["rankers"], own["overlap"], label="Overlap"),

@@ -11,7 +11,7 @@ from ulara.web.meanings import STATUSES
 
 
 def api(document: dict[str, Any], origin: str, has_token: bool) -> dict[str, Any]:
-    """The template's values. Each call comes with commands that work on this server."""
+    """Return the template's values. Each call comes with commands that work on this server."""
     calls = []
     for path, methods in document["paths"].items():
         for method, call in methods.items():

@@ -13,7 +13,7 @@ _FIGURES = ("weight", "agreement", "quality", "answer_rate", "latency_ms", "list
 def ranker(
     aggregator: Aggregator, stream: str, name: str, span: str | None, now: float
 ) -> dict[str, Any]:
-    """The template's values. `ranker` is None if the stream has no ranker of this name."""
+    """Return the template's values. `ranker` is None if the stream has no ranker of this name."""
     view = StreamView(aggregator, stream, now)
     own = view.rankers.get(name)
     span = view.span(span, own["incidents"] if own else ())
