@@ -26,14 +26,14 @@ def measure(run):
     run.figure("The same after learning", _own(five, driver.fuse(five), _BROKEN), "d", most=junk)
 
     rng = run.rng("web-engines")
-    six = [_thinned(each, rng) for each in _only(log, {*_HEALTHY, *_BROKEN, _OWN_INDEX})]
+    four = [_thinned(each, rng) for each in _only(log, {*_HEALTHY, _OWN_INDEX})]
     driver = run.driver()
-    first = driver.send(six)
-    baseline = _own(six, rrf(_only(six, {*_HEALTHY, _OWN_INDEX}), driver.settings), {_OWN_INDEX})
-    run.figure(f"With {_OWN_INDEX} added: its own results under RRF", baseline, "d")
-    _reported(run, driver)
-    for title, pages in (("in one pass", first), ("after learning", driver.fuse(six))):
-        kept = _own(six, pages, {_OWN_INDEX}) / baseline
+    first = driver.send(four)
+    baseline = _own(four, rrf(four, driver.settings), {_OWN_INDEX})
+    run.figure(f"With {_OWN_INDEX} in their place: its own results under RRF", baseline, "d")
+    run.figure("Alerts", len(driver.faults()), "d", most=0)
+    for title, pages in (("in one pass", first), ("after learning", driver.fuse(four))):
+        kept = _own(four, pages, {_OWN_INDEX}) / baseline
         run.figure(f"Part of those that it keeps, {title}", kept, ".0%", least=0.5)
 
 

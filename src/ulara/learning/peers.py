@@ -3,7 +3,10 @@
 from ulara.kernels.compiled import Flags, Matrices, Matrix, inlined
 
 MET, OVERLAP, ORDER = range(3)
-"""The sums by pair, over the queries that both answered. `MET` counts those queries."""
+"""The sums by pair, over the queries that both answered. `MET` counts those queries.
+
+A ranker's `OVERLAP` with itself adds up its lists' `fullness`.
+"""
 WEIGHT, _SHARE, _CREDIT, _AS_PEER, _ORDERLINESS, _RELATED, COLUMNS = range(7)
 """The columns of the table that `weigh` fills, by slot."""
 FORGOTTEN = 1e-3
@@ -20,7 +23,14 @@ _OWN_CORPUS_UNDER, _SAME_CORPUS_FROM = 0.02, 0.05
 """A ranker's highest overlap with a peer tells whether it searches the same items as any."""
 _LEAST_DIFFERENCE = 0.05
 _FEWEST_TO_JUDGE = 3
+_FULL_LENGTH = 10
 _TINY = 1e-100
+
+
+@inlined
+def fullness(length: int) -> float:
+    """How far a list's overlap is evidence, from 0 to 1. A few items agree or not by chance."""
+    return min(length / _FULL_LENGTH, 1.0) ** 2
 
 
 @inlined
@@ -91,12 +101,16 @@ def weigh(pairs: Matrices, is_included: Flags, table: Matrix) -> None:
     for _ in range(2 if known >= _FEWEST_TO_JUDGE else 0):
         _give_credit(pairs, table)
     power = _GENTLE_POWER + 1 - LARGEST_SMALL_POOL / max(known, LARGEST_SMALL_POOL)
-    total = judged = _TINY
+    total = judged = answers = _TINY
+    evidence = 0.0
+    for i in range(len(table)):
+        answers += pairs[MET, i, i] * is_known(table, i)
+        evidence += pairs[OVERLAP, i, i] * is_known(table, i)
     for i in range(len(table)):
         # Among a few rankers, one that shares nothing may be junk or the best, so it stays at 1.
         related = _relatedness(pairs, table, i) if known <= LARGEST_SMALL_POOL else 1.0
         table[i, _RELATED] = related = related * is_known(table, i)
-        table[i, WEIGHT] = table[i, _SHARE] * table[i, _CREDIT] ** power
+        table[i, WEIGHT] = (table[i, _SHARE] * table[i, _CREDIT] ** power) ** (evidence / answers)
         total, judged = total + related * table[i, WEIGHT], judged + related
     for i in range(len(table)):
         related = table[i, _RELATED]

@@ -26,6 +26,8 @@ MENDED, OVERRULED, ACCEPTED, SUPERSEDED, RETIRED = ENDINGS = (
 """The ways in which an incident ends. Only the first two are a recovery."""
 ABSENT = "absent"
 """This is the event of a ranker that has left the requests."""
+_KEPT_FROM = 1.5
+"""A bad list is not always apart, so a degraded ranker's must share this many times as much."""
 
 
 class Baseline(Struct, omit_defaults=True):
@@ -73,7 +75,9 @@ class Incident(Struct, omit_defaults=True):
     def kept_from(self) -> dict[str, float]:
         """By peer, the overlap from which a degraded ranker's list is good. If empty, none is."""
         symptom = SYMPTOMS.get(self.event)
-        return {} if symptom and not symptom.sets_apart else self.baseline.apart_below
+        if symptom and not symptom.sets_apart:
+            return {}
+        return {peer: _KEPT_FROM * own for peer, own in self.baseline.apart_below.items()}
 
     def evidence_for(self, ranker: str) -> dict[str, Any]:
         """Return the evidence as one of its sides' alerts and health give it."""

@@ -107,8 +107,7 @@ class Rates:
         if kind == DEGRADED and not lacks_it.any():
             return None
         # Rankers that used to overlap have ids of one form, and have drifted apart.
-        past = self.bounds[:, ranker, event].min()
-        if kind == NO_OVERLAP and past < (symptom.always_from or 1):
+        if kind == NO_OVERLAP and (self.counts.usual.apart_below[ranker] > 0).any():
             return None
         if not (incident := self._incident(kind, ranker, event, window, event)):
             return None

@@ -85,10 +85,13 @@ def decide(evidence: Evidence, record: Record) -> Verdict:
         if incident.ranker not in evidence.forgotten and _is_news(incident, record.open, opened):
             opened.append(incident)
 
-    kept, ended = [], []
+    kept, ended, lasting = [], [], [*still_open, *opened]
     for incident, found_ending in endings:
         how = SUPERSEDED if any(_supersedes(new, incident) for new in opened) else found_ending
-        if how and not (how == MENDED and _is_still_broken(incident, [*still_open, *opened])):
+        # Labels from other requests may speak for a ranker that is still broken in some.
+        if how == OVERRULED and (DEGRADED, incident.ranker) in {(e.kind, e.ranker) for e in lasting}:
+            how = SUPERSEDED
+        if how and not (how == MENDED and _is_still_broken(incident, lasting)):
             ended.append(Ended(incident, how, evidence.time))
         else:
             kept.append(incident)

@@ -17,7 +17,17 @@ from ulara.kernels.buffers import HEAD, Buffers
 from ulara.kernels.compiled import Flags, Indexes, Kernel, Matrices, Matrix, inlined, unsigned
 from ulara.learning.agreement import ORDER_OF_EQUALS, Agreement
 from ulara.learning.learner import Learned, Learner, Step, Upgrade, register
-from ulara.learning.peers import COLUMNS, FORGOTTEN, MET, ORDER, OVERLAP, WEIGHT, is_known, weigh
+from ulara.learning.peers import (
+    COLUMNS,
+    FORGOTTEN,
+    MET,
+    ORDER,
+    OVERLAP,
+    WEIGHT,
+    fullness,
+    is_known,
+    weigh,
+)
 from ulara.learning.sums import Shape, Sums
 
 _SPREAD, _SPREAD_COUNT, _OWN = range(3)
@@ -66,7 +76,7 @@ def _add_query(buffers: Buffers, request: Any, base: int, cell: int, lists: Any,
                     at = unsigned(cell + (i - first) * (request.end_list - first) + j - first)
                     best = ORDER_OF_EQUALS[length, other_length]
                     sums.pairs[MET, mine, theirs] += 1
-                    sums.pairs[OVERLAP, mine, theirs] += overlap[at]
+                    sums.pairs[OVERLAP, mine, theirs] += fullness(length) if i == j else overlap[at]
                     # A list that gives no order, only ties or one item, is taken to be in order.
                     in_order = order[at] / best if order[at] > -2 else overlap[at]
                     sums.pairs[ORDER, mine, theirs] += in_order

@@ -14,6 +14,8 @@ _COPY_FROM = 0.95
 _FEWEST_COPIED = 3
 _OUTVOTED_BELOW = 0.1
 """A list is outvoted if its support is under this part of the best list's."""
+_FEWEST_OUTVOTED = 8
+"""A shorter list often shares nothing by chance."""
 
 
 def _shares_nothing(seen: Seen, buffers: Buffers, memory: Records, out: Column) -> None:
@@ -28,8 +30,9 @@ def _is_outvoted(seen: Seen, buffers: Buffers, memory: Records, out: Column) -> 
     if out.shape[1] > LARGEST_SMALL_POOL:
         support = seen.lists.support
         is_large = (is_measured := support >= 0).sum(1, keepdims=True) > LARGEST_SMALL_POOL
+        is_long = seen.lists.length >= _FEWEST_OUTVOTED
         best = np.fmax.reduce(support, 1, keepdims=True)
-        np.copyto(out, support < _OUTVOTED_BELOW * best, where=is_measured & is_large)
+        np.copyto(out, support < _OUTVOTED_BELOW * best, where=is_measured & is_large & is_long)
 
 
 register(
