@@ -63,7 +63,7 @@ class Run:
         if self.is_verbose or self.chosen:
             print(f"  case {number}:", "; ".join(map(str, facts)), flush=True)
             for alert in alerts:
-                evidence = alert.evidence if self.chosen else ""
+                evidence = alert.evidence if self.chosen else alert.evidence.get("symptom") or ""
                 print(f"    request {alert.request_id}: {alert.ranker} {alert.kind}", evidence)
 
     def figure(self, name, value, form="+.1%", *, least=None, most=None):

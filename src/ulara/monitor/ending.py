@@ -8,8 +8,15 @@ from ulara.monitor.events import APART
 from ulara.monitor.incidents import ABSENT, ACCEPTED, MENDED, RETIRED, Incident
 from ulara.monitor.kinds import CHANGED, DEGRADED, DRIFTED_APART
 from ulara.monitor.monitor import FEWEST_ROWS
-from ulara.monitor.symptoms import SYMPTOMS
-from ulara.monitor.windows import MOSTLY, SIZES, evidence_above, evidence_below, windows_of
+from ulara.monitor.symptoms import SYMPTOMS, another_answer
+from ulara.monitor.windows import (
+    LARGE_RISE,
+    MOSTLY,
+    SIZES,
+    evidence_above,
+    evidence_below,
+    windows_of,
+)
 
 _MENDED_EVIDENCE = 5.0
 _BACK_AFTER = 5
@@ -64,6 +71,13 @@ def _has_mended(incident: Incident, counts: Counts, rows: Flags) -> bool:
     hits, trials = (each[:, 0] for each in windows_of(events, lists, np.zeros_like(lists))[:2])
     event = counts.event_names.index(incident.event)
     is_back = evidence_below(hits[:, event], trials[:, event], incident.bound) >= _MENDED_EVIDENCE
+    if incident.kind in (DEGRADED, CHANGED):
+        # A ranker that gave other answers, and now gives its old ones, has plainly mended.
+        answer = counts.event_names.index(another_answer.NAME)
+        own = events[lists[:, 0], 0, answer]
+        if evidence_above((own == 1).sum(), (own >= 0).sum(), LARGE_RISE) >= _MENDED_EVIDENCE:
+            half = np.nanmean(own) / 2
+            is_back |= evidence_below(hits[:, answer], trials[:, answer], half) >= _MENDED_EVIDENCE
     if incident.kind == DEGRADED:
         # A ranker may agree again, or lose one symptom, and still be broken in another way.
         grave = [

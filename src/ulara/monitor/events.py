@@ -14,7 +14,7 @@ from ulara.kernels.compiled import Flags, Indexes, Kernel, inlined
 from ulara.learning.distinct import Keys
 from ulara.monitor.rows import Column, Columns, Mask, Rows
 from ulara.monitor.seen import RECENT_QUERIES, admit
-from ulara.monitor.symptoms import SYMPTOMS
+from ulara.monitor.symptoms import SYMPTOMS, another_answer
 
 APART, APART_NAME = 0, "apart"
 APART_FROM_ANY = -1
@@ -47,6 +47,7 @@ class Layout(NamedTuple):
     sets_apart: Flags
     counts_repeats: Flags
     peers: Indexes
+    another_answer: int
 
     @classmethod
     def of(cls, rankers: list[str], peers: list[str]) -> "Layout":
@@ -55,6 +56,7 @@ class Layout(NamedTuple):
             np.array([each.sets_apart for each in SYMPTOMS.values()]),
             np.array([each.counts_repeats for each in SYMPTOMS.values()]),
             np.array([rankers.index(peer) for peer in peers], np.int32),
+            list(SYMPTOMS).index(another_answer.NAME),
         )
 
 
@@ -111,15 +113,17 @@ def events_of_row(
             out[ranker, 1 + symptoms + symptom] = 0 if counts else nan
     for ranker in range(len(out)):
         peers, apart, kept = 0, 0, 0.0
+        # A list that is the ranker's usual answer to its query is not the one that has moved.
+        may_be_alone = out[ranker, 1 + layout.another_answer] != 0
         for place in range(len(layout.peers) if is_new else 0):
             peer = layout.peers[place]
             ratio = overlaps[place, row, ranker] / usual.apart_below[ranker, place]
-            # Degraded rankers are compared with one another only if no other is left.
-            if ratio == ratio and (is_peer[peer] or not has_peers):
+            # To be apart from a degraded ranker means nothing, unless no other is left.
+            if ratio >= 1 or (ratio < 1 and (is_peer[peer] or not has_peers)):
                 peers, apart, kept = peers + 1, apart + (ratio < 1), kept + ratio * APART_UNDER
                 for symptom in range(symptoms):
                     is_alone = out[ranker, 1 + symptom] == 1 and out[peer, 1 + symptom] != 1
-                    if is_alone and (ratio < 1 or not layout.sets_apart[symptom]):
+                    if is_alone and may_be_alone and (ratio < 1 or not layout.sets_apart[symptom]):
                         out[ranker, 1 + symptoms + symptom] = 1
         out[ranker, APART] = apart / peers
         out[ranker, APART_FROM_ANY] = apart > 0 if peers else nan

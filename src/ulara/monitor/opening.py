@@ -46,6 +46,7 @@ class Rates:
         self.windows = windows = counts.windows(scope)
         past = windows.past_hits, windows.past_trials
         self.bounds = bound_of(*past, LARGE_RISE)
+        self._far = bound_of(*past, 2 * LARGE_RISE)
         self.risen = evidence_above(windows.hits, windows.trials, self.bounds)
         self._moved = evidence_above(windows.hits, windows.trials, bound_of(*past, SMALL_RISE))
 
@@ -88,10 +89,12 @@ class Rates:
                 mends_by = APART if symptom.sets_apart else event
                 return self._incident(DEGRADED, ranker, event, window, mends_by)
             kind = CHANGED
-        window = int(risen[:, event].argmax())
+        hits, trials = (each[:, ranker, event] for each in self.windows[:2])
+        evidence = moved[:, event] * (hits > trials * self._far[:, ranker, event])
+        window = int(evidence.argmax())
         # Whoever announces a version expects it to differ from the last.
         is_expected = kind == CHANGED and self.scope.is_against_others
-        if risen[window, event] >= _ONE_RATE_EVIDENCE and not is_expected:
+        if evidence[window] >= _ONE_RATE_EVIDENCE and not is_expected:
             return self._incident(kind, ranker, event, window, event)
         return None
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulara.monitor.events import APART, LONGEST_WINDOW
+from ulara.monitor.events import APART
 from ulara.monitor.incidents import PROBES, REQUESTS, Incident
 from ulara.monitor.kinds import DEGRADED, DRIFTED_APART, NEAR_COPY, NO_OVERLAP
 from ulara.monitor.labels import SOURCES, STANDING
 from ulara.monitor.monitor import FEWEST_ROWS, Monitor, rows_for
 from ulara.monitor.names import StoredNames
 from ulara.monitor.opening import Rates
-from ulara.monitor.rows import latest
+from ulara.monitor.rows import Rows, latest
 from ulara.monitor.screen import CHECKUP, LONGEST_PAUSE, Expected
 from ulara.monitor.symptoms import SYMPTOMS
 from ulara.monitor.verdict import Evidence
@@ -37,20 +37,23 @@ def evidence_of(monitors: Sequence[Monitor], time: float) -> Evidence:
     return Evidence(rows, names, examples, time)
 
 
+def _pause_after(rows: Rows, first: int, longest: int) -> int:
+    """Return the requests until the next review, for what began at the row `first`."""
+    age = len(rows.times) - first
+    return longest if 2 * age >= rows_for(len(rows.rankers)) else min(age // _YOUTH, longest)
+
+
 def expected_after(whole: Rates, incidents: Sequence[Incident]) -> Expected:
     """Return what the screen should expect. It raises no alarm for what an incident explains."""
     counts, rows = whole.counts, whole.counts.rows
     bounds = whole.bounds[:, :, : 1 + len(SYMPTOMS)].min(0)
     apart_below = counts.usual.apart_below.copy()
     is_recent = counts.is_listed[-FEWEST_ROWS:].sum(0) >= SIZES[0]
-    age = counts.is_listed.sum(0)[is_recent].min(initial=len(rows.times))
-    pause = (
-        CHECKUP if age >= min(2 * LONGEST_WINDOW, rows_for(len(rows.rankers))) else age // _YOUTH
-    )
+    pause = _pause_after(rows, counts.is_listed.argmax(0)[is_recent].max(initial=0), CHECKUP)
     for incident in (each for each in incidents if each.ranker in rows.rankers):
-        ranker, age = rows.rankers.index(incident.ranker), (rows.times > incident.opened).sum()
+        ranker, first = rows.rankers.index(incident.ranker), (rows.times <= incident.opened).sum()
         is_lasting = incident.kind in (NEAR_COPY, NO_OVERLAP)
-        pause = min(pause, age // _YOUTH, LONGEST_WINDOW if is_lasting else LONGEST_PAUSE)
+        pause = min(pause, _pause_after(rows, first, CHECKUP if is_lasting else LONGEST_PAUSE))
         if incident.event in counts.event_names:
             bounds[ranker, counts.event_names.index(incident.event)] = np.nan
         if incident.kind == DRIFTED_APART:

@@ -16,7 +16,7 @@ _ALARM_FROM = 3.0
 """A review is due once so many more lists have an event than its bound allows."""
 _SUMS = 16
 """The first sum is of all a ranker's lists. Versions and segments share the others, by hash."""
-SHORTEST_PAUSE, LONGEST_PAUSE = 2, 128
+SHORTEST_PAUSE, LONGEST_PAUSE = 2, 64
 """These bound the requests between two reviews while something is the matter."""
 _SLOWING = 1.1
 CHECKUP = 1024

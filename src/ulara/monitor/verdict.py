@@ -86,10 +86,11 @@ def decide(evidence: Evidence, record: Record) -> Verdict:
             opened.append(incident)
 
     kept, ended, lasting = [], [], [*still_open, *opened]
+    still_degraded = {each.ranker for each in lasting if each.kind == DEGRADED}
     for incident, found_ending in endings:
         how = SUPERSEDED if any(_supersedes(new, incident) for new in opened) else found_ending
         # Labels from other requests may speak for a ranker that is still broken in some.
-        if how == OVERRULED and (DEGRADED, incident.ranker) in {(e.kind, e.ranker) for e in lasting}:
+        if how == OVERRULED and incident.ranker in still_degraded:
             how = SUPERSEDED
         if how and not (how == MENDED and _is_still_broken(incident, lasting)):
             ended.append(Ended(incident, how, evidence.time))
