@@ -62,7 +62,7 @@ class Traffic:
                 aggregator.health(stream)
             case 8:
                 aggregator.set_method(self._rng.choice(["borda", None]), stream="s0")
-            case 9 if stream != "s0" and not aggregator.control(stream).experiment:
+            case 9 if stream in ("s1", "s2") and not aggregator.control(stream).experiment:
                 aggregator.start_experiment(holdout=0.5, stream=stream)
             case 10:
                 rankers = {name: lambda _, own=own: own for name, own in lists.items()}
