@@ -161,21 +161,26 @@ class StreamLearner:
         slots = requests.looked_up(self.slots, 0, np.int32)
         return Compared(requests, messages, slots, agreement.measure(requests, pairs), arrivals)
 
-    def sweep(self, supervisor: Supervisor) -> frozenset[str]:
-        """Return the rankers that have gone. If one has joined or mended, count queries afresh."""
+    def gone_rankers(self) -> frozenset[str]:
+        """Return the rankers to retire. One that never became a regular goes sooner."""
         statistics, uses = self.statistics, self.usage.uses
-        regulars = (r for r in statistics.rankers if uses[r] == REGULAR)
-        learned_from = sorted(r for r in regulars if r not in supervisor.left_out)
-        if self._forget_old_deployments(supervisor.record) or {*learned_from} - {
-            *self._learned_from
-        }:
-            self.distinct.clear()
-        self._learned_from = learned_from
         passing = {r for r in statistics.unseen_for(SWEEP_EVERY) if uses[r] < REGULAR}
         return statistics.unseen_for(presence.RETIRED_AFTER) | passing
 
+    def follow_changed_rankers(self, supervisor: Supervisor) -> None:
+        """If a ranker is new, mended or redeployed, let repeated queries be learned from again.
+
+        Otherwise a stream whose queries all repeat would never learn that ranker's weight.
+        """
+        regulars = (r for r in self.statistics.rankers if self.usage.uses[r] == REGULAR)
+        learned_from = sorted(r for r in regulars if r not in supervisor.left_out)
+        has_newcomer = not {*learned_from} <= {*self._learned_from}
+        if self._forget_old_deployments(supervisor.record) or has_newcomer:
+            self.distinct.clear()
+        self._learned_from = learned_from
+
     def _forget_old_deployments(self, record: Record) -> bool:
-        """What was learned of a ranker does not describe a new version of it, or its new ways."""
+        """Clear the sums of rankers with a new version or an accepted change. Say if any has."""
         before, now = self._deployments, dict.fromkeys(self.slots, (0, 0.0)) | self._deployments
         for ranker, version in (
             self.monitor.versions().items() if self.monitor.names.known.versions else ()

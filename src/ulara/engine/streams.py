@@ -78,7 +78,8 @@ class Streams(BoundedStreams):
             if due is not None:
                 stream.add_to_history(past[due], self.planner.shares(name))
             if before < stream.statistics.queries and not stream.statistics.queries % SWEEP_EVERY:
-                self._retire(name, stream.sweep(_Supervisor(self, name)))
+                stream.follow_changed_rankers(_Supervisor(self, name))
+                self._retire(name, stream.gone_rankers())
             if end == len(past):
                 break
             group, times, past = group.part(end, len(past)), times[end:], past[end:]

@@ -33,7 +33,7 @@ Original = Callable[[dict[str, float], int | None], Retrieved]
 """The framework's own RRF of a search, given the weights of the rankers to use, and a length."""
 
 
-class Search(NamedTuple):
+class SearchArguments(NamedTuple):
     """All that one search asks for. `weights` and `k` are those of the framework's RRF."""
 
     query: str | None
@@ -109,7 +109,7 @@ class Fusion:
             settings["method"] = self._rrf
         return Aggregator(**settings)
 
-    def fuse(self, search: Search, results: Results, original: Original) -> Page:
+    def fuse(self, search: SearchArguments, results: Results, original: Original) -> Page:
         """Fuse and learn. A retriever's error makes it `missing`, and is raised if all failed."""
         aggregator, rankings = self.aggregator, self._rankings(results, search.latencies)
         plan, top = aggregator.plan(search.stream), search.top

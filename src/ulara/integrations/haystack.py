@@ -17,7 +17,7 @@ from ulara.integrations.arguments import (
     ranker_names,
     weights_by_name,
 )
-from ulara.integrations.fusion import Fusion, Retrieved, Search
+from ulara.integrations.fusion import Fusion, Retrieved, SearchArguments
 from ulara.integrations.integration import ContextSource, Integration
 from ulara.integrations.original import best_first, reciprocal_rank_sums
 from ulara.integrations.searches import Metadata, Origin, origin_in
@@ -184,7 +184,7 @@ class UlaraJoiner(Integration):
         if versions := {**(self.versions or {}), **(versions or {})} if are_known else None:
             check_rankers("versions", versions, self.names or lists)
             versions = {name: versions[name] for name in versions if name in lists}
-        search = Search(
+        search = SearchArguments(
             query,
             self.stream,
             self.learn and are_known,
@@ -290,7 +290,10 @@ def _rescored(added: dict[str, str], document: Document, score: float) -> Docume
 
 
 def _original_rrf(
-    results: dict[str, Retrieved], search: Search, weights: dict[str, float], top: int | None
+    results: dict[str, Retrieved],
+    search: SearchArguments,
+    weights: dict[str, float],
+    top: int | None,
 ) -> Retrieved:
     """Do as `DocumentJoiner`, where a document that is first in every list scores 1."""
     if set(weights.values()) == {1}:

@@ -20,7 +20,7 @@ from ulara.integrations.arguments import (
     ranker_names,
     weights_by_name,
 )
-from ulara.integrations.fusion import Fusion, Results, Retrieved, Search
+from ulara.integrations.fusion import Fusion, Results, Retrieved, SearchArguments
 from ulara.integrations.integration import ContextSource, RetrievingIntegration
 from ulara.integrations.langchain_calls import (
     OWN_OPTIONS,
@@ -216,9 +216,9 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
         visitor: str | int | None = None,
         stream: str | None = None,
         k: int | None = None,
-    ) -> Search:
+    ) -> SearchArguments:
         collapse = collapse or self.collapse
-        return Search(
+        return SearchArguments(
             query,
             self.stream_name if stream is None else stream,
             self.learn,
@@ -232,7 +232,7 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
             visitor,
         )
 
-    def _fuse(self, search: Search, results: list[Any]) -> list[Document]:
+    def _fuse(self, search: SearchArguments, results: list[Any]) -> list[Document]:
         retrieved = {
             name: found if isinstance(found, BaseException) else self._read(found)
             for name, found in zip(self.names, results, strict=True)
@@ -303,7 +303,7 @@ def _as_id(value: Any) -> Any:
 
 
 def _original_rrf(
-    results: Results, search: Search, weights: dict[str, float], top: int | None
+    results: Results, search: SearchArguments, weights: dict[str, float], top: int | None
 ) -> Retrieved:
     """Do as `EnsembleRetriever`, which returns the first copy of each document."""
     lists: list[Any] = [results[name] for name in weights]

@@ -27,7 +27,7 @@ from ulara.integrations.arguments import (
     ranker_names,
     weights_by_name,
 )
-from ulara.integrations.fusion import Fusion, Retrieved, Search
+from ulara.integrations.fusion import Fusion, Retrieved, SearchArguments
 from ulara.integrations.integration import ContextSource, RetrievingIntegration
 from ulara.integrations.original import best_first, reciprocal_rank_sums
 from ulara.integrations.searches import Origin
@@ -232,13 +232,13 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
         answers = {name: [found] for name, found in results.items()}
         return self._fuse(self._search(query, context), answers)
 
-    def _search(self, query: str, context: Context | None) -> Search:
+    def _search(self, query: str, context: Context | None) -> SearchArguments:
         if self.mode != _RRF:
             raise SettingsError("mode: leave it as it is, and call `aggregator.set_method`")
         weights = weights_by_name(self.names, self.retriever_weights)
         if (field := self.collapse) and field != "ref_doc_id":
             field = f"metadata.{field}"
-        return Search(
+        return SearchArguments(
             query=query,
             stream=self.stream,
             learn=self.learn,
@@ -251,7 +251,7 @@ class UlaraRetriever(RetrievingIntegration, QueryFusionRetriever):
             visitor=self.visitor() if self.visitor else None,
         )
 
-    def _fuse(self, search: Search, answers: _Answers) -> list[NodeWithScore]:
+    def _fuse(self, search: SearchArguments, answers: _Answers) -> list[NodeWithScore]:
         lists = {
             name: [_read(each) for each in own if not isinstance(each, BaseException)]
             for name, own in answers.items()

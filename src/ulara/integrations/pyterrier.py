@@ -11,7 +11,7 @@ import pyterrier as pt
 from ulara.aggregator import Aggregator
 from ulara.aggregator.probing import EVERY_SECONDS
 from ulara.integrations.arguments import context_from, joined_settings, ranker_names
-from ulara.integrations.fusion import Fusion, Results, Retrieved, Search
+from ulara.integrations.fusion import Fusion, Results, Retrieved, SearchArguments
 from ulara.integrations.integration import ContextSource, RetrievingIntegration
 from ulara.integrations.original import best_first, reciprocal_rank_sums
 from ulara.schemas.context import query_key
@@ -120,7 +120,7 @@ class UlaraFusion(RetrievingIntegration, pt.Estimator):
             context = self._context(own)
             # `search` gives every query the same qid.
             request_id = f"{qid}-{query_key(portable(str(query)), context):016x}"
-            search = Search(
+            search = SearchArguments(
                 query=query,
                 stream=self.stream,
                 learn=learn,

@@ -8,7 +8,8 @@ from ulara.kernels.words import bits_of
 # This is a bucket sort. Fused scores crowd at the low end, so a score's bucket comes from the bits
 # of its float: buckets halve in width each time the score halves, for `_OCTAVES` halvings.
 _OCTAVES = 7
-_FEW = 16
+_MOST_FOR_INSERTION = 16
+"""Insertion alone sorts a bucket of up to so many items quickly."""
 
 
 @inlined
@@ -66,7 +67,7 @@ def sort_best(buffers: Buffers, first: int, end: int, top: int, low: float, high
 
     # Items are now out of order only within a bucket. Shellsort keeps a crowded bucket cheap.
     stride = 1
-    while stride * _FEW < fullest:
+    while stride * _MOST_FOR_INSERTION < fullest:
         stride = 3 * stride + 1
     while stride > 0:
         _insertion_pass(buffers, count, stride)
