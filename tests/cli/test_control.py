@@ -3,6 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from tests.monitor.traffic import Search
 from tests.worker.deployment import Deployment, requests
 from ulara.cli.commands.control import control
 from ulara.schemas.errors import SettingsError
@@ -48,3 +49,13 @@ def test_every_action_and_its_backup(services, prefix, caplog):
         assert not shown["default"].get("pinned")
         assert shown["default"]["muted_in"] == [{"ranker": "odd", "segment": "locale=de"}]
         assert "[b]typo" in run("show --stream web").stdout
+
+
+def test_a_degraded_ranker_is_shown_with_the_weight_that_is_in_force(services, prefix):
+    search = Search(topics=30)
+    with Deployment(services.kafka, services.redis, prefix, 1) as deployment:
+        deployment.publish(search.requests(150) + search.requests(50, a="stuck"))
+        deployment.learn()
+        arguments = ["freeze", "--redis", services.redis, "--prefix", prefix]
+        shown = CliRunner().invoke(control, arguments, catch_exceptions=False).stdout
+    assert "a 0.0000" in " ".join(shown.split())

@@ -106,6 +106,8 @@ def test_mistakes_are_refused_and_another_method_ends_it():
         (aggregator.stop_experiment, "has had no experiment"),
         (lambda: aggregator.start_experiment("best"), "unknown method"),
         (lambda: aggregator.start_experiment(share=0), "share"),
+        (lambda: aggregator.start_experiment("ulara-robust"), "already fuses with"),
+        (lambda: Aggregator(method="rrf").start_experiment("RRF:k=60.0"), "already fuses with"),
         (lambda: [aggregator.start_experiment(m) for m in ("rrf", "borda")], "stop it first"),
     ):
         with pytest.raises(UlaraError, match=cause):

@@ -6,8 +6,12 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.monitor.traffic import Search
+from tests.state.release_0_1_0 import scenario as release_0_1_0
+from tests.state.release_0_2_0 import scenario as release_0_2_0
+from tests.state.upgraded import unzipped
 from tests.web.pages import PHONE, press, refreshed, teach
 from tests.web.traffic import SCRIPT, lists
+from ulara import Aggregator
 from ulara.schemas.scope import Scope
 
 
@@ -80,6 +84,7 @@ def test_a_ranker_that_never_agreed_is_not_called_healthy(client):
     text = client.get("/").text
     assert "<h1>No fault was found, but 1 of 4 rankers agrees with no other</h1>" in text
     assert "<bdi>a</bdi></a></b> may have a corpus" in text
+    assert "<title>a: unknown" in client.get("/ranker?name=a").text
 
 
 def test_probes_are_counted_by_ranker_however_few(client, page):
@@ -107,3 +112,12 @@ def test_neither_side_of_a_disagreement_is_called_unwell(client):
     search = Search("ab")
     send(client.aggregator, search.requests(150) + search.requests(60, a="unrelated"))
     assert "<h1>2 of 2 rankers have drifted apart</h1>" in client.get("/").text
+
+
+@pytest.mark.parametrize("release", [release_0_1_0, release_0_2_0], ids=["0.1.0", "0.2.0"])
+def test_an_incident_that_a_release_stored_is_shown(serve, tmp_path, release):
+    (tmp_path / "state").write_bytes(unzipped(release, "state.gz"))
+    with Aggregator(state=tmp_path / "state") as aggregator:
+        client = serve(aggregator)
+        for path in ("/?stream=broken", "/ranker?stream=broken&name=dense"):
+            assert re.search(r"Symptom:</span> \w.*left out", client.get(path).text, re.DOTALL)

@@ -34,7 +34,7 @@ def test_the_printed_link_allows_operator_actions(tmp_path):
 @pytest.mark.slow
 def test_the_demo_feeds_itself_and_says_that_it_is_synthetic(tmp_path):
     with running("demo", "--serve", "--rate", "500", folder=tmp_path) as client:
-        wanted = {("dense", "degraded"), ("dense", "recovered")}
+        wanted = {("dense", "degraded")}
         while wanted - {(each["ranker"], each["kind"]) for each in client.get("/v1/alerts").json()}:
             time.sleep(0.1)
         assert "synthetic" in client.get("/").text

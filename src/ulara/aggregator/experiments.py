@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from ulara.aggregator.checks import argument, stream_name
 from ulara.aggregator.operator import Controls
 from ulara.experiments.verdict import result
+from ulara.fusion.method import are_same
 from ulara.schemas.controls import Control, Experiment
 from ulara.schemas.errors import SettingsError
 from ulara.schemas.messages import DEFAULT_STREAM, Name
@@ -51,14 +52,21 @@ class Experiments(Controls):
         'ulara-robust vs rrf'
         """
         planner, share = self._backend.planner, argument("share", share, TrafficShare)
-        against = planner.method(stream_name(stream), argument("against", against, Name)).name
+        other = planner.method(stream_name(stream), argument("against", against, Name))
+        against = other.name
         if holdout is not None:
             holdout = argument("holdout", holdout, HoldoutShare)
             if share != 1:
                 raise SettingsError("`share` is for interleaving, so give it or `holdout`")
 
         def change(control: Control) -> Control:
-            method, earlier = planner.method(stream).name, control.experiment
+            own, earlier = planner.method(stream), control.experiment
+            if are_same(own, other):
+                raise SettingsError(
+                    f"stream {stream!r} already fuses with {against}, so name another method "
+                    "to try it against"
+                )
+            method = own.name
             if earlier is None or earlier.stopped is not None or earlier.method != method:
                 started = Experiment(method, against, share, secrets.randbits(53), time.time())
                 return replace(control, experiment=replace(started, holdout=holdout))

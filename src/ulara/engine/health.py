@@ -160,13 +160,14 @@ def _probes(counts: Counts) -> dict[str, Any]:
     """Count the probes, and those to which each ranker last gave another answer or none."""
     rows = counts.rows
     last = list(dict(zip(rows.keys.tolist(), range(len(rows.keys)), strict=True)).values())
+    is_probed: Any = counts.is_listed[last].any(0)
 
     def with_any(*names: str) -> dict[str, int]:
         """This reads the measures, since the events leave out a query that has just been asked."""
         places = [rows.columns.index(name) for name in names]
         has_it = rows.values[places][:, last] > counts.usual.limits.T[places, None]
         by_ranker = zip(rows.rankers, has_it.any(0).sum(0).tolist(), strict=True)
-        return dict(compress(by_ranker, counts.is_listed[last].any(0).tolist()))
+        return dict(compress(by_ranker, is_probed))
 
     return {
         "queries": len(last),

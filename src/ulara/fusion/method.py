@@ -167,7 +167,7 @@ def build(spec: str, *, has_fixed_weights: bool = False) -> Method:
     name, _, written = normalised_spec(spec).partition(":")
     if name not in REGISTRY:
         raise SettingsError(f"unknown method {name!r}; choose from {', '.join(sorted(REGISTRY))}")
-    options = dict(option.partition("=")[::2] for option in written.split(",") if option)
+    options = _options(written)
     choice = options.pop("weights", "fixed" if has_fixed_weights else None)
     parameters = inspect.signature(REGISTRY[name]).parameters
     if unknown := options.keys() - parameters.keys():
@@ -182,6 +182,25 @@ def build(spec: str, *, has_fixed_weights: bool = False) -> Method:
         raise SettingsError(f"method {spec}: {error}") from None
     method.combine.factors(2, name)  # A bad `by_hits` is refused now, not at the first request.
     return replace(method, name=f"{name}:{written}" if written else name, weighting=weighting)
+
+
+def are_same(one: Method, other: Method) -> bool:
+    """Whether two built methods differ only in spelling, as `rrf` and `rrf:k=60` do."""
+
+    def spelt_out(method: Method) -> object:
+        name, _, written = method.name.partition(":")
+        given, parameters = _options(written), inspect.signature(REGISTRY[name]).parameters
+        values = [
+            _parsed(given[key], own.default) if key in given else own.default
+            for key, own in parameters.items()
+        ]
+        return name, values, method.weighting
+
+    return spelt_out(one) == spelt_out(other)
+
+
+def _options(written: str) -> dict[str, str]:
+    return dict(option.partition("=")[::2] for option in written.split(",") if option)
 
 
 def _parsed(text: str, default: object) -> object:

@@ -14,7 +14,7 @@ _HEADLINES = {
     "quality-fell": "does worse on labelled queries than it used to",
     "changed": "is returning different results than it used to",
     "drifted-apart": "disagrees with another ranker",
-    "no-overlap": "shares no results with the others",
+    "no-overlap": "shares almost no results with the others",
     "near-copy": "is nearly a copy of another",
 }
 _ADVICE = {
@@ -23,7 +23,8 @@ _ADVICE = {
     "quality-fell": "Check its latest deployment or, if all fell, their data and the judge.",
     "changed": "If nobody meant to change it, check its latest deployment, index and model.",
     "drifted-apart": "Try a few queries on both, and mute the one that is wrong.",
-    "no-overlap": 'Make its ids match theirs; for web addresses, set identity = "url".',
+    "no-overlap": "Check its examples. Mute it if they are wrong, or else make its ids match "
+    'theirs; for web addresses, set identity = "url".',
     "near-copy": "Check whether both call the same backend. If so, one can go.",
 }
 _ENDINGS = {

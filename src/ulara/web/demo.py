@@ -10,20 +10,17 @@ from ulara.aggregator import Aggregator
 from ulara.replay.demo import CYCLE, FAULTS, LOCALES, Shop
 from ulara.replay.synthetic import HYBRID_RANKERS, POOR_RANKER, Judged
 from ulara.schemas.codec import as_list
-from ulara.web.wording import duration
 
 _JUDGED_EVERY, _PROBED_EVERY, _PROBES = 50, 50, 10
 _PAGE = 10
 
 
-def notice(rate: float) -> str:
+def notice() -> str:
     """Tell a visitor what the demo shows."""
-    faults = " Then ".join(
-        f"for {duration(len(requests) / rate)}, {fault}." for requests, fault in FAULTS.items()
-    )
+    faults = " Then ".join(f"for {len(requests)}, {fault}." for requests, fault in FAULTS.items())
     return (
         "Demo: the searches, clicks and labels are synthetic. Two faults come in every "
-        f"{duration(CYCLE / rate)}. First, {faults}"
+        f"{CYCLE:,} searches. First, {faults}"
     )
 
 

@@ -183,7 +183,7 @@ def _print(backend: "Connected", stream: str, held: "Control") -> None:
     from ulara.aggregator.operator import utc
 
     with backend.lock:
-        fuser = backend.planner.plan(stream).fuser
+        method, in_force = backend.planner.method(stream), backend.planner.shares(stream)
     overrides = {
         **{ranker: f"pinned at {share:g}" for ranker, share in held.pinned.items()},
         **{ranker: f"at least {share:g}" for ranker, share in held.floors.items()},
@@ -194,9 +194,9 @@ def _print(backend: "Connected", stream: str, held: "Control") -> None:
         *((scope.ranker, f"muted {scope.limits}") for scope in held.muted_in),
     ):
         overrides[ranker] = "; ".join(filter(None, (overrides.get(ranker), text)))
-    shares = dict.fromkeys(sorted(held.named), 0.0) | fuser.weights.shares()
+    shares = dict.fromkeys(sorted(held.named), 0.0) | in_force
     rows = [(ranker, f"{share:.4f}", overrides.get(ranker, "")) for ranker, share in shares.items()]
-    title = f"{stream}: {fuser.method.name}{', frozen' if held.frozen else ''}"
+    title = f"{stream}: {method.name}{', frozen' if held.frozen else ''}"
     if held.frozen and held.frozen.time:
         title += f" as of {utc(held.frozen.time)}"
     if held.experiment and held.experiment.stopped is None:

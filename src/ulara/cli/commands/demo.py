@@ -62,7 +62,7 @@ def _serve(settings: "Config", host: str, port: int, rate: float) -> None:
 
     # Synthetic requests and alerts must not reach a deployment that the variables may name.
     alone = Config.model_validate({"token": settings.token, "log_level": settings.log_level})
-    server.serve(alone, host, port, None, demo.notice(rate), partial(demo.feeding, rate=rate))
+    server.serve(alone, host, port, None, demo.notice(), partial(demo.feeding, rate=rate))
 
 
 def _show() -> None:

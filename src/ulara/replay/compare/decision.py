@@ -38,7 +38,8 @@ def decide(report: StreamReport, deployable: Collection[str], k: int) -> Decisio
         why = f"it is better than {title(rival)}"
     else:
         why = "no gain is clear"
-        reasons.append(f"More judged queries than {report.judged_queries:,} may show one.")
+        if any(field.is_ahead(name) for name in field.rivals):
+            reasons.append(f"More judged queries than {report.judged_queries:,} may show a gain.")
     return Decision("stay", f"Stay with {title(current)}: {why}.", reasons, rival, current)
 
 
@@ -67,6 +68,10 @@ class _Field:
 
     def tests(self, name: str) -> dict[str, Comparison]:
         return {each: self._methods[name].against_baseline[each] for each in self._measures}
+
+    def is_ahead(self, name: str) -> bool:
+        """Whether it beats the baseline on every measure, be it by chance."""
+        return all(each.difference > 0 for each in self.tests(name).values())
 
     @staticmethod
     def is_clear(tests: Mapping[str, Comparison], sign: int = 1) -> bool:

@@ -4,12 +4,10 @@ import heapq
 import re
 from collections import Counter
 from collections.abc import Sequence
-from statistics import median
 from typing import Any
 
 from ulara import charts
 from ulara.aggregator import Aggregator
-from ulara.engine.health import HEALTHY
 from ulara.experiments.verdict import MEASURE_NAMES, Result
 from ulara.monitor.kinds import CHANGED, DRIFTED_APART, gravity
 from ulara.schemas.errors import UlaraError
@@ -17,13 +15,11 @@ from ulara.schemas.messages import Alert
 from ulara.schemas.settings import DEFAULT_METHOD
 from ulara.telemetry.webhook_bodies import incident_of
 from ulara.web import wording
-from ulara.web.pages.stream import Report, StreamView, with_tone
+from ulara.web.pages.stream import UNKNOWN, Report, StreamView, with_tone
 
 _ALERTS_SHOWN = 20
 _MOST_IN_A_MAP, _PAIRS_SHOWN = 8, 8
 _MOST_STREAMS_READ = 5
-_LEAST_CLEAR_AGREEMENT, _ODD_BELOW_PART = 0.05, 1 / 3
-"""If the usual agreement is clearly above chance, a ranker with under this part of it is odd."""
 
 
 def overview(aggregator: Aggregator, stream: str, span: str | None, now: float) -> dict[str, Any]:
@@ -41,10 +37,8 @@ def overview(aggregator: Aggregator, stream: str, span: str | None, now: float) 
     has_quality = any(own["quality"] is not None for own in rankers.values())
     figures = ["weight", "agreement", *["quality"] * has_quality]
     drawn = {figure: view.chart(figure, span, list(view.rankers)) for figure in figures}
-    odd = _odd_ones(view)
     return view.values(span) | {
-        "odd": odd,
-        "verdict": _verdict(view, odd, is_unsaved=bool(aggregator.saving_error)),
+        "verdict": _verdict(view, is_unsaved=bool(aggregator.saving_error)),
         "queries": view.report["queries"],
         "rankers": rankers,
         "incidents": incidents,
@@ -68,35 +62,14 @@ def _gravity(ranker: Report) -> tuple[bool, int]:
     return not ranker["incidents"], gravity(ranker["status"])
 
 
-def _odd_ones(view: StreamView) -> list[str]:
-    """The rankers that agree with no other, and whose share no label can correct.
-
-    One that has always been so raises no alert, since it may have its own corpus or signal.
-    """
-    known = {
-        name: own["agreement"]
-        for name, own in view.rankers.items()
-        if own["status"] == HEALTHY and own["agreement"] is not None
-    }
-    if (usual := median(known.values() or [0])) < _LEAST_CLEAR_AGREEMENT:
-        return []
-    is_corrected = view.report["is_learned"] and any(view.report["labels"].values())
-    return [
-        name
-        for name, agreement in known.items()
-        if agreement < _ODD_BELOW_PART * usual and name not in view.control.muted
-        if name in view.control.exempt or not is_corrected
-    ]
-
-
-def _verdict(view: StreamView, odd: Sequence[str], *, is_unsaved: bool) -> tuple[str, str]:
+def _verdict(view: StreamView, *, is_unsaved: bool) -> tuple[str, str]:
     """The headline's tone and text. It is green only on evidence that all is well just now."""
-    rankers = view.rankers
+    rankers, odd = view.rankers, view.odd
     total = wording.counted(len(rankers), "ranker")
     statuses = Counter(own["status"] for own in rankers.values())
     # Only one side of a disagreement need be wrong, so neither is called unwell.
     apart, changed = statuses[DRIFTED_APART], statuses[CHANGED]
-    unwell, unknown = len(with_tone(rankers, "bad")) - apart, len(with_tone(rankers, "idle"))
+    unwell, unknown = len(with_tone(rankers, "bad")) - apart, statuses[UNKNOWN] - len(odd)
     everyone = "Both rankers" if len(rankers) == 2 else f"All {total}"
     agrees = "agrees" if len(odd) == 1 else "agree"
     verdicts = (

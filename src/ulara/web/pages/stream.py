@@ -2,12 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from statistics import median
 from typing import Any
 
 from markupsafe import Markup
 
 from ulara import charts
 from ulara.aggregator import Aggregator
+from ulara.engine.health import HEALTHY
 from ulara.monitor.timeline import IDLE_SECONDS
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.messages import Alert
@@ -16,6 +18,10 @@ from ulara.web import wording
 SPANS = {"5 min": 300, "2 h": 7200, "3 days": 3 * 86400}
 _STALE_SECONDS = 10
 _MOST_ALERTS = 1000
+UNKNOWN = "unknown"
+"""The pages give this status where there is no incident, and yet no ground to say `healthy`."""
+_LEAST_CLEAR_AGREEMENT, _ODD_BELOW_PART = 0.05, 1 / 3
+"""If the usual agreement is clearly above chance, a ranker with under this part of it is odd."""
 _NOTHING: dict[str, Any] = {
     "queries": 0,
     "last_request": None,
@@ -52,14 +58,34 @@ class StreamView:
             self.all_alerts = aggregator.alerts(_MOST_ALERTS)
         except UlaraError as error:
             self.error = str(error)
-        self.rankers: Mapping[str, Report] = {
-            name: as_known(own) for name, own in self.report["rankers"].items()
-        }
-        self.alerts = [alert for alert in self.all_alerts if alert.stream == stream]
         self.control, self._now = aggregator.control(stream), now
+        self.rankers = {name: as_known(own) for name, own in self.report["rankers"].items()}
+        self.odd = self._odd_ones()
+        self.rankers |= {name: {**self.rankers[name], "status": UNKNOWN} for name in self.odd}
+        self.alerts = [alert for alert in self.all_alerts if alert.stream == stream]
         idle = now - (self.report["last_request"] or now)
         self.idle = idle if idle > IDLE_SECONDS else None
         self.stale = aggregator.age if aggregator.age > _STALE_SECONDS else None
+
+    def _odd_ones(self) -> list[str]:
+        """The rankers that agree with no other, and whose share no label can correct.
+
+        One that has always been so raises no alert, since it may have its own corpus or signal.
+        """
+        known = {
+            name: own["agreement"]
+            for name, own in self.rankers.items()
+            if own["status"] == HEALTHY and own["agreement"] is not None
+        }
+        if (usual := median(known.values() or [0])) < _LEAST_CLEAR_AGREEMENT:
+            return []
+        is_corrected = self.report["is_learned"] and any(self.report["labels"].values())
+        return [
+            name
+            for name, agreement in known.items()
+            if agreement < _ODD_BELOW_PART * usual and name not in self.control.muted
+            if name in self.control.exempt or not is_corrected
+        ]
 
     def values(self, span: str) -> dict[str, Any]:
         """The values that both templates use."""
@@ -71,6 +97,7 @@ class StreamView:
             "overrides": wording.overrides(self.control),
             "method": self.report["method"],
             "is_learned": self.report["is_learned"],
+            "odd": self.odd,
             "probes": self.report["probes"],
             "spans": SPANS,
             "span": span,
@@ -102,7 +129,7 @@ class StreamView:
 
 def as_known(health: Report) -> Report:
     """The health of a ranker, a version or a segment, which is `unknown` until it can be judged."""
-    return health if health["incidents"] or health["is_judged"] else {**health, "status": "unknown"}
+    return health if health["incidents"] or health["is_judged"] else {**health, "status": UNKNOWN}
 
 
 def with_tone(rankers: Mapping[str, Report], tone: str) -> list[str]:

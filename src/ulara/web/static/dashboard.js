@@ -24,7 +24,7 @@ async function ask(path, options) {
   }
   // A refusal of ours has a cause. One without comes from a proxy that cannot reach us.
   const { error } = await response.json();
-  throw error ? new Error(error) : new TypeError(NO_ANSWER);
+  throw error ? new Error(error[0].toUpperCase() + error.slice(1)) : new TypeError(NO_ANSWER);
 }
 
 function post(path, body) {
