@@ -2,13 +2,13 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.deploy.chart import RULES
 from tests.monitor.traffic import Search
 from tests.services.process import free_port
 from tests.stores.test_incidents import degrade
@@ -19,8 +19,6 @@ from ulara.worker.learner import LearnerRole
 from ulara.worker.loop import Worker
 from ulara.worker.metrics import fuser_probes, learner_probes
 from ulara.worker.totals import Totals
-
-RULES = Path(__file__).parents[2] / "deploy/helm/ulara/files/prometheus-rules.yml"
 
 
 def get(port, path):

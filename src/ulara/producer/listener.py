@@ -22,10 +22,10 @@ from ulara.schemas.topics import reply_topic
 
 _POLL_MS = 250
 _RETRY_SECONDS = 0.5
-_MOST_EXPECTED = 10_000
+_MOST_RESERVED = 10_000
 
 
-class Expected(NamedTuple):
+class PendingReply(NamedTuple):
     """A reply that may come, and the headers that ask for it."""
 
     headers: dict[str, str]
@@ -44,7 +44,7 @@ class Listener:
         self._position: int | None = None
         self._lock, self._is_started = threading.Lock(), False
         self._answers: dict[bytes, Future[Fused]] = {}
-        self._reserved: dict[str, Expected] = {}
+        self._reserved: dict[str, PendingReply] = {}
 
     def start(self) -> Future[int]:
         """Connect in the background. The future is done once no reply can be missed."""
@@ -59,26 +59,26 @@ class Listener:
         """Return the headers for a request's parts, and keep its reply for `claim`."""
         with self._lock:
             if request_id not in self._reserved:
-                if len(self._reserved) >= _MOST_EXPECTED:
+                if len(self._reserved) >= _MOST_RESERVED:
                     self.forget(self._reserved.pop(next(iter(self._reserved))))
-                self._reserved[request_id] = self.expect()
+                self._reserved[request_id] = self.register()
             return dict(self._reserved[request_id].headers)
 
-    def claim(self, request_id: str) -> Expected | None:
+    def claim(self, request_id: str) -> PendingReply | None:
         """Take over the reply that was reserved for a request, if one was."""
         with self._lock:
             return self._reserved.pop(request_id, None)
 
-    def expect(self) -> Expected:
+    def register(self) -> PendingReply:
         """Begin to wait for a reply, until `forget`."""
         correlation_id, partition = secrets.token_hex(16), str(self._partition.result())
         answer = self._answers[correlation_id.encode()] = Future()
         headers = {REPLY_TOPIC: self._topic, REPLY_PARTITION: partition}
-        return Expected(headers | {CORRELATION_ID: correlation_id}, answer)
+        return PendingReply(headers | {CORRELATION_ID: correlation_id}, answer)
 
-    def forget(self, expected: Expected) -> None:
+    def forget(self, reply: PendingReply) -> None:
         """Stop waiting for a reply."""
-        self._answers.pop(expected.headers[CORRELATION_ID].encode(), None)
+        self._answers.pop(reply.headers[CORRELATION_ID].encode(), None)
 
     def _run(self) -> None:
         while not self._is_retiring():

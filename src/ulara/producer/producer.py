@@ -229,14 +229,14 @@ class Producer:
         reserved = listener.claim(str(request_id))
         if lists is None and not reserved:
             raise InvalidMessageError("give lists, or publish the parts with `reply_headers` first")
-        expected = reserved or listener.expect()
+        reply = reserved or listener.register()
         try:
-            headers = {**(options.pop("headers", None) or {}), **expected.headers}
+            headers = {**(options.pop("headers", None) or {}), **reply.headers}
             if not (lists is None or self.publish(request_id, lists, headers=headers, **options)):
                 raise UnavailableError("the producer is closed, or its buffer is full")
-            yield expected.answer
+            yield reply.answer
         finally:
-            listener.forget(expected)
+            listener.forget(reply)
 
     def feedback(
         self,

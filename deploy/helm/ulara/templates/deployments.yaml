@@ -25,9 +25,14 @@ spec:
   {{- if not (dig "autoscaling" "enabled" false $own) }}
   replicas: {{ $own.replicas }}
   {{- end }}
-  # One pod at a time, so that only a few partitions move at once.
   strategy:
+    {{- if eq $role "learner" }}
+    # An older release refuses a newer one's checkpoints, and no search waits for a learner.
+    type: Recreate
+    {{- else }}
+    # One pod at a time, so that only a few partitions move at once.
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+    {{- end }}
   minReadySeconds: 5
   selector:
     matchLabels: {{ toJson $selector }}
