@@ -98,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--brokers", type=int, choices=(1, 3), default=1)
     parser.add_argument("--faults", type=int, default=100)
-    parser.add_argument("--rate", type=float, default=100, help="requests a second")
+    parser.add_argument("--rate", type=float, default=50, help="requests a second")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--exactly-once", action="store_true")
     every = [fault for own in FAULTS.values() for fault in own]

@@ -10,7 +10,7 @@ import pytest
 @pytest.mark.server
 @pytest.mark.timeout(300)
 def test_one_of_each_fault_loses_and_repeats_nothing(pytestconfig):
-    options = ["--faults=16", "--exactly-once"]
+    options = ["--faults=16", "--rate=100", "--exactly-once"]
     command = [sys.executable, "-m", "tests.chaos.run", *options]
     with subprocess.Popen(command, cwd=pytestconfig.rootpath, start_new_session=True) as chaos:
         try:

@@ -116,11 +116,11 @@ def check(deployment: Deployment, workload: Workload, exactly_once: bool) -> lis
         is_ranking = place == partition and ERROR not in headers
         return is_ranking and set(msgpack.decode(value, type=Fused).items) == pools[name]
 
+    labels, visits = clicks_counted(deployment)
     figures = {
         "requests learned too often or not at all": miscounted,
-        "clicks learned too often or not at all": sum(
-            abs(each - workload.clicks) for each in clicks_counted(deployment)
-        ),
+        "clicks learned too often or not at all": abs(labels - workload.clicks),
+        "clicks added to their query too often or not at all": abs(visits - workload.clicks),
         "requests with no fused message": len(pools.keys() - copies.keys()),
         "fused messages that lack a list": sum(
             bool(each.missing) or set(each.items) != pools[each.request_id] for each in fused

@@ -107,7 +107,7 @@ def test_a_fuser_fuses_with_the_fit_as_one_process_does(deployment):
         assert found.scores == pytest.approx(expected.scores)
 
 
-def test_a_takeover_that_runs_out_of_time_says_so_and_goes_on(deployment, monkeypatch, caplog):
+def test_a_takeover_that_has_no_time_still_finds_the_latest_requests(deployment, monkeypatch):
     monkeypatch.setattr(refill, "SECONDS", 0)
     world = World()
     earlier, later = world.request(), world.request()
@@ -115,8 +115,7 @@ def test_a_takeover_that_runs_out_of_time_says_so_and_goes_on(deployment, monkey
     deployment.learn()
     deployment.publish([later[0], *judgments([earlier, later])])
     deployment.learn()
-    assert "feedback may miss some earlier requests" in caplog.text
-    assert fitted(deployment) == 1
+    assert fitted(deployment) == 2
 
 
 def test_export_review_reset_and_import_reach_every_label_and_the_fit(deploy, monkeypatch):

@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from confluent_kafka import KafkaError, KafkaException
 
 from tests.worker.deployment import Deployment, requests
 from ulara.engine.partition import Partition
@@ -22,29 +23,39 @@ def refilled(services, prefix, monkeypatch):
     def ids(partition):
         return [int(row[2][1:]) for row in partition.labels.requests.rows()]
 
-    def take_over(deployment):
+    def take_over(seconds):
         config = deployment.config
         first = Partition(config, Batch(config))
         first.learn(first.intake.admit(sent, times), times)
         second = Partition(config, Batch(config), first.changes())
-        refill.refill(config, second, 0, Position(offset=len(sent)), time.monotonic() + 60)
+        refill.refill(config, second, 0, Position(offset=len(sent)), seconds)
         return ids(first), ids(second)
 
     with Deployment(services.kafka, services.redis, prefix) as deployment:
         deployment.configure("requests", "message.timestamp.type", "CreateTime")
         for first in range(0, len(sent), 100):
             deployment.publish(sent[first : first + 100], timestamp=int(times[first] * 1000))
-        yield lambda: take_over(deployment)
+        yield take_over
 
 
-def test_the_same_sample_is_read_again_or_else_the_latest_part(refilled, monkeypatch):
-    before, after = refilled()
+def test_the_same_sample_is_read_again_or_else_the_latest_part(refilled, caplog):
+    before, after = refilled(60)
     assert after == before
     assert before[0] < 100
 
-    monkeypatch.setattr(refill, "_SHARE_OF_TIME", 0)
-    monkeypatch.setattr(refill, "_PACING_RECORDS", 10)
-    monkeypatch.setattr(refill, "_FEWEST_RECORDS", 300)
-    _, hurried = refilled()
+    assert "may miss" not in caplog.text
+    _, hurried = refilled(0)
+    assert "there was no time to read 687 records" in caplog.text
     assert hurried[-100:] == before[-100:]
-    assert not [number for number in hurried if 10 <= number < 900]
+    assert not [number for number in hurried if 0 < number < 688]
+
+
+def test_a_passing_error_of_kafka_is_raised_so_that_the_takeover_is_tried_again(
+    refilled, monkeypatch
+):
+    def fail(*_):
+        raise KafkaException(KafkaError(KafkaError.NOT_LEADER_FOR_PARTITION))
+
+    monkeypatch.setattr(refill.PartitionReader, "offset_at", fail)
+    with pytest.raises(KafkaException):
+        refilled(60)

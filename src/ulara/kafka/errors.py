@@ -8,6 +8,8 @@ from confluent_kafka import KafkaError, KafkaException
 from ulara.schemas.errors import SettingsError, UnavailableError
 from ulara.stores.checkpoints import redis_errors
 
+UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+"""These errors say that a batch of records cannot be decompressed."""
 _LASTING = {
     KafkaError._INVALID_ARG,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,

@@ -183,9 +183,10 @@ class LearnerRole(Role[LearnerTask]):
             writer.replace(checkpoint)
             self._latest[writer.partition] = checkpoint
         deadline = time.monotonic() + refill.SECONDS
-        for task in tasks:
+        for done, task in enumerate(tasks):
             if task.position.topic_id == self.topic.id:
-                refill.refill(self.config, task.state, task.partition, task.position, deadline)
+                seconds = (deadline - time.monotonic()) / (len(tasks) - done)
+                refill.refill(self.config, task.state, task.partition, task.position, seconds)
                 self.make_room(tasks)
         self.weights.owned |= {task.partition: task.state.learner.streams for task in tasks}
         self._refresh_weights()

@@ -17,7 +17,7 @@ from confluent_kafka import Message as Record
 from redis import RedisError
 
 from ulara.kafka.consumer import RequestConsumer
-from ulara.kafka.errors import raise_if_lasting, server_errors
+from ulara.kafka.errors import UNREADABLE, raise_if_lasting, server_errors
 from ulara.kafka.group import Membership
 from ulara.kafka.reader import SpareConsumers
 from ulara.kafka.topics import ensure_topics
@@ -33,7 +33,6 @@ _IDLE_CHECK_SECONDS = 1.0
 _LONGEST_RUN_SECONDS = 1.0
 _STOP_SECONDS = 3.0
 _DONE = object()
-_UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 
 log = logging.getLogger(__name__)
 
@@ -190,7 +189,7 @@ class Worker(Generic[AnyTask]):
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             self._check_topic()
             task.jump(self._consumer.nearest(task.partition, task.position.offset, error))
-        elif error.code() in _UNREADABLE:
+        elif error.code() in UNREADABLE:
             offset = max(event.offset() or 0, task.position.offset)
             record = Record(self._consumer.name, task.partition, offset)
             task.skip(record, f"its batch cannot be decompressed within the limits: {error.str()}")
