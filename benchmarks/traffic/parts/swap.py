@@ -29,8 +29,10 @@ def measure(run):
         for sent in range(0, _AFTER, _STEP):
             driver.learn(messages[sent : sent + _STEP])
             lowest = min(lowest, driver.weights()[_OLD])
-        reported.append({a.kind for a in driver.faults() if a.ranker == _OLD} == {"changed"})
-        blamed += any(alert.ranker != _OLD for alert in driver.faults())
+        # The new model may well agree less with a peer, and that alert names both sides alike.
+        alerts = [alert for alert in driver.faults() if alert.kind != "drifted-apart"]
+        reported.append({a.kind for a in alerts if a.ranker == _OLD} == {"changed"})
+        blamed += any(alert.ranker != _OLD for alert in alerts)
         kept.append(lowest / before)
         run.detail(number, old, f"kept {kept[-1]:.0%}", alerts=driver.alerts)
     if kept:

@@ -11,6 +11,8 @@ from ulara.schemas.scope import Scope
 
 _LEAST_WEIGHT = 1e-3
 """Labels may have given all the weight to the ranker that has broken, so the others get this."""
+_WITHOUT_ORDER = 1 / 3
+"""A list that has only lost its order still holds the right items, so it keeps this much weight."""
 
 
 def protected(weights: Weights, incidents: Sequence[Incident], control: Control) -> Weights:
@@ -24,6 +26,8 @@ def protected(weights: Weights, incidents: Sequence[Incident], control: Control)
         floor = min(control.floors.get(each.ranker, 0), 1 - _LEAST_WEIGHT)
         others = (w for r, w in by_ranker.items() if r != each.ranker and r not in weights.absent)
         kept = sum(max(weight, 0) for weight in others) * floor / (1 - floor)
+        if each.has_right_items:
+            kept = max(kept, _WITHOUT_ORDER * by_ranker.get(each.ranker, 0))
         degraded.append(Degraded(each.ranker, each.version, each.segment, each.kept_from, kept))
     return weights._replace(by_ranker=by_ranker, degraded=tuple(degraded))
 
@@ -57,7 +61,7 @@ def action_on(incident: Incident, control: Control, why_not: str | None) -> str:
         return f"No ranking is changed, since {why_not}."
     lists = "Its lists that share little with the others'" if incident.kept_from else "Its lists"
     fate = "get only its floor" if control.floors.get(incident.ranker) else "are left out"
-    return f"{lists} {fate}."
+    return "Its lists count for less." if incident.has_right_items else f"{lists} {fate}."
 
 
 def _is_muted(ranker: str, incident: Incident, control: Control) -> bool:

@@ -67,13 +67,13 @@ def event_names() -> list[str]:
 
 @Kernel
 def _moments(values: Columns, is_past: Mask, means: Column, deviations: Column) -> None:
-    """Leave out the latest values, up to half of them, in case a fault has begun among them."""
+    """Leave out up to two thirds of the values, the latest, in case a fault has begun there."""
     for ranker in range(values.shape[2]):
         for column in range(means.shape[1]):
             own, count = values[column, :, ranker], 0
             for row in range(len(own)):
                 count += is_past[row, ranker] and own[row] == own[row]
-            count -= min(count // 2, LONGEST_WINDOW)
+            count -= min(2 * count // 3, LONGEST_WINDOW)
             left, total, squares = count, 0.0, 0.0
             for row in range(len(own) if count else 0):
                 if left and is_past[row, ranker] and own[row] == own[row]:
@@ -112,12 +112,13 @@ def events_of_row(
             out[ranker, 1 + symptom] = excess > 0 if counts else nan
             out[ranker, 1 + symptoms + symptom] = 0 if counts else nan
     for ranker in range(len(out)):
-        peers, apart, kept = 0, 0, 0.0
+        peers, apart, kept, has_far_peer = 0, 0, 0.0, False
         # A list that is the ranker's usual answer to its query is not the one that has moved.
         may_be_alone = out[ranker, 1 + layout.another_answer] != 0
         for place in range(len(layout.peers) if is_new else 0):
             peer = layout.peers[place]
             ratio = overlaps[place, row, ranker] / usual.apart_below[ranker, place]
+            has_far_peer |= ratio < 1
             # To be apart from a degraded ranker means nothing, unless no other is left.
             if ratio >= 1 or (ratio < 1 and (is_peer[peer] or not has_peers)):
                 peers, apart, kept = peers + 1, apart + (ratio < 1), kept + ratio * APART_UNDER
@@ -128,7 +129,8 @@ def events_of_row(
         out[ranker, APART] = apart / peers
         out[ranker, APART_FROM_ANY] = apart > 0 if peers else nan
         for symptom in range(symptoms):
-            if not (layout.sets_apart[symptom] or kept > _NEAR_FROM * peers):
+            # A list's order is judged by its peers' items, so those must be the usual ones.
+            if not layout.sets_apart[symptom] and (has_far_peer or kept <= _NEAR_FROM * peers):
                 out[ranker, 1 + symptoms + symptom] = nan
     for ranker in range(len(out)):
         for symptom in range(symptoms):

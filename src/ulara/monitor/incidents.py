@@ -72,10 +72,14 @@ class Incident(Struct, omit_defaults=True):
         return sorted({self.ranker, self.other or ""}) if is_mutual else [self.ranker]
 
     @property
+    def has_right_items(self) -> bool:
+        """Whether only the order of the ranker's lists is wrong."""
+        return self.event in SYMPTOMS and not SYMPTOMS[self.event].sets_apart
+
+    @property
     def kept_from(self) -> dict[str, float]:
         """By peer, the overlap from which a degraded ranker's list is good. If empty, none is."""
-        symptom = SYMPTOMS.get(self.event)
-        if symptom and not symptom.sets_apart:
+        if self.has_right_items:
             return {}
         return {peer: _KEPT_FROM * own for peer, own in self.baseline.apart_below.items()}
 

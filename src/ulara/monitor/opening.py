@@ -23,8 +23,12 @@ from ulara.monitor.windows import (
     evidence_below,
 )
 
-_SYMPTOM_EVIDENCE, _APART_EVIDENCE, _ALONE_EVIDENCE = 5.0, 3.0, 6.0
+_SYMPTOM_EVIDENCE, _APART_EVIDENCE, _ALONE_EVIDENCE = 7.0, 3.0, 6.0
 """`degraded` needs all three. Each is a separate test, so each may be modest."""
+_MOSTLY_APART_EVIDENCE = 3.5
+"""Six queries in a row give this much evidence that a symptom's lists are mostly apart."""
+_ORDER_EVIDENCE = 9.0
+"""A list that has lost its order is not apart, so that rate alone must rise far and surely."""
 _ONE_RATE_EVIDENCE = 15.0
 """An incident that rests on one rate needs more, since a run of odd queries moves any one rate."""
 _DRIFT_LISTS = 32
@@ -32,7 +36,7 @@ _DRIFT_LISTS = 32
 _NO_PAST_EVIDENCE = {NO_OVERLAP: 6.0}
 _USUAL_NO_PAST_EVIDENCE = 10.0
 """`no-overlap` needs less, since it changes no ranking, and ids that differ should show soon."""
-_ABSENT_AFTER, _ESTABLISHED_AFTER = 64, 32
+_ABSENT_AFTER, ESTABLISHED_AFTER = 64, 32
 _ABSENCES = 4
 """A user who deselects a ranker does so for a visit, so an absence must be 4 times the longest."""
 _DRIFT_REASON = "It and another ranker agree less than they did, and nothing shows which is wrong."
@@ -47,7 +51,7 @@ class Rates:
         past = windows.past_hits, windows.past_trials
         self.bounds = bound_of(*past, LARGE_RISE)
         self._far = bound_of(*past, 2 * LARGE_RISE)
-        self.risen = evidence_above(windows.hits, windows.trials, self.bounds)
+        self._risen = evidence_above(windows.hits, windows.trials, self.bounds)
         self._moved = evidence_above(windows.hits, windows.trials, bound_of(*past, SMALL_RISE))
 
     def incidents(self) -> Iterator[Incident]:
@@ -74,20 +78,20 @@ class Rates:
         """Judge a symptom that is more frequent than it was."""
         if not symptom.uses_past:
             return None
-        risen, moved, kind = self.risen[:, ranker], self._moved[:, ranker], symptom.kind
+        moved, kind = self._moved[:, ranker], symptom.kind
+        if not symptom.sets_apart:
+            # Its peers' lists enter into the measure, so it cannot show that this ranker changed.
+            risen = self._risen[:, ranker, [event, event + len(SYMPTOMS)]].min(1)
+            is_sure = risen[window := int(risen.argmax())] >= _ORDER_EVIDENCE
+            return self._incident(kind, ranker, event, window, event) if is_sure else None
         if kind == DEGRADED:
-            # Three rates must rise together, but a list that lost its order has only one.
-            rates = moved if symptom.sets_apart else risen
-            apart = alone = rates[:, event + len(SYMPTOMS)]
-            if symptom.sets_apart:
-                apart = rates[:, [APART, APART_FROM_ANY]].max(1)
-            holds = (rates[:, event] >= _SYMPTOM_EVIDENCE) & (alone >= _ALONE_EVIDENCE)
+            alone, apart = moved[:, event + len(SYMPTOMS)], moved[:, [APART, APART_FROM_ANY]].max(1)
+            holds = (moved[:, event] >= _SYMPTOM_EVIDENCE) & (alone >= _ALONE_EVIDENCE)
             # If the lists drew apart long before the symptom came, it does not explain that.
             holds &= apart >= max(_APART_EVIDENCE, apart.max() / 2)
             window = int((holds * (apart + alone)).argmax())
-            if holds[window] and (not symptom.sets_apart or self._is_apart(ranker, event, window)):
-                mends_by = APART if symptom.sets_apart else event
-                return self._incident(DEGRADED, ranker, event, window, mends_by)
+            if holds[window] and self._is_apart(ranker, event, window):
+                return self._incident(DEGRADED, ranker, event, window, APART)
             kind = CHANGED
         hits, trials = (each[:, ranker, event] for each in self.windows[:2])
         evidence = moved[:, event] * (hits > trials * self._far[:, ranker, event])
@@ -120,7 +124,7 @@ class Rates:
         incident.bound = (symptom.always_from or 1) - LARGE_RISE
         incident.evidence.pop("usual_share", None)
         if kind in (NEAR_COPY, NO_OVERLAP):
-            overlaps = self._overlaps(ranker, window, lambda own: own)
+            overlaps = {peer: own.mean() for peer, own in self._overlaps(ranker, window).items()}
             earlier = [peer for peer in overlaps if peer < incident.ranker or kind == NO_OVERLAP]
             incident.other = max(sorted(earlier), key=overlaps.__getitem__, default=None)
         return incident
@@ -136,32 +140,31 @@ class Rates:
         if moved[window] < _ONE_RATE_EVIDENCE or trials[window] < _DRIFT_LISTS:
             return None
         if incident := self._incident(DRIFTED_APART, ranker, APART, window, APART):
-            apart = self._apart_shares(ranker, window, None)
+            below = dict(
+                zip(self.counts.rows.peers, self.counts.usual.apart_below[ranker], strict=True)
+            )
+            apart = {
+                p: (own < below[p]).mean() for p, own in self._overlaps(ranker, window).items()
+            }
             incident.other = max(sorted(apart), key=apart.__getitem__)
         return incident
 
     def _is_apart(self, ranker: int, event: int, window: int) -> bool:
-        """Whether the lists with a symptom are mostly apart. A new model's are not."""
-        return max(self._apart_shares(ranker, window, event).values(), default=0) >= MOSTLY
+        """Whether most queries with a symptom are apart from some peer. A new model's are not."""
+        counts = self.counts
+        rows = np.flatnonzero(self._rows(ranker, window) & (counts.events[:, ranker, event] == 1))
+        rows = rows[np.unique(counts.rows.keys[rows], return_index=True)[1]]
+        ratios = counts.rows.overlaps[:, rows, ranker] / counts.usual.apart_below[ranker, :, None]
+        apart, compared = (ratios < 1).sum(1), (ratios >= 0).sum(1)
+        is_sure = evidence_above(apart, compared, 0.5) >= _MOSTLY_APART_EVIDENCE
+        return bool((is_sure & (apart >= MOSTLY * compared)).any())
 
-    def _apart_shares(self, ranker: int, window: int, event: int | None) -> dict[str, float]:
-        """By peer, the share of the window's lists, or of those with an event, that are apart."""
-        below = self.counts.usual.apart_below[ranker, :, None]
-        return self._overlaps(ranker, window, lambda own: np.heaviside(below - own, 0), event)
-
-    def _overlaps(
-        self, ranker: int, window: int, measure: Any, event: int | None = None
-    ) -> dict[str, float]:
-        """By peer, the mean of a measure of its overlap with the ranker's lists in a window."""
-        counts, rows = self.counts, self._rows(ranker, window)
-        if event is not None:
-            rows &= counts.events[:, ranker, event] == 1
-        values = measure(counts.rows.overlaps[:, rows, ranker])
-        return {
-            peer: float(own[own >= 0].mean())
-            for peer, own in zip(counts.rows.peers, values, strict=True)
-            if (own >= 0).any()
-        }
+    def _overlaps(self, ranker: int, window: int) -> dict[str, Any]:
+        """By peer, its overlaps with the ranker's lists in a window, if there are any."""
+        rows = self.counts.rows
+        overlaps = rows.overlaps[:, self._rows(ranker, window), ranker]
+        by_peer = zip(rows.peers, overlaps, strict=True)
+        return {peer: own[own >= 0] for peer, own in by_peer if (own >= 0).any()}
 
     def _rows(self, ranker: int, window: int) -> Any:
         rows = self.scope.rows & self.counts.is_current[:, ranker]
@@ -222,7 +225,7 @@ def absences(counts: Counts) -> Iterator[Incident]:
     """Yield an incident for each ranker that used to be in the requests, and has left them."""
     times, is_listed = counts.rows.times, counts.is_listed
     for ranker in np.flatnonzero(~is_listed[-_ABSENT_AFTER:].any(0)).tolist():
-        if len(listed := np.flatnonzero(is_listed[:, ranker])) < _ESTABLISHED_AFTER:
+        if len(listed := np.flatnonzero(is_listed[:, ranker])) < ESTABLISHED_AFTER:
             continue
         if (missed := int(len(times) - 1 - listed[-1])) >= _ABSENCES * (np.diff(listed).max() - 1):
             reason = "It is no longer in any request."

@@ -31,7 +31,7 @@ class Expected(NamedTuple):
     peers: list[str]
     usual: Usual
     bounds: Column
-    """By ranker and event, the rate above which it has risen."""
+    """By ranker, the rates that are too high: of being apart, of each symptom, and of absence."""
     pause: int
     """The next review is due after so many requests in any case."""
 
@@ -57,6 +57,11 @@ def _watch(
     for row in range(first, len(alarms)):
         events_of_row((values, overlaps), row, is_new[row], everyone, usual, layout, events)
         for ranker in range(len(events)):
+            is_absent = True
+            for column in range(len(values)):
+                is_absent &= values[column, row, ranker] != values[column, row, ranker]
+            # The later events are not watched, so absence takes the place of the first of them.
+            events[ranker, bounds.shape[1] - 1] = is_absent
             for scope in range(-2, segments.shape[1]):
                 key = (
                     1
@@ -136,7 +141,7 @@ class Screen:
         limits, apart_below = (_padded(each)[own] for each in expected.usual)
         usual = Usual(limits[:, :-1].copy(), np.ascontiguousarray(apart_below[:, theirs]))
         bounds = _padded(expected.bounds)[own, :-1].copy()
-        events = np.empty((len(rankers), 2 * bounds.shape[1]), np.float32)
+        events = np.empty((len(rankers), 2 * bounds.shape[1] - 2), np.float32)
         layout = Layout.of(rankers, peers)
         self._arrays = usual, layout, bounds, np.ones(len(rankers), bool), events
         if self._sums.shape != (_SUMS, *bounds.shape):

@@ -21,6 +21,8 @@ Positions = Annotated[NDArray[np.int32], types.int32[:, ::1]]
 
 RECENT_QUERIES = 8
 """A query that is among so many last ones is no new evidence, so a burst of it counts once."""
+_LIKE_FROM = 0.4
+"""With no query to go by, lists whose cosine reaches this may answer the same one."""
 
 
 class Lists(NamedTuple):
@@ -108,11 +110,11 @@ def _compare(
 
 @inlined
 def _is_like(request: Any, earlier: Any) -> bool:
-    """Whether every ranker that answered both requests gave the same answer, and some did."""
+    """Whether every ranker that answered both requests gave a like answer, and some did."""
     is_like = False
     for slot in range(len(request)):
         if request[slot, 0] and earlier[slot, 0]:
-            if heads.cosine(request[slot], earlier[slot]) < heads.SAME_FROM:
+            if heads.cosine(request[slot], earlier[slot]) < _LIKE_FROM:
                 return False
             is_like = True
     return is_like

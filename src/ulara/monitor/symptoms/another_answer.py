@@ -12,6 +12,8 @@ from ulara.monitor.symptom import Numbers, Records, Symptom, record, records_of,
 NAME = "another-answer"
 MOST_QUERIES = 64
 """So many frequent queries' answers are remembered for each ranker."""
+_SAME_FROM = 0.85
+"""An answer whose cosine with the last reaches this is the same, give or take a swap or two."""
 _MOST_CREDIT = 8
 """An answer gains a credit when it is asked for, and loses one when a query wants its room."""
 _REPLACED_AFTER = 128
@@ -77,7 +79,7 @@ def _measure(seen: Seen, buffers: Buffers, memory: records_of(_ANSWERS), out: Co
             if answers.heads[entry, 0]:
                 likeness = heads.cosine(head, answers.heads[entry])
                 out[row, slot] = 1 - likeness
-                if likeness < heads.SAME_FROM:
+                if likeness < _SAME_FROM:
                     since = answers.differs_since[entry] or answers.count
                     answers.differs_since[entry] = since
                     is_well &= answers.count >= since + _REPLACED_AFTER
@@ -100,8 +102,8 @@ def earlier_ids(answers: Records, key: int) -> list[str] | None:
 
 def _limit(mean: Numbers, deviation: Numbers) -> Numbers:
     """A ranker that never quite repeats itself is held to its own standard, if it has one yet."""
-    limit: Numbers = 1 - heads.SAME_FROM * (1 - mean)
-    limit[limit != limit] = 1 - heads.SAME_FROM
+    limit: Numbers = 1 - _SAME_FROM * (1 - mean)
+    limit[limit != limit] = 1 - _SAME_FROM
     return limit
 
 
