@@ -212,7 +212,8 @@ def _latencies(ours: Rival, shape: workloads.Shape, rate: float) -> Iterator[Row
         rounds = [(ours.delays(rate), echo.delays(rate)) for _ in range(_LIVE_ROUNDS)]
     for rank, own, bare in zip((50, 99), *np.median(rounds, axis=0), strict=True):
         case = f"{shape}, {rate:,.0f} a second"
-        yield Row(f"Publish to fused, p{rank}, against an echo", case, own, bare, "ms", 1 / 1.5)
+        target = 1 / 1.5 if rank == 50 else 1 / 2
+        yield Row(f"Publish to fused, p{rank}, against an echo", case, own, bare, "ms", target)
 
 
 def _second_worker(shape: workloads.Shape) -> Row:
