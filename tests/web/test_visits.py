@@ -41,6 +41,9 @@ def test_ubi_over_http(client):
     found = client.post("/v1/ubi", content=body, headers={"content-type": "application/x-ndjson"})
     assert found.json().items() >= {"queries": 30, "events": 30, "skipped": 1}.items()
     assert list(found.json()["refused"]) == ["61"]
+    with Aggregator(server=client.url, token=TOKEN) as remote:
+        eventually(lambda: page(remote)[0] == "f")
+    assert client.get("/").status_code == 200
     request = {"query": "tea", "rankings": [{"ranker": "bm25", "items": ITEMS}]}
     assert client.post("/v1/fuse", json=request).json()["items"][0] == "f"
     assert client.post("/v1/ubi", json={"what": 1}).status_code == 422

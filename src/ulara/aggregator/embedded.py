@@ -273,8 +273,9 @@ class Embedded(Durable):
             log.warning("the control holds in this process only. %s", SHARE_A_SERVER)
 
     def streams(self) -> set[str]:
-        """Return the streams that have requests or labels."""
-        return {*self._engine.partition.learner.streams, *self.planner.fits}
+        """Return the streams that have requests, labels or preferences."""
+        learned = self._engine.partition.learner.streams
+        return {*learned, *self.planner.fits, *self.planner.preferences}
 
     def inspect(
         self, stream: str, look: Callable[[Sequence[StreamLearner], bytes | None], Output]
