@@ -173,3 +173,16 @@ def test_a_judge_that_starts_late_does_not_bring_back_what_was_forgotten(deploy,
     deployment.learn()
     assert connected(deployment).health()["labels"]["scores"] == 1
     assert not in_servers(deployment)
+
+
+def test_an_earlier_releases_checkpoints_topic_is_promised_no_expiry(deploy, caplog):
+    def expiry():
+        remaining = connected(deployment).forget(query=QUERY).remaining
+        return next(each.expires for each in remaining if "checkpoints" in each.place)
+
+    deployment = deploy()
+    assert expiry() == pytest.approx(time.time() + 3 * 3600, abs=600)
+    assert "kafka-configs" not in caplog.text
+    deployment.configure("checkpoints", "max.compaction.lag.ms", 2**63 - 1)
+    assert expiry() is None
+    assert "set max.compaction.lag.ms=3600000" in caplog.text

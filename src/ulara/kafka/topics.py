@@ -18,8 +18,10 @@ from ulara.schemas.servers import Topic
 from ulara.schemas.settings import DAY
 from ulara.schemas.topics import (
     CLEANUP,
+    COMPACTION_LAG,
     DEFAULT_REPLICAS,
     EXPANDED_LIMIT,
+    LONGEST_LAG_MS,
     MIN_IN_SYNC,
     RECORD_LIMIT,
     RETENTION,
@@ -33,6 +35,8 @@ from ulara.schemas.topics import (
     record_bytes,
     retention_settings,
 )
+
+_NO_LIMIT = 2**63 - 1
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +57,7 @@ class TopicState(NamedTuple):
     warnings: list[str]
     """What ulara works around."""
     retention: float | None = None
-    """The seconds for which a record may stay, or None if that is unlimited or unknown."""
+    """How many seconds a record may stay, or a replaced checkpoint. None is for ever or unknown."""
 
 
 class _Layout(NamedTuple):
@@ -179,19 +183,28 @@ def _describe(
         [
             *_replication_warnings(config, layout, actual),
             *_warnings(kind, actual, ours),
-            *(_retention_warnings(config, actual) if kind != "checkpoints" else ()),
+            *_retention_warnings(config, kind, actual),
         ],
-        _retention(actual),
+        _retention(kind, actual),
     )
 
 
-def _retention(actual: dict[str, str]) -> float | None:
+def _retention(kind: Topic, actual: dict[str, str]) -> float | None:
+    if kind == "checkpoints":
+        # Kafka's default is the largest number that it can hold.
+        lag = int(actual.get(COMPACTION_LAG, _NO_LIMIT))
+        return None if lag == _NO_LIMIT else lag / 1000
     kept = int(actual.get(RETENTION, -1))
     return None if kept < 0 else (kept + int(actual.get(SEGMENT, 0))) / 1000
 
 
-def _retention_warnings(config: Config, actual: dict[str, str]) -> Iterator[str]:
-    if RETENTION in actual and (_retention(actual) or math.inf) > config.retention_days * DAY + 1:
+def _retention_warnings(config: Config, kind: Topic, actual: dict[str, str]) -> Iterator[str]:
+    seconds = _retention(kind, actual) or math.inf
+    if kind == "checkpoints":
+        if COMPACTION_LAG in actual and seconds > LONGEST_LAG_MS / 1000:
+            wanted = f"{COMPACTION_LAG}={LONGEST_LAG_MS}"
+            yield f"is slow to drop erased queries; set {wanted} with kafka-configs"
+    elif RETENTION in actual and seconds > config.retention_days * DAY + 1:
         wanted = ",".join(map("=".join, retention_settings(config).items()))
         yield f"keeps records for longer than retention_days; set {wanted} with kafka-configs"
 

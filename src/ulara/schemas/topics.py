@@ -21,6 +21,7 @@ MIN_IN_SYNC = "min.insync.replicas"
 TIMESTAMPS = "message.timestamp.type"
 CLEANUP = "cleanup.policy"
 RETENTION, SEGMENT = "retention.ms", "segment.ms"
+COMPACTION_LAG, LONGEST_LAG_MS = "max.compaction.lag.ms", 3_600_000
 
 # The first partition of checkpoints lists the backups, and the second holds their contents.
 _FIXED_PARTITIONS = {"alerts": 1, "dead": 1, "checkpoints": 2}
@@ -28,7 +29,7 @@ _FIXED_PARTITIONS = {"alerts": 1, "dead": 1, "checkpoints": 2}
 _PROMPT_COMPACTION = {
     SEGMENT: "600000",
     "delete.retention.ms": "600000",
-    "max.compaction.lag.ms": "3600000",
+    COMPACTION_LAG: str(LONGEST_LAG_MS),
 }
 _STOCK_RETENTION_SECONDS, _SEGMENTS = 7 * DAY, 8
 # A reply is of use only while its caller waits.

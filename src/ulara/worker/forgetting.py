@@ -22,8 +22,8 @@ _FORGOTTEN = "forgotten"
 """This field lists the calls of `forget`, since a learner may yet read their requests again."""
 _IN_FLIGHT_SECONDS = 60
 """Messages that reach the topic within this time after a call may have been sent before it."""
-_COMPACTION_SECONDS = 3 * 3600
-"""Compaction waits for the learners' next hourly backup, and then for up to an hour."""
+_BEFORE_COMPACTION_SECONDS = 2 * 3600
+"""Kafka compacts only once a later record comes, which the learners' hourly backup ensures."""
 
 
 def forget(config: Config, forgotten: Forgotten) -> Erased:
@@ -45,9 +45,10 @@ def forget(config: Config, forgotten: Forgotten) -> Erased:
     editor.edit(change, erase_the_rest)
     remaining = []
     for kind, topic in editor.cluster.topics.items():
-        lasts = _COMPACTION_SECONDS if kind == "checkpoints" else topic.retention
+        start = now + _BEFORE_COMPACTION_SECONDS if kind == "checkpoints" else now
         if kind != "fused":
-            remaining.append(Remaining(f"the topic {topic.name}", lasts and now + lasts))
+            expires = topic.retention and start + topic.retention
+            remaining.append(Remaining(f"the topic {topic.name}", expires))
     remaining.append(Remaining("Redis's own files, until it next rewrites them"))
     return Erased(copies.total(), remaining + OUTSIDE)
 
