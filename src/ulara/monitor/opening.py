@@ -90,7 +90,10 @@ class Rates:
             # If the lists drew apart long before the symptom came, it does not explain that.
             holds &= apart >= max(_APART_EVIDENCE, apart.max() / 2)
             window = int((holds * (apart + alone)).argmax())
-            if holds[window] and self._is_apart(ranker, event, window):
+            lists = self._rows(ranker, window)
+            # In a small segment few queries repeat, so too few lists may have the symptom to judge.
+            judged = lists & (self.counts.events[:, ranker, event] == 1), lists
+            if holds[window] and any(self._is_apart(ranker, each) for each in judged):
                 return self._incident(DEGRADED, ranker, event, window, APART)
             kind = CHANGED
         hits, trials = (each[:, ranker, event] for each in self.windows[:2])
@@ -149,10 +152,9 @@ class Rates:
             incident.other = max(sorted(apart), key=apart.__getitem__)
         return incident
 
-    def _is_apart(self, ranker: int, event: int, window: int) -> bool:
-        """Whether most queries with a symptom are apart from some peer. A new model's are not."""
-        counts = self.counts
-        rows = np.flatnonzero(self._rows(ranker, window) & (counts.events[:, ranker, event] == 1))
+    def _is_apart(self, ranker: int, lists: Any) -> bool:
+        """Whether most of these lists' queries are apart from some peer. A new model's are not."""
+        counts, rows = self.counts, np.flatnonzero(lists)
         rows = rows[np.unique(counts.rows.keys[rows], return_index=True)[1]]
         ratios = counts.rows.overlaps[:, rows, ranker] / counts.usual.apart_below[ranker, :, None]
         apart, compared = (ratios < 1).sum(1), (ratios >= 0).sum(1)
