@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.aggregator.lists import scored
+from tests.monitor.traffic import Search
 from ulara import Aggregator, InvalidMessageError
 from ulara.aggregator import learning_queue
 from ulara.aggregator.checks import new_request_id
@@ -99,6 +100,7 @@ def test_a_mute_takes_effect_within_a_batch(no_timer):
 
 def test_an_alert_comes_though_no_further_call_does(monkeypatch):
     monkeypatch.setattr(local, "_STRIDE", 10**6)
+    monkeypatch.setattr(learning_queue, "_SHORTFALL_ITEMS", 10**6)
     heard = threading.Event()
     aggregator = Aggregator(on_alert=lambda _: heard.set())
     aggregator.fuse(scored(0), learn=True)
@@ -107,6 +109,14 @@ def test_an_alert_comes_though_no_further_call_does(monkeypatch):
             aggregator.fuse(scored(seed) | ({"a": None} if seed > 150 else {}), learn=True)
         assert not heard.is_set()
     assert heard.wait(60)
+
+
+def test_lists_that_stop_sharing_items_end_the_batch(monkeypatch, no_timer):
+    monkeypatch.setattr(local, "_STRIDE", 10**6)
+    aggregator, search = Aggregator(on_alert=(heard := []).append), Search("ab")
+    for each in search.requests(300) + search.requests(20, b="stuck"):
+        aggregator.fuse(each.rankings, learn=True)
+    assert [(alert.kind, alert.ranker) for alert in heard] == [("degraded", "b")]
 
 
 def test_the_thread_ends_when_idle_and_starts_again(monkeypatch):

@@ -31,8 +31,7 @@ def test_a_pin_is_what_it_says_through_renames_and_old_names_retire():
         assert aggregator.weights()["a"] == pytest.approx(0.2)
         assert share_in_force(aggregator, rankers, "a") == pytest.approx(0.2)
     assert aggregator.health()["rankers"]["dense-3"]["status"] == "silent"
-    closed = [("closed", f"dense-{deploy}") for deploy in range(4)]
-    assert learn(aggregator, Search(rankers, seed=9).requests(1300)) == closed
+    assert learn(aggregator, Search(rankers, seed=9).requests(1300)) == []
     assert aggregator.weights().keys() == aggregator.health()["rankers"].keys() == set(rankers)
 
 
@@ -54,7 +53,7 @@ def test_retiring_forgets_a_ranker_with_its_incident_once(tmp_path):
         aggregator.cap("c", 0.1)
         assert not aggregator.retire("c").overrides
         assert aggregator.weights().keys() == {"a", "b"}
-        assert learn(aggregator, search.requests(50)) == [("closed", "c")]
+        assert learn(aggregator, search.requests(50)) == []
         assert aggregator.health()["rankers"]["c"]["status"] == "healthy"
     with Aggregator(state=tmp_path / "state") as aggregator:
         aggregator.mute("a")

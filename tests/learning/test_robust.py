@@ -67,9 +67,14 @@ def test_copies_share_one_vote():
     assert weights["A"] + weights["D"] + weights["E"] == pytest.approx(one_vote, rel=0.3)
 
 
-@pytest.mark.parametrize("fault", ["random", "shuffled", "off-topic"])
+@pytest.mark.parametrize("fault", ["random", "shuffled"])
 def test_among_a_few_rankers_a_poor_one_loses_only_part_of_its_weight(fault):
     assert 0.6 < learned(searches(100, "ABCD", D=fault)).ratio("D", "A") < 0.95
+
+
+def test_among_a_few_rankers_one_with_its_own_corpus_keeps_an_equal_weight():
+    ratio = learned(searches(100, "ABCD", D="off-topic")).ratio("D", "A")
+    assert ratio == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize(("fault", "most"), [("random", 0.7), ("off-topic", 0.3)])

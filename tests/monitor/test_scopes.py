@@ -107,7 +107,8 @@ def test_labels_clear_a_ranker_whose_texts_only_look_off_topic():
         service.aggregator.feedback(fused.request_id, judgments=grades)
     ends = [each.evidence.get("ended") for each in service.alerts if each.ranker == "dense"]
     assert ends[:2] == [None, "overruled"]
-    assert service.run(100, is_broken=True).left_out is None
+    # The same labels show that the other ranker's results are the irrelevant ones.
+    assert service.run(100, is_broken=True).left_out == ["bm25"]
 
 
 @pytest.mark.parametrize(("winner", "loser"), [("bm25", "dense"), ("dense", "bm25")])

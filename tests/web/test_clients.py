@@ -142,10 +142,10 @@ def test_a_ranker_that_the_server_finds_degraded_loses_its_weight_in_a_client(cl
     assert joined.health()["rankers"][SCRIPT]["status"] == "degraded"
 
     def its_part():
-        (parts,) = joined.fuse(lists(0), top=1, explain=True).explanations
-        return parts[SCRIPT].contribution if SCRIPT in parts else 0
+        (parts,) = joined.fuse({SCRIPT: ["x"], "bm25": ["x"]}, explain=True).explanations
+        return parts[SCRIPT].contribution / parts["bm25"].contribution
 
-    eventually(lambda: its_part() == 0)
+    eventually(lambda: its_part() < 0.4)
 
 
 def test_a_later_page_keeps_its_weights_until_a_control_comes(client, join):

@@ -26,7 +26,8 @@ def lists(number, broken=(), rankers=("a/b", "bm25", "dense", SCRIPT)):
 
 def break_a_ranker(aggregator, stream):
     for number in range(160):
-        aggregator.learn(lists(number, [SCRIPT] if number >= 100 else []), stream=stream)
+        broken = [SCRIPT] if number >= 100 else []
+        aggregator.learn(lists(number, broken), stream=stream, query=f"query {number}")
 
 
 def mislabel(aggregator, stream):

@@ -91,12 +91,12 @@ def _has_mended(incident: Incident, counts: Counts, rows: Flags) -> bool:
 
 
 def confining_segment(incident: Incident, counts: Counts) -> str | None:
-    """Return the segment outside which an incident of all requests has surely mended, if any."""
+    """Return the segment outside which an incident of all requests is surely absent, if any."""
     rankers, events = counts.rows.rankers, counts.event_names
     if incident.segment or incident.ranker not in rankers or incident.event not in events:
         return None
     own = counts.events[:, rankers.index(incident.ranker), events.index(incident.event)]
-    is_later = counts.rows_of(incident) & (counts.rows.times > incident.opened) & (own >= 0)
+    is_later = counts.rows_of(incident) & (counts.rows.times >= incident.since) & (own >= 0)
     for segment, rows in counts.segments().items():
         inside = own[is_later & rows][-SIZES[len(SIZES) // 2] :]
         is_bad = evidence_above(inside.sum(), len(inside), incident.bound) >= _MENDED_EVIDENCE

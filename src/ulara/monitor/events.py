@@ -14,7 +14,7 @@ from ulara.kernels.compiled import Flags, Indexes, Kernel, inlined
 from ulara.learning.distinct import Keys
 from ulara.monitor.rows import Column, Columns, Mask, Rows
 from ulara.monitor.seen import RECENT_QUERIES, admit
-from ulara.monitor.symptoms import SYMPTOMS, another_answer
+from ulara.monitor.symptoms import SYMPTOMS, another_answer, stuck
 
 APART, APART_NAME = 0, "apart"
 APART_FROM_ANY = -1
@@ -48,6 +48,7 @@ class Layout(NamedTuple):
     counts_repeats: Flags
     peers: Indexes
     another_answer: int
+    stuck: int
 
     @classmethod
     def of(cls, rankers: list[str], peers: list[str]) -> "Layout":
@@ -56,7 +57,7 @@ class Layout(NamedTuple):
             np.array([each.sets_apart for each in SYMPTOMS.values()]),
             np.array([each.counts_repeats for each in SYMPTOMS.values()]),
             np.array([rankers.index(peer) for peer in peers], np.int32),
-            list(SYMPTOMS).index(another_answer.NAME),
+            *map(list(SYMPTOMS).index, (another_answer.NAME, stuck.NAME)),
         )
 
 
@@ -128,9 +129,11 @@ def events_of_row(
                         out[ranker, 1 + symptoms + symptom] = 1
         out[ranker, APART] = apart / peers
         out[ranker, APART_FROM_ANY] = apart > 0 if peers else nan
+        # A list's order is evidence only if the list is new, and holds the items that it should.
+        is_near = not has_far_peer and kept > _NEAR_FROM * peers
+        shows_order = is_near and out[ranker, 1 + layout.stuck] != 1
         for symptom in range(symptoms):
-            # A list's order is judged by its peers' items, so those must be the usual ones.
-            if not layout.sets_apart[symptom] and (has_far_peer or kept <= _NEAR_FROM * peers):
+            if not (layout.sets_apart[symptom] or shows_order):
                 out[ranker, 1 + symptoms + symptom] = nan
     for ranker in range(len(out)):
         for symptom in range(symptoms):

@@ -68,6 +68,7 @@ def decide(evidence: Evidence, record: Record) -> Verdict:
     }
     rates = [Rates(own, *scope) for own in counts.values() for scope in own.scopes()]
     found = [incident for each in rates for incident in each.incidents()]
+    found = [_narrowed(each, counts, each.opened) or each for each in found]
     found += absences(counts[REQUESTS]) if REQUESTS in counts else ()
     labels = _Labels(evidence, counts, record)
     found = [each for each in found if not labels.overrule(each, is_open=False)]
@@ -185,7 +186,7 @@ def _ending(
 
 
 def _narrowed(incident: Incident, counts: Mapping[str, Counts], time: float) -> Incident | None:
-    """A fault in most of the traffic is found before it is clear which segment has it."""
+    """A segment's fault may show in all the requests before it does in the segment's own."""
     segment = (own := counts.get(incident.source)) and confining_segment(incident, own)
     return replace(incident, segment=segment, opened=time) if segment else None
 

@@ -26,7 +26,9 @@ def test_a_fallback_list_at_its_usual_rate_is_no_fault():
 
 def test_with_no_query_a_burst_is_not_held_against_the_rankers_that_repeat_themselves():
     search, cluster = warmed("abc")
+    assert cluster.send(search.requests(300, topic=0)) == []
+    # One ranker's varying order makes the requests look distinct, but no list is apart.
     alerts = cluster.send(search.requests(300, topic=0, c="shuffled"))
-    assert {ranker for _, ranker in alerts} <= {"c"}
+    assert {kind for kind, _ in alerts} <= {"changed"}
     search, cluster = Search("abc"), Cluster()
     assert cluster.send(search.requests(300, topic=0, c="random")) == []

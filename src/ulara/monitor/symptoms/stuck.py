@@ -7,6 +7,7 @@ from ulara.monitor.rows import Column
 from ulara.monitor.seen import Seen
 from ulara.monitor.symptom import Symptom, record, records_of, register
 
+NAME = "stuck"
 _LAST = record(key="u4", head=heads.HEAD)
 
 
@@ -24,7 +25,7 @@ def _measure(seen: Seen, buffers: Buffers, memory: records_of(_LAST), out: Colum
 
 register(
     Symptom(
-        "stuck",
+        NAME,
         "It returns the same list for different queries.",
         _measure,
         memory=_LAST,
