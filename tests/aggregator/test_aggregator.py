@@ -135,7 +135,7 @@ def test_a_bad_argument_is_named_and_changes_nothing(options, cause, learn):
         (lambda on: on.feedback("r"), "needs `judgments`"),
         (lambda on: on.feedback("", judgments={"p": 1}), "learn=True"),
         (lambda on: on.feedback("r", judgments={"p": float("nan")}), "judgments"),
-        (lambda on: on.feedback("r", shown=["p"], clicks=["q"]), "not in `shown`"),
+        (lambda on: on.feedback("r", actions={"q": "wink"}), "action_values"),
         (lambda on: on.report("nonsense"), "unknown method"),
         (lambda on: on.alerts(-1), "limit"),
         (lambda _: Aggregator(kafka="127.0.0.1:1"), "not Redis"),

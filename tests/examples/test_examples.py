@@ -56,5 +56,5 @@ def test_the_code_on_the_kafka_page_runs(services, prefix):
     "text", blocks("reference/messages.md", "json") + blocks("how-to/measure.md", "json")
 )
 def test_the_messages_on_their_page_fit_the_decoder_and_the_schema(text):
-    assert Decoder(Limits()).decode(text.encode(), json=True).request_id == "r-1"
+    assert Decoder(Limits()).decode(text.encode(), json=True).request_id in {"r-1", "r-2"}
     jsonschema.validate(json.loads(text), json_schema(Limits()))

@@ -106,8 +106,8 @@ def test_spellings_of_an_address_share_their_clicks():
 def test_the_state_file_keeps_preferences_and_no_names(tmp_path):
     with Aggregator(state=tmp_path / "state", store_queries=False) as aggregator:
         for name in range(30):
-            visit(aggregator, "f", query="oolong", context={"shop": "zurich"}, visitor=f"ada{name}")
+            visit(aggregator, "f", query="oolong", context={"shop": "zurich"}, visitor=f"zoe{name}")
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
-    assert not any(text in stored for text in (b"oolong", b"zurich", b"ada1"))
+    assert not any(text in stored for text in (b"oolong", b"zurich", b"zoe1"))
     with Aggregator(state=tmp_path / "state") as aggregator:
         assert page(aggregator, "oolong", context={"shop": "zurich"})[0] == "f"
