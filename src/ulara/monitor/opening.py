@@ -13,7 +13,7 @@ from ulara.monitor.events import APART, APART_FROM_ANY, APART_WITHOUT_PAST
 from ulara.monitor.incidents import ABSENT, Baseline, Incident
 from ulara.monitor.kinds import CHANGED, DEGRADED, DRIFTED_APART, NEAR_COPY, NO_OVERLAP, SILENT
 from ulara.monitor.symptom import Symptom
-from ulara.monitor.symptoms import SYMPTOMS
+from ulara.monitor.symptoms import SYMPTOMS, stuck
 from ulara.monitor.windows import (
     LARGE_RISE,
     MOSTLY,
@@ -114,7 +114,9 @@ class Rates:
             return None
         hits, trials = (each[window, :, event] for each in self.windows[:2])
         lacks_it = (trials > trials[ranker] / 2) & (2 * hits < hits[ranker])
-        if kind == DEGRADED and not lacks_it.any():
+        # If most rankers repeat themselves, they may all have been asked one unnamed query.
+        needed = ((trials > 0).sum() + 1) // 2 if symptom.name == stuck.NAME else 1
+        if kind == DEGRADED and lacks_it.sum() < needed:
             return None
         # Rankers that used to overlap have ids of one form, and have drifted apart.
         if kind == NO_OVERLAP and (self.counts.usual.apart_below[ranker] > 0).any():

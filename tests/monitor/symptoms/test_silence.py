@@ -31,3 +31,10 @@ def test_users_who_deselect_a_ranker_are_no_incident():
     search, cluster = warmed()
     for visit in 20, 60, 100, 30:
         assert cluster.send(search.requests(visit, d="absent") + search.requests(100)) == []
+
+
+@pytest.mark.parametrize("age", [100, 700, 1100, 1500])
+def test_a_ranker_that_leaves_is_missed_as_soon_in_an_old_stream_as_in_a_young_one(age):
+    search, cluster = Search("abc"), Cluster()
+    cluster.send(search.requests(age))
+    assert cluster.send(search.requests(80, c="absent")) == [("silent", "c")]

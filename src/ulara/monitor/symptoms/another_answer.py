@@ -18,6 +18,8 @@ _MOST_CREDIT = 8
 """An answer gains a credit when it is asked for, and loses one when a query wants its room."""
 _REPLACED_AFTER = 128
 """An odd list may be the start of a fault, so it replaces the old one only after so many lists."""
+_WAIT_AFTER_ODD = 8
+"""For the same reason, so many new queries are passed over after one, unless a usual list comes."""
 _SHOWN_ITEMS, _SHOWN_BYTES = 5, 128
 _CUT = 255
 """In place of the size of a shown id, this says that the rest of the bytes are its beginning."""
@@ -25,6 +27,7 @@ _CUT = 255
 _ANSWERS = record(
     count="i8",
     hand="i8",
+    wait="i8",
     keys=("u4", MOST_QUERIES),
     credit=("u1", MOST_QUERIES),
     differs_since=("i8", MOST_QUERIES),
@@ -40,7 +43,8 @@ def _entry_of(answers: Any, key: int, may_enter: bool) -> int:
         if answers.keys[entry] == key:
             answers.credit[entry] = min(answers.credit[entry] + 1, _MOST_CREDIT)
             return entry
-    if not may_enter:
+    answers.wait = max(answers.wait - 1, 0)
+    if answers.wait or not may_enter:
         return -1
     entry, answers.hand = answers.hand, (answers.hand + 1) % MOST_QUERIES
     if answers.credit[entry]:
@@ -79,6 +83,7 @@ def _measure(seen: Seen, buffers: Buffers, memory: records_of(_ANSWERS), out: Co
             if answers.heads[entry, 0]:
                 likeness = heads.cosine(head, answers.heads[entry])
                 out[row, slot] = 1 - likeness
+                answers.wait = _WAIT_AFTER_ODD * (likeness < _SAME_FROM)
                 if likeness < _SAME_FROM:
                     since = answers.differs_since[entry] or answers.count
                     answers.differs_since[entry] = since
