@@ -19,6 +19,9 @@ _SUMS = 16
 SHORTEST_PAUSE, LONGEST_PAUSE = 2, 64
 """These bound the requests between two reviews while something is the matter."""
 _SLOWING = 1.1
+_PAIRS_PER_REQUEST = 8
+"""A review's cost grows with the pairs of rankers, and so do false alarms. So the shortest pause
+has a request for so many pairs."""
 CHECKUP = 1024
 """A calm stream is reviewed once in so many requests."""
 _AFTER_NEW_RANKER = 16
@@ -114,7 +117,8 @@ class Screen:
             # An alarm that leads to nothing may last, so the reviews that it asks for thin out.
             is_lasting = self._since_review <= 2 * self._pause + SHORTEST_PAUSE
             longer = min(self._pause * _SLOWING, LONGEST_PAUSE)
-            self._pause = longer if is_lasting else SHORTEST_PAUSE
+            for_pool = min(len(rows.rankers) * len(rows.peers) / _PAIRS_PER_REQUEST, LONGEST_PAUSE)
+            self._pause = max(longer if is_lasting else SHORTEST_PAUSE, for_pool)
         return alarm or (end if end == due else None)
 
     def expect(self, expected: Expected) -> None:
