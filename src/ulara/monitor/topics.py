@@ -150,13 +150,20 @@ def _judge(
 
 @Kernel
 def _has_lists_apart(buffers: Buffers, position: int) -> bool:
+    """Whether a list is apart from half its peers, as one is whenever the lists form two sides.
+
+    Among many healthy lists, some one pair is nearly always apart.
+    """
     request = buffers.requests[position]
     for one in range(request.first_list, request.end_list):
-        for other in range(request.first_list, one):
-            first, second = buffers.lists[one], buffers.lists[other]
-            is_pair = first.end > first.start and second.end > second.start
-            if is_pair and overlap(buffers, first, second) < APART_WITHOUT_PAST:
-                return True
+        first, peers, apart = buffers.lists[one], 0, 0
+        for other in range(request.first_list, request.end_list):
+            second = buffers.lists[other]
+            if one != other and first.end > first.start and second.end > second.start:
+                peers += 1
+                apart += overlap(buffers, first, second) < APART_WITHOUT_PAST
+        if apart and 2 * apart >= peers:
+            return True
     return False
 
 
