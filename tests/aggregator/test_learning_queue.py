@@ -54,13 +54,13 @@ def test_the_default_s_stride_grows_with_a_young_stream(monkeypatch, no_timer):
 
 
 def test_an_old_stream_takes_longer_batches_unless_a_ranker_is_in_doubt(monkeypatch, no_timer):
-    monkeypatch.setattr(local, "_OLD", 256)
+    monkeypatch.setattr(local, "_YOUNG", 256)
     aggregator, sizes = Aggregator(on_alert=lambda _: None), []
     for seed in range(1024):
         lists = scored(seed) | ({"a": scored(0)["a"]} if seed >= 640 else {})
         aggregator.fuse(lists, learn=True, query=str(seed))
         sizes.append(len(aggregator._fusing._queue.waiting))
-    assert [max(sizes[:256]), max(sizes[256:768]), max(sizes[768:])] == [31, 127, 31]
+    assert [max(sizes[:256]), max(sizes[256:768]), max(sizes[768:])] == [15, 127, 31]
     assert aggregator.weights()["a"] == 0
 
 
@@ -100,6 +100,7 @@ def test_a_mute_takes_effect_within_a_batch(no_timer):
 
 def test_an_alert_comes_though_no_further_call_does(monkeypatch):
     monkeypatch.setattr(local, "_STRIDE", 10**6)
+    monkeypatch.setattr(local, "_LONGEST_STRIDE", 10**6)
     monkeypatch.setattr(learning_queue, "_SHORTFALL_ITEMS", 10**6)
     heard = threading.Event()
     aggregator = Aggregator(on_alert=lambda _: heard.set())
@@ -113,6 +114,7 @@ def test_an_alert_comes_though_no_further_call_does(monkeypatch):
 
 def test_lists_that_stop_sharing_items_end_the_batch(monkeypatch, no_timer):
     monkeypatch.setattr(local, "_STRIDE", 10**6)
+    monkeypatch.setattr(local, "_LONGEST_STRIDE", 10**6)
     aggregator, search = Aggregator(on_alert=(heard := []).append), Search("ab")
     for each in search.requests(300) + search.requests(20, b="stuck"):
         aggregator.fuse(each.rankings, learn=True)

@@ -171,6 +171,7 @@ def test_the_size_of_the_chunks_changes_nothing(messages, learn_first):
 def test_an_older_stream_changes_weights_by_strides_however_it_is_driven(monkeypatch, method, cut):
     monkeypatch.setattr(local, "_YOUNG", 5)
     monkeypatch.setattr(local, "_STRIDE", 5)
+    monkeypatch.setattr(local, "_LONGEST_STRIDE", 5)
     messages = [each.message for each in islice(hybrid_search(), 17)]
     for message in messages:
         # An alert about the poor ranker would change the weights within a stride.
@@ -194,6 +195,7 @@ def test_an_older_stream_changes_weights_by_strides_however_it_is_driven(monkeyp
 def test_labels_leave_an_older_stream_its_strides(monkeypatch, cut):
     monkeypatch.setattr(local, "_YOUNG", 5)
     monkeypatch.setattr(local, "_STRIDE", 5)
+    monkeypatch.setattr(local, "_LONGEST_STRIDE", 5)
     requests = [each.message for each in islice(hybrid_search(), 40)]
     # A replay acts on an incident only at the end of a stride, so the junk ranker is left out.
     for request in requests:

@@ -38,8 +38,8 @@ _YOUNG, _STRIDE = 1024, 32
 while a stream is young, and after that every stride of requests, and every fit."""
 _SETTLED = 128
 """From this many requests on, the default method's weights move slowly, so its stride grows."""
-_OLD, _LONGEST_STRIDE = 2**14, 128
-"""After this many requests the default method's weights barely move, so it takes the longest
+_LONGEST_STRIDE = 128
+"""Once a stream is no longer young, the default method's weights barely move, so it takes this
 stride. Its requests are then learned from in larger batches, which cost less for each."""
 
 
@@ -215,7 +215,7 @@ class LocalEngine:
     def _stride(self, stream: str, requests: int) -> int:
         is_default = requests >= _SETTLED and self.planner.method(stream).name == DEFAULT_METHOD
         if requests >= _YOUNG:
-            return _LONGEST_STRIDE if is_default and requests >= _OLD else _STRIDE
+            return _LONGEST_STRIDE if is_default else _STRIDE
         # This is a power of two, so each longer stride begins where a shorter one ends.
         return 1 << (requests * _STRIDE // _YOUNG).bit_length() - 1 if is_default else 1
 
