@@ -86,6 +86,22 @@ def test_forget_leaves_no_trace_in_a_deployment_though_its_topic_is_read_again(d
     assert in_servers(deployment) == {OTHER}
 
 
+def test_compaction_removes_what_was_forgotten_once_a_later_backup_comes(deploy):
+    def in_any_record():
+        return traces(b"".join(each.value() or b"" for each in deployment.records("checkpoints")))
+
+    deployment = deploy()
+    deployment.configure("checkpoints", "max.compaction.lag.ms", 1000)
+    publish(deployment, [traffic.request(1), {"request_id": "r1", "judgments": {"1-0": 1}}])
+    deployment.learn()
+    assert in_any_record() == {QUERY, USER}
+    connected(deployment).forget(query=QUERY)
+    time.sleep(1)
+    publish(deployment, [traffic.request(2, is_secret=False)])
+    deployment.learn()
+    eventually(lambda: time.sleep(1) or not in_any_record() - {OTHER}, 90)
+
+
 def test_an_idle_deployment_has_no_trace_after_the_retention_time(deploy, monkeypatch):
     monkeypatch.setattr(join_changelog, "_SNAPSHOT_SECONDS", 0.2)
     monkeypatch.setattr(learner, "_BACKUP_SECONDS", (0, 0))
