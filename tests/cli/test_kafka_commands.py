@@ -36,7 +36,7 @@ def test_init_creates_topics_and_fails_only_on_a_difference(config):
     ("arguments", "cause"),
     [
         (["init"], "ULARA_KAFKA"),
-        (["init", "--partitions", "0"], "--partitions"),
+        (["init", "--partitions", "0"], "partitions: "),
         (["publish", "-", "--rate", "0"], "--rate"),
         (["publish", "-", "--kafka", f"127.0.0.1:{free_port()}"], "cannot reach Kafka"),
         (["dead-letters", "resend"], "--all"),

@@ -9,9 +9,11 @@ from tests.web.processes import share_one_server
 from tests.web.traffic import SCRIPT, TOKEN, break_a_ranker, lists, mislabel
 from tests.worker.deployment import eventually
 from ulara import Aggregator
+from ulara.aggregator.feedback import Feedback
 from ulara.aggregator.probing import Probes
 from ulara.aggregator.remote import publisher
 from ulara.aggregator.remote.protocol import SERVER_CALLS
+from ulara.aggregator.serving import Serving
 from ulara.engine.planner import Plan
 from ulara.engine.stored_plan import StoredPlan
 from ulara.fusion.method import REGISTRY, Method
@@ -89,7 +91,8 @@ def test_every_report_is_the_servers_own(client, join):
 
 def test_every_call_is_either_local_or_the_servers():
     """A new call that reads the learned state must be in a class that `SERVER_CALLS` covers."""
-    local = {name for name in vars(Aggregator) | vars(Probes) if not name.startswith("_")}
+    kinds = Aggregator, Probes, Feedback, Serving
+    local = {name for kind in kinds for name in vars(kind) if not name.startswith("_")}
     assert {name for name in dir(Aggregator) if name[0] != "_"} == local | SERVER_CALLS.keys()
 
 

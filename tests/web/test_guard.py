@@ -27,7 +27,7 @@ def test_operator_actions_always_need_the_bearer_token(client, serve):
     client.headers.clear()
     assert client.post(**MUTE).status_code == 401
     assert client.post(**MUTE, auth=("anyone", TOKEN)).status_code == 401
-    assert client.get("/v1/controls", headers=OPERATOR).json() == {}
+    assert not client.aggregator.control().muted
     refused = serve(token=None).post(**MUTE, headers={"Authorization": "Bearer"})
     assert (refused.status_code, "ULARA_TOKEN" in refused.text) == (403, True)
 
