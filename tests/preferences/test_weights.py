@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tests.preferences.shop import ITEMS, LISTS, page, visit
 from ulara import Aggregator
+from ulara.feedback.doubting import doubted_queries
 from ulara.feedback.fitting import fit
 from ulara.schemas.settings import Settings
 
@@ -64,3 +65,44 @@ def test_weights_from_clicks_outlast_a_spell_in_which_clicks_say_nothing():
     later = fit([reordered], engine.planner.unsupervised("default"), Settings(), 0, earlier)
     assert later.weights == earlier.weights
     assert earlier.weights[0] > 2 * earlier.weights[1]
+
+
+def favouring_one_ranker(grade, chance):
+    """Twenty of 200 queries are judged, among visits to all. Returns how many are doubted."""
+    aggregator, rng, lists = Aggregator(top=10), random.Random(0), []
+    for _ in range(200):
+        items = rng.sample(range(1000), 80)
+        lists.append(
+            {name: sorted(items, key=lambda x: x + rng.gauss(0, 300))[:20] for name in "ABC"}
+        )
+    for number, own in enumerate(lists):
+        fused = aggregator.fuse(own, query=f"q{number}", learn=True)
+        clicks = [x for at, x in enumerate(fused.items, 1) if rng.random() < chance / at]
+        aggregator.feedback(fused.request_id, shown=fused.items, clicks=clicks)
+    for number, own in enumerate(lists[:20]):
+        grades = {str(x): int(grade(x, own, rng)) for items in own.values() for x in items}
+        aggregator.feedback(f"j{number}", judgments=grades, lists=own, query=f"q{number}")
+    examples = aggregator._backend._engine.partition.labels.training_set.examples("default")
+    return len(doubted_queries(examples))
+
+
+def with_noise(item, lists, rng):
+    return (item in lists["A"]) != (rng.random() < 0.2)
+
+
+def by_its_own_items(item, lists, rng):
+    return item not in lists["B"] + lists["C"]
+
+
+def truly(item, lists, rng):
+    return rng.random() > item / 600
+
+
+@pytest.mark.parametrize("grade", [with_noise, by_its_own_items])
+def test_beside_clicks_disguised_judgments_for_one_ranker_are_doubted(grade):
+    assert favouring_one_ranker(grade, chance=0.3) >= 15
+
+
+@pytest.mark.parametrize(("grade", "chance"), [(truly, 0.3), (with_noise, 0)])
+def test_true_judgments_are_believed_and_so_are_any_without_clicks(grade, chance):
+    assert favouring_one_ranker(grade, chance) == 0
