@@ -32,6 +32,13 @@ def lines(*records):
     [
         {"ubi_ndjson": lines({"index": {}}, QUERY, {"index": {}}, EVENT)},
         {"events_jsonl": lines(EVENT, EVENT), "queries_json": json.dumps([QUERY], indent=2)},
+        {"ubi_jsonl": lines(QUERY | {"query_attributes": {"request_id": "x"}}, EVENT)},
+        {"ubi_jsonl": lines({"query_id": "s1", "user_query": "tea"}, QUERY, EVENT)},
+        {"ubi_jsonl": lines(QUERY | {"client_id": float("nan")}, EVENT)},
+        *[
+            {"table_csv": f"search_id;query;rank;doc_id;clicks\ns1;tea;1;a;0\ns1;tea;2;b;{count}\n"}
+            for count in ("1,200", "1.200", "1\u00a0200")
+        ],
         {"table_csv": "search_id,query,position,doc_id,clicked\ns1,tea,1,a,0\ns1,tea,2,b,1\n"},
         {"table_csv": "search_id;query;position;doc_id;Is Clicked\ns1;tea;2;b;TRUE\ns1;tea;1;a;\n"},
     ],
@@ -53,6 +60,11 @@ def test_a_visit_follows_its_request_in_a_log_and_a_bad_line_costs_only_itself(t
         ("s1", "shop", True),
         ("s2", "shop", False),
     ]
+
+
+def test_a_bad_record_in_an_array_is_named_by_its_position(tmp_path):
+    bad, *_ = read(tmp_path, ubi_json=json.dumps([QUERY, EVENT | {"timestamp": "noon"}], indent=1))
+    assert "record 2: " in str(bad)
 
 
 def test_a_table_may_have_texts_beside_its_clicks(tmp_path):

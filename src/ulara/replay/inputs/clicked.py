@@ -8,7 +8,8 @@ from ulara.schemas.messages import Message
 if TYPE_CHECKING:
     from ulara.replay.inputs.rows import Numbers, TableRows
 
-_YES = r"(?i)^(true|t|yes|y|x|0*[1-9]\d*([.,]0*)?)$"
+_YES = r"(?i)^(true|t|yes|y|x|0*[1-9]\d*([.,'\pZ]\d{3})*([.,]0*)?)$"
+"""A count may have any of the usual marks between its thousands."""
 _NO = r"(?i)^(false|f|no|n|0+([.,]0*)?)$"
 
 

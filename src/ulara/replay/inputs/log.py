@@ -36,9 +36,13 @@ def _decoded(line: str, decoder: Decoder, place: Place) -> Entry | BadLine:
     except UnicodeEncodeError:
         return BadLine("the text is not UTF-8", place)
     except InvalidMessageError as error:
-        # Python's json writes NaN and Infinity, which JSON lacks. They are read as null.
-        if "NaN" in line or "Infinity" in line:
-            strict = _TEXT_OR_NO_NUMBER.sub(lambda found: found[1] or "null", line)
-            if strict != line:
-                return _decoded(strict, decoder, place)
+        if (strict := with_nulls(line)) != line:
+            return _decoded(strict, decoder, place)
         return BadLine(str(error), place)
+
+
+def with_nulls(text: str) -> str:
+    """Return JSON with null for NaN and Infinity, which Python writes though JSON lacks them."""
+    if "NaN" not in text and "Infinity" not in text:
+        return text
+    return _TEXT_OR_NO_NUMBER.sub(lambda found: found[1] or "null", text)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ulara.replay.inputs.entries import BadLine, Entry, Place
 from ulara.replay.inputs.input_file import InputFile
+from ulara.replay.inputs.log import with_nulls
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import actions_of
 from ulara.schemas.limits import Limits
@@ -17,12 +18,15 @@ from ulara.schemas.ubi import UbiReader, json_values, records_in
 
 SHOWN = "shown"
 """Without a log of the rankers' lists, the page itself is the list of a ranker with this name."""
-_UBI_FIELDS = re.compile(
-    r'"(action_name|query_response_(hit|objects?)_ids)"\s*:|"_index"\s*:\s*"[^"]*ubi_(queries|events)'
-    r'|"client_id"\s*:.*"user_query"\s*:|"user_query"\s*:.*"client_id"\s*:',
-    re.DOTALL,
-)
-_OWN_FIELDS = re.compile(r'"(rankings|request_id)"\s*:')
+_FIELD = re.compile(r'"(\w+)"\s*:')
+_UBI_FIELD = re.compile(r"action_name|query_response_(hit|objects?)_ids")
+_UBI_INDEX = re.compile(r'"_index"\s*:\s*"[^"]*ubi_(queries|events)')
+_ATTRIBUTES = {"query_attributes", "event_attributes"}
+"""A site may put any names inside these, and so also the ones that ulara's messages have."""
+_PLAIN_QUERY = {
+    *("application", "object_id_field", "query_id", "query_response_id"),
+    *("session_id", "timestamp", "user_id", "user_query"),
+}
 _BULK_ACTION = re.compile(r'\{\s*"(index|create)"\s*:')
 _PREVIEW_LINES = 60
 
@@ -40,7 +44,12 @@ def is_ubi(source: InputFile) -> bool:
         return False
     if _is_spread(text):
         text += "".join(islice(lines, _PREVIEW_LINES))
-    return bool(_UBI_FIELDS.search(text)) and not _OWN_FIELDS.search(text)
+    names = set(_FIELD.findall(text))
+    if "rankings" in names or ("request_id" in names and names.isdisjoint(_ATTRIBUTES)):
+        return False
+    is_query = "user_query" in names and ("client_id" in names or names <= _PLAIN_QUERY)
+    has_sign = names & _ATTRIBUTES or any(map(_UBI_FIELD.fullmatch, names))
+    return bool(is_query or has_sign or _UBI_INDEX.search(text))
 
 
 class UbiVisits:
@@ -60,16 +69,18 @@ class UbiVisits:
         for number, line in enumerate(lines, len(lines) > 1):
             place = Place(source.name, number)
             try:
-                values = json_values(line.encode(errors="surrogateescape"))
+                values = json_values(with_nulls(line).encode(errors="surrogateescape"))
             except InvalidMessageError as error:
                 self._bad_lines.append(BadLine(str(error), place))
                 continue
-            for record in (each for value in values for each in records_in(value)):
+            records = [each for value in values for each in records_in(value)]
+            for position, record in enumerate(records, 1):
                 try:
                     if message := self._reader.feedback(record):
                         self._add(message, place)
                 except InvalidMessageError as error:
-                    self._bad_lines.append(BadLine(str(error), place))
+                    which = f"record {position}: " if len(records) > 1 else ""
+                    self._bad_lines.append(BadLine(f"{which}{error}", place))
 
     def _add(self, new: Message, place: Place) -> None:
         visit, _ = self._visits.setdefault(new.request_id, Entry(Message(new.request_id), place))
