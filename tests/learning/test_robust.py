@@ -272,3 +272,10 @@ def test_weights_stay_above_0_and_at_most_1(history):
     rankers = sorted({ranking.ranker for lists in history for ranking in as_rankings(lists)})
     weights = Learning(rankers).learn(history).weights()
     assert all(0 < weight <= 1 for weight in (*weights.by_ranker.values(), weights.newcomer))
+
+
+def test_copies_of_a_short_list_share_one_vote_too():
+    history = searches(200, "ABCDE", D="A", E="A")
+    short = learned({r: items[:5] for r, items in lists.items()} for lists in history)
+    assert short.ratio("A", "B") < 0.5
+    assert short.ratio("C", "B") == pytest.approx(1, abs=0.03)

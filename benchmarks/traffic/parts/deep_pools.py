@@ -32,6 +32,7 @@ def measure(run):
 
 
 def measure_faults(run):
+    """Among a few rankers, agreement removes none, so there RRF is given the broken ones too."""
     gains = defaultdict(dict)
     for number, collection in run.cases(run.collections(deep=True)):
         messages, mean_ap = _whole(collection)
@@ -45,13 +46,14 @@ def measure_faults(run):
             healthy = [
                 next(only([each], faulty.healthy), replace(each, rankings=[])) for each in messages
             ]
-            gain = (
-                mean_ap(driver.send(faulty.messages)) / mean_ap(rrf(healthy, driver.settings)) - 1
-            )
-            gains[fault][collection.name] = gain
+            is_many = len(collection.rankers) >= _MANY_RANKERS
+            baseline = mean_ap(rrf(healthy if is_many else faulty.messages, driver.settings))
+            gain = mean_ap(driver.send(faulty.messages)) / baseline - 1
+            pools = "many rankers" if is_many else "a few rankers, against RRF on all"
+            gains[f"{fault}, {pools}"][collection.name] = gain
             run.detail(number, collection.name, fault, f"{gain:+.1%}", alerts=driver.faults())
-    for fault, own in gains.items():
-        run.figure(f"{fault.capitalize()}: mean", fmean(own.values()), least=0)
+    for fault, own in sorted(gains.items()):
+        run.figure(f"{fault[0].upper()}{fault[1:]}: mean", fmean(own.values()), least=0)
         run.figure(f"  Worst collection ({min(own, key=own.get)})", min(own.values()), least=-0.05)
 
 

@@ -47,11 +47,13 @@ def _share_votes(pairs: Matrices, is_included: Flags, table: Matrix) -> int:
         answers, copies = pairs[MET, i, i], 0.0
         table[i, _SHARE], table[i, _CREDIT] = 0.0, 1.0
         if is_included[i] and answers > FORGOTTEN:
+            # Short lists are often alike by chance, so they must be nearer to count as copies.
+            power = _COPY_POWER * (answers / (pairs[OVERLAP, i, i] + _TINY)) ** 2
             for j in range(len(table)):
                 # A copy takes part of the vote only as often as it answers too.
                 if j != i and is_included[j]:
                     met = pairs[MET, i, j]
-                    copies += (pairs[OVERLAP, i, j] / (met + _TINY)) ** _COPY_POWER * met
+                    copies += (pairs[OVERLAP, i, j] / (met + _TINY)) ** power * met
             table[i, _SHARE] = answers / (answers + copies)
             known += 1
     return known
@@ -110,7 +112,7 @@ def weigh(pairs: Matrices, is_included: Flags, table: Matrix) -> None:
         # Among a few rankers, one that shares nothing may be junk or the best, so it stays at 1.
         related = _relatedness(pairs, table, i) if known <= LARGEST_SMALL_POOL else 1.0
         table[i, _RELATED] = related = related * is_known(table, i)
-        table[i, WEIGHT] = (table[i, _SHARE] * table[i, _CREDIT] ** power) ** (evidence / answers)
+        table[i, WEIGHT] = table[i, _SHARE] * table[i, _CREDIT] ** (power * evidence / answers)
         total, judged = total + related * table[i, WEIGHT], judged + related
     for i in range(len(table)):
         related = table[i, _RELATED]
