@@ -115,7 +115,9 @@ def events_of_row(
     for ranker in range(len(out)):
         peers, apart, kept, has_far_peer = 0, 0, 0.0, False
         # A list that is the ranker's usual answer to its query is not the one that has moved.
-        may_be_alone = out[ranker, 1 + layout.another_answer] != 0
+        may_be_alone = False
+        for symptom in range(symptoms if out[ranker, 1 + layout.another_answer] != 0 else 0):
+            may_be_alone |= out[ranker, 1 + symptom] == 1
         for place in range(len(layout.peers) if is_new else 0):
             peer = layout.peers[place]
             ratio = overlaps[place, row, ranker] / usual.apart_below[ranker, place]
@@ -123,9 +125,9 @@ def events_of_row(
             # To be apart from a degraded ranker means nothing, unless no other is left.
             if ratio >= 1 or (ratio < 1 and (is_peer[peer] or not has_peers)):
                 peers, apart, kept = peers + 1, apart + (ratio < 1), kept + ratio * APART_UNDER
-                for symptom in range(symptoms):
+                for symptom in range(symptoms if may_be_alone else 0):
                     is_alone = out[ranker, 1 + symptom] == 1 and out[peer, 1 + symptom] != 1
-                    if is_alone and may_be_alone and (ratio < 1 or not layout.sets_apart[symptom]):
+                    if is_alone and (ratio < 1 or not layout.sets_apart[symptom]):
                         out[ranker, 1 + symptoms + symptom] = 1
         out[ranker, APART] = apart / peers
         out[ranker, APART_FROM_ANY] = apart > 0 if peers else nan

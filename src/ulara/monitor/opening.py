@@ -4,6 +4,7 @@ Evidence is the logarithm of a likelihood ratio, as `windows.evidence_above` giv
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ulara.monitor.windows import (
     LARGE_RISE,
     MOSTLY,
     SMALL_RISE,
+    Numbers,
     bound_of,
     evidence_above,
     evidence_below,
@@ -48,11 +50,15 @@ class Rates:
     def __init__(self, counts: Counts, scope: Scope, versions: dict[int, str | None]) -> None:
         self.counts, self.scope, self._versions = counts, scope, versions
         self.windows = windows = counts.windows(scope)
-        past = windows.past_hits, windows.past_trials
-        self.bounds = bound_of(*past, LARGE_RISE)
-        self._far = bound_of(*past, 2 * LARGE_RISE)
-        self._risen = evidence_above(windows.hits, windows.trials, self.bounds)
-        self._moved = evidence_above(windows.hits, windows.trials, bound_of(*past, SMALL_RISE))
+        self._moved = evidence_above(windows.hits, windows.trials, self._bounds_after(SMALL_RISE))
+
+    @cached_property
+    def bounds(self) -> Numbers:
+        """By window, ranker and event, the rate above which it has risen far."""
+        return self._bounds_after(LARGE_RISE)
+
+    def _bounds_after(self, rise: float, *place: Any) -> Numbers:
+        return bound_of(self.windows.past_hits[place], self.windows.past_trials[place], rise)
 
     def incidents(self) -> Iterator[Incident]:
         """Yield every incident for which there is enough evidence, even if another says more."""
@@ -81,7 +87,8 @@ class Rates:
         moved, kind = self._moved[:, ranker], symptom.kind
         if not symptom.sets_apart:
             # Its peers' lists enter into the measure, so it cannot show that this ranker changed.
-            risen = self._risen[:, ranker, [event, event + len(SYMPTOMS)]].min(1)
+            both = np.s_[:, ranker, [event, event + len(SYMPTOMS)]]
+            risen = evidence_above(*(e[both] for e in (*self.windows[:2], self.bounds))).min(1)
             is_sure = risen[window := int(risen.argmax())] >= _ORDER_EVIDENCE
             return self._incident(kind, ranker, event, window, event) if is_sure else None
         if kind == DEGRADED:
@@ -97,7 +104,8 @@ class Rates:
                 return self._incident(DEGRADED, ranker, event, window, APART)
             kind = CHANGED
         hits, trials = (each[:, ranker, event] for each in self.windows[:2])
-        evidence = moved[:, event] * (hits > trials * self._far[:, ranker, event])
+        far = self._bounds_after(2 * LARGE_RISE, slice(None), ranker, event)
+        evidence = moved[:, event] * (hits > trials * far)
         window = int(evidence.argmax())
         # Whoever announces a version expects it to differ from the last.
         is_expected = kind == CHANGED and self.scope.is_against_others

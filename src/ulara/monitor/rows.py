@@ -183,7 +183,12 @@ def latest(parts: Sequence[Rows], columns: Sequence[str], most: int, until: floa
     times = np.concatenate([np.empty(0), *(part.times for part in parts)])
     times = np.sort(times[times <= until], kind="stable")[-most:]
     first = times[0] if len(times) else inf
-    rows = joined([p for p in parts if p.times[-1] >= first and p.times[0] <= until], columns)
+    parts = [part for part in parts if part.times[-1] >= first and part.times[0] <= until]
+    # With its oldest rows cut off here, a single partition's log needs no sorting.
+    cut = [
+        p if p.times[0] >= first else p.only(np.s_[p.times.searchsorted(first) :]) for p in parts
+    ]
+    rows = joined(cut, columns)
     if np.array_equal(rows.times, times):
         return rows
     order = np.argsort(rows.times, kind="stable")
