@@ -22,7 +22,7 @@ from ulara.schemas.settings import Settings
 from ulara.state.erasure import Unwanted
 from ulara.state.format import Changes, Fields, deserialise, serialise
 
-BATCH_BYTES = 3 * 2**19
+BATCH_BYTES = 3 * 2**20
 """A backlog is admitted so many bytes at a time. Each stream in a batch has a fixed cost, which a
 larger batch shares among more requests, but that would leave the processor's cache."""
 _COUNTS = "counts"

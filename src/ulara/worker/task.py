@@ -22,7 +22,7 @@ from ulara.worker.clock import PartitionClock
 from ulara.worker.misplaced import MisplacedParts
 
 # An explained request can take many times longer, so fewer of them come between two commits.
-_EXPLAIN_COST = 192
+_EXPLAIN_COST = 384
 
 log = logging.getLogger(__name__)
 
