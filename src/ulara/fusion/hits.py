@@ -105,10 +105,10 @@ def collapse(
     The `items` are those at the start of `indexes`, which is changed along with both lists. An
     item's value is that of the first ranker whose copy has one. Items with none are all kept.
     """
-    buffers, values = request.buffers, dict[int, Any]()
-    for ranker, (start, end) in zip(
-        request.rankers[::-1], request.lists[["start", "end"]][::-1].tolist(), strict=True
-    ):
+    buffers, lists = request.buffers, request.lists
+    spans = zip(request.rankers, lists["start"].tolist(), lists["end"].tolist(), strict=True)
+    values: dict[int, Any] = {}
+    for ranker, start, end in reversed(list(spans)):
         if ranker in hits:
             own = column(hits[ranker][0], field)
             numbers, places = buffers.item[start:end].tolist(), buffers.position[start:end].tolist()
@@ -117,10 +117,12 @@ def collapse(
             }
     # As with ids, a number and its text are one value. No text equals a place.
     firsts: dict[str | int, int] = {}
-    for place, number in enumerate(buffers.indexes[: len(items)].tolist()):
+    indexes = request.batch.indexes
+    for place, number in enumerate(indexes[: len(items)]):
         firsts.setdefault(str(values[number]) if number in values else place, place)
         if len(firsts) == top:
             break
     kept = list(firsts.values())
-    buffers.indexes[: len(kept)] = buffers.indexes[kept]
+    for place, earlier in enumerate(kept):
+        indexes[place] = indexes[earlier]
     items[:], scores[:] = [items[at] for at in kept], [scores[at] for at in kept]

@@ -151,7 +151,7 @@ def _merge(
         part.lower_is_better = part.lower_is_better or ranking.lower_is_better
         if part.min_score is None:
             part.min_score = ranking.min_score
-        if (given := part.items) is not None:
+        if (given := part.items) is not None and type(given) is not list:
             _open(part, names, rises, stream)
         may_be_distances = split(part, names, own := Hits(), None, indexes)
         if part.min_score is not None:
