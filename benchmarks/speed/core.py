@@ -13,7 +13,8 @@ from ulara import Aggregator
 from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded
 from ulara.ingest.intake import BATCH_BYTES, Intake
-from ulara.schemas.codec import Decoder, encode, packed
+from ulara.schemas.codec import encode, packed
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 

@@ -10,7 +10,8 @@ from tests.aggregator.lists import LISTS, scored, teach
 from tests.producer.broker import python
 from ulara import Aggregator, Fused, Ranking, UlaraError
 from ulara.engine import local
-from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.codec import encode
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.lists import as_rankings
 from ulara.schemas.messages import Message
 

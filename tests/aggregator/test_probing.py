@@ -9,7 +9,7 @@ from tests.web.conftest import serve
 from tests.worker.deployment import eventually, request
 from ulara import Aggregator, UlaraError
 from ulara.aggregator.embedded import Embedded
-from ulara.schemas.codec import Decoder
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.messages import Message, Ranking
 
 __all__ = ["serve"]

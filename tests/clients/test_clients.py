@@ -31,7 +31,7 @@ from weaviate.collections.query import _QueryCollection
 
 from ulara import Aggregator, InvalidMessageError
 from ulara.producer.packing import Packer
-from ulara.schemas.codec import Decoder
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.hits import texts_of
 from ulara.schemas.lists import as_rankings
 from ulara.schemas.messages import Message

@@ -5,7 +5,7 @@ import msgpack
 from ulara import InvalidMessageError
 from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded
-from ulara.schemas.codec import Decoder
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.settings import Settings
 
 

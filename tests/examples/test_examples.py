@@ -7,7 +7,8 @@ import pytest
 
 from tests.producer.broker import deployment, keys, python, records
 from ulara.kafka.records import content_type
-from ulara.schemas.codec import JSON_CONTENT_TYPE, Decoder, unpacked
+from ulara.schemas.codec import unpacked
+from ulara.schemas.decoder import JSON_CONTENT_TYPE, Decoder
 from ulara.schemas.export import json_schema
 from ulara.schemas.limits import Limits
 

@@ -12,7 +12,8 @@ from ulara.feedback.request_rows import Run, rows_in_order
 from ulara.feedback.training_set import stored_examples
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Intake
-from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.codec import encode
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.settings import Settings
 

@@ -7,7 +7,7 @@ import pytest
 from tests.feedback.world import World
 from ulara import Aggregator, UlaraError
 from ulara.feedback.review import review
-from ulara.schemas.codec import Decoder
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.limits import Limits
 
 ITEMS = ["=1+1", "b", "c", "d", "e", "f"]

@@ -9,7 +9,8 @@ from ulara import InvalidMessageError
 from ulara.engine.json_output import fused_in_json
 from ulara.engine.local import LocalEngine
 from ulara.engine.output import fuse_encoded, fuse_one
-from ulara.schemas.codec import Decoder, encode_json
+from ulara.schemas.codec import encode_json
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.settings import Settings
 
 LISTS = [{"ranker": "a", "items": ["x", "y"]}]

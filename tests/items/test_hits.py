@@ -12,7 +12,8 @@ from tests.engine.drive import Pipeline
 from ulara import Aggregator, InvalidMessageError, Ranking, UlaraError
 from ulara.fusion.hits import first_texts
 from ulara.producer.packing import Packer
-from ulara.schemas.codec import Decoder, encode_json
+from ulara.schemas.codec import encode_json
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.hits import texts_of, without_hits
 from ulara.schemas.lists import as_rankings
 from ulara.schemas.messages import Message

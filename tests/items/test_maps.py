@@ -13,7 +13,8 @@ from ulara.engine.output import fuse_encoded, fuse_one
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import RequestGroup
 from ulara.ingest.loading import Loader
-from ulara.schemas.codec import Decoder, encode_own
+from ulara.schemas.codec import encode_own
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.repair import repair
 from ulara.schemas.settings import Settings
 

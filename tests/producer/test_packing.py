@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from ulara.fusion.batch import Batch
 from ulara.ingest.loading import Loader
 from ulara.producer.packing import Packer
-from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.codec import encode
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.settings import Settings

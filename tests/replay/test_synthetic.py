@@ -6,7 +6,8 @@ from scipy.stats import rankdata, spearmanr
 
 from ulara.replay.evaluation import Evaluator, means
 from ulara.replay.synthetic import HYBRID_RANKERS, POOR_RANKER, hybrid_search, paper_experiment
-from ulara.schemas.codec import Decoder, as_list, encode_json
+from ulara.schemas.codec import as_list, encode_json
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.limits import Limits
 
 

@@ -13,8 +13,8 @@ from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Intake
 from ulara.learning.distinct import query_keys
 from ulara.producer.packing import Packer
-from ulara.schemas.codec import Decoder
 from ulara.schemas.context import checked_context, query_key
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
 from ulara.schemas.versions import version_hash

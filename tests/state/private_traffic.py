@@ -4,7 +4,7 @@ import json
 import time
 
 from tests.aggregator.lists import scored
-from ulara.schemas.codec import Decoder
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.settings import DAY
 
 QUERY, USER, TEXT, OTHER = "hush-query", "hush-user", "hush-text", "another-query"

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from ulara.schemas.codec import Decoder, unpacked
+from ulara.schemas.codec import unpacked
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.limits import Limits
 from ulara.web.pasted import pasted_request

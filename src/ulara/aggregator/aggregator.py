@@ -21,9 +21,9 @@ from ulara.aggregator.serving import Serving
 from ulara.aggregator.watching import stop_watches
 from ulara.engine.output import fuse_one
 from ulara.engine.warmup import compile_fusing, compile_learning
-from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config, load_config
 from ulara.schemas.context import Context, checked_context
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.directions import Rises
 from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.fields import Fields

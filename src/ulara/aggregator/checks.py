@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
-from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.codec import encode
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.limits import LONGEST_CHARACTER, Limits
 from ulara.schemas.messages import Message, Name, Ranking

@@ -7,9 +7,9 @@ from typing import Any
 from ulara.aggregator.backend import FusingBackend
 from ulara.aggregator.checks import envelope
 from ulara.feedback.review import Reviewed, Suspect
-from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
 from ulara.schemas.context import Context
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import SHARE_A_SERVER, InvalidMessageError
 from ulara.schemas.feedback import Actions, FeedbackResult, feedback_message
 from ulara.schemas.fields import Fields

@@ -14,8 +14,8 @@ from ulara.schemas.errors import SettingsError
 if TYPE_CHECKING:
     from ulara.replay.inputs import TableOptions
     from ulara.replay.timeline import Entries
-    from ulara.schemas.codec import Decoder
     from ulara.schemas.config import Config
+    from ulara.schemas.decoder import Decoder
 
 _PANEL = "Reading Kafka in place of INPUT"
 

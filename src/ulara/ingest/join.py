@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from ulara.ingest.deduplicator import Deduplicator, name_of
-from ulara.schemas.codec import RawRanking, encode
+from ulara.schemas.codec import encode
 from ulara.schemas.counts import Counts
+from ulara.schemas.decoder import RawRanking
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message, Ranking
 from ulara.schemas.repair import repaired

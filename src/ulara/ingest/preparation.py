@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from ulara.schemas.codec import opened
+from ulara.schemas.decoder import opened
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import RankingsWithHits
 from ulara.schemas.messages import Ranking

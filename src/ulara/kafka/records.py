@@ -6,12 +6,8 @@ from typing import Any
 
 from confluent_kafka import Message as Record
 
-from ulara.schemas.codec import (
-    JSON_CONTENT_TYPE,
-    Decoder,
-    encode_json,
-    encode_own,
-)
+from ulara.schemas.codec import encode_json, encode_own
+from ulara.schemas.decoder import JSON_CONTENT_TYPE, Decoder
 from ulara.schemas.messages import Message
 from ulara.schemas.replies import ReplyAddress, reply_address
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE

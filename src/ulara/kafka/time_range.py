@@ -9,8 +9,8 @@ from confluent_kafka import Message as Record
 
 from ulara.kafka.reader import PartitionReader, reading
 from ulara.kafka.records import decode_record, place_of
-from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 

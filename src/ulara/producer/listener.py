@@ -13,8 +13,8 @@ import msgspec
 from kafka import KafkaConsumer, TopicPartition
 
 from ulara.producer.client import CONNECT_MS, THREAD_NAME, connection, create_if_missing
-from ulara.schemas.codec import JSON_CONTENT_TYPE
 from ulara.schemas.config import Config
+from ulara.schemas.decoder import JSON_CONTENT_TYPE
 from ulara.schemas.errors import InvalidMessageError, UnavailableError
 from ulara.schemas.messages import Fused
 from ulara.schemas.replies import CORRELATION_ID, ERROR, REPLY_PARTITION, REPLY_TOPIC

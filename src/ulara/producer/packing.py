@@ -9,9 +9,10 @@ from typing import Any
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
-from ulara.schemas.codec import Decoder, encode, encode_own
+from ulara.schemas.codec import encode, encode_own
 from ulara.schemas.context import checked_context
 from ulara.schemas.counts import Counts
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import Hits, as_published, hits_of
 from ulara.schemas.messages import Deadline, Message, Ranking

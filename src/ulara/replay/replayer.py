@@ -16,7 +16,8 @@ from ulara.ingest.loading import Loader
 from ulara.judge.judge import Judge
 from ulara.replay.evaluation import Qrels
 from ulara.replay.timeline import Entries, LogStep, OnBadLine, refuse, steps
-from ulara.schemas.codec import encode, opened
+from ulara.schemas.codec import encode
+from ulara.schemas.decoder import opened
 from ulara.schemas.hits import as_published, hits_of
 from ulara.schemas.message_types import wire_type
 from ulara.schemas.messages import Alert, Fused, Message

@@ -15,8 +15,8 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta, Raw
 
-from ulara.schemas.codec import RawRanking, list_decoder, opened, too_many_lists
 from ulara.schemas.counts import Counts
+from ulara.schemas.decoder import RawRanking, list_decoder, opened, too_many_lists
 from ulara.schemas.directions import set_direction
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields, as_numbers, is_object

@@ -13,8 +13,9 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.codec import encode
 from ulara.schemas.counts import Counts
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import DEFAULT_STREAM, LATEST_TIME, ItemId, Message
 from ulara.schemas.settings import Settings

@@ -14,7 +14,7 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from pydantic import SecretStr
 
-from ulara.schemas.codec import JSON_CONTENT_TYPE
+from ulara.schemas.decoder import JSON_CONTENT_TYPE
 from ulara.schemas.errors import UnavailableError
 
 _REFUSAL_BYTES = 2048

@@ -8,7 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ulara.schemas.codec import JSON_CONTENT_TYPE, encode_json
+from ulara.schemas.codec import encode_json
+from ulara.schemas.decoder import JSON_CONTENT_TYPE
 from ulara.schemas.errors import InvalidMessageError, StateError, UlaraError, UnavailableError
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 from ulara.web.rendering import rendered

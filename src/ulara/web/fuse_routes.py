@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from starlette.types import Receive
 
 from ulara.aggregator.serving import Learn
-from ulara.schemas.codec import Decoder, encode_json, unknown_fields
+from ulara.schemas.codec import encode_json
+from ulara.schemas.decoder import Decoder, unknown_fields
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import NO_LABELS, FeedbackResult
 from ulara.schemas.message_types import message_type

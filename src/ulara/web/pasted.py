@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from typing import Any
 
-from ulara.schemas.codec import Decoder, encode_json
+from ulara.schemas.codec import encode_json
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.lists import as_rankings
 from ulara.schemas.messages import Message

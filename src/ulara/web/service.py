@@ -10,7 +10,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Query, Request
 
 from ulara.aggregator import Aggregator
-from ulara.schemas.codec import Decoder
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.messages import LONGEST_NAME
 from ulara.telemetry.access import Access
 from ulara.web.exchange import Headers, RefusedError

@@ -20,8 +20,8 @@ from ulara.kafka.group import member_options
 from ulara.kafka.records import decode_record
 from ulara.kafka.topics import ensure_topic
 from ulara.producer import Producer
-from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError, SettingsError, UnavailableError
 from ulara.schemas.messages import Message
 from ulara.schemas.modes import used_by

@@ -13,8 +13,8 @@ from ulara.engine.partition import Partition
 from ulara.kafka.errors import UNREADABLE
 from ulara.kafka.reader import PartitionReader
 from ulara.kafka.records import decode_record
-from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.state.position import Position

@@ -14,8 +14,8 @@ from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.group import Membership
 from ulara.kafka.records import OutputFormat
 from ulara.kafka.writer import RecordWriter
-from ulara.schemas.codec import Decoder
 from ulara.schemas.config import Config
+from ulara.schemas.decoder import Decoder
 from ulara.state.position import Position
 from ulara.stores.redis_client import redis_client
 from ulara.worker.task import Decoding, Task

@@ -14,7 +14,8 @@ from ulara.ingest.intake import BATCH_BYTES, Admitted, Intake
 from ulara.kafka.cluster import TopicIdentity
 from ulara.kafka.dead_letter_sender import DeadLetterSender
 from ulara.kafka.records import decode_record
-from ulara.schemas.codec import Decoder, encode
+from ulara.schemas.codec import encode
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.state.position import BEGINNING, Position

@@ -7,7 +7,10 @@ import json
 import random
 import time
 
-from ulara.schemas.codec import Decoder
+try:
+    from ulara.schemas.decoder import Decoder
+except ImportError:  # The earlier releases had it here.
+    from ulara.schemas.codec import Decoder
 
 # The joins must still be open whenever the tests run.
 SETTINGS = {"join_deadline_ms": 1e15}

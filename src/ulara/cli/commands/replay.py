@@ -55,7 +55,8 @@ def replay(
     from ulara.replay.inputs import read_qrels
     from ulara.replay.outputs import open_output
     from ulara.replay.replayer import Replayer
-    from ulara.schemas.codec import Decoder, encode_json
+    from ulara.schemas.codec import encode_json
+    from ulara.schemas.decoder import Decoder
     from ulara.stores.atomic_file import atomic_file
 
     given = message_source.MessageSource(inputs, from_topic, since, until)

@@ -6,7 +6,7 @@ from itertools import count
 
 from ulara.replay.inputs.entries import BadLine, Entry, Place
 from ulara.replay.inputs.input_file import InputFile
-from ulara.schemas.codec import Decoder
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 
 _SKIPPED_AT_ONCE = 2**16

@@ -19,7 +19,7 @@ from ulara.replay.inputs.paths import find_files, natural, ranker_names
 from ulara.replay.inputs.requests import RankedList, gather
 from ulara.replay.inputs.table_options import TableOptions
 from ulara.replay.inputs.ubi import UbiVisits, is_ubi
-from ulara.schemas.codec import Decoder
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InputError
 from ulara.schemas.limits import Limits
 

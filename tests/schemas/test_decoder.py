@@ -4,7 +4,8 @@ import msgpack
 import pytest
 
 from ulara import InvalidMessageError, Ranking
-from ulara.schemas.codec import Decoder, encode, packed, unpacked
+from ulara.schemas.codec import encode, packed, unpacked
+from ulara.schemas.decoder import Decoder
 from ulara.schemas.limits import Limits
 from ulara.schemas.messages import Message
 
