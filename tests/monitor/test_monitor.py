@@ -123,7 +123,9 @@ def kinds(alerts):
 @given(st.integers(2, 300), st.integers(1, 419))
 def test_batches_change_no_alert_and_a_restart_loses_none(batch_size, restart):
     messages, (steady, batched, restarted) = story(), (Cluster(seconds_apart=1) for _ in range(3))
-    assert len(steady.send(messages, batch_size=1)) == 6
+    opened = [("degraded", "a"), ("silent", "c"), ("near-copy", "d"), ("changed", "d")]
+    ended = [("recovered", ranker) for _, ranker in opened]
+    assert sorted(steady.send(messages, batch_size=1)) == sorted(opened + ended)
     batched.send(messages, batch_size)
     assert outline(batched.alerts) == outline(steady.alerts)
     restarted.send(messages[:restart])
@@ -146,3 +148,11 @@ def test_the_local_engine_alerts_as_one_partition_does_across_a_restart():
         alerts += engine.learn(engine.partition.intake.admit(part, times), times)
         engine = LocalEngine(Settings(), engine.save())
     assert kinds(alerts) == kinds(cluster.alerts) != []
+
+
+def test_a_ranker_that_agrees_again_but_gives_other_answers_has_changed_and_not_recovered():
+    search, cluster = warmed("abc", topics=40)
+    assert cluster.send(search.requests(100, c="unrelated"))[-1] == ("degraded", "c")
+    assert cluster.send(search.requests(200, c="upgraded")) == [("changed", "c")]
+    assert cluster.left_out(search.requests(1, c="unrelated")) == [None]
+    assert cluster.send(search.requests(200)) == [("recovered", "c")]

@@ -1,18 +1,21 @@
 """The rules by which an incident ends. docs/explanation/monitoring.md has them as a table."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from ulara.kernels.compiled import Flags
 from ulara.monitor.counts import Counts
-from ulara.monitor.events import APART
+from ulara.monitor.events import APART, APART_NAME
 from ulara.monitor.incidents import ABSENT, ACCEPTED, MENDED, RETIRED, Incident
 from ulara.monitor.kinds import CHANGED, DEGRADED, DRIFTED_APART
 from ulara.monitor.monitor import FEWEST_ROWS
 from ulara.monitor.symptoms import SYMPTOMS, another_answer
 from ulara.monitor.windows import (
+    FEWEST_IN_PAST,
     LARGE_RISE,
     MOSTLY,
     SIZES,
+    bound_of,
     evidence_above,
     evidence_below,
     windows_of,
@@ -88,6 +91,25 @@ def _has_mended(incident: Incident, counts: Counts, rows: Flags) -> bool:
         rare = evidence_below(hits[:, grave], trials[:, grave].max(1, keepdims=True), MOSTLY)
         is_back &= (rare >= _MENDED_EVIDENCE).all(1)
     return bool(is_back.any())
+
+
+def lasting_change(incident: Incident, counts: Counts) -> Incident | None:
+    """Return a degraded ranker's incident as `changed`, if it agrees again but has its symptom."""
+    symptom = incident.evidence.get("symptom") or ""
+    past = incident.baseline.counts.get(symptom)
+    is_known = symptom in counts.event_names and incident.ranker in counts.rows.rankers
+    if not (incident.kind == DEGRADED and incident.event == APART_NAME and is_known and past):
+        return None
+    events = counts.events[:, counts.rows.rankers.index(incident.ranker)]
+    own = events[:, counts.event_names.index(symptom)]
+    is_judged = _rows_to_judge(incident, counts) & (counts.rows.times > incident.opened)
+    own = own[is_judged & (own >= 0) & (events[:, APART] < 1)][-FEWEST_IN_PAST:]
+    hits, trials = np.array(past, np.float32)
+    bound = float(bound_of(hits, trials, LARGE_RISE))
+    if evidence_above(own.sum(), len(own), bound) < _MENDED_EVIDENCE:
+        return None
+    evidence = incident.evidence | {"requests": len(own), "affected": int(own.sum())}
+    return replace(incident, kind=CHANGED, event=symptom, bound=bound, evidence=evidence)
 
 
 def confining_segment(incident: Incident, counts: Counts) -> str | None:

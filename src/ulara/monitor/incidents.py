@@ -16,10 +16,11 @@ from ulara.state.format import deserialise, section, serialise
 
 REQUESTS, PROBES = "requests", "probes"
 """These are sources of evidence, and so is each source of labels."""
-MENDED, OVERRULED, ACCEPTED, SUPERSEDED, RETIRED = ENDINGS = (
+MENDED, OVERRULED, ACCEPTED, DOWNGRADED, SUPERSEDED, RETIRED = ENDINGS = (
     "mended",
     "overruled",
     "accepted",
+    "downgraded",
     "superseded",
     "retired",
 )

@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from ulara.monitor.counts import Counts
-from ulara.monitor.ending import bad_share, confining_segment, ending_of
+from ulara.monitor.ending import bad_share, confining_segment, ending_of, lasting_change
 from ulara.monitor.events import APART
 from ulara.monitor.examples import MOST_SHOWN, Example
 from ulara.monitor.incidents import (
+    DOWNGRADED,
     MENDED,
     OVERRULED,
     PROBES,
@@ -68,7 +69,7 @@ def decide(evidence: Evidence, record: Record) -> Verdict:
     }
     rates = [Rates(own, *scope) for own in counts.values() for scope in own.scopes()]
     found = [incident for each in rates for incident in each.incidents()]
-    found = [_narrowed(each, counts, each.opened) or each for each in found]
+    found = [_narrowed(each, counts) or each for each in found]
     found += absences(counts[REQUESTS]) if REQUESTS in counts else ()
     labels = _Labels(evidence, counts, record)
     found = [each for each in found if not labels.overrule(each, is_open=False)]
@@ -77,9 +78,13 @@ def decide(evidence: Evidence, record: Record) -> Verdict:
     endings, opened = [], []
     for incident in record.open:
         how = _ending(incident, evidence, counts, labels)
-        if not how and (narrower := _narrowed(incident, counts, evidence.time)):
+        own, now = counts.get(incident.source), evidence.time
+        if how == MENDED and own and (milder := lasting_change(incident, own)):
+            how = DOWNGRADED
+            opened.append(replace(milder, since=now, opened=now))
+        elif not how and (narrower := _narrowed(incident, counts)):
             how = SUPERSEDED
-            opened.append(narrower)
+            opened.append(replace(narrower, opened=now))
         endings.append((incident, how))
     still_open = [each for each, how in endings if how is None]
     for incident in sorted(found, key=lambda each: (gravity(each.kind), not each.segment)):
@@ -185,10 +190,10 @@ def _ending(
     return ending_of(incident, own) if own else None
 
 
-def _narrowed(incident: Incident, counts: Mapping[str, Counts], time: float) -> Incident | None:
+def _narrowed(incident: Incident, counts: Mapping[str, Counts]) -> Incident | None:
     """A segment's fault may show in all the requests before it does in the segment's own."""
     segment = (own := counts.get(incident.source)) and confining_segment(incident, own)
-    return replace(incident, segment=segment, opened=time) if segment else None
+    return replace(incident, segment=segment) if segment else None
 
 
 def _is_news(incident: Incident, before: Sequence[Incident], now: Sequence[Incident]) -> bool:

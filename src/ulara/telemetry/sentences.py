@@ -31,6 +31,7 @@ _ENDINGS = {
     "mended": "Its lists are as they were before.",
     "overruled": "Labels show that its lists are useful.",
     "accepted": "Nothing showed the change to be bad, so it now counts as normal.",
+    "downgraded": "It agrees with the others again, but is not as it was.",
     "superseded": "Another incident tells of the same fault.",
     "retired": "The ranker or the segment is gone.",
 }
