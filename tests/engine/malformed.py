@@ -5,6 +5,7 @@ import random
 
 import msgpack
 from msgspec import Raw
+from msgspec.structs import replace
 
 from tests.engine.drive import Pipeline
 from ulara.engine.json_output import fused_in_json
@@ -14,6 +15,7 @@ from ulara.fusion.hits import first_texts
 from ulara.ingest.intake import RequestGroup
 from ulara.schemas.codec import encode_json
 from ulara.schemas.messages import Message
+from ulara.state.format import serialise
 
 WRONG = [1.5, True, {"a": 1}, [[]], b"\xc1", msgpack.ExtType(1, b"x")]
 
@@ -91,6 +93,13 @@ def with_one_list(message):
     return message | {"rankings": message["rankings"][:1]}
 
 
+def _without_examples(engine):
+    """Which requests become an alert's examples depends on where the batches end."""
+    saved = engine.snapshot()
+    fields = {name: own for name, own in saved.fields.items() if "odd-requests:" not in name}
+    return serialise(replace(saved, fields=fields))
+
+
 def malformed_change_nothing(count):
     rng, disturbed, clean = random.Random(0), Pipeline(), Pipeline()
     for start in range(0, count, 200):
@@ -101,7 +110,7 @@ def malformed_change_nothing(count):
         sound = [record for record in records if isinstance(record, dict)]
         assert disturbed.send(*records) == clean.send(*sound)
     assert len(disturbed.causes) == count
-    assert disturbed.engine.save() == clean.engine.save()
+    assert _without_examples(disturbed.engine) == _without_examples(clean.engine)
 
 
 def flipped_bytes_stay_in_bounds(count):
