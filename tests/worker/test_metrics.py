@@ -13,7 +13,7 @@ from tests.monitor.traffic import Search
 from tests.services.process import free_port
 from tests.stores.test_incidents import degrade
 from tests.worker.deployment import eventually, parts, request
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.stores.incidents import Incidents, IncidentStore
 from ulara.worker.learner import LearnerRole
 from ulara.worker.loop import Worker
@@ -48,11 +48,11 @@ def webhook():
 
 
 def test_totals_leave_out_what_a_partition_counted_under_other_owners():
-    totals, counts = Totals(), Counts(dead_letters=5)
+    totals, counts = Totals(), OutcomeCounts(dead_letters=5)
     totals.track(0, counts)
     assert totals.read() == {}
     counts["dead_letters"] += 2
-    totals.track(0, counts := Counts(dead_letters=100))
+    totals.track(0, counts := OutcomeCounts(dead_letters=100))
     counts["dead_letters"] += 1
     assert totals.read()["dead_letters"] == 3
 

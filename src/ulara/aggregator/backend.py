@@ -22,7 +22,7 @@ from ulara.judge.background import BackgroundJudge
 from ulara.monitor.topics import TopicReader
 from ulara.schemas.config import Config
 from ulara.schemas.controls import Control
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.erased import Erased
 from ulara.schemas.errors import UlaraError
 from ulara.schemas.feedback import FeedbackResult
@@ -47,7 +47,7 @@ class FusingBackend(ABC):
     def __init__(self, config: Config, planner: Planner, lock: Lock) -> None:
         self.config, self.planner, self._lock = config, planner, lock
         self._ready = planner.ready
-        self.losses = Counts()
+        self.losses = OutcomeCounts()
         """What `fuse` has dropped from bad lists."""
         self.loader = Loader(config, self.losses)
         self._idle_batches = [Batch(config)]

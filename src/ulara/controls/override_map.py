@@ -16,20 +16,20 @@ MOST_WITHDRAWN = 1000
 """A withdrawal is kept so that an older copy cannot bring back what it ended."""
 
 
-class Decision(Struct, frozen=True, array_like=True):
+class Override(Struct, frozen=True, array_like=True):
     """The latest decision on one subject. Its control's revision counts the subject's changes."""
 
     stamp: int
     control: Control
 
 
-OverrideMap = dict[str, dict[str, Decision]]
+OverrideMap = dict[str, dict[str, Override]]
 """The decisions by stream and subject. A map is never changed in place."""
 
 
 def merged(first: OverrideMap, *others: OverrideMap) -> OverrideMap:
     """Return the latest decision on each subject. On equal time stamps, the first map wins."""
-    latest: dict[tuple[str, str], Decision] = {}
+    latest: dict[tuple[str, str], Override] = {}
     for override_map in (first, *others):
         for stream, decisions in override_map.items():
             for subject, decision in decisions.items():
@@ -77,7 +77,7 @@ def amended(override_map: OverrideMap, stream: str, control: Control, now: int) 
     for subject in before.keys() | after.keys():
         if (part := after.get(subject, Control())) != before.get(subject, Control()):
             changes = earlier[subject].control.revision if subject in earlier else 0
-            decisions[subject] = Decision(stamp, replace(part, revision=changes + 1))
+            decisions[subject] = Override(stamp, replace(part, revision=changes + 1))
     return merged(override_map, {stream: decisions})
 
 
@@ -108,7 +108,7 @@ def from_controls(controls: Mapping[str, Control]) -> OverrideMap:
     """Return a map that gives exactly these controls, with their revisions."""
     return {
         stream: {
-            subject: Decision(0, replace(part, revision=control.revision * (subject == "method")))
+            subject: Override(0, replace(part, revision=control.revision * (subject == "method")))
             for subject, part in _by_subject(control).items()
         }
         for stream, control in controls.items()

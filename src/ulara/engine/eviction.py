@@ -8,7 +8,7 @@ from math import isqrt
 from ulara.engine.stream import StreamLearner
 from ulara.learning.eviction import REGULAR, Usage, weakest_first
 from ulara.learning.presence import ABSENT_AFTER
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.limits import Limits
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class BoundedStreams:
     """A partition's streams by name, with room made for each new stream and ranker."""
 
-    def __init__(self, limits: Limits, counts: Counts) -> None:
+    def __init__(self, limits: Limits, counts: OutcomeCounts) -> None:
         self._limits, self._counts = limits, counts
         self.streams: dict[str, StreamLearner] = {}
         self.usage = Usage()

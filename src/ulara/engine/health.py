@@ -10,7 +10,7 @@ import numpy as np
 from ulara.engine.stream import SUMMARY, StreamLearner
 from ulara.kernels.compiled import Matrix
 from ulara.monitor import timeline
-from ulara.monitor.counts import Counts
+from ulara.monitor.counts import EventCounts
 from ulara.monitor.examples import MOST_SHOWN
 from ulara.monitor.figures import FIGURES, RECENT_ROWS, figures_of, readable, terms, weighted_means
 from ulara.monitor.history import COLUMNS
@@ -57,7 +57,7 @@ def health_report(
             incident.evidence = incident.evidence | {"action": action(incident)}
     evidence = evidence_of(monitors, inf)
     counts = {
-        source: Counts(source, rows, incidents, evidence.names)
+        source: EventCounts(source, rows, incidents, evidence.names)
         for source, rows in evidence.rows.items()
         if source in (REQUESTS, PROBES)
     }
@@ -127,7 +127,9 @@ def _status(ranker: str, incidents: Sequence[Incident]) -> dict[str, Any]:
     return {"status": gravest["kind"], "since": gravest["since"], "incidents": own}
 
 
-def _scopes(ranker: str, incidents: Sequence[Incident], counts: Counts | None) -> dict[str, Any]:
+def _scopes(
+    ranker: str, incidents: Sequence[Incident], counts: EventCounts | None
+) -> dict[str, Any]:
     """Return whether the ranker is judged yet, and the status of each version and segment."""
     own = [each for each in incidents if ranker in each.sides]
     lists: dict[str, dict[str, int]] = {
@@ -156,7 +158,7 @@ def _scopes(ranker: str, incidents: Sequence[Incident], counts: Counts | None) -
     return by_field | {"is_judged": is_judged}
 
 
-def _probes(counts: Counts) -> dict[str, Any]:
+def _probes(counts: EventCounts) -> dict[str, Any]:
     """Count the probes, and those to which each ranker last gave another answer or none."""
     rows = counts.rows
     last = list(dict(zip(rows.keys.tolist(), range(len(rows.keys)), strict=True)).values())

@@ -17,7 +17,7 @@ from ulara.learning.statistics import Statistics
 from ulara.monitor.incidents import Record
 from ulara.monitor.monitor import MOST_ROWS
 from ulara.schemas.controls import Control
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.errors import StateError
 from ulara.schemas.messages import Alert, Message
 from ulara.schemas.settings import Settings
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 class Streams(BoundedStreams):
     """All the streams of one partition."""
 
-    def __init__(self, settings: Settings, counts: Counts) -> None:
+    def __init__(self, settings: Settings, counts: OutcomeCounts) -> None:
         super().__init__(settings, counts)
         self._settings = settings
         self.reviews = Reviews(Planner(settings, lambda name: [self.streams[name].statistics]))

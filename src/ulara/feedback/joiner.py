@@ -24,7 +24,7 @@ from ulara.feedback.visiting import Account, Fusing, Visits
 from ulara.fusion.batch import Batch
 from ulara.ingest.intake import Admitted, RequestGroup
 from ulara.schemas.context import query_key
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.feedback import FeedbackResult, Outcome
 from ulara.schemas.messages import Message
 from ulara.schemas.settings import Settings
@@ -61,7 +61,7 @@ class FeedbackJoiner:
     def __init__(
         self,
         settings: Settings,
-        counts: Counts,
+        counts: OutcomeCounts,
         degraded: Callable[[str], Collection[str]],
         fusing: Fusing,
         is_reordered: Callable[[str, int], bool],

@@ -14,7 +14,7 @@ from ulara.fusion.batch import Batch, Requests
 from ulara.ingest.deduplicator import Deduplicator, name_of, names_of
 from ulara.ingest.join import IsFragment, Joiner, count_reused_name
 from ulara.ingest.loading import Loader
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.feedback import unknown_action
 from ulara.schemas.messages import Message
@@ -109,12 +109,12 @@ class Intake:
     """Joins split requests, checks lists and leaves out repeats. Partitions may share a batch."""
 
     def __init__(self, settings: Settings, batch: Batch) -> None:
-        self.counts = Counts()
+        self.counts = OutcomeCounts()
         self._batch, self._action_values = batch, settings.action_values
         self._loader, self._part_loader = Loader(settings, self.counts), Loader.for_parts(settings)
         self._deduplicator = Deduplicator(settings.remembered_requests)
         self._joiner = Joiner(settings, self._deduplicator, self.counts)
-        self._stored_counts = Counts()
+        self._stored_counts = OutcomeCounts()
 
     @property
     def open_joins(self) -> int:

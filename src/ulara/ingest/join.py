@@ -13,7 +13,7 @@ from xxhash import xxh3_64_digest
 
 from ulara.ingest.deduplicator import Deduplicator, name_of
 from ulara.schemas.codec import encode
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.decoder import RawRanking
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message, Ranking
@@ -69,7 +69,9 @@ def _part_mark(digest: int) -> bytes:
     return digest.to_bytes(8, "little", signed=True)
 
 
-def count_reused_name(counts: Counts, message: Message, *, looks_split: bool = False) -> None:
+def count_reused_name(
+    counts: OutcomeCounts, message: Message, *, looks_split: bool = False
+) -> None:
     """Count a request id that came again with other content."""
     if counts.is_worth_logging("reused_names"):
         log.warning(
@@ -87,7 +89,9 @@ def count_reused_name(counts: Counts, message: Message, *, looks_split: bool = F
 class Joiner:
     """Open joins, oldest first. It has no clock: the caller says what time it is."""
 
-    def __init__(self, settings: Settings, deduplicator: Deduplicator, counts: Counts) -> None:
+    def __init__(
+        self, settings: Settings, deduplicator: Deduplicator, counts: OutcomeCounts
+    ) -> None:
         self._settings, self._deduplicator, self._counts = settings, deduplicator, counts
         self._wait = settings.join_deadline_ms / 1000
         self.pending: OrderedDict[tuple[str, str], _Pending] = OrderedDict()

@@ -6,7 +6,7 @@ from ulara.fusion.batch import NO_MAPS, Batch, Requests
 from ulara.fusion.hits import own_items
 from ulara.ingest.preparation import preparer
 from ulara.schemas.codec import encode
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import Message
 from ulara.schemas.options import check_collapse, checked_weights
@@ -21,7 +21,7 @@ class Loader:
     `rankings` are plain ids with any hits attached, so nothing is repaired or counted twice.
     """
 
-    def __init__(self, settings: Settings, counts: Counts | None) -> None:
+    def __init__(self, settings: Settings, counts: OutcomeCounts | None) -> None:
         """What repairs leave out is added to `counts`, if they are given."""
         self._settings, self._counts, self._is_for_parts = settings, counts, False
         self.prepare_as(settings)

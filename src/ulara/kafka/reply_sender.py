@@ -14,7 +14,7 @@ from ulara.kafka.clients import KAFKA_TIMEOUT, kafka_producer
 from ulara.kafka.cluster import Cluster
 from ulara.kafka.consumer import METADATA_REFRESH_MS
 from ulara.kafka.records import Headers
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.replies import CORRELATION_ID, ReplyAddress, ReplyTopics
 
@@ -33,7 +33,7 @@ class ReplySender:
     """Queues replies. One that cannot be delivered is counted and logged, and raises nothing."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self.counts = cluster, Counts(queued=0, failed=0)
+        self._cluster, self.counts = cluster, OutcomeCounts(queued=0, failed=0)
         self._allowed = ReplyTopics(cluster.config)
         self._topics: set[str] = set()
         self._waiting_since: float | None = None

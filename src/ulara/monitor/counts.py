@@ -40,7 +40,7 @@ _SHORT_PAST = 4 * FEWEST_IN_PAST
 """A past with fewer trials is filled up with that from before the ranker's last incident."""
 
 
-class Scope(NamedTuple):
+class JudgedScope(NamedTuple):
     """The lists that are judged together, and those that they are held against."""
 
     rankers: list[int]
@@ -52,7 +52,7 @@ class Scope(NamedTuple):
     """Whether it is a version that is held against the past of all its ranker's versions."""
 
 
-class Counts:
+class EventCounts:
     """Everything that the rules read of one source. Making it changes nothing."""
 
     def __init__(self, source: str, rows: Rows, record: Record, names: StoredNames) -> None:
@@ -155,7 +155,7 @@ class Counts:
         ]
         return {name: (self.rows.segments == key).any(1) for name, key in common[:_MOST_SEGMENTS]}
 
-    def scopes(self) -> Iterator[tuple[Scope, dict[int, str | None]]]:
+    def scopes(self) -> Iterator[tuple[JudgedScope, dict[int, str | None]]]:
         """Yield each scope to judge, with the version of those of its rankers that have only one.
 
         A new version has no past of its own, so it is also held against its ranker's. A segment is
@@ -168,13 +168,13 @@ class Counts:
                 continue
             for version, rows in versions.items():
                 if rows[-LONGEST_WINDOW:].any():
-                    yield Scope([ranker], rows, rows, version), {}
-                    yield Scope([ranker], rows, everything, version, None, True), {}
-        yield Scope(list(only_version), everything, everything), only_version
+                    yield JudgedScope([ranker], rows, rows, version), {}
+                    yield JudgedScope([ranker], rows, everything, version, None, True), {}
+        yield JudgedScope(list(only_version), everything, everything), only_version
         for segment, rows in self.segments().items():
-            yield Scope(list(range(len(self.rows.rankers))), rows, rows, None, segment), {}
+            yield JudgedScope(list(range(len(self.rows.rankers))), rows, rows, None, segment), {}
 
-    def windows(self, scope: Scope) -> Windows:
+    def windows(self, scope: JudgedScope) -> Windows:
         """Count a scope's events. Lists that another scope's incident accounts for are left out."""
         in_window = self.is_current & scope.rows[:, None]
         for incident in self._open:

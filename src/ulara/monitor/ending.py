@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ulara.kernels.compiled import Flags
-from ulara.monitor.counts import Counts
+from ulara.monitor.counts import EventCounts
 from ulara.monitor.events import APART, APART_NAME
 from ulara.monitor.incidents import ABSENT, ACCEPTED, MENDED, RETIRED, Incident
 from ulara.monitor.kinds import CHANGED, DEGRADED, DRIFTED_APART
@@ -30,7 +30,7 @@ _MISSED_LISTS = 16
 """A version has been withdrawn once so many of the lists that it would have had are not its."""
 
 
-def ending_of(incident: Incident, counts: Counts) -> str | None:
+def ending_of(incident: Incident, counts: EventCounts) -> str | None:
     """Return how an incident has ended by these counts, or None if it has not."""
     times = counts.rows.times
     if incident.ranker not in counts.rows.rankers:
@@ -51,7 +51,7 @@ def ending_of(incident: Incident, counts: Counts) -> str | None:
     return ACCEPTED if incident.kind in (CHANGED, DRIFTED_APART) and is_near else None
 
 
-def _rows_to_judge(incident: Incident, counts: Counts) -> Flags:
+def _rows_to_judge(incident: Incident, counts: EventCounts) -> Flags:
     """The lists of a version that has been withdrawn are followed by those that replace them."""
     rows = counts.rows_of(incident)
     if not incident.version or incident.segment:
@@ -64,7 +64,7 @@ def _rows_to_judge(incident: Incident, counts: Counts) -> Flags:
     return rows
 
 
-def _has_mended(incident: Incident, counts: Counts, rows: Flags) -> bool:
+def _has_mended(incident: Incident, counts: EventCounts, rows: Flags) -> bool:
     """Whether the latest of these lists are surely as they were before the incident."""
     ranker = counts.rows.rankers.index(incident.ranker)
     lists = (rows & counts.is_listed[:, ranker])[:, None]
@@ -93,7 +93,7 @@ def _has_mended(incident: Incident, counts: Counts, rows: Flags) -> bool:
     return bool(is_back.any())
 
 
-def lasting_change(incident: Incident, counts: Counts) -> Incident | None:
+def lasting_change(incident: Incident, counts: EventCounts) -> Incident | None:
     """Return a degraded ranker's incident as `changed`, if it agrees again but has its symptom."""
     symptom = incident.evidence.get("symptom") or ""
     past = incident.baseline.counts.get(symptom)
@@ -112,7 +112,7 @@ def lasting_change(incident: Incident, counts: Counts) -> Incident | None:
     return replace(incident, kind=CHANGED, event=symptom, bound=bound, evidence=evidence)
 
 
-def confining_segment(incident: Incident, counts: Counts) -> str | None:
+def confining_segment(incident: Incident, counts: EventCounts) -> str | None:
     """Return the segment outside which an incident of all requests is surely absent, if any."""
     rankers, events = counts.rows.rankers, counts.event_names
     if incident.segment or incident.ranker not in rankers or incident.event not in events:
@@ -127,7 +127,7 @@ def confining_segment(incident: Incident, counts: Counts) -> str | None:
     return None
 
 
-def bad_share(incident: Incident, counts: Counts) -> float:
+def bad_share(incident: Incident, counts: EventCounts) -> float:
     """Return the share of a degraded ranker's latest lists that the incident leaves out."""
     if incident.ranker not in counts.rows.rankers:
         return incident.bad_share

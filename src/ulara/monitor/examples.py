@@ -12,7 +12,7 @@ MOST_SHOWN = 3
 _ITEMS, _LONGEST_TEXT = 5, 200
 
 
-class Example(Struct, array_like=True):
+class AlertExample(Struct, array_like=True):
     """The first ids of each list of one request."""
 
     time: float
@@ -48,7 +48,7 @@ def shortened(text: str) -> str:
 
 
 def first_ids(request: Requests) -> dict[str, list[str] | None]:
-    """Return what `Example.lists` holds of a single request."""
+    """Return what `AlertExample.lists` holds of a single request."""
     spans = request.lists[["start", "end", "failed"]].tolist()
     heads = [range(start, min(end, start + _ITEMS)) for start, end, _ in spans]
     ids = map(shortened, request.ids(request.buffers.item[list(chain.from_iterable(heads))]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ulara.kernels.compiled import Matrix
 from ulara.learning.distinct import DistinctQueries
-from ulara.monitor.examples import MOST_SHOWN, Example, first_ids, shortened
+from ulara.monitor.examples import MOST_SHOWN, AlertExample, first_ids, shortened
 from ulara.monitor.figures import figures_of
 from ulara.monitor.incidents import PROBES, REQUESTS
 from ulara.monitor.labels import LABEL_COLUMNS, SOURCES
@@ -60,7 +60,7 @@ class Monitor:
             *map(self.logs.__getitem__, SOURCES),
         ]
         self.screen, self.names, self._topics = Screen(), Names(), TopicReader()
-        self.examples: list[Example] = []
+        self.examples: list[AlertExample] = []
         self.dropped: set[str] = set()
         """These rankers have been forgotten since the last review, which ends their incidents."""
         self.unreviewed_labels, self.last_request_id = 0, ""
@@ -161,7 +161,7 @@ class Monitor:
                 before[ranker] = ids
         query, context = (message.query, message.context) if self.keeps_texts else (None, None)
         texts = query and shortened(query), dict(context) if context else None
-        example = Example(float(rows.times[row]), message.request_id, *texts, lists, before)
+        example = AlertExample(float(rows.times[row]), message.request_id, *texts, lists, before)
         example.visitor = message.visitor if query or context else None
         self.examples = [*self.examples[1 - _MOST_EXAMPLES :], example]
 
@@ -214,7 +214,9 @@ class Monitor:
         for part in self._parts:
             part.restore(stream, fields)
         if (name := _EXAMPLES + stream) in fields:
-            self.examples = self._stored_examples = deserialise(fields[name], list[Example], name)
+            self.examples = self._stored_examples = deserialise(
+                fields[name], list[AlertExample], name
+            )
         if (name := _NAMES + stream) in fields:
             self.names.known = deserialise(fields[name], StoredNames, name)
         self._outdated = [each + stream for each in RELEASED_PREFIXES if each + stream in fields]

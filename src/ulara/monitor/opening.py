@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ulara.monitor.counts import Counts, Scope
+from ulara.monitor.counts import EventCounts, JudgedScope
 from ulara.monitor.events import APART, APART_FROM_ANY, APART_WITHOUT_PAST
 from ulara.monitor.incidents import ABSENT, Baseline, Incident
 from ulara.monitor.kinds import CHANGED, DEGRADED, DRIFTED_APART, NEAR_COPY, NO_OVERLAP, SILENT
@@ -47,7 +47,9 @@ _DRIFT_REASON = "It and another ranker agree less than they did, and nothing sho
 class Rates:
     """One scope's windows, with the evidence that each event's rate has risen in each."""
 
-    def __init__(self, counts: Counts, scope: Scope, versions: dict[int, str | None]) -> None:
+    def __init__(
+        self, counts: EventCounts, scope: JudgedScope, versions: dict[int, str | None]
+    ) -> None:
         self.counts, self.scope, self._versions = counts, scope, versions
         self.windows = windows = counts.windows(scope)
         self._moved = evidence_above(windows.hits, windows.trials, self._bounds_after(SMALL_RISE))
@@ -233,7 +235,7 @@ class Rates:
         )
 
 
-def absences(counts: Counts) -> Iterator[Incident]:
+def absences(counts: EventCounts) -> Iterator[Incident]:
     """Yield an incident for each ranker that used to be in the requests, and has left them."""
     times, is_listed = counts.rows.times, counts.is_listed
     for ranker in np.flatnonzero(~is_listed[-_ABSENT_AFTER:].any(0)).tolist():

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ulara.monitor.counts import Counts
+from ulara.monitor.counts import EventCounts
 from ulara.monitor.ending import bad_share, confining_segment, ending_of, lasting_change
 from ulara.monitor.events import APART
-from ulara.monitor.examples import MOST_SHOWN, Example
+from ulara.monitor.examples import MOST_SHOWN, AlertExample
 from ulara.monitor.incidents import (
     DOWNGRADED,
     MENDED,
@@ -44,7 +44,7 @@ class Evidence(NamedTuple):
     rows: Mapping[str, Rows]
     """By source, its latest rows. A source with none is left out."""
     names: StoredNames
-    examples: Sequence[Example]
+    examples: Sequence[AlertExample]
     time: float
     forgotten: Container[str] = ()
     """These rankers have been retired or evicted."""
@@ -63,7 +63,7 @@ class Verdict(NamedTuple):
 def decide(evidence: Evidence, record: Record) -> Verdict:
     """Return the stream's incidents. The same arguments always give the same verdict."""
     counts = {
-        source: Counts(source, rows, record, evidence.names)
+        source: EventCounts(source, rows, record, evidence.names)
         for source, rows in evidence.rows.items()
         if source != "clicks"
     }
@@ -116,7 +116,9 @@ def decide(evidence: Evidence, record: Record) -> Verdict:
 class _Labels:
     """What labels say of the requests in which an incident's lists are apart."""
 
-    def __init__(self, evidence: Evidence, counts: Mapping[str, Counts], record: Record) -> None:
+    def __init__(
+        self, evidence: Evidence, counts: Mapping[str, EventCounts], record: Record
+    ) -> None:
         self._labels = [evidence.rows[each] for each in SOURCES if each in evidence.rows]
         self._counts, self._time = counts.get(REQUESTS), evidence.time
         self._overruled = {
@@ -172,7 +174,7 @@ class _Labels:
 
 
 def _ending(
-    incident: Incident, evidence: Evidence, counts: Mapping[str, Counts], labels: _Labels
+    incident: Incident, evidence: Evidence, counts: Mapping[str, EventCounts], labels: _Labels
 ) -> str | None:
     if incident.ranker in evidence.forgotten or incident.other in evidence.forgotten:
         return RETIRED
@@ -190,7 +192,7 @@ def _ending(
     return ending_of(incident, own) if own else None
 
 
-def _narrowed(incident: Incident, counts: Mapping[str, Counts]) -> Incident | None:
+def _narrowed(incident: Incident, counts: Mapping[str, EventCounts]) -> Incident | None:
     """A segment's fault may show in all the requests before it does in the segment's own."""
     segment = (own := counts.get(incident.source)) and confining_segment(incident, own)
     return replace(incident, segment=segment) if segment else None
@@ -235,7 +237,7 @@ def _is_still_broken(incident: Incident, others: Sequence[Incident]) -> bool:
 
 
 def _described(
-    incident: Incident, evidence: Evidence, counts: Mapping[str, Counts], *, is_new: bool
+    incident: Incident, evidence: Evidence, counts: Mapping[str, EventCounts], *, is_new: bool
 ) -> Incident:
     """Return the incident with examples, if it lacks them, and with its share of bad lists."""
     if not (own := counts.get(incident.source)):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ulara.schemas.codec import encode, encode_own
 from ulara.schemas.context import checked_context
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.hits import Hits, as_published, hits_of
@@ -25,7 +25,7 @@ class Packer:
     """Turns messages into records, or raises `InvalidMessageError` as a worker would."""
 
     def __init__(self, settings: Settings) -> None:
-        self.losses = Counts()
+        self.losses = OutcomeCounts()
         self._settings = settings
         self._decode = Decoder(settings).decode
 

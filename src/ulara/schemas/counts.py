@@ -3,13 +3,13 @@
 from collections import Counter
 
 
-class Counts(Counter[str]):
+class OutcomeCounts(Counter[str]):
     """Counts by outcome, such as `requests` or `late_parts`."""
 
     def is_worth_logging(self, outcome: str, more: int = 1) -> bool:
         """Count more, and say whether that includes the first, the tenth, the hundredth and so on.
 
-        >>> counts = Counts()
+        >>> counts = OutcomeCounts()
         >>> [counts.is_worth_logging("dropped_items", more) for more in (1, 8, 5, 5)]
         [True, False, True, False]
         """

@@ -16,7 +16,7 @@ from msgspec import Raw
 
 from ulara.schemas.codec import encode_own
 from ulara.schemas.context import checked_context
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import is_field_name
 from ulara.schemas.ids import label_ids
@@ -119,7 +119,7 @@ class Decoder:
         self._json = msgspec.json.Decoder(wire_type(limits, new_id, json=True)).decode
         self._limits, self._opens = limits, opens
         self._settings = limits if isinstance(limits, Settings) else None
-        self._ignored = Counts()
+        self._ignored = OutcomeCounts()
 
     def decode(self, value: bytes, *, json: bool = False) -> Message:
         """Return one message, or raise `InvalidMessageError` with the cause and the field."""

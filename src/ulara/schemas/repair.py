@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta, Raw
 
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.decoder import RawRanking, list_decoder, opened, too_many_lists
 from ulara.schemas.directions import set_direction
 from ulara.schemas.errors import InvalidMessageError
@@ -69,14 +69,14 @@ class Loss(NamedTuple):
         return f"ranker {self.ranker!r:.260}: {self.cause}" if self.ranker else self.cause
 
 
-def count_losses(losses: Sequence[Loss], counts: Counts) -> None:
+def count_losses(losses: Sequence[Loss], counts: OutcomeCounts) -> None:
     """Add them to the counts, and log the first of each outcome, the tenth, and so on."""
     for loss in losses:
         if counts.is_worth_logging(loss.outcome, loss.number):
             log.warning("%s (%s: %d so far)", loss, loss.outcome, counts[loss.outcome])
 
 
-def repair(message: Message, settings: Settings, counts: Counts | None = None) -> None:
+def repair(message: Message, settings: Settings, counts: OutcomeCounts | None = None) -> None:
     """Do as `repaired` for a message, in place, and add what is left out to the `counts`."""
     fields, is_part = settings.fields_of(message.stream), bool(message.expected)
     message.rankings, losses = repaired(message.rankings, settings, fields, is_part=is_part)
@@ -84,7 +84,7 @@ def repair(message: Message, settings: Settings, counts: Counts | None = None) -
         count_losses(losses, counts)
 
 
-def decode_lists(message: Message, settings: Settings, counts: Counts | None = None) -> None:
+def decode_lists(message: Message, settings: Settings, counts: OutcomeCounts | None = None) -> None:
     """If a message's lists are still encoded, make them Python lists of ids with hits attached."""
     rankings = message.rankings
     if isinstance(rankings, Raw) or RawRanking in map(type, rankings):

@@ -14,7 +14,7 @@ from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
 from ulara.schemas.codec import encode
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.decoder import Decoder
 from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.messages import DEFAULT_STREAM, LATEST_TIME, ItemId, Message
@@ -96,7 +96,7 @@ class UbiReader:
     def __init__(self, settings: Settings) -> None:
         self._values, self._decoder = settings.action_values, Decoder(settings)
         self._logged: set[str] = set()
-        self.counts = Counts(dict.fromkeys(("queries", "events", "skipped", "refused"), 0))
+        self.counts = OutcomeCounts(dict.fromkeys(("queries", "events", "skipped", "refused"), 0))
 
     def feedback(self, value: Any, stream: str = DEFAULT_STREAM) -> Message | None:
         """Return a record's feedback, or None if it says nothing of a search's results.

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ulara.schemas.codec import encode_json
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.web.exchange import Failure
 
 _SWEEP_SECONDS = 1.0
@@ -56,7 +56,7 @@ class Connections:
         """Bytes by connection, with the one that made progress least recently first."""
         self._total = 0
         self._sweep: asyncio.TimerHandle | None = None
-        self.dropped = Counts()
+        self.dropped = OutcomeCounts()
 
     def protocol(self) -> type[asyncio.Protocol]:
         """Return the class for Uvicorn to make each connection from."""

@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from confluent_kafka import murmur2
 
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 from ulara.schemas.messages import Message
 
 # By default, Kafka's clients take up to five minutes to notice new partitions.
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class MisplacedParts:
     """Watches one partition. Its task keeps `partitions` and `now` current."""
 
-    def __init__(self, partition: int, counts: Counts) -> None:
+    def __init__(self, partition: int, counts: OutcomeCounts) -> None:
         self._partition, self._counts = partition, counts
         self.partitions, self.now = 1, 0.0
         self.added_at: float | None = None

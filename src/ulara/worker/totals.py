@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 
-from ulara.schemas.counts import Counts
+from ulara.schemas.counts import OutcomeCounts
 
 
 class Totals:
@@ -12,9 +12,9 @@ class Totals:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._totals: Counter[str] = Counter()
-        self._tracked: dict[int, tuple[Counts, Counter[str]]] = {}
+        self._tracked: dict[int, tuple[OutcomeCounts, Counter[str]]] = {}
 
-    def track(self, partition: int, counts: Counts) -> None:
+    def track(self, partition: int, counts: OutcomeCounts) -> None:
         """Include whatever a partition counts from now on."""
         with self._lock:
             self._collect()
