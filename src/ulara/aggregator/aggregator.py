@@ -27,7 +27,6 @@ from ulara.schemas.decoder import Decoder
 from ulara.schemas.directions import Rises
 from ulara.schemas.errors import InvalidMessageError, SettingsError
 from ulara.schemas.fields import Fields
-from ulara.schemas.fixed_weights import check_spelling
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import (
     DEFAULT_STREAM,
@@ -40,6 +39,7 @@ from ulara.schemas.messages import (
 )
 from ulara.schemas.modes import Mode, check_used
 from ulara.schemas.settings import checked
+from ulara.schemas.spelling import Spelling
 from ulara.schemas.versions import Versions, set_versions
 from ulara.schemas.visitors import pseudonym
 from ulara.stores.atomic_file import atomic_file
@@ -117,7 +117,7 @@ class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
         self._rises: Rises = {}
         streams = config, *config.streams.values()
         self._names_fields = any(own.fields for own in streams)
-        self._unseen = {name for own in streams for name in own.fixed_weights}
+        self._spelling = Spelling(config)
         weakref.finalize(self, self._fusing.stop).atexit = False
 
     def fuse(
@@ -180,9 +180,10 @@ class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
         if self._names_fields:
             fields = fields or self.settings.fields_of(stream)
         rankings = as_rankings(lists, fields, self._rises, stream)
-        if self._unseen:
-            fixed, rankers = self.settings.weights_of(stream), [r.ranker for r in rankings]
-            check_spelling(stream, fixed, rankers, self._unseen)
+        if fields:
+            self._spelling.check_fields(fields, stream, rankings)
+        if self._spelling.unseen:
+            self._spelling.check_settings(stream, rankings)
         message = Message(request_id, rankings, stream, None, query, None, top, explain)
         if context is not None:
             message.context = checked_context(context)
@@ -238,6 +239,8 @@ class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
     ) -> Message:
         fields = fields or self.settings.fields_of(stream)
         rankings = as_rankings(lists, fields, self._rises, stream)
+        if fields:
+            self._spelling.check_fields(fields, stream, rankings)
         message = Message(request_id, rankings, stream, query=query)
         if context is not None:
             message.context = checked_context(context)

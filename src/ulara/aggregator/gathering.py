@@ -110,6 +110,8 @@ class Gatherer:
         except InvalidMessageError:
             reading = {name: options[name] for name in _READING_OPTIONS if name in options}
             read = partial(fuse, top=1, **reading)
+            # Beside one list alone, a setting's name for another ranker could seem misspelt.
+            read({name: [] for name in answers})
             return take([self._readable(read, each) for each in rankings], **options)
 
     def _ranking(self, name: str, answer: Answer) -> Ranking:

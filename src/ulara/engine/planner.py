@@ -30,8 +30,8 @@ from ulara.preferences.ordering import Preferences, Shard
 from ulara.preferences.visits import key_of
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError
-from ulara.schemas.fixed_weights import warn_of_unused
 from ulara.schemas.settings import DEFAULT_METHOD, Settings, StreamSettings
+from ulara.schemas.spelling import warn_of_unused
 
 _NO_CONTROL = Control()
 _NO_FIT = Fit()
@@ -308,10 +308,10 @@ class Planner:
     def _weights(self, stream: str, method: Method, statistics: Statistics, fit: Fit) -> Weights:
         """Return the method's own weights, with what the labels add."""
         rankers, settings = statistics.rankers, self.settings_of(stream)
+        if statistics.queries >= ABSENT_AFTER:
+            warn_of_unused(self._settings, stream, rankers)
         if not method.is_learned:
             given = settings.fixed_weights if method.weighting == FIXED else {}
-            for name in given.keys() - rankers if statistics.queries >= ABSENT_AFTER else ():
-                warn_of_unused(stream, name)
             return Weights(dict.fromkeys(rankers, 1.0) | {r: w or MUTED for r, w in given.items()})
         learner = learner_of(method.weighting)
         left_out = statistics.absent.union(self.degraded.get(stream, ()))

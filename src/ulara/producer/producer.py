@@ -28,6 +28,7 @@ from ulara.schemas.messages import DEFAULT_STREAM, Fused, Message
 from ulara.schemas.modes import check_used
 from ulara.schemas.replies import ReplyTopics, replies_topic
 from ulara.schemas.settings import checked
+from ulara.schemas.spelling import Spelling
 from ulara.schemas.topics import MSGPACK_CONTENT_TYPE
 from ulara.schemas.versions import Versions, set_versions
 from ulara.schemas.visitors import pseudonym
@@ -96,6 +97,7 @@ class Producer:
         ReplyTopics(self._config).check(self._reply_topic)
         self._packer = Packer(self._config)
         self._rises: Rises = {}
+        self._spelling = Spelling(self._config)
         self._senders: dict[int, Sender] = {}
         self._retire = weakref.finalize(self, _retire, self._senders)
         self._retire.atexit = False
@@ -144,7 +146,10 @@ class Producer:
             headers: Kafka headers. Trace headers, such as `traceparent`, reach the fused message.
         """
         name: Any = request_id
-        rankings = as_rankings(lists, fields or self._config.fields_of(stream), self._rises, stream)
+        fields = fields or self._config.fields_of(stream)
+        rankings = as_rankings(lists, fields, self._rises, stream)
+        if fields:
+            self._spelling.check_fields(fields, stream, rankings, expected or ())
         if versions is not None:
             set_versions(rankings, versions, expected or ())
         message = Message(name, rankings, stream, time, query, expected, top, explain)

@@ -115,10 +115,10 @@ class Settings(StreamSettings, FeedbackSettings, Limits):
         own = self.streams.get(stream) if isinstance(stream, str) else None
         return own.fields if own and "fields" in own.model_fields_set else self.fields
 
-    def weights_of(self, stream: str) -> dict[str, float]:
-        """Return the fixed weights in force for one stream."""
+    def value_of(self, stream: str, setting: str) -> Any:
+        """Return one setting as it is in force for one stream. Unlike `of`, it copies nothing."""
         own = self.streams.get(stream)
-        return (own if own and "fixed_weights" in own.model_fields_set else self).fixed_weights
+        return getattr(own if own and setting in own.model_fields_set else self, setting)
 
     @property
     def stores_all_queries(self) -> bool:
