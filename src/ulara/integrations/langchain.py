@@ -92,7 +92,8 @@ class UlaraRetriever(RetrievingIntegration, BaseRetriever):
     # This is a field so that the copies that `configurable_fields` makes go on learning together.
     fusion: Fusion = Field(None, exclude=True, repr=False)  # type: ignore[assignment]
 
-    model_config = {"populate_by_name": True}  # noqa: RUF012
+    # The arguments may hold a token, which an error would otherwise quote.
+    model_config = {"populate_by_name": True, "hide_input_in_errors": True}  # noqa: RUF012
 
     @model_validator(mode="before")
     @classmethod
