@@ -5,8 +5,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from ulara.controls.shares import check, overridden
-from ulara.fusion.weights import Weights
+from ulara.controls.shares import check, overridden, with_own_weights
+from ulara.fusion.weights import Degraded, Weights
 from ulara.kernels.ranking import MUTED
 from ulara.schemas.controls import Control
 from ulara.schemas.errors import SettingsError
@@ -102,3 +102,10 @@ def test_absent_rankers_hold_no_share_and_return_to_the_one_that_they_were_given
     result = overridden(weights, Control(pinned={"a": 0.2, "d": 0.5}))
     assert result.shares() == pytest.approx({"a": 0.2, "b": 0.8})
     assert result._replace(absent=frozenset("c")).shares()["d"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 100])
+def test_a_degraded_ranker_keeps_its_share_on_any_scale_of_a_requests_weights(scale):
+    usual = Weights({"a": 1, "b": 0.5, "c": 1}, degraded=(Degraded("c", kept_weight=0.3),))
+    own = with_own_weights(usual, dict.fromkeys("abc", scale), "abc")
+    assert own.degraded[0].kept_weight / (2 * scale) == pytest.approx(0.3 / 1.5)

@@ -43,6 +43,12 @@ class Search(BaseRetriever):
 RETRIEVERS = [Search(name=name) for name in NAMES]
 
 
+def test_a_refused_argument_is_named_and_no_token_is_quoted():
+    with pytest.raises(ValueError, match="wieghts: there is no such setting") as refused:
+        UlaraRetriever(retrievers=RETRIEVERS, wieghts=[1, 2, 3], judge_token="hush")
+    assert "hush" not in str(refused.value)
+
+
 def keys(documents):
     return [each.metadata["key"] for each in documents]
 

@@ -31,8 +31,8 @@ def test_it_follows_a_fault_and_keeps_what_was_typed(serve, page):
     expect(page.locator(".events li")).to_contain_text(SCRIPT)
     assert holds_only_text(page)
 
-    for number in range(200):
-        client.aggregator.learn(lists(number), stream=ODD_STREAM)
+    for number in range(160, 360):
+        client.aggregator.learn(lists(number), stream=ODD_STREAM, query=f"query {number}")
     expect(page).to_have_title("All 4 rankers are healthy · ulara")
     client.stop()
     expect(page.locator("#lost")).to_be_visible()
@@ -79,8 +79,9 @@ def test_odd_names_stay_text_on_every_page(client, page):
 
 def test_sixty_rankers(client, page):
     names = [f"ranker-{number}" for number in range(59)] + [SCRIPT]
-    for number in range(130):
-        client.aggregator.learn(lists(number, [SCRIPT] if number >= 90 else [], names))
+    for number in range(200):
+        broken = [SCRIPT] * (number >= 90)
+        client.aggregator.learn(lists(number, broken, names), query=f"query {number}")
     page.set_viewport_size(NARROW)
     page.goto(client.url)
     expect(page.locator("h1")).to_have_text("1 of 60 rankers is unwell")

@@ -45,7 +45,7 @@ def test_a_rankers_page_shows_its_incident_and_what_it_returns(client, page):
     page.locator(".verdict li a").first.click()
     expect(page.locator("h1")).to_contain_text(f"{SCRIPT} degraded")
     expect(page.locator("#status")).to_contain_text(
-        re.compile("Symptom: .*Action: .* left out", re.DOTALL)
+        re.compile("Symptom: .*Action: Its lists count for less", re.DOTALL)
     )
     expect(page.locator("#incidents > ul > li")).to_contain_text("degraded")
     for figure in ("weight", "agreement", "answer_rate"):
@@ -222,7 +222,8 @@ def test_the_dashboard_and_a_correction_on_kafka_and_redis(serve, page, services
         client = serve(aggregator)
         deployment.learner()
         for number in range(500):
-            aggregator.learn(lists(number, [SCRIPT] * (number >= 300)), stream=ODD_STREAM)
+            broken = [SCRIPT] * (number >= 300)
+            aggregator.learn(lists(number, broken), stream=ODD_STREAM, query=f"query {number}")
         judge(aggregator, 4, wrong=1)
         page.goto(f"{client.url}/?{urlencode({'stream': ODD_STREAM})}")
         expect(page.locator("h1")).to_have_text("1 of 4 rankers is unwell")

@@ -31,11 +31,16 @@ def test_the_printed_link_allows_operator_actions(tmp_path):
         assert token not in client.get("/").text
 
 
+def kind_and_scope(alert):
+    return alert["kind"], alert["ranker"], *map(alert["evidence"].get, ("version", "segment"))
+
+
 @pytest.mark.slow
 def test_the_demo_feeds_itself_and_says_that_it_is_synthetic(tmp_path):
     with running("demo", "--serve", "--rate", "500", folder=tmp_path) as client:
-        wanted = {("dense", "degraded")}
-        while wanted - {(each["ranker"], each["kind"]) for each in client.get("/v1/alerts").json()}:
+        faults = ("dense", "v2", None), ("bm25", None, "locale=de")
+        wanted = {(kind, *fault) for kind in ("degraded", "recovered") for fault in faults}
+        while wanted - set(map(kind_and_scope, client.get("/v1/alerts").json())):
             time.sleep(0.1)
         assert "synthetic" in client.get("/").text
         assert client.get("/v1/review").json()

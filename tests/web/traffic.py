@@ -16,7 +16,10 @@ REQUEST = {
 
 
 def lists(number, broken=(), rankers=("a/b", "bm25", "dense", SCRIPT)):
-    """Noisy views of the order 0, 1, 2, …; a broken ranker puts its best last."""
+    """Noisy views of the order 0, 1, 2, …; a broken ranker puts its best last.
+
+    All requests have the same items, so only its query tells the monitor that one is no repeat.
+    """
     rng, by_ranker = random.Random(number), {}
     for ranker in rankers:
         best = sorted(range(40), key=lambda item: rng.gauss(item, 4))[:15]

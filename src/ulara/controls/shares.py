@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from math import fsum
 
+from msgspec.structs import replace
+
 from ulara.fusion.weights import Weights
 from ulara.kernels.ranking import MUTED
 from ulara.schemas.controls import Control
@@ -66,7 +68,19 @@ def with_own_weights(
     by_ranker = {ranker: given.get(ranker, 1.0) or MUTED for ranker in rankers}
     absent = usual.bounds.rankers.difference(rankers) if usual.bounds else frozenset()
     own = usual._replace(by_ranker=by_ranker, spreads={}, absent=absent)
-    return overridden(own, usual.bounds) if usual.bounds else own
+    if usual.bounds:
+        own = overridden(own, usual.bounds)
+    if not usual.degraded:
+        return own
+    # What a degraded ranker keeps is a weight beside the others', so it follows their scale.
+    scales = (_others(own, d.ranker) / (_others(usual, d.ranker) or 1) for d in usual.degraded)
+    kept = zip(usual.degraded, scales, strict=True)
+    return own._replace(degraded=tuple(replace(d, kept_weight=d.kept_weight * s) for d, s in kept))
+
+
+def _others(weights: Weights, ranker: str) -> float:
+    present = weights.by_ranker.keys() - weights.absent - {ranker}
+    return fsum(max(weights.by_ranker[each], 0.0) for each in present)
 
 
 def _odds(share: float) -> float:

@@ -127,7 +127,8 @@ _HEALTH = {
     "changed": "By ranker, the probes to which it last gave another answer than before.",
     "unanswered": "By ranker, the probes for which it last failed or found nothing.",
     "weight": "Its share of the weight in force.",
-    "agreement": "How far its order is that of the healthy rankers. A shuffled list gets 0.",
+    "agreement": "How far its order is that of the other rankers, so it also falls when one of "
+    "them breaks. A shuffled list gets 0.",
     "quality": "The mean label of its top ten on recent labelled queries, on the labels' scale.",
     "answer_rate": "The share of recent requests that it answered.",
     "list_length": "The mean length of its recent lists.",
