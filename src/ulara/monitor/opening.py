@@ -102,7 +102,8 @@ class Rates:
             lists = self._rows(ranker, window)
             # In a small segment few queries repeat, so too few lists may have the symptom to judge.
             judged = lists & (self.counts.events[:, ranker, event] == 1), lists
-            if holds[window] and any(self._is_apart(ranker, each) for each in judged):
+            is_steady = self._moved[window, :, event] == 0
+            if holds[window] and any(self._is_apart(ranker, each, is_steady) for each in judged):
                 return self._incident(DEGRADED, ranker, event, window, APART)
             kind = CHANGED
         hits, trials = (each[:, ranker, event] for each in self.windows[:2])
@@ -164,14 +165,19 @@ class Rates:
             incident.other = max(sorted(apart), key=apart.__getitem__)
         return incident
 
-    def _is_apart(self, ranker: int, lists: Any) -> bool:
-        """Whether most of these lists' queries are apart from some peer. A new model's are not."""
+    def _is_apart(self, ranker: int, lists: Any, is_steady: Any) -> bool:
+        """Whether these lists' queries are mostly apart from some peer, and near no steady one.
+
+        A new model may leave one peer for another, which a broken one does not.
+        """
         counts, rows = self.counts, np.flatnonzero(lists)
         rows = rows[np.unique(counts.rows.keys[rows], return_index=True)[1]]
         ratios = counts.rows.overlaps[:, rows, ranker] / counts.usual.apart_below[ranker, :, None]
         apart, compared = (ratios < 1).sum(1), (ratios >= 0).sum(1)
         is_sure = evidence_above(apart, compared, 0.5) >= _MOSTLY_APART_EVIDENCE
-        return bool((is_sure & (apart >= MOSTLY * compared)).any())
+        is_near = evidence_below(apart, compared, 0.5) >= _MOSTLY_APART_EVIDENCE
+        is_near &= is_steady[list(map(counts.rows.rankers.index, counts.rows.peers))]
+        return bool((is_sure & (apart >= MOSTLY * compared)).any() and not is_near.any())
 
     def _overlaps(self, ranker: int, window: int) -> dict[str, Any]:
         """By peer, its overlaps with the ranker's lists in a window, if there are any."""
