@@ -3,29 +3,28 @@
 import os
 import sys
 import weakref
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from ulara.aggregator.backend import Backend, FusingBackend
+from ulara.aggregator.backend import FusingBackend
 from ulara.aggregator.checks import argument, checked_request, envelope, stream_name
-from ulara.aggregator.embedded import Embedded
 from ulara.aggregator.experiments import Experiments
 from ulara.aggregator.feedback import Feedback
 from ulara.aggregator.gathering import Gatherer, Rankers, checked_deadline
 from ulara.aggregator.keeping import Keeping
+from ulara.aggregator.modes import OnAlert, State, backend_for, config_from
 from ulara.aggregator.probing import Probes
 from ulara.aggregator.reports import Reports
 from ulara.aggregator.serving import Serving
+from ulara.aggregator.status import Status
 from ulara.aggregator.watching import stop_watches
 from ulara.engine.output import fuse_one
-from ulara.engine.warmup import compile_fusing, compile_learning
-from ulara.schemas.config import Config, load_config
+from ulara.schemas.config import Config
 from ulara.schemas.context import Context, checked_context
 from ulara.schemas.decoder import Decoder
 from ulara.schemas.directions import Rises
-from ulara.schemas.errors import InvalidMessageError, SettingsError
+from ulara.schemas.errors import InvalidMessageError
 from ulara.schemas.fields import Fields
 from ulara.schemas.lists import Lists, as_rankings
 from ulara.schemas.messages import (
@@ -37,20 +36,14 @@ from ulara.schemas.messages import (
     Message,
     Offset,
 )
-from ulara.schemas.modes import Mode, check_used
-from ulara.schemas.settings import checked
 from ulara.schemas.spelling import Spelling
 from ulara.schemas.versions import Versions, set_versions
 from ulara.schemas.visitors import pseudonym
 from ulara.stores.atomic_file import atomic_file
 from ulara.telemetry.tracing import SDK, traced
-from ulara.telemetry.webhook import Webhook
-
-State = str | os.PathLike[str] | None
-OnAlert = Callable[[Alert], object] | None
 
 
-class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
+class Aggregator(Reports, Status, Experiments, Probes, Keeping, Feedback, Serving):
     """Fuses rankers' lists, and learns from them how far to trust each ranker.
 
     Threads, asyncio tasks and forked processes may all use one.
@@ -81,18 +74,7 @@ class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
                 left out fall back to `ULARA_*` variables, except that embedded, none is read.
                 One that would have no effect in this mode is refused.
         """
-        if server is None and settings.get("redis") is None:
-            config = checked(Config, **settings)
-        else:
-            file = os.environ.get("ULARA_CONFIG")
-            config = load_config(Path(file) if file else None, **settings)
-            # Only arguments choose the mode, so a variable never starts a process publishing.
-            unnamed = [name for name in ("kafka", "redis") if not settings.get(name)]
-            config = config.model_copy(update=dict.fromkeys(unnamed))
-        mode: Mode = "client" if server is not None else "connected" if config.redis else "embedded"
-        # `_open` has its own words for a server that does not go with the mode.
-        check_used(mode, settings | {"kafka": None, "redis": None}, config)
-        self._open(config, state, on_alert, server)
+        self._open(config_from(settings, server), state, on_alert, server)
 
     @classmethod
     def from_config(cls, config: Config, *, state: State = None, on_alert: OnAlert = None) -> Self:
@@ -112,7 +94,7 @@ class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
             self._fusing = remote = client_of(server, config, state=state, on_alert=on_alert)
             vars(self).update(forwarded(remote))
         else:
-            self._fusing = self._backend = _backend_for(config, state, on_alert)
+            self._fusing = self._backend = backend_for(config, state, on_alert)
         self._gatherer, self._prober, self._has_warned = Gatherer(), Gatherer("probing"), False
         self._rises: Rises = {}
         streams = config, *config.streams.values()
@@ -275,36 +257,6 @@ class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
         answers = await self._gatherer.ask_async(rankers, arguments, deadline)
         return self._gatherer.use(answers, self.fuse, self.fuse, options)
 
-    def counts(self) -> dict[str, int]:
-        """Count what became of this process's requests and feedback, and of their bad lists."""
-        counts = Counter(self._fusing.counts())
-        counts.update(self._fusing.losses.copy())
-        return dict(counts)
-
-    def judge_status(self) -> dict[str, Any] | None:
-        """Return how this process's judge is doing, or None if there is none.
-
-        >>> def by_length(query, texts):
-        ...     return [len(text) for text in texts]
-        >>> lists = {"bm25": [{"id": "a", "text": "Assam"}, {"id": "b", "text": "Bancha"}]}
-        >>> with Aggregator(judge=by_length) as aggregator:
-        ...     fused = aggregator.fuse(lists, query="green tea", learn=True)
-        >>> status = aggregator.judge_status()
-        >>> status["judge"], status["budget"], status["failed"], status["last_error"]
-        ('function', 60, 0, None)
-        """
-        return self._fusing.judge.status() if self._fusing.judge else None
-
-    @property
-    def age(self) -> float:
-        """Seconds since the weights were last known to be the latest; 0 when embedded."""
-        return self._fusing.age
-
-    @property
-    def saving_error(self) -> str | None:
-        """Why the last save to the state file failed, or None if it did not."""
-        return self._fusing.saving_error
-
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write all the state to a file that only its owner can read, while learning goes on.
 
@@ -327,24 +279,3 @@ class Aggregator(Reports, Experiments, Probes, Keeping, Feedback, Serving):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def webhook_of(aggregator: Aggregator) -> Webhook | None:
-    """Return what posts the alerts of an embedded aggregator, for the metrics of its server."""
-    return aggregator._fusing.webhook if isinstance(aggregator._fusing, Embedded) else None
-
-
-def _backend_for(config: Config, state: State, on_alert: OnAlert) -> Backend:
-    if config.redis is None:
-        if config.kafka is not None:
-            raise SettingsError("Kafka is set, but not Redis, where the weights come from")
-        compile_learning()
-        return Embedded(config, state, on_alert)
-    if state is not None:
-        raise SettingsError("state is for running embedded; leave it out, or Redis")
-    if on_alert is not None:
-        raise SettingsError("on_alert has no effect with Redis: give the learners a `webhook`")
-    from ulara.aggregator.connected import Connected
-
-    compile_fusing()
-    return Connected(config)

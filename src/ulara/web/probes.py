@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
-from ulara.aggregator.aggregator import webhook_of
+from ulara.aggregator.status import webhook_of
 from ulara.judge.judge import judge_readings
 from ulara.telemetry.alerts import AlertLog
 from ulara.telemetry.metrics import CONTENT_TYPE, Metrics
