@@ -14,6 +14,7 @@ from ulara.aggregator.probing import Probes
 from ulara.aggregator.remote import publisher
 from ulara.aggregator.remote.protocol import SERVER_CALLS
 from ulara.aggregator.serving import Serving
+from ulara.aggregator.status import Status
 from ulara.engine.planner import Plan
 from ulara.engine.stored_plan import StoredPlan
 from ulara.fusion.method import REGISTRY, Method
@@ -91,7 +92,7 @@ def test_every_report_is_the_servers_own(client, join):
 
 def test_every_call_is_either_local_or_the_servers():
     """A new call that reads the learned state must be in a class that `SERVER_CALLS` covers."""
-    kinds = Aggregator, Probes, Feedback, Serving
+    kinds = Aggregator, Probes, Feedback, Serving, Status
     local = {name for kind in kinds for name in vars(kind) if not name.startswith("_")}
     assert {name for name in dir(Aggregator) if name[0] != "_"} == local | SERVER_CALLS.keys()
 

@@ -18,7 +18,7 @@ _WAIT_SECONDS = 0.25
 SHORT_WAIT_SECONDS = 0.05
 """This is the wait for callers, such as `serve`, whose weights only the timer keeps fresh."""
 _IDLE_ROUNDS = 40
-BATCH_BYTES = 2**19
+BATCH_BYTES = 2**20
 """Requests with this many bytes make a batch, however few they are."""
 MOST_BYTES = 2**24
 """Once this many bytes are queued, `fuse` waits for learning, so that memory stays bounded."""

@@ -24,7 +24,7 @@ def _size_of(row: Row) -> int:
 
 
 def _hashes_of(names: Iterable[Name]) -> list[int]:
-    return [xxh3_64_intdigest(f"{stream}\0{request_id}".encode()) for stream, request_id in names]
+    return list(map(xxh3_64_intdigest, map(str.encode, map("\0".join, names))))
 
 
 @dataclass(slots=True)

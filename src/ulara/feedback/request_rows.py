@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain, count
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from msgspec import Raw, Struct
@@ -52,7 +52,6 @@ class Row(NamedTuple):
 
 
 position_of = itemgetter(0)
-_asked_in = attrgetter("stream", "query", "context", "visitor", "top", "offset")
 
 
 class Run(Struct, eq=False):
@@ -84,12 +83,15 @@ class Run(Struct, eq=False):
         own = [times[at] for at in positions] if times else []
         streams = [each.stream for each in messages]
         ids = [each.request_id for each in messages]
-        queries = [each.query and each.query[:LONGEST_QUERY] for each in messages]
+        queries = [each.query for each in messages]
         contexts = [each.context for each in messages]
-        searches = [
-            Search.of(*each) if each[1] and len(each[1]) > LONGEST_QUERY else each
-            for each in map(_asked_in, messages)
+        searches: list[Any] = [
+            (each.stream, each.query, each.context, each.visitor, each.top, each.offset)
+            for each in messages
         ]
+        for at, query in enumerate(queries):
+            if query and len(query) > LONGEST_QUERY:
+                queries[at], searches[at] = query[:LONGEST_QUERY], Search.of(*searches[at])
         return cls(streams, ids, queries, contexts, searches, own, bounds, text)
 
     @classmethod

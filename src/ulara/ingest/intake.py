@@ -239,14 +239,7 @@ class Intake:
         """
         excluded = set(errors)
         whole: Sequence[int] = range(len(messages))
-        unusual = [
-            m
-            for m in messages
-            if (m.expected or m.probe)
-            or (m.judgments is not None or m.scores is not None or m.shown is not None)
-            or (m.clicks is not None or m.actions is not None)
-        ]
-        if errors or unusual:
+        if errors or any(m.expected or m.probe or m.is_feedback for m in messages):
             excluded.update(i for i, each in enumerate(messages) if each.is_feedback or each.probe)
             # A joined request is skipped here, because the joiner has recorded its parts.
             whole = [

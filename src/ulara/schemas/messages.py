@@ -74,9 +74,6 @@ class SecondLook(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     undo: bool = False
 
 
-_NO_LABELS = (None,) * 5
-
-
 class Message(Struct, omit_defaults=True, gc=False):
     """A request, some of its lists, or feedback on it."""
 
@@ -107,7 +104,10 @@ class Message(Struct, omit_defaults=True, gc=False):
     @property
     def is_feedback(self) -> bool:
         """Whether the message carries judgments, a reranker's scores, clicks or actions."""
-        return (self.judgments, self.scores, self.shown, self.clicks, self.actions) != _NO_LABELS
+        is_graded = self.judgments is not None or self.scores is not None
+        return is_graded or not (
+            self.shown is None and self.clicks is None and self.actions is None
+        )
 
 
 class Contribution(Struct, omit_defaults=True, gc=False):
