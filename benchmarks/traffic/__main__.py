@@ -35,6 +35,8 @@ PARTS = {
     "faults": hybrid.measure_faults,
     "partial-faults": hybrid.measure_partial_faults,
     "harmless": hybrid.measure_harmless,
+    "further-faults": partial(hybrid.measure_faults, part="further-faults"),
+    "further-harmless": partial(hybrid.measure_harmless, part="further-harmless"),
     "probes": probes.measure,
     "kafka-delay": kafka_delay.measure,
     "small-pools": small_pools.measure,

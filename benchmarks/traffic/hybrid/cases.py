@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.traffic.collection import CACHE, PAGE
-from benchmarks.traffic.hybrid import changes, retrievers
+from benchmarks.traffic.hybrid import changes, further_changes, retrievers
 from benchmarks.traffic.hybrid.changes import HEALTHY_REQUESTS, Life
 from benchmarks.traffic.hybrid.retrievers import BM25, DENSE, TITLE, corpus_in, top
 from ulara import Aggregator
@@ -156,7 +156,8 @@ def _rrf():
 @cache
 def _stamp(folder):
     """Kept lists are good until the data changes, or the code that makes them."""
-    code = [Path(file).read_text() for file in (changes.__file__, retrievers.__file__, __file__)]
+    files = changes.__file__, further_changes.__file__, retrievers.__file__, __file__
+    code = [Path(file).read_text() for file in files]
     data = sorted((folder / "hybrid-traffic").iterdir())
     return hashlib.sha256(
         repr((code, [(p.name, p.stat().st_mtime) for p in data])).encode()
@@ -174,14 +175,19 @@ def as_sent(lists, way, corpus):
 
 
 def cases(part, source):
-    """The cases of `faults`, `partial-faults` or `harmless`."""
+    """The cases of `faults`, `partial-faults`, `harmless` or one of the two further parts."""
     if part == "faults":
         struck = (("dense", [DENSE], POOLS), ("both", [DENSE, TITLE], POOLS[1:]))
         for (name, fault), (who, rankers, pools) in product(changes.FAULTS.items(), struck):
             for pool, way in product(pools, WAYS):
                 yield Case(source, f"{name} in {who}", partial(fault, rankers=rankers), pool, way)
         return
-    table = {"partial-faults": changes.PARTIAL_FAULTS, "harmless": changes.HARMLESS}[part]
+    table = {
+        "partial-faults": changes.PARTIAL_FAULTS,
+        "harmless": changes.HARMLESS,
+        "further-faults": further_changes.FAULTS,
+        "further-harmless": further_changes.HARMLESS,
+    }[part]
     for name, change in table.items():
         told = (True, False) if name in changes.DESCRIBABLE else (True,)
         for is_described, pool, way in product(told, POOLS, WAYS):

@@ -94,21 +94,23 @@ class Corpus:
             self._scores[key] = scores
         return self._scores[key]
 
+    def terms(self, name):
+        """The BM25 weights of the `queries` or the `items`, by row and term."""
+        return sparse.load_npz(self.folder / f"bm25-{name}.npz")
+
+    def vectors(self, name, dimensions=None):
+        """One array of `vectors.npz`, with each row scaled to length 1."""
+        with np.load(self.folder / "vectors.npz") as vectors:
+            return _unit(vectors[name][:, :dimensions])
+
     def _bm25(self):
-        queries, items = (
-            sparse.load_npz(self.folder / f"bm25-{name}.npz") for name in ("queries", "items")
-        )
-        scores = (queries @ items.T).toarray()
+        scores = (self.terms("queries") @ self.terms("items").T).toarray()
         scores[scores <= 0] = NOT_FOUND
         return scores
 
     def _cosines(self, ranker, model, dimensions):
-        with np.load(self.folder / "vectors.npz") as vectors:
-            queries, items = (
-                _unit(vectors[name][:, :dimensions])
-                for name in (model, "titles" if ranker == TITLE else "items")
-            )
-        return queries @ items.T
+        items = self.vectors("titles" if ranker == TITLE else "items", dimensions)
+        return self.vectors(model, dimensions) @ items.T
 
     @cached_property
     def _sources(self):

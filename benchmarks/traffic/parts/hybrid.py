@@ -73,7 +73,7 @@ def _described(sent, alert):
 
 
 def _outcomes(run, part):
-    faults = "" if part == "harmless" else f"{'cost':>7}{'won':>7}{'delay':>7}"
+    faults = "" if part.endswith("harmless") else f"{'cost':>7}{'won':>7}{'delay':>7}"
     print(f"{'':<48}{'to RRF':>7}{faults}  alerts, by requests since the change")
     return [_outcome(run, case) for case in cases(part, run.source) if run.includes(case)]
 
@@ -90,8 +90,8 @@ def _harm(run, outcomes):
     run.figure(f"Cases of {len(counted)} with a healthy ranker degraded", blamed, "d", most=0)
 
 
-def measure_faults(run):
-    if not (outcomes := _outcomes(run, "faults")):
+def measure_faults(run, part="faults"):
+    if not (outcomes := _outcomes(run, part)):
         return
     _harm(run, outcomes)
     for way in WAYS:
@@ -119,6 +119,6 @@ def measure_partial_faults(run):
                 run.figure("  Won back", _won_back(costly), ".0%", least=0.7 if is_plain else None)
 
 
-def measure_harmless(run):
-    if outcomes := _outcomes(run, "harmless"):
+def measure_harmless(run, part="harmless"):
+    if outcomes := _outcomes(run, part):
         _harm(run, outcomes)
