@@ -1,5 +1,6 @@
 import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -91,6 +92,8 @@ class Done(NamedTuple):
 def command_line(tmp_path, monkeypatch, capsys):
     """Runs `ulara` with some words and any standard input, in this process and in `tmp_path`."""
     monkeypatch.chdir(tmp_path)
+    # `publish` turns this logger off for its process, which is ours here.
+    monkeypatch.setattr(logging.getLogger("ulara.producer"), "disabled", False)
 
     def run(words, given=""):
         monkeypatch.setattr(sys, "argv", ["ulara", *words.split()])

@@ -264,7 +264,7 @@ def test_publish_and_judge_need_only_their_listed_acls_and_find_a_provider_in_th
         monkeypatch.setenv(f"ULARA_{name.upper()}", str(value))
     assert command_line("publish log.jsonl").out.endswith("requests: 1\n")
     config = load_config(kafka_token_provider=tokens("judge"), judge=lambda _, texts: [])
-    JudgeWorker(config).run(lambda: False, until_end=True)
+    JudgeWorker(config, until_end=True).run(lambda: False)
 
 
 def test_a_missing_acl_is_named(secured, prefix):

@@ -13,7 +13,8 @@ def absent_redis():
 @pytest.mark.parametrize("loss", ["empty", "away"])
 def test_fusers_and_aggregators_start_from_the_weights_and_controls_in_kafka(deploy, loss):
     deployment = deploy(2, method="ulara-add")
-    settings, message = dict(deployment.config), request(20)
+    settings = deployment.config.model_dump(include={"kafka", "redis", "prefix", "method"})
+    message = request(20)
     deployment.publish(requests(20))
     with Aggregator(**settings) as aggregator:
         aggregator.mute("dense")

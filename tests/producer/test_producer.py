@@ -164,7 +164,8 @@ def test_mistakes_raise_at_once(nowhere):
 
 def test_producers_that_come_first_create_the_topic_that_workers_need(services, prefix):
     config = load_config(kafka=services.kafka, prefix=prefix)
-    with Producer(**used_by("producer", config)) as one, Producer(**dict(config)) as other:
+    settings = used_by("producer", config)
+    with Producer(**settings) as one, Producer(**settings) as other:
         one.publish("a", LISTS)
         other.publish("b", LISTS)
     assert sorted(keys(config)) == ["a", "b"]

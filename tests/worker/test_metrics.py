@@ -65,7 +65,7 @@ def test_workers_export_all_that_the_example_rules_name(deployment, webhook):
     deployment.enter_context(learner_probes(learner, learner.role))
     deployment.enter_context(fuser_probes(fuser, fuser.role))
     deployment.producer.produce(deployment.topic, b"rubbish")
-    deployment.publish(search.requests(200) + search.requests(50, b="random"))
+    deployment.publish(search.requests(200) + search.requests(50, b="stuck"))
     deployment.publish(parts(request(0, "split"))[:2])
 
     for port in ports:
