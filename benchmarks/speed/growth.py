@@ -45,15 +45,18 @@ def growth_rows() -> Iterator[Row]:
     }
     small, *large = cpu_seconds(_core(base), *map(_core, tenfold.values()), rounds=3)
     for case, seconds in zip(tenfold, large, strict=True):
-        yield Row("Growth from 8 × 100", case, 1e3 * seconds, 1e4 * small, "ms", None)
+        target = 10 / 11 if "streams" in case else None
+        yield Row("Growth from 8 × 100", case, 1e3 * seconds, 1e4 * small, "ms", target)
 
     aggregator, calls = Aggregator(), [each.rankings for each in _many(Shape(3, 20), 2000)]
-    both, fusing = cpu_seconds(
-        lambda: [aggregator.fuse(lists, learn=True).items[0] for lists in calls],
+    times = cpu_seconds(
         lambda: [aggregator.fuse(lists).items[0] for lists in calls],
+        lambda: [aggregator.fuse(lists, learn=True).items[0] for lists in calls],
+        lambda: [aggregator.learn(lists) for lists in calls],
     )
-    costs = (1e6 * seconds / len(calls) for seconds in (both, fusing))
-    yield Row("Aggregator.fuse, learning against not", "3 × 20, one at a time", *costs, "µs", None)
+    fusing, *costs = (1e6 * seconds / len(calls) for seconds in times)
+    for call, cost in zip(("fuse(learn=True)", "learn"), costs, strict=True):
+        yield Row(f"{call}, against fuse alone", "3 × 20, one at a time", cost, fusing, "µs", None)
 
     with tempfile.TemporaryDirectory() as folder:
         log, peaks = Path(folder, "log.jsonl"), []

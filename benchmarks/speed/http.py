@@ -39,6 +39,11 @@ _FORMS = {
     "MessagePack": (_MSGPACK, encode),
     "packed": (_MSGPACK, lambda m: encode(replace(m, rankings=list(map(packed, m.rankings))))),
 }
+_PATHS = {
+    "HTTP fuse, learning": "/v1/fuse",
+    "HTTP fuse, not learning": "/v1/fuse?learn=false",
+    "The same through the router": "/v1/fuse?learn=0",
+}
 _ROUNDS, _REQUESTS = 5, 250
 _CROWD = Shape(60, 20)
 _REFRESH_MS = 2000
@@ -129,23 +134,28 @@ def _lengths(answers: list[bytes], media: str) -> list[int]:
 
 def _fuse_rows(ours: _Client, peer: _Client, shape: Shape) -> Iterator[Row]:
     messages, numbers = requests(shape, _REQUESTS * shape.rankers * shape.depth), count()
-    paths = {"HTTP fuse, learning": "/v1/fuse", "HTTP fuse, not learning": "/v1/fuse?learn=false"}
     for form, (media, encoder) in _FORMS.items():
         plain = list(map(encode_json if media == _JSON else encode, messages))
-        costs: dict[str, list[float]] = {name: [] for name in ("peer", *paths)}
+        costs: dict[str, list[float]] = {name: [] for name in ("peer", *_PATHS)}
         for _ in range(_ROUNDS):
             seconds, expected = peer.cost("/v1/fuse", plain, media)
             costs["peer"].append(seconds)
-            for name, path in paths.items():
+            for name, path in _PATHS.items():
                 # New ids each time, since a repeat is not learned from.
                 fresh = [replace(m, request_id=f"{shape.depth}-{next(numbers)}") for m in messages]
                 seconds, answers = ours.cost(path, list(map(encoder, fresh)), media)
                 if _lengths(answers, media) != _lengths(expected, media):
                     raise AssertionError(f"{name} on {shape}: the output is incomplete")
                 costs[name].append(seconds)
-        for name in paths:
+        for name in _PATHS:
             least = [1e6 * min(costs[each]) for each in (name, "peer")]
-            yield Row(name, f"{shape}, {form}", *least, "µs", _TARGETS[shape])
+            yield Row(
+                name,
+                f"{shape}, {form}",
+                *least,
+                "µs",
+                None if "router" in name else _TARGETS[shape],
+            )
 
 
 def http_rows() -> Iterator[Row]:
