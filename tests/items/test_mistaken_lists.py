@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.engine.drive import Pipeline
 from ulara import Aggregator, InvalidMessageError, Producer, Ranking
 
 GOOD = {"ranker": "good", "items": ["g"]}
@@ -43,6 +44,12 @@ def is_refused(send, *rankings):
 )
 def test_what_would_be_misread_is_refused(send, items):
     assert is_refused(send, {"ranker": "A", "items": items})
+
+
+def test_a_message_may_pair_integer_ids_with_whole_scores():
+    rankings = [{"ranker": "A", "items": [[7, 9], [5, 3], [3, 1]]}]
+    [fused] = Pipeline(method="combsum").send({"request_id": "r", "rankings": rankings})
+    assert (fused["items"], fused["scores"]) == (["7", "5", "3"], [1, 0.25, 0])
 
 
 def test_one_id_in_the_indexes_of_two_rankers_is_refused_until_the_id_is_named(send_anywhere):

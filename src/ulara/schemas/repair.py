@@ -287,7 +287,9 @@ def _typical(items: Sequence[Any]) -> Any:
     if type(items[0]) is dict and type(items[-1]) is dict:
         return items[0]
     objects = list(filter(is_object, items))
-    return objects[0] if 2 * len(objects) >= len(items) else ""
+    typical = objects[0] if 2 * len(objects) >= len(items) else ""
+    # A message has no tuples, and is about one query, so several lists in it are no batch.
+    return tuple(typical) if type(typical) is list and len(items) > 1 else typical
 
 
 def _are_ids(items: Sequence[Any], most_bytes: int) -> bool:
