@@ -142,3 +142,21 @@ def test_probes_find_a_half_missing_index_within_two_rounds():
         ("dense", "another-answer")
     }
     assert aggregator.health()["probes"]["changed"] == {"bm25": 0, "dense": 20}
+
+
+@pytest.mark.parametrize(("on_degraded", "is_even"), [("protect", True), ("alert", False)])
+def test_in_a_drift_no_list_gains_by_its_scores(on_degraded, is_even):
+    aggregator = Aggregator(on_alert=(alerts := []).append, on_degraded=on_degraded)
+
+    def fuse(subject, *, is_broken=False, gap=1):
+        lists = search(subject, is_broken=is_broken)["lists"]
+        for own, step in ((lists["bm25"], 1), (lists["dense"], gap)):
+            own[:] = [(hit["id"], 100.5 - step * place) for place, hit in enumerate(own)]
+        return aggregator.fuse(lists, query=latin(subject), learn=True)
+
+    for subject in range(1, 300):
+        fuse(subject, is_broken=subject > 200)
+    aggregator.health()
+    assert {each.kind for each in alerts} == {"drifted-apart"}
+    first, second = fuse(300, is_broken=True, gap=5).scores[:2]
+    assert (first == pytest.approx(second)) == is_even

@@ -156,7 +156,8 @@ class Planner:
 
     def set_incidents(self, stream: str, record: Record) -> None:
         """Bring a stream's incidents into force, in place of its last ones."""
-        if record.degraded != self.incidents.pop(stream, _NO_RECORD).degraded:
+        last = self.incidents.pop(stream, _NO_RECORD)
+        if (record.degraded, record.has_drift) != (last.degraded, last.has_drift):
             self.stale(stream)
         self.degraded.pop(stream, None)
         if record.open or record.ended:
@@ -254,9 +255,11 @@ class Planner:
         own, control = self.settings_of(stream), self.controls.get(stream, _NO_CONTROL)
         chosen, fit = self.method(stream, method), self.fits.get(stream, _NO_FIT)
         weights = overridden(self._underlying(stream, chosen, statistics), control)
+        power = confidence(_NO_FIT if control.frozen else fit)
         if not self._why_unprotected(stream, chosen):
             weights = protected(weights, self._degraded(stream), control)
-        power = confidence(_NO_FIT if control.frozen else fit)
+            # A broken ranker can be as sure of itself as ever, so in a drift none is believed.
+            power *= not self.incidents.get(stream, _NO_RECORD).has_drift
         fuser = Fuser(chosen, weights, self._settings.max_rankers, power)
         version, sides = self._version(stream, statistics), None
         if method is None and (trial := control.experiment) and trial.method == chosen.name:

@@ -5,7 +5,7 @@ from itertools import product
 
 from ulara.fusion.weights import Degraded, Weights
 from ulara.monitor.incidents import Incident
-from ulara.monitor.kinds import DEGRADED
+from ulara.monitor.kinds import DEGRADED, DRIFTED_APART
 from ulara.schemas.controls import Control
 from ulara.schemas.scope import Scope
 
@@ -53,6 +53,8 @@ def action_on(incident: Incident, control: Control, why_not: str | None) -> str:
     """Say what is done about an incident. `why_not` is why the stream is not protected."""
     if any(_is_muted(ranker, incident, control) for ranker in incident.sides):
         return "One of the two is muted." if incident.sides[1:] else "These lists are muted."
+    if incident.kind == DRIFTED_APART and not why_not:
+        return "No list is left out, and none counts for more for its high scores."
     if incident.kind != DEGRADED:
         return "No ranking is changed."
     if control.pinned.get(incident.ranker):

@@ -187,6 +187,11 @@ class Record(Struct, omit_defaults=True):
         """The open incidents of that kind."""
         return [each for each in self.open if each.kind == DEGRADED]
 
+    @property
+    def has_drift(self) -> bool:
+        """Whether two rankers disagree, and nothing shows which is wrong."""
+        return any(each.kind == DRIFTED_APART for each in self.open)
+
     def alerts(self, stream: str) -> list[Alert]:
         """Return the alerts that announced the open incidents."""
         return [alert for each in self.open for alert in each.alerts(stream)]
