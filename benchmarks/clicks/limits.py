@@ -87,8 +87,9 @@ def measure_growth(run, queries=1_000_000):
         times = [0.0] * len(messages)
         engine.learn(engine.partition.intake.admit(messages, times), times)
         if first + 1000 in (queries // 4, queries):
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            sizes.append((len(engine.save()) / 2**20, peak))
+            # Saving takes memory too, so it comes before each reading of the peak.
+            state = len(engine.save()) / 2**20
+            sizes.append((state, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
     for name, before, after in zip(("state", "peak memory"), *sizes, strict=True):
         run.figure(f"{name} in MB after {queries // 4:,} distinct queries", before, ".1f")
         run.figure(f"  after {queries:,}", after, ".1f", most=1.25 * before)
