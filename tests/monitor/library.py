@@ -19,8 +19,11 @@ def hits(subject, first=0, words=latin):
     return [{"id": f"{subject}-{place}", "text": text} for place in range(first, first + 10)]
 
 
-def search(subject, *, is_broken=False, words=latin):
-    """The arguments of `fuse`. If it is broken, `dense` answers another query."""
+def search(subject, *, is_broken=False, is_familiar=True, words=latin):
+    """The arguments of `fuse`. If it is broken, `dense` answers other, recent queries."""
     dense = hits(-subject if is_broken else subject, 2, words)
+    if is_broken and is_familiar:
+        for place, hit in enumerate(dense, 1):
+            hit["text"] = hits(subject - place, 0, words)[0]["text"]
     lists = {"bm25": hits(subject, 0, words), "dense": dense}
     return {"lists": lists, "query": f"the {words(subject)}"}

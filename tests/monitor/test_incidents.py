@@ -48,6 +48,13 @@ def test_a_lost_record_comes_back():
     assert cluster.send(search.requests(256, b="stuck")) == [("degraded", "b")]
 
 
+def test_a_disagreement_in_half_the_requests_does_not_become_normal():
+    search, cluster = warmed("ab")
+    cluster.send(search.requests(1500, share=0.5, b="unrelated"))
+    assert [kind for kind, _ in cluster.incidents()] == ["drifted-apart"]
+    assert cluster.closed == []
+
+
 def test_a_fault_in_half_the_traffic_of_sixteen_partitions_does_not_recover():
     search, cluster = Search("abc", topics=40), Cluster(16)
     assert cluster.send(search.requests(800), batch_size=100) == []
@@ -56,12 +63,14 @@ def test_a_fault_in_half_the_traffic_of_sixteen_partitions_does_not_recover():
     assert cluster.incidents() == [("degraded", "b")]
 
 
-@pytest.mark.parametrize("fault", ["random", "stuck"])
-def test_a_ranker_that_release_0_2_0_found_broken_stays_so_until_it_mends(fault):
+@pytest.mark.parametrize(
+    ("fault", "share"), [("random", 1), ("random", 0.6), ("stuck", 1), ("reversed", 1)]
+)
+def test_a_ranker_that_release_0_2_0_found_broken_stays_so_until_it_mends(fault, share):
     search, cluster = Search("abc"), Cluster()
     condition = {"kind": "degraded", "ranker": "b", "since": 0.0, "evidence": {"reason": "Junk."}}
     old = {"open": {"degraded:b": {"condition": condition, "opened": 0.0}}}
     cluster.reviews.follow("default", serialise(old))
-    assert cluster.send(search.requests(1500, b=fault)) == []
+    assert cluster.send(search.requests(1500, share, b=fault)) == []
     assert cluster.left_out(search.requests(10, b=fault)).count(["b"]) >= 7
     assert cluster.send(search.requests(200)) == [("recovered", "b")]

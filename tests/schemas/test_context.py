@@ -107,8 +107,8 @@ def test_versions_leave_the_callers_rankings_alone():
 @pytest.mark.parametrize("items", [["x"], [{"id": "x"}]])
 def test_the_kernel_gets_versions_and_verdicts_in_every_format(items):
     rankings = [
-        {"ranker": "a", "items": items, "version": "vé2", "off_topic": True},
-        {"ranker": "b", "items": items, "version": 3, "off_topic": False},
+        {"ranker": "a", "items": items, "version": "vé2", "off_topic": 2},
+        {"ranker": "b", "items": items, "version": 3, "off_topic": 0},
         {"ranker": "c", "items": items, "version": None},
         {"ranker": "d", "failed": True, "version": "canary"},
     ]
@@ -119,7 +119,7 @@ def test_the_kernel_gets_versions_and_verdicts_in_every_format(items):
             versions = list(map(group.requests.version, range(4)))
             assert versions == ["vé2", "3", None, "canary"]
             assert group.requests.lists["version"].tolist() == list(map(version_hash, versions))
-            assert group.requests.lists["off_topic"].tolist() == [1, 0, -1, -1]
+            assert group.requests.lists["off_topic"].tolist() == [2, 0, -1, -1]
             assert message.context == {"user": "7"}
 
 

@@ -22,5 +22,5 @@ def test_a_client_sends_which_lists_are_off_topic_and_no_text(serve, monkeypatch
         statuses = {name: each["status"] for name, each in client.health()["rankers"].items()}
     assert statuses["dense"] == "degraded" != statuses["bm25"]
     marks = {each.ranker: each.off_topic for each in sent[-1].rankings}
-    assert marks == {"bm25": False, "dense": True}
+    assert marks == {"bm25": 0, "dense": 2}
     assert not any(b"story" in encode(message) for message in sent)

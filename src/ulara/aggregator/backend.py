@@ -105,7 +105,7 @@ class FusingBackend(ABC):
             return False
         marks = dict(zip(request.rankers, request.batch.off_topic, strict=False))
         marked = [
-            replace(each, off_topic=mark > 0) if (mark := marks.get(each.ranker, -1)) >= 0 else each
+            replace(each, off_topic=mark) if (mark := marks.get(each.ranker, -1)) >= 0 else each
             for each in message.rankings
         ]
         message.rankings = with_hits(marked, hits_of(message.rankings))

@@ -36,6 +36,7 @@ from ulara.schemas.versions import version_hash
 _SPOILS_PAST = (SILENT, DEGRADED, QUALITY_FELL, CHANGED)
 """The lists of these incidents are no part of their ranker's past."""
 _MOST_SEGMENTS = 16
+"""Each segment costs as much to judge as the whole stream does."""
 _SHORT_PAST = 4 * FEWEST_IN_PAST
 """A past with fewer trials is filled up with that from before the ranker's last incident."""
 

@@ -22,6 +22,7 @@ from ulara.monitor.windows import (
 )
 
 _MENDED_EVIDENCE = 5.0
+"""A broken ranker's lists give so much evidence of mending once in about 150 tries at most."""
 _BACK_AFTER = 5
 """A ranker that had left is back after so many requests."""
 _ACCEPTED_AFTER = 512
@@ -45,9 +46,10 @@ def ending_of(incident: Incident, counts: EventCounts) -> str | None:
         return None
     if incident.segment and is_later.all() and not rows.any():
         return RETIRED
-    # Lists that are nearly all apart are no state to settle in.
-    apart = counts.events[rows & is_later, ranker, APART]
-    is_near = np.nansum(apart) <= MOSTLY * (apart >= 0).sum()
+    # Lists that are apart far more often than before may be a fault in some of the requests.
+    apart, past = counts.events[rows & is_later, ranker, APART], incident.baseline.counts
+    bound = bound_of(*np.array(past.get(APART_NAME, (0, 0)), np.float32), LARGE_RISE)
+    is_near = np.nansum(apart) <= min(bound, MOSTLY) * (apart >= 0).sum()
     return ACCEPTED if incident.kind in (CHANGED, DRIFTED_APART) and is_near else None
 
 

@@ -30,6 +30,7 @@ _LEAST_USUAL_OVERLAP = 0.05
 LONGEST_WINDOW = 256
 """At most so many of the latest requests are held against the past."""
 _FEWEST_FOR_USUAL = 8
+"""Fewer values give no usable mean and deviation."""
 
 
 class Usual(NamedTuple):

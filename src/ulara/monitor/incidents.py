@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ulara.monitor.events import APART_NAME
 from ulara.monitor.kinds import DEGRADED, DRIFTED_APART, QUALITY_FELL, SILENT
 from ulara.monitor.names import context_of
-from ulara.monitor.symptoms import SYMPTOMS, worse_labels
+from ulara.monitor.symptoms import SYMPTOMS, lost_order, worse_labels
 from ulara.monitor.windows import MOSTLY
 from ulara.schemas.messages import CLOSED, RECOVERED, Alert
 from ulara.state.erasure import Unwanted, erased_evidence
@@ -155,7 +155,10 @@ def _without_partitions(old: Any) -> Any:
                 "baseline": {"limits": {worse_labels.NAME: limit}},
             }
             own["source"] = "judgments" if "judgments" in reason else "scores"
-        elif kind not in (DEGRADED, DRIFTED_APART):
+        elif kind == DEGRADED:
+            # With no past, it has mended once most lists are near a peer's and not reversed.
+            own |= {"bound": 0.5, "baseline": {"limits": {lost_order.NAME: 0.0}}}
+        elif kind != DRIFTED_APART:
             own["event"] = kind
         incidents.append(
             each["condition"] | own | {"opened": each["opened"], "other": evidence.get("other")}

@@ -17,7 +17,9 @@ _FAIR_SHARE = 1 / 3
 """A useful ranker is as good as its peers for over this share of queries, and a broken one not."""
 _SURE = 6.0
 """Six labelled queries in a row give this much evidence that a ranker is useful."""
-_LIKELY = 2.0
+_LEAST_SHARE, _LIKELY = 1 / 10, 2.0
+"""Items that no peer returns are shown low, so even a liked ranker of them wins few visits. Twenty
+visits without a win give enough evidence that it wins under this share."""
 
 
 class Wins(NamedTuple):
@@ -33,8 +35,8 @@ class Wins(NamedTuple):
 
     @property
     def may_be_useful(self) -> bool:
-        """Whether it has won more than once, and has not yet been seen to win too seldom."""
-        return self.won > 1 and bool(evidence_below(*self, _FAIR_SHARE) < _LIKELY)
+        """Whether there are labels, and they leave it likely that the ranker wins now and then."""
+        return self.labelled > 0 and bool(evidence_below(*self, _LEAST_SHARE) < _LIKELY)
 
     @property
     def is_surely_useless(self) -> bool:

@@ -28,6 +28,7 @@ from ulara.state.format import Changes, Fields, deserialise, serialise
 MOST_ROWS = 1024
 """A review reads so many of a stream's latest requests. They hold its past and its windows."""
 FEWEST_ROWS = 128
+"""Even the largest pool keeps so many, which is room for a past and a window."""
 _MOST_LISTS = 8 * MOST_ROWS
 """A pool of many rankers keeps fewer rows, since each of its rows holds more evidence."""
 _MOST_OTHER_ROWS = 256

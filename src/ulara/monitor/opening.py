@@ -38,9 +38,18 @@ _DRIFT_LISTS = 32
 _NO_PAST_EVIDENCE = {NO_OVERLAP: 6.0}
 _USUAL_NO_PAST_EVIDENCE = 10.0
 """`no-overlap` needs less, since it changes no ranking, and ids that differ should show soon."""
-_ABSENT_AFTER, ESTABLISHED_AFTER = 64, 32
+_ABSENT_AFTER = 64
+"""A shorter absence may be one visitor's, or a restart's."""
+ESTABLISHED_AFTER = 32
+"""A ranker that was in fewer requests may have been a trial, and is not missed."""
 _ABSENCES = 4
 """A user who deselects a ranker does so for a visit, so an absence must be 4 times the longest."""
+_JUMP = 2 * LARGE_RISE
+"""A symptom whose lists are not apart is news only after so great a rise."""
+_TOGETHER_FROM = 1 / 3
+"""A ranker is named as changing with another if it has this part of that one's evidence."""
+_HIGHEST_BOUND = 0.99
+"""Any rate is surely below a bound of 1."""
 _DRIFT_REASON = "It and another ranker agree less than they did, and nothing shows which is wrong."
 
 
@@ -75,40 +84,52 @@ class Rates:
         highest = np.maximum(self._moved[:, :, own], always).max(0)
         for ranker in self.scope.rankers:
             for place in np.flatnonzero(highest[ranker] >= _SYMPTOM_EVIDENCE).tolist():
-                found = self._by_its_past(ranker, 1 + place, symptoms[place])
+                symptom = symptoms[place]
+                found = self._by_its_past(ranker, 1 + place, symptom) if symptom.uses_past else None
                 if not found or found.kind == CHANGED:
                     evidence = always[:, ranker, place]
-                    found = self._by_itself(ranker, 1 + place, symptoms[place], evidence) or found
+                    found = self._by_itself(ranker, 1 + place, symptom, evidence) or found
                 yield from filter(None, [found])
             yield from filter(None, [self._drift(ranker)])
 
     def _by_its_past(self, ranker: int, event: int, symptom: Symptom) -> Incident | None:
         """Judge a symptom that is more frequent than it was."""
-        if not symptom.uses_past:
-            return None
-        moved, kind = self._moved[:, ranker], symptom.kind
         if not symptom.sets_apart:
-            # Its peers' lists enter into the measure, so it cannot show that this ranker changed.
-            both = np.s_[:, ranker, [event, event + len(SYMPTOMS)]]
-            risen = evidence_above(*(e[both] for e in (*self.windows[:2], self.bounds))).min(1)
-            is_sure = risen[window := int(risen.argmax())] >= _ORDER_EVIDENCE
-            return self._incident(kind, ranker, event, window, event) if is_sure else None
-        if kind == DEGRADED:
-            alone, apart = moved[:, event + len(SYMPTOMS)], moved[:, [APART, APART_FROM_ANY]].max(1)
-            holds = (moved[:, event] >= _SYMPTOM_EVIDENCE) & (alone >= _ALONE_EVIDENCE)
-            # If the lists drew apart long before the symptom came, it does not explain that.
-            holds &= apart >= max(_APART_EVIDENCE, apart.max() / 2)
-            window = int((holds * (apart + alone)).argmax())
-            lists = self._rows(ranker, window)
-            # In a small segment few queries repeat, so too few lists may have the symptom to judge.
-            judged = lists & (self.counts.events[:, ranker, event] == 1), lists
-            is_steady = self._moved[window, :, event] == 0
-            if holds[window] and any(self._is_apart(ranker, each, is_steady) for each in judged):
-                return self._incident(DEGRADED, ranker, event, window, APART)
-            kind = CHANGED
+            return self._by_order(ranker, event)
+        if symptom.kind != DEGRADED:
+            return self._by_jump(ranker, event, symptom.kind)
+        if (window := self._window_apart(ranker, event)) is None:
+            return self._by_jump(ranker, event, CHANGED)
+        return self._incident(DEGRADED, ranker, event, window, APART)
+
+    def _by_order(self, ranker: int, event: int) -> Incident | None:
+        """Judge a symptom that leaves a list its items, by its own rate and its rate alone."""
+        both = np.s_[:, ranker, [event, event + len(SYMPTOMS)]]
+        risen = evidence_above(*(e[both] for e in (*self.windows[:2], self.bounds))).min(1)
+        is_sure = risen[window := int(risen.argmax())] >= _ORDER_EVIDENCE
+        return self._incident(DEGRADED, ranker, event, window, event) if is_sure else None
+
+    def _window_apart(self, ranker: int, event: int) -> int | None:
+        """Return the window, if any, in which a symptom has set a ranker's lists apart."""
+        moved = self._moved[:, ranker]
+        alone, apart = moved[:, event + len(SYMPTOMS)], moved[:, [APART, APART_FROM_ANY]].max(1)
+        holds = (moved[:, event] >= _SYMPTOM_EVIDENCE) & (alone >= _ALONE_EVIDENCE)
+        # If the lists drew apart long before the symptom came, it does not explain that.
+        holds &= apart >= max(_APART_EVIDENCE, apart.max() / 2)
+        window = int((holds * (apart + alone)).argmax())
+        lists = self._rows(ranker, window)
+        # In a small segment few queries repeat, so too few lists may have the symptom to judge.
+        judged = lists & (self.counts.events[:, ranker, event] == 1), lists
+        is_steady = self._moved[window, :, event] == 0
+        if holds[window] and any(self._is_apart(ranker, each, is_steady) for each in judged):
+            return window
+        return None
+
+    def _by_jump(self, ranker: int, event: int, kind: str) -> Incident | None:
+        """Judge a symptom by its rate alone, which must have risen very far."""
         hits, trials = (each[:, ranker, event] for each in self.windows[:2])
-        far = self._bounds_after(2 * LARGE_RISE, slice(None), ranker, event)
-        evidence = moved[:, event] * (hits > trials * far)
+        far = self._bounds_after(_JUMP, slice(None), ranker, event)
+        evidence = self._moved[:, ranker, event] * (hits > trials * far)
         window = int(evidence.argmax())
         # Whoever announces a version expects it to differ from the last.
         is_expected = kind == CHANGED and self.scope.is_against_others
@@ -136,7 +157,8 @@ class Rates:
             return None
         peers = [peer for peer in self.counts.rows.peers if peer != incident.ranker]
         apart_below = dict.fromkeys(peers if kind == DEGRADED else (), APART_WITHOUT_PAST)
-        incident.baseline = Baseline(apart_below=apart_below)
+        limits = {symptom.name: incident.baseline.limits[symptom.name]}
+        incident.baseline = Baseline(limits, apart_below)
         incident.bound = (symptom.always_from or 1) - LARGE_RISE
         incident.evidence.pop("usual_share", None)
         if kind in (NEAR_COPY, NO_OVERLAP):
@@ -197,9 +219,8 @@ class Rates:
         outside = self.counts.events[:, ranker, event][self.windows.starts[window, ranker] :]
         outside = outside[~self.scope.rows[-len(outside) :] & (outside >= 0)]
         halfway = (hits / trials + self.bounds[window, ranker, event]) / 2
-        return bool(
-            evidence_below(outside.sum(), len(outside), min(halfway, 0.99)) >= _APART_EVIDENCE
-        )
+        bound = min(halfway, _HIGHEST_BOUND)
+        return bool(evidence_below(outside.sum(), len(outside), bound) >= _APART_EVIDENCE)
 
     def _mended_below(self, ranker: int, event: int, window: int) -> float:
         """A faint fault must not pass for mended, so the bound is at most halfway up to it."""
@@ -218,7 +239,7 @@ class Rates:
         hits, trials, past_hits, past_trials = (e[window, ranker, event] for e in self.windows[:4])
         symptom = SYMPTOMS.get(counts.event_names[event])
         others = np.flatnonzero(
-            self._moved[window, :, event] >= self._moved[window, ranker, event] / 3
+            self._moved[window, :, event] >= self._moved[window, ranker, event] * _TOGETHER_FROM
         )
         together = {rows.rankers[each] for each in others if self._moved[window, each, event]}
         evidence = {

@@ -19,12 +19,16 @@ _SUMS = 16
 SHORTEST_PAUSE, LONGEST_PAUSE = 2, 64
 """These bound the requests between two reviews while something is the matter."""
 _SLOWING = 1.1
+"""An alarm that lasts makes each pause so much longer, which bounds what a false one costs."""
 _PAIRS_PER_REQUEST = 8
 """A review's cost grows with the pairs of rankers, and so do false alarms. So the shortest pause
 has a request for so many pairs."""
 CHECKUP = 1024
 """A calm stream is reviewed once in so many requests."""
 _AFTER_NEW_RANKER = 16
+"""A new ranker is not watched until a review has seen it, so one is held this soon."""
+_WHOLE, _VERSION = -2, -1
+"""A list counts in these two scopes, and then in its request's segments, from 0 on."""
 
 
 class Expected(NamedTuple):
@@ -65,15 +69,15 @@ def _watch(
                 is_absent &= values[column, row, ranker] != values[column, row, ranker]
             # The later events are not watched, so absence takes the place of the first of them.
             events[ranker, bounds.shape[1] - 1] = is_absent
-            for scope in range(-2, segments.shape[1]):
+            for scope in range(_WHOLE, segments.shape[1]):
                 key = (
                     1
-                    if scope == -2
+                    if scope == _WHOLE
                     else versions[row, ranker]
-                    if scope < 0
+                    if scope == _VERSION
                     else segments[row, scope]
                 )
-                own = sums[0 if scope == -2 else 1 + key % (_SUMS - 1), ranker]
+                own = sums[0 if scope == _WHOLE else 1 + key % (_SUMS - 1), ranker]
                 for event in range(len(own) if key else 0):
                     step = events[ranker, event] - bounds[ranker, event]
                     if step == step:

@@ -12,11 +12,11 @@ import numpy as np
 from ulara.fusion.batch import Requests
 from ulara.fusion.hits import first_texts
 from ulara.kernels.buffers import Buffers
-from ulara.kernels.compiled import Flags, Kernel, inlined, signed, unsigned
+from ulara.kernels.compiled import Indexes, Kernel, inlined, signed, unsigned
 from ulara.kernels.overlap import overlap
 from ulara.monitor.events import APART_WITHOUT_PAST
 from ulara.monitor.symptom import record, records_of
-from ulara.schemas.messages import Message
+from ulara.schemas.messages import NO_TOPIC, ON_TOPIC, OTHER_TOPICS, Message
 
 _ITEMS, _CHARACTERS = 5, 300
 """So many of a list's first texts are read, each up to this length."""
@@ -27,6 +27,10 @@ _LETTERS = 5
 """Words are cut to this length, so that their endings matter little in any language."""
 _PRIOR_WORDS = 3
 """Each query counts as having so many more words, so that a short one's luck does not win."""
+_PLAIN_MATCH = 3
+"""Texts plainly match a query if they hold half of the words that set it apart, or so many."""
+_FOLLOWED = 8
+"""All texts are read while over half of about so many requests that were read had a bad list."""
 _SAMPLED_EVERY = 16
 """Where no lists are apart, texts are read in one request of so many, for faults that all share."""
 _SLOTS = 1024
@@ -105,17 +109,42 @@ def _add_query(text: bytearray, memory: records_of(_RECENT)) -> int:  # type: ig
     return int(own)
 
 
+@inlined
+def _topic_of(recent: Any, work: Any, own: int) -> int:
+    """Say which queries the list that was just read matches, and clear its matches."""
+    others, rivals, matched = 0, 0, 0
+    own_match = work.matches[own] / (work.telling[own] + _PRIOR_WORDS)
+    for query in range(_QUERIES):
+        match = work.matches[query] / (work.telling[query] + _PRIOR_WORDS)
+        is_other, work.matches[query] = query != own and recent.sizes[query] > 0, 0
+        others += is_other
+        rivals += is_other and match >= own_match
+        matched += is_other and match > 0
+    if rivals <= _RIVALS * others:
+        return ON_TOPIC
+    return OTHER_TOPICS if matched > _RIVALS * others else NO_TOPIC
+
+
+@inlined
+def _is_plain_match(recent: Any, work: Any, own: int, first_text: int) -> bool:
+    """Whether the texts from this one on hold enough of the query's words to rule out luck."""
+    held = 0
+    for place in range(recent.sizes[own]):
+        held += work.last_text[_slot_of(work.table, recent.words[own, place])] >= first_text
+    return bool(held >= min(work.telling[own] / 2, _PLAIN_MATCH))
+
+
 @Kernel
 def _judge(
     text: bytearray,
     own: int,
     memory: records_of(_RECENT),  # type: ignore[valid-type]
     scratch: records_of(_SCRATCH),  # type: ignore[valid-type]
-    off_topic: Flags,
+    topics: Indexes,
 ) -> bool:
     """Judge each list in the text. Return False if the query has no word that sets it apart."""
     recent, work = memory[0], scratch[0]
-    telling, matches, others = work.telling, work.matches, -1
+    telling, matches = work.telling, work.matches
     for query in range(_QUERIES):
         for place in range(recent.sizes[query]):
             word = recent.words[query, place]
@@ -123,15 +152,14 @@ def _judge(
             work.table[slot], work.queries[slot] = word, work.queries[slot] | 1 << query
     # A word that three of the queries have, such as "the", tells nothing.
     for query in range(_QUERIES):
-        others += recent.sizes[query] > 0
         for place in range(recent.sizes[query]):
             slot = _slot_of(work.table, recent.words[query, place])
             but_first = work.queries[slot] & (work.queries[slot] - 1)
             if but_first & (but_first - 1):
                 work.queries[slot] = 0
             telling[query] += work.queries[slot] > 0
-    at = texts = lists = 0
-    while lists < len(off_topic):
+    at, texts, lists, first_text, has_answer = 0, 0, 0, 1, False
+    while lists < len(topics):
         (count, at), texts = _split(text, at, work.words), texts + 1
         for place in range(count):
             slot = _slot_of(work.table, work.words[place])
@@ -140,11 +168,17 @@ def _judge(
                 for query in range(_QUERIES):
                     matches[query] += work.queries[slot] >> query & 1
         if text[at - 1] == 1:
-            rivals, own_match = -1, matches[own] / (telling[own] + _PRIOR_WORDS)
-            for query in range(_QUERIES):
-                match, matches[query] = matches[query] / (telling[query] + _PRIOR_WORDS), 0
-                rivals += recent.sizes[query] > 0 and match >= own_match
-            off_topic[lists], lists = rivals > _RIVALS * others, lists + 1
+            topics[lists] = _topic_of(recent, work, own)
+            if topics[lists] == ON_TOPIC:
+                has_answer |= _is_plain_match(recent, work, own, first_text)
+            lists, first_text = lists + 1, texts + 1
+    # Keyword search matches a word or two of any query, even of one in another language. So such
+    # a list is no better than the worst.
+    worst = ON_TOPIC
+    for topic in topics:
+        worst = max(worst, topic)
+    for each in range(0 if has_answer else lists):
+        topics[each] = worst
     return bool(telling[own] > 0 and recent.count >= _FEWEST_QUERIES)
 
 
@@ -171,7 +205,7 @@ class TopicReader:
     """Reads the texts of one stream's requests, in their order."""
 
     def __init__(self) -> None:
-        self._recent, self._requests = np.zeros(1, _RECENT), 0
+        self._recent, self._requests, self._bad_share = np.zeros(1, _RECENT), 0, 0.0
 
     def read(self, requests: Requests, messages: Sequence[Message]) -> bool:
         """Set `off_topic` in the batch for the lists whose texts are read, and say if any were.
@@ -187,6 +221,7 @@ class TopicReader:
             self._requests += 1
             # Probes are few, and a part of a request does not show whether its lists are apart.
             is_due = message.probe or message.expected or not self._requests % _SAMPLED_EVERY
+            is_due = is_due or self._bad_share > 0.5
             if is_due or _has_lists_apart.run(requests.buffers, requests.first + position):
                 has_read |= self._read_lists(requests[position], message, own)
         return has_read
@@ -200,10 +235,11 @@ class TopicReader:
         text = _encoded(_END_OF_LIST.join([*lists.values(), ""]))
         if not lists or text.count(ord(_END_OF_LIST)) > len(lists):
             return False
-        off_topic = np.empty(len(lists), bool)
-        if not _judge.run(text, own, self._recent, np.zeros(1, _SCRATCH), off_topic):
+        topics = np.empty(len(lists), np.int32)
+        if not _judge.run(text, own, self._recent, np.zeros(1, _SCRATCH), topics):
             return False
-        found, known = dict(zip(lists, off_topic.tolist(), strict=True)), request.batch.off_topic
+        found, known = dict(zip(lists, topics.tolist(), strict=True)), request.batch.off_topic
+        self._bad_share += (any(found.values()) - self._bad_share) / _FOLLOWED
         for index, ranker in enumerate(request.rankers, request.batch.first_lists[request.first]):
             if ranker in found and known[index] < 0:
                 known[index] = found[ranker]

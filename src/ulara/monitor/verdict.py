@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ulara.monitor.counts import EventCounts
 from ulara.monitor.ending import bad_share, confining_segment, ending_of, lasting_change
-from ulara.monitor.events import APART
+from ulara.monitor.events import APART, APART_NAME
 from ulara.monitor.examples import MOST_SHOWN, AlertExample
 from ulara.monitor.incidents import (
     DOWNGRADED,
@@ -30,9 +30,11 @@ from ulara.monitor.opening import Rates, absences
 from ulara.monitor.rows import Rows
 
 _MOST_ENDED = 16
+"""The record keeps so many ended incidents, which bounds its size."""
 _SHARE_TOLERANCE = 0.15
 """The record follows a ranker's share of bad lists only once that has moved by this much."""
 _SEEN_WITHIN_SECONDS = 3600
+"""Retention is in days, so the record need not be rewritten more often for a segment's age."""
 _LABELS_REASON = (
     "It and another ranker have drifted apart, and labels show that it is the wrong one."
 )
@@ -119,7 +121,7 @@ class _Labels:
     def __init__(
         self, evidence: Evidence, counts: Mapping[str, EventCounts], record: Record
     ) -> None:
-        self._labels = [evidence.rows[each] for each in SOURCES if each in evidence.rows]
+        self._rows = evidence.rows
         self._counts, self._time = counts.get(REQUESTS), evidence.time
         self._overruled = {
             each.incident.ranker: each.incident.since
@@ -127,9 +129,10 @@ class _Labels:
             if each.how == OVERRULED
         }
 
-    def _wins(self, incident: Incident, ranker: str) -> Wins:
+    def _wins(self, incident: Incident, ranker: str, sources: Sequence[str] = SOURCES) -> Wins:
+        labels = [self._rows[each] for each in sources if each in self._rows]
         since = min(incident.since, self._overruled.get(ranker, incident.since))
-        if not (self._labels and (counts := self._counts) and ranker in counts.rows.rankers):
+        if not (labels and (counts := self._counts) and ranker in counts.rows.rankers):
             return Wins(0, 0)
         keys, apart = counts.rows.keys, counts.events[:, counts.rows.rankers.index(ranker), APART]
         is_own = counts.rows_of(incident) & (counts.rows.times >= since)
@@ -137,19 +140,23 @@ class _Labels:
             is_own &= apart != 0
         # A request that has left the log may be of any version or segment.
         is_scoped = not counts.rows_of(incident).all()
-        others = np.concatenate([each.keys for each in self._labels]) if is_scoped else keys
-        return wins_of(self._labels, ranker, since, keys[is_own], others=others)
+        others = np.concatenate([each.keys for each in labels]) if is_scoped else keys
+        return wins_of(labels, ranker, since, keys[is_own], others=others)
 
     def overrule(self, incident: Incident, *, is_open: bool) -> bool:
         """Whether labels show that a degraded ranker is useful.
 
-        One with no past, such as a list of best sellers, is given time to be clicked.
+        One with no past, such as a list of best sellers, is given time to be clicked, since it
+        gets no clicks once it is left out. Late clicks can still clear it.
         """
         if incident.kind != DEGRADED:
             return False
-        wins = self._wins(incident, incident.ranker)
-        is_new = not (is_open or incident.baseline.counts)
-        return wins.is_surely_useful or (is_new and wins.may_be_useful)
+        if self._wins(incident, incident.ranker).is_surely_useful:
+            return True
+        if incident.event == APART_NAME or incident.baseline.counts:
+            return False
+        clicks = self._wins(incident, incident.ranker, ("clicks",))
+        return clicks.may_be_useful and (clicks.won > 1 or not is_open)
 
     def blame(self, incident: Incident) -> Iterator[Incident]:
         """Yield a `degraded` incident for the side of a disagreement that labels show is wrong."""

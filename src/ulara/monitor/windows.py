@@ -19,6 +19,7 @@ SIZES = np.geomspace(6, LONGEST_WINDOW, 22).round().astype(np.int32)
 LARGE_RISE, SMALL_RISE = 0.2, 0.08
 """Traffic always shifts, so one rate must rise far to be news. Three at once need rise less."""
 FEWEST_IN_PAST = 16
+"""A rate from fewer trials is too rough to hold anything against."""
 MOSTLY = 0.7
 """This share of some lists is most of them, with room for the luck of a short window."""
 

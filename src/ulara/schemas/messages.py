@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from sys import float_info
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct
 
@@ -12,6 +12,8 @@ LARGEST_RANK = 1e9
 LARGEST_MEASURE = 1e15
 LATEST_TIME = 1e11
 """As seconds this is the year 5138, so a greater number counts thousandths or less."""
+ON_TOPIC, NO_TOPIC, OTHER_TOPICS = range(3)
+"""These are the values of `Ranking.off_topic`."""
 LONGEST_NAME = 256
 PADDING_ID, PADDING_SCORE = -1, 3e38
 """FAISS fills a short list with this id, and scores of at least this size."""
@@ -44,8 +46,9 @@ class Ranking(Struct, omit_defaults=True, gc=False):
     stays encoded, as `Raw`, because the kernels read it in that form. `codec.unpacked` gives
     Python lists.
 
-    `version` says which deployment of the ranker answered. `off_topic` says whether the items'
-    texts missed the query, as worked out where the texts were, and is None if they were not read.
+    `version` says which deployment of the ranker answered. `off_topic` is worked out where the
+    items' texts are: 0 if they match the query, 1 if they match no recent query, and 2 if they
+    match others as well. It is None if they were not read.
     Items that score worse than `min_score` are left out, as if the ranker had not returned them.
     """
 
@@ -59,7 +62,7 @@ class Ranking(Struct, omit_defaults=True, gc=False):
     latency_ms: Measure | None = None
     fields: Mapping[str, str | Sequence[str]] | None = None
     version: str | None = None
-    off_topic: bool | None = None
+    off_topic: Literal[0, 1, 2] | None = None
     min_score: Score | None = None
 
 

@@ -27,6 +27,8 @@ from ulara.schemas.lists import split
 from ulara.schemas.messages import (
     LARGEST_MEASURE,
     LARGEST_RANK,
+    ON_TOPIC,
+    OTHER_TOPICS,
     PADDING_ID,
     PADDING_SCORE,
     Message,
@@ -135,7 +137,7 @@ def repaired(
             usable.append(Ranking(ranking.ranker, failed=True))
             hits.pop(ranking.ranker, None)
         usable[-1].latency_ms = latency
-        if type(ranking.off_topic) is bool:
+        if type(ranking.off_topic) is int and ON_TOPIC <= ranking.off_topic <= OTHER_TOPICS:
             usable[-1].off_topic = ranking.off_topic
         if ranking.version is not None:
             try:

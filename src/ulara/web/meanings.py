@@ -24,7 +24,7 @@ _REQUESTS = {
     "context": "Whatever else changes the results, such as a locale, a filter or a user.",
     "probe": "Whether this is a fixed query, asked only to watch the rankers.",
     "Ranking.version": "Which deployment of the ranker answered.",
-    "off_topic": "Whether the list's texts missed the query, if the sender has read them.",
+    "off_topic": "0 if its texts match the query, 1 if no recent query, and 2 if others as well.",
     "expected": "All the rankers of a request whose lists come in several messages.",
     "deadline_ms": "How long the join waits for those lists, from its first part.",
     "top": "How many items to return. Without it, the setting `top` decides.",

@@ -30,7 +30,7 @@ from ulara.kernels.buffers import (
 from ulara.kernels.compiled import Kernel, inlined, signed, unsigned
 from ulara.kernels.parsing import errors, lists, maps, outline, ranker_table
 from ulara.kernels.words import bits_of, mixed
-from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, LONGEST_NAME
+from ulara.schemas.messages import LARGEST_MEASURE, LARGEST_RANK, LONGEST_NAME, OTHER_TOPICS
 
 _CRC32_POLYNOMIAL, _ALL_32_BITS = 0xEDB88320, 0xFFFFFFFF
 
@@ -123,7 +123,7 @@ def _read_ranking(
             if error != errors.SOUND:
                 return error
         elif field == OFF_TOPIC:
-            row.off_topic = tag - wire.FALSE if wire.FALSE <= tag <= wire.TRUE else -1
+            row.off_topic = tag if tag <= OTHER_TOPICS else -1
         elif tag == wire.TRUE:
             row.failed |= field == FAILED
             sign = -1.0 if field == FLIPPED else sign

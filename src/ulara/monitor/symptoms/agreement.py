@@ -12,6 +12,7 @@ from ulara.monitor.symptom import Records, Symptom, register
 _COPY_FROM = 0.95
 """The same items in an unrelated order have a cosine of about 0.6."""
 _FEWEST_COPIED = 3
+"""Shorter lists are often equal by chance."""
 _OUTVOTED_BELOW = 0.1
 """A list is outvoted if its support is under this part of the best list's."""
 _FEWEST_OUTVOTED = 8

@@ -15,6 +15,7 @@ from ulara.monitor.rows import Column
 from ulara.monitor.seen import Seen
 from ulara.monitor.symptom import Numbers, Symptom, record, records_of, register
 
+NAME = "lost-order"
 _NO_MEMORY = record()
 _FEWEST_ITEMS = 8
 """A shorter list shows no order."""
@@ -57,7 +58,7 @@ def _limit(mean: Numbers, deviation: Numbers) -> Numbers:
 
 register(
     Symptom(
-        "lost-order",
+        NAME,
         "It no longer puts first the items that other rankers return too.",
         _measure,
         _limit,

@@ -8,13 +8,16 @@ from ulara.monitor.rows import Column
 from ulara.monitor.seen import Seen
 from ulara.monitor.symptom import Numbers, Records, Symptom, register
 
+_SHORT_UNDER = 0.75
+"""A list is short under this part of the usual length. Dropped duplicates cost less."""
+
 
 def _measure(seen: Seen, buffers: Buffers, memory: Records, out: Column) -> None:
     np.negative(seen.lists.length, out, where=seen.lists.length > 0)
 
 
 def _limit(mean: Numbers, deviation: Numbers) -> Numbers:
-    return 0.75 * mean
+    return _SHORT_UNDER * mean
 
 
 register(Symptom("shorter", "Its lists are shorter than they were.", _measure, _limit, CHANGED))
