@@ -48,7 +48,8 @@ def ending_of(incident: Incident, counts: EventCounts) -> str | None:
         return RETIRED
     # Lists that are apart far more often than before may be a fault in some of the requests.
     apart, past = counts.events[rows & is_later, ranker, APART], incident.baseline.counts
-    bound = bound_of(*np.array(past.get(APART_NAME, (0, 0)), np.float32), LARGE_RISE)
+    hits, trials = np.array(past.get(APART_NAME, (0, 0)), np.float32)
+    bound = float(bound_of(hits, trials, LARGE_RISE))
     is_near = np.nansum(apart) <= min(bound, MOSTLY) * (apart >= 0).sum()
     return ACCEPTED if incident.kind in (CHANGED, DRIFTED_APART) and is_near else None
 
