@@ -29,6 +29,16 @@ def test_four_partitions_give_one_alert_though_three_fall_idle_and_return():
     assert cluster.send(search.requests(1200), batch_size=64) == []
 
 
+def test_bad_lists_from_before_an_incident_began_do_not_open_it_again():
+    search, cluster = warmed(partitions=4)
+    stuck = search.requests(200, b="stuck")
+    # The partition with the latest of a backlog is read first.
+    for number in reversed(range(4)):
+        cluster.deliver(number, stuck[50 * number :][:50])
+    cluster.send(search.requests(800))
+    assert [each.kind for each in cluster.alerts] == ["degraded", "recovered"]
+
+
 def test_requests_read_again_after_a_crash_give_no_second_alert():
     search, cluster = warmed(partitions=2)
     cluster.checkpoint()

@@ -178,6 +178,9 @@ class EventCounts:
     def windows(self, scope: JudgedScope) -> Windows:
         """Count a scope's events. Lists that another scope's incident accounts for are left out."""
         in_window = self.is_current & scope.rows[:, None]
+        # A fault may have begun before its incident's `since`, and must not be found again there.
+        for incident in (each.incident for each in self._ended):
+            in_window[self.rows_of(incident) & (self.rows.times < incident.since)] = False
         for incident in self._open:
             is_other_version = incident.version and (
                 scope.segment or scope.version not in (None, incident.version)
