@@ -33,6 +33,8 @@ _FOLLOWED = 8
 """All texts are read while over half of about so many requests that were read had a bad list."""
 _SAMPLED_EVERY = 16
 """Where no lists are apart, texts are read in one request of so many, for faults that all share."""
+_READ_AT_FIRST = 64
+"""All texts of a stream's first requests are read, so that each ranker soon has a past."""
 _SLOTS = 1024
 _MARK, _LETTER, _UNSPACED = range(3)
 _ASCII_KINDS = np.array([_LETTER if chr(code).isalnum() else _MARK for code in range(0x80)])
@@ -221,7 +223,7 @@ class TopicReader:
             self._requests += 1
             # Probes are few, and a part of a request does not show whether its lists are apart.
             is_due = message.probe or message.expected or not self._requests % _SAMPLED_EVERY
-            is_due = is_due or self._bad_share > 0.5
+            is_due = is_due or self._bad_share > 0.5 or self._requests <= _READ_AT_FIRST
             if is_due or _has_lists_apart.run(requests.buffers, requests.first + position):
                 has_read |= self._read_lists(requests[position], message, own)
         return has_read

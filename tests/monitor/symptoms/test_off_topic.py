@@ -45,8 +45,9 @@ def test_a_ranker_whose_texts_are_in_another_language_keeps_its_lists():
     assert ({kind for kind, _ in alerts}, left_out) == ({"no-overlap"}, None)
 
 
-def test_texts_that_match_no_query_are_off_topic_if_the_rankers_used_to():
-    assert heard((200, search), (700, unfamiliar)) == ([("degraded", "dense")], ["dense"])
+@pytest.mark.parametrize("past", [40, 200])
+def test_texts_that_match_no_query_are_off_topic_if_the_rankers_used_to(past):
+    assert heard((past, search), (700, unfamiliar)) == ([("degraded", "dense")], ["dense"])
 
 
 def test_a_word_in_common_with_a_foreign_query_does_not_make_keyword_search_right():
@@ -84,7 +85,7 @@ def test_no_item_text_is_stored(tmp_path):
 )
 def test_texts_are_read_where_a_list_is_apart_from_half_its_peers(firsts, is_read):
     reader, batch = TopicReader(), Batch(Settings())
-    for subject in range(12):
+    for subject in range(70):
         lists = as_rankings({f"r{n}": hits(subject, first) for n, first in enumerate(firsts)})
         has_read = reader.read(batch.one(lists), [Message("", lists, query=latin(subject))])
     assert has_read == is_read
