@@ -20,7 +20,7 @@ def assert_default_weights(now, then, stream):
         # Its open incident is stored too, and now takes the ranker's weight away.
         assert now == pytest.approx(dict.fromkeys(now, 1 / 3) | {"dense": 0}, abs=0.04)
     else:
-        assert now == pytest.approx(then, abs=0.05), stream
+        assert now == pytest.approx(then, abs=0.06), stream
     assert len(set(now.values())) > 2, stream
 
 

@@ -4,7 +4,10 @@ import math
 import time
 from collections.abc import Collection
 
+from ulara.kafka.clients import KAFKA_TIMEOUT
 from ulara.kafka.consumer import RequestConsumer
+from ulara.kafka.errors import server_errors
+from ulara.schemas.errors import UnavailableError
 from ulara.schemas.settings import Settings
 from ulara.state.position import Position
 from ulara.worker.task import Task
@@ -14,13 +17,26 @@ _MOST_JOIN_SECONDS = 2.0
 _RECHECK_SECONDS = 0.25
 
 
+def _ends_of(consumer: RequestConsumer) -> dict[int, int]:
+    """The client fails at once while it knows no leaders, which is often only for a moment."""
+    deadline = time.monotonic() + KAFKA_TIMEOUT
+    while True:
+        try:
+            with server_errors():
+                asked = consumer.ask_ends(range(consumer.identity.partitions))
+                return {partition: int(end.result().offset) for partition, end in asked.items()}
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(_RECHECK_SECONDS)
+
+
 class FinishLine:
     """Where each partition ended when the worker started."""
 
     def __init__(self, consumer: RequestConsumer, settings: Settings) -> None:
         self._topic_id = consumer.identity.id
-        asked = consumer.ask_ends(range(consumer.identity.partitions))
-        self._ends = {partition: int(end.result().offset) for partition, end in asked.items()}
+        self._ends = _ends_of(consumer)
         self.partitions = set(self._ends)
         self._consumer = consumer
         deadline = settings.join_deadline_ms / 1000
