@@ -13,6 +13,9 @@ from ulara.telemetry.histogram import Histogram
 from ulara.worker.replies import Replies
 
 _IDS_AT_ONCE = 8
+_AT_LEAST_ONCE = {"enable_idempotence": False, "max_in_flight": 5}
+"""An idempotent producer spins while it waits for the broker, which can double a fuser's CPU time.
+Fused messages do not depend on their order, and without a transaction they may come twice."""
 
 
 class FusedOutput:
@@ -25,7 +28,7 @@ class FusedOutput:
             # Scores hardly shrink, and trying takes a tenth of a fuser's time.
             "compression_type": cluster.config.compression or "none",
         }
-        self.writer = RecordWriter(cluster, **self._options)
+        self.writer = RecordWriter(cluster, **self._options, **_AT_LEAST_ONCE)
         self.replies = Replies(cluster)
         self.since_first, self.since_last = Histogram(), Histogram()
         """The times to an answer, from its request's first record and from its last."""
@@ -42,4 +45,4 @@ class FusedOutput:
     def discard(self) -> None:
         """Give up on the messages that are queued, or not yet committed."""
         self.writer.discard()
-        self.writer = RecordWriter(self._cluster, **self._options)
+        self.writer = RecordWriter(self._cluster, **self._options, **_AT_LEAST_ONCE)
