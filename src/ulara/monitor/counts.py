@@ -51,6 +51,8 @@ class JudgedScope(NamedTuple):
     segment: str | None = None
     is_against_others: bool = False
     """Whether it is a version that is held against the past of all its ranker's versions."""
+    chances: int = 1
+    """So many scopes of its kind are judged, and each is one more chance of a false alarm."""
 
 
 class EventCounts:
@@ -172,8 +174,9 @@ class EventCounts:
                     yield JudgedScope([ranker], rows, rows, version), {}
                     yield JudgedScope([ranker], rows, everything, version, None, True), {}
         yield JudgedScope(list(only_version), everything, everything), only_version
-        for segment, rows in self.segments().items():
-            yield JudgedScope(list(range(len(self.rows.rankers))), rows, rows, None, segment), {}
+        rankers, segments = list(range(len(self.rows.rankers))), self.segments()
+        for segment, rows in segments.items():
+            yield JudgedScope(rankers, rows, rows, segment=segment, chances=len(segments)), {}
 
     def windows(self, scope: JudgedScope) -> Windows:
         """Count a scope's events. Lists that another scope's incident accounts for are left out."""

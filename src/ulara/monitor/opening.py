@@ -113,7 +113,8 @@ class Rates:
         """Return the window, if any, in which a symptom has set a ranker's lists apart."""
         moved = self._moved[:, ranker]
         alone, apart = moved[:, event + len(SYMPTOMS)], moved[:, [APART, APART_FROM_ANY]].max(1)
-        holds = (moved[:, event] >= _SYMPTOM_EVIDENCE) & (alone >= _ALONE_EVIDENCE)
+        needed = _SYMPTOM_EVIDENCE + np.log(self.scope.chances)
+        holds = (moved[:, event] >= needed) & (alone >= _ALONE_EVIDENCE)
         # If the lists drew apart long before the symptom came, it does not explain that.
         holds &= apart >= max(_APART_EVIDENCE, apart.max() / 2)
         window = int((holds * (apart + alone)).argmax())
