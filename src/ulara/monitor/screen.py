@@ -4,6 +4,7 @@ A review costs as much as a hundred requests do. So one is held when a running s
 climbs (Page's CUSUM, 1954), and otherwise seldom.
 """
 
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,8 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 2, 64
 """These bound the requests between two reviews while something is the matter."""
 _SLOWING = 1.1
 """An alarm that lasts makes each pause so much longer, which bounds what a false one costs."""
-_PAIRS_PER_REQUEST = 8
-"""A review's cost grows with the pairs of rankers, and so do false alarms. So the shortest pause
-has a request for so many pairs."""
+_FEW_RANKERS = 4
+"""Each ranker is a chance of a false alarm, so a larger pool than this needs a higher sum."""
 CHECKUP = 1024
 """A calm stream is reviewed once in so many requests."""
 _AFTER_NEW_RANKER = 16
@@ -52,6 +52,7 @@ def _watch(
     segments: Hashes,
     first: int,
     soonest: int,
+    alarm_from: float,
     usual: Usual,
     layout: Layout,
     bounds: Column,
@@ -81,9 +82,9 @@ def _watch(
                 for event in range(len(own) if key else 0):
                     step = events[ranker, event] - bounds[ranker, event]
                     if step == step:
-                        own[event] = min(max(own[event] + step, 0), _ALARM_FROM + 1)
+                        own[event] = min(max(own[event] + step, 0), alarm_from + 1)
                         alarms[row] = max(alarms[row], own[event] * (step > 0))
-        if alarms[row] >= _ALARM_FROM and row + 1 >= soonest:
+        if alarms[row] >= alarm_from and row + 1 >= soonest:
             return row + 1
     return 0
 
@@ -114,15 +115,14 @@ class Screen:
         end, soonest = min(due, len(alarms)), first + int(self._pause) - self._since_review
         alarm = self._expected and _watch.run(
             *(rows.values, rows.overlaps, is_new, rows.versions, rows.segments, first, soonest),
-            *(*self._arrays, self._sums, alarms[:end]),
+            *(self._alarm_from, *self._arrays, self._sums, alarms[:end]),
         )
         self._since_review += (alarm or end) - first
         if alarm:
             # An alarm that leads to nothing may last, so the reviews that it asks for thin out.
             is_lasting = self._since_review <= 2 * self._pause + SHORTEST_PAUSE
             longer = min(self._pause * _SLOWING, LONGEST_PAUSE)
-            for_pool = min(len(rows.rankers) * len(rows.peers) / _PAIRS_PER_REQUEST, LONGEST_PAUSE)
-            self._pause = max(longer if is_lasting else SHORTEST_PAUSE, for_pool)
+            self._pause = longer if is_lasting else SHORTEST_PAUSE
         return alarm or (end if end == due else None)
 
     def expect(self, expected: Expected) -> None:
@@ -151,6 +151,7 @@ class Screen:
         bounds = _padded(expected.bounds)[own, :-1].copy()
         events = np.empty((len(rankers), 2 * bounds.shape[1] - 2), np.float32)
         layout = Layout.of(rankers, peers)
+        self._alarm_from = _ALARM_FROM + 2 * log(max(len(rankers) / _FEW_RANKERS, 1))
         self._arrays = usual, layout, bounds, np.ones(len(rankers), bool), events
         if self._sums.shape != (_SUMS, *bounds.shape):
             self._sums = np.zeros((_SUMS, *bounds.shape), np.float32)
