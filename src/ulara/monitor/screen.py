@@ -115,7 +115,8 @@ class Screen:
         end, soonest = min(due, len(alarms)), first + int(self._pause) - self._since_review
         alarm = self._expected and _watch.run(
             *(rows.values, rows.overlaps, is_new, rows.versions, rows.segments, first, soonest),
-            *(self._alarm_from, *self._arrays, self._sums, alarms[:end]),
+            self._alarm_from,
+            *(*self._arrays, self._sums, alarms[:end]),
         )
         self._since_review += (alarm or end) - first
         if alarm:
