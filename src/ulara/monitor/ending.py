@@ -47,11 +47,16 @@ def ending_of(incident: Incident, counts: EventCounts) -> str | None:
     if incident.segment and is_later.all() and not rows.any():
         return RETIRED
     # Lists that are apart far more often than before may be a fault in some of the requests.
-    apart, past = counts.events[rows & is_later, ranker, APART], incident.baseline.counts
-    hits, trials = np.array(past.get(APART_NAME, (0, 0)), np.float32)
-    bound = float(bound_of(hits, trials, LARGE_RISE))
-    is_near = np.nansum(apart) <= min(bound, MOSTLY) * (apart >= 0).sum()
+    apart = counts.events[rows & is_later, ranker, APART]
+    bound = min(_risen_from(incident, APART_NAME), MOSTLY)
+    is_near = np.nansum(apart) <= bound * (apart >= 0).sum()
     return ACCEPTED if incident.kind in (CHANGED, DRIFTED_APART) and is_near else None
+
+
+def _risen_from(incident: Incident, event: str) -> float:
+    """Return the rate above which an event has risen far from what it was before the incident."""
+    hits, trials = np.array(incident.baseline.counts.get(event, (0, 0)), np.float32)
+    return float(bound_of(hits, trials, LARGE_RISE))
 
 
 def _rows_to_judge(incident: Incident, counts: EventCounts) -> Flags:
@@ -107,8 +112,7 @@ def lasting_change(incident: Incident, counts: EventCounts) -> Incident | None:
     own = events[:, counts.event_names.index(symptom)]
     is_judged = _rows_to_judge(incident, counts) & (counts.rows.times > incident.opened)
     own = own[is_judged & (own >= 0) & (events[:, APART] < 1)][-FEWEST_IN_PAST:]
-    hits, trials = np.array(past, np.float32)
-    bound = float(bound_of(hits, trials, LARGE_RISE))
+    bound = _risen_from(incident, symptom)
     if evidence_above(own.sum(), len(own), bound) < _MENDED_EVIDENCE:
         return None
     evidence = incident.evidence | {"requests": len(own), "affected": int(own.sum())}

@@ -28,7 +28,7 @@ class FusedOutput:
             # Scores hardly shrink, and trying takes a tenth of a fuser's time.
             "compression_type": cluster.config.compression or "none",
         }
-        self.writer = RecordWriter(cluster, **self._options, **_AT_LEAST_ONCE)
+        self.writer = self._new_writer()
         self.replies = Replies(cluster)
         self.since_first, self.since_last = Histogram(), Histogram()
         """The times to an answer, from its request's first record and from its last."""
@@ -45,4 +45,7 @@ class FusedOutput:
     def discard(self) -> None:
         """Give up on the messages that are queued, or not yet committed."""
         self.writer.discard()
-        self.writer = RecordWriter(self._cluster, **self._options, **_AT_LEAST_ONCE)
+        self.writer = self._new_writer()
+
+    def _new_writer(self) -> RecordWriter:
+        return RecordWriter(self._cluster, **self._options, **_AT_LEAST_ONCE)
