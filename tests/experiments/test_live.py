@@ -28,13 +28,6 @@ def visit(aggregator, number, rng):
     aggregator.feedback(fused.request_id, shown=fused.items, clicks=clicks)
 
 
-@pytest.fixture(autouse=True)
-def fixed_coins(monkeypatch):
-    rng = random.Random(0)
-    monkeypatch.setattr("secrets.randbits", rng.getrandbits)
-    monkeypatch.setattr("secrets.token_hex", lambda size: rng.randbytes(size).hex())
-
-
 @pytest.mark.parametrize(
     ("settings", "expected"), [({"top": 10}, "better"), (trusting("poor"), "worse")]
 )
