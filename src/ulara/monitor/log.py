@@ -1,6 +1,7 @@
 """One partition's latest rows, in chunks, so that a checkpoint writes only the newest."""
 
 from collections.abc import Container, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -13,11 +14,17 @@ _TICK = 1e-6
 """Requests that arrive at one time are set this many seconds apart, which keeps their order."""
 
 
+@cache
+def _prefixes(name: str, chunks: int) -> tuple[str, ...]:
+    """All streams share these."""
+    return tuple(f"{name}-{number}:" for number in range(chunks))
+
+
 class Log:
     """A bounded log of rows. Its oldest chunk goes when a new one is full."""
 
     def __init__(self, name: str, most_rows: int) -> None:
-        self.prefixes = [f"{name}-{number}:" for number in range(most_rows // CHUNK_ROWS + 1)]
+        self.prefixes = _prefixes(name, most_rows // CHUNK_ROWS + 1)
         """The fields of a checkpoint have these prefixes, followed by the stream's name."""
         self.last_time = 0.0
         """The time of the latest row. A batch is stamped at once, but may be added in parts."""

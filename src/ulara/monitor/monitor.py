@@ -151,13 +151,11 @@ class Monitor:
         self.unreviewed_labels += 1
 
     def _take_example(self, recorder: Recorder, compared: Compared, rows: Rows, row: int) -> None:
-        message, answers = compared.messages[row], recorder.memories[another_answer.NAME]
+        message = compared.messages[row]
         lists, before = first_ids(compared.requests[row]), {}
         for slot in np.flatnonzero(rows.column(another_answer.NAME)[row] > 0).tolist():
-            ranker, ids = (
-                rows.rankers[slot],
-                another_answer.earlier_ids(answers[slot], rows.keys[row]),
-            )
+            ranker, answers = rows.rankers[slot], recorder.memory_of(another_answer.NAME)[slot]
+            ids = another_answer.earlier_ids(answers, rows.keys[row])
             if ids and ids != (lists[ranker] or [])[: len(ids)]:
                 before[ranker] = ids
         query, context = (message.query, message.context) if self.keeps_texts else (None, None)

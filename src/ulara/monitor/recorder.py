@@ -67,13 +67,19 @@ class Recorder:
         self.log, self._prefix = Log(name, most_rows), name + MEMORY
         self.prefixes = [*self.log.prefixes, self._prefix]
         self.rankers: list[str] = []
-        self.memories: dict[str, Records] = {}
-        """By symptom, what it remembers of each of `rankers`."""
+        self._memories: dict[str, Records] = {}
         self.is_memory_due = False
         """The memories are bulky and soon learned again, so they are stored only now and then."""
         self._stored_digest = self._new_requests = 0
         self._recent_keys: Keys = np.zeros(RECENT_QUERIES, np.uint32)
         self._recent_heads = np.zeros((RECENT_QUERIES, 0, TOP), np.uint16)
+
+    def memory_of(self, symptom: str) -> Records:
+        """Return what a symptom remembers of each of `rankers`. It takes no room until then."""
+        if symptom not in self._memories:
+            kind = SYMPTOMS[symptom].memory or _NO_MEMORY
+            self._memories[symptom] = np.zeros(len(self.rankers), kind)
+        return self._memories[symptom]
 
     def follow(self, rankers: list[str]) -> None:
         """Put the memories in the order of these slots. A new ranker's start empty."""
@@ -81,15 +87,14 @@ class Recorder:
         kept = [(slot, slot_of[ranker]) for slot, ranker in enumerate(rankers) if ranker in slot_of]
         # Under a flood of names one slot changes at a time, and the others are not copied for it.
         stays = len(rankers) == len(self.rankers) and all(new == old for new, old in kept)
-        for name, symptom in SYMPTOMS.items():
-            if stays and name in self.memories:
-                self.memories[name][[ranker not in slot_of for ranker in rankers]] = 0
+        for name, memory in self._memories.items():
+            if stays:
+                memory[[ranker not in slot_of for ranker in rankers]] = 0
                 continue
-            memory = np.zeros(len(rankers), symptom.memory or _NO_MEMORY)
-            if kept and name in self.memories and symptom.memory:
+            self._memories[name] = np.zeros(len(rankers), memory.dtype)
+            if kept:
                 new, old = map(list, zip(*kept, strict=True))
-                memory[new] = self.memories[name][old]
-            self.memories[name] = memory
+                self._memories[name][new] = memory[old]
         self.rankers = list(rankers)
         self._recent_heads = np.zeros((RECENT_QUERIES, len(rankers), TOP), np.uint16)
 
@@ -126,9 +131,9 @@ class Recorder:
         is_distinct = distinct.admit(keys, is_new.copy()) if distinct else np.zeros_like(is_new)
         is_repeat &= ~is_distinct
         for (name, symptom), out in zip(SYMPTOMS.items(), values, strict=False):
-            if measure := symptom.measure:
+            if (measure := symptom.measure) and (not symptom.needs_repeats or is_repeat.any()):
                 measure = measure.run if isinstance(measure, Kernel) else measure
-                measure(seen, requests.buffers, self.memories[name], out)
+                measure(seen, requests.buffers, self.memory_of(name), out)
         times = self.log.stamped(compared.arrivals.tolist())
         by_row = times, keys, segments, seen.versions, values, seen.overlaps
         return Measured(Rows(self.rankers, names, peers, *by_row), is_new, is_distinct)
@@ -144,7 +149,7 @@ class Recorder:
         if self.is_memory_due:
             memories = {
                 name: (_described(own.dtype), stored)
-                for name, own in self.memories.items()
+                for name, own in sorted(self._memories.items())
                 if (stored := own.tobytes()) != bytes(len(stored))
             }
             stored, self.is_memory_due = serialise((self.rankers, memories)), False
@@ -159,8 +164,8 @@ class Recorder:
             return
         rankers, memories = deserialise(fields[name], _Stored, name)
         self.follow(rankers)
-        for symptom, memory in self.memories.items():
-            description, stored = memories.get(symptom, ("", b""))
+        for symptom in memories.keys() & SYMPTOMS.keys():
+            (description, stored), memory = memories[symptom], self.memory_of(symptom)
             if description == _described(memory.dtype):
                 if len(stored) != memory.nbytes:
                     raise StateError(f"{name} is corrupt: it has another number of rankers")

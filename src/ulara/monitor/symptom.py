@@ -38,6 +38,8 @@ class Symptom:
     """The gravest incident that it can open. Where `degraded` is not proven, it is `changed`."""
     memory: np.dtype[np.void] | None = None
     """What it keeps for each ranker between batches. This starts as zeros, and is checkpointed."""
+    needs_repeats: bool = False
+    """Whether it judges only queries that came before. A stream with none is spared its memory."""
     always_from: float | None = None
     """If surely more than this share of a ranker's lists have it, no past is needed."""
     uses_past: bool = True

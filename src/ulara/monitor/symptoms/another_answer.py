@@ -119,5 +119,6 @@ register(
         _measure,
         _limit,
         memory=_ANSWERS,
+        needs_repeats=True,
     )
 )
