@@ -64,3 +64,17 @@ def test_what_ends(then, endings):
     fault = (PAST, "", False), (16, "b", True)
     record = decide(evidence(*fault), Record()).record
     assert [each.how for each in decide(evidence(*fault, then), record).ended] == endings
+
+
+@pytest.mark.parametrize(
+    ("values", "bad_lists", "named"), [(2, 7, ["shop=1"]), (16, 7, []), (16, 9, ["shop=1"])]
+)
+def test_a_segment_needs_more_evidence_the_more_there_are(values, bad_lists, named):
+    past = [(1, "b", False), (4, "", False)] * 160
+    seen = evidence(*past, *[(1, "b", True), (3, "", False)] * bad_lists)
+    places = np.arange(len(seen.rows["requests"].times), dtype=np.uint32)
+    segments = np.where(places % 4, 2 + places // 4 % (values - 1), 1)[:, None]
+    names = StoredNames(segments={key: (f"shop={key}", 0) for key in range(1, values + 1)})
+    rows = {"requests": seen.rows["requests"]._replace(segments=segments)}
+    opened = decide(seen._replace(rows=rows, names=names), Record()).opened
+    assert [each.segment for each in opened] == named

@@ -47,3 +47,14 @@ def test_a_query_whose_results_are_mostly_new_each_time_is_no_fault(kept):
 def test_one_query_whose_results_keep_changing_is_no_fault():
     search, cluster = warmed("abc", topics=20)
     assert cluster.send(search.requests(300, topic=0, b="random")) == []
+
+
+def test_a_stream_takes_no_room_for_answers_until_a_query_repeats():
+    def held():
+        return cluster.parts()[0].monitor.recorders["requests"]._memories
+
+    search, cluster = warmed(topics=0)
+    assert "another-answer" not in held()
+    search.topics = 1
+    cluster.send(search.requests(2, topic=1))
+    assert held()["another-answer"]["count"].all()
