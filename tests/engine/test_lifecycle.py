@@ -96,3 +96,15 @@ def test_dead_names_give_way_before_a_live_tenant_does_and_evictions_are_logged(
     assert aggregator.report()["small"]["queries"] == 3
     assert aggregator.report()["default"]["queries"] == 8 * 70
     assert "ranker 'dense-0' of stream 'default' is evicted" in caplog.text
+
+
+def test_a_flood_of_names_does_not_flood_the_log_but_a_regular_s_retirement_is_there(caplog):
+    aggregator, search = Aggregator(), Search("abc")
+    with caplog.at_level(logging.INFO):
+        for number, message in enumerate(search.requests(600)):
+            passing = [Ranking(f"new-{number}", ["x"])] * (number < 150)
+            aggregator.learn([*message.rankings, *passing])
+        aggregator.retire("c")
+    assert aggregator.counts()["rankers_retired"] > 100
+    assert caplog.text.count("is retired") == 4
+    assert "ranker 'c' of stream 'default' is retired" in caplog.text

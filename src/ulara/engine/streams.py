@@ -118,9 +118,12 @@ class Streams(BoundedStreams):
         return is_changed
 
     def _retire(self, name: str, rankers: Container[str]) -> None:
+        # A flood of names that come only once must not flood the log.
+        regulars = {r for r, uses in self.streams[name].usage.uses.items() if uses == REGULAR}
         for ranker in self.drop_rankers(name, rankers):
-            self._counts["rankers_retired"] += 1
-            log.info("ranker %r of stream %r is retired", ranker, name)
+            if self._counts.is_worth_logging("rankers_retired") or ranker in regulars:
+                count = self._counts["rankers_retired"]
+                log.info("ranker %r of stream %r is retired (%d so far)", ranker, name, count)
         self._end_incidents_of_dropped(name)
 
     def _end_incidents_of_dropped(self, name: str) -> None:
