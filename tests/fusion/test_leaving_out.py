@@ -153,6 +153,17 @@ def test_a_kept_weight_only_ever_lowers_a_list(usual, lowered):
     assert fused(near, weights) == fused(near, Weights({"dense": usual}))
 
 
+def test_an_unordered_list_s_matches_count_alike_but_not_its_padding():
+    lists = {"bm25": [("a", 3), ("b", 2), ("c", 0), ("d", 0)], "dense": ["x"], "muted": ["y"]}
+    weights = Weights({"muted": MUTED}, degraded=(Degraded("bm25", is_unordered=True),))
+    usual = fused(lists, weights._replace(degraded=()), "ulara-robust")
+    expected = dict(zip(usual.items, usual.scores, strict=True))
+    assert expected["a"] > expected["b"]
+    expected["a"] = expected["b"] = (expected["a"] + expected["b"]) / 2
+    found = fused(lists, weights, "ulara-robust")
+    assert dict(zip(found.items, found.scores, strict=True)) == pytest.approx(expected)
+
+
 def test_no_hit_comes_from_a_list_that_is_left_out():
     lists = {
         "bm25": [{"id": each, "from": "bm25"} for each in "xyza"],

@@ -25,9 +25,11 @@ def test_a_fixed_weight_of_zero_leaves_the_ranker_out():
 
 def test_learned_weights_reach_other_methods():
     aggregator = Aggregator(method="rrf:weights=learned")
-    for message in Search("ABCD").requests(60, D="off-topic"):
+    for message in Search("ABCD").requests(60, D="C"):
         aggregator.submit(message)
-    assert aggregator.fuse({"A": ["a"], "D": ["z"]}).items == ["a", "z"]
+    fused = aggregator.fuse({"A": ["a"], "D": ["z"]})
+    assert fused.items == ["a", "z"]
+    assert fused.scores[1] < 0.75 * fused.scores[0]
 
 
 @pytest.mark.parametrize(

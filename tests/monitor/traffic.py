@@ -157,6 +157,11 @@ class Cluster:
         plan = self.planner.plan("default")
         return [fuse_one(self.batch.one(each.rankings), each, plan).left_out for each in messages]
 
+    def page(self, message):
+        """By item, the score that the request would be fused with."""
+        fused = fuse_one(self.batch.one(message.rankings), message, self.planner.plan("default"))
+        return dict(zip(fused.items, fused.scores, strict=True))
+
     def checkpoint(self):
         """Store what has changed, and return each partition's fields."""
         for number, partition in enumerate(self.partitions):

@@ -45,7 +45,7 @@ def test_a_rankers_page_shows_its_incident_and_what_it_returns(client, page):
     page.locator(".verdict li a").first.click()
     expect(page.locator("h1")).to_contain_text(f"{SCRIPT} degraded")
     expect(page.locator("#status")).to_contain_text(
-        re.compile("Symptom: .*Action: Its lists count for less", re.DOTALL)
+        re.compile("Symptom: .*Action: The order of its lists is ignored", re.DOTALL)
     )
     expect(page.locator("#incidents > ul > li")).to_contain_text("degraded")
     for figure in ("weight", "agreement", "answer_rate"):

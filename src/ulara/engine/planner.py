@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ulara.controls.override_map import OverrideMap, amended, control_of
 from ulara.controls.shares import overridden
 from ulara.engine.pages import FirstPages
-from ulara.engine.protection import action_on, protected, shares_in_force
+from ulara.engine.protection import action_on, is_muted, protected, shares_in_force
 from ulara.experiments.interleaving import DraftedPairs, Sides
 from ulara.feedback.blending import blended, confidence
 from ulara.feedback.fitting import Fit
@@ -23,6 +23,7 @@ from ulara.fusion.weights import Weights
 from ulara.kernels.ranking import MUTED
 from ulara.learning.learner import Learned
 from ulara.learning.learners import learner_of
+from ulara.learning.peers import LARGEST_SMALL_POOL
 from ulara.learning.presence import ABSENT_AFTER
 from ulara.learning.statistics import Statistics, merged
 from ulara.monitor.incidents import Incident, Record
@@ -157,7 +158,7 @@ class Planner:
     def set_incidents(self, stream: str, record: Record) -> None:
         """Bring a stream's incidents into force, in place of its last ones."""
         last = self.incidents.pop(stream, _NO_RECORD)
-        if (record.degraded, record.has_drift) != (last.degraded, last.has_drift):
+        if (record.degraded, record.undecided) != (last.degraded, last.undecided):
             self.stale(stream)
         self.degraded.pop(stream, None)
         if record.open or record.ended:
@@ -258,8 +259,8 @@ class Planner:
         power = confidence(_NO_FIT if control.frozen else fit)
         if not self._why_unprotected(stream, chosen):
             weights = protected(weights, self._degraded(stream), control)
-            # A broken ranker can be as sure of itself as ever, so in a drift none is believed.
-            power *= not self.incidents.get(stream, _NO_RECORD).has_drift
+        # A broken ranker can be as sure of itself as ever, so in doubt none is believed.
+        power *= not self._is_in_doubt(stream, chosen)
         fuser = Fuser(chosen, weights, self._settings.max_rankers, power)
         version, sides = self._version(stream, statistics), None
         if method is None and (trial := control.experiment) and trial.method == chosen.name:
@@ -318,7 +319,11 @@ class Planner:
             return Weights(dict.fromkeys(rankers, 1.0) | {r: w or MUTED for r, w in given.items()})
         learner = learner_of(method.weighting)
         left_out = statistics.absent.union(self.degraded.get(stream, ()))
-        learned = Learned(rankers, statistics.sums[learner.name], settings, left_out)
+        unweighed = left_out
+        # Rankers that broke together agree, and would outweigh the healthy one.
+        if len(rankers) <= LARGEST_SMALL_POOL and self._is_in_doubt(stream, method):
+            unweighed = frozenset(rankers)
+        learned = Learned(rankers, statistics.sums[learner.name], settings, unweighed)
         weights = learner.weightings[method.weighting](learned)
         if learner.is_exact or not any(fit.weights):
             return weights
@@ -326,6 +331,13 @@ class Planner:
 
     def _degraded(self, stream: str) -> list[Incident]:
         return self.incidents.get(stream, _NO_RECORD).degraded
+
+    def _is_in_doubt(self, stream: str, method: Method) -> bool:
+        """Whether to stay close to RRF, since rankers disagree and nothing shows which is wrong."""
+        control = self.controls.get(stream, _NO_CONTROL)
+        undecided = self.incidents.get(stream, _NO_RECORD).undecided
+        is_settled = all(is_muted(each, control) for each in undecided)
+        return not (is_settled or self._why_unprotected(stream, method))
 
     def _why_unprotected(self, stream: str, method: Method) -> str | None:
         if self.settings_of(stream).on_degraded == "alert":
@@ -336,7 +348,9 @@ class Planner:
 
     def action(self, stream: str, incident: Incident) -> str:
         """Say in a sentence what the stream's plan does about an incident."""
-        why_not = self._why_unprotected(stream, self.method(stream))
+        why_not = self._why_unprotected(stream, method := self.method(stream))
+        if incident.has_right_items and method.score:
+            why_not = why_not or f"{method.name} cannot ignore one list's order"
         return action_on(incident, self.controls.get(stream, _NO_CONTROL), why_not)
 
     def shares(self, stream: str, method: str | None = None) -> dict[str, float]:

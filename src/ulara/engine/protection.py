@@ -5,14 +5,12 @@ from itertools import product
 
 from ulara.fusion.weights import Degraded, Weights
 from ulara.monitor.incidents import Incident
-from ulara.monitor.kinds import DEGRADED, DRIFTED_APART
+from ulara.monitor.kinds import DEGRADED, UNDECIDED
 from ulara.schemas.controls import Control
 from ulara.schemas.scope import Scope
 
 _LEAST_WEIGHT = 1e-3
 """Labels may have given all the weight to the ranker that has broken, so the others get this."""
-_WITHOUT_ORDER = 1 / 3
-"""A list that has only lost its order still holds the right items, so it keeps this much weight."""
 
 
 def protected(weights: Weights, incidents: Sequence[Incident], control: Control) -> Weights:
@@ -26,9 +24,8 @@ def protected(weights: Weights, incidents: Sequence[Incident], control: Control)
         floor = min(control.floors.get(each.ranker, 0), 1 - _LEAST_WEIGHT)
         others = (w for r, w in by_ranker.items() if r != each.ranker and r not in weights.absent)
         kept = sum(max(weight, 0) for weight in others) * floor / (1 - floor)
-        if each.has_right_items:
-            kept = max(kept, _WITHOUT_ORDER * by_ranker.get(each.ranker, 0))
-        degraded.append(Degraded(each.ranker, each.version, each.segment, each.kept_from, kept))
+        scope = each.ranker, each.version, each.segment
+        degraded.append(Degraded(*scope, each.kept_from, kept, each.has_right_items))
     return weights._replace(by_ranker=by_ranker, degraded=tuple(degraded))
 
 
@@ -37,7 +34,8 @@ def shares_in_force(weights: Weights, incidents: Sequence[Incident]) -> dict[str
     bad = {(each.ranker, each.version, each.segment): each.bad_share for each in incidents}
     by_ranker = weights.by_ranker.copy()
     for each in weights.degraded:
-        if (whole := weights.by_ranker.get(each.ranker, 0)) > each.kept_weight:
+        whole = weights.by_ranker.get(each.ranker, 0)
+        if whole > each.kept_weight and not each.is_unordered:
             lost = bad.get((each.ranker, each.version, each.segment), 0) * (
                 whole - each.kept_weight
             )
@@ -51,10 +49,10 @@ def shares_in_force(weights: Weights, incidents: Sequence[Incident]) -> dict[str
 
 def action_on(incident: Incident, control: Control, why_not: str | None) -> str:
     """Say what is done about an incident. `why_not` is why the stream is not protected."""
-    if any(_is_muted(ranker, incident, control) for ranker in incident.sides):
+    if is_muted(incident, control):
         return "One of the two is muted." if incident.sides[1:] else "These lists are muted."
-    if incident.kind == DRIFTED_APART and not why_not:
-        return "No list is left out, and none counts for more for its high scores."
+    if incident.kind in UNDECIDED and not why_not:
+        return "No list is left out, and the rankings stay close to RRF's unless labels decide."
     if incident.kind != DEGRADED:
         return "No ranking is changed."
     if control.pinned.get(incident.ranker):
@@ -63,10 +61,15 @@ def action_on(incident: Incident, control: Control, why_not: str | None) -> str:
         return f"No ranking is changed, since {why_not}."
     lists = "Its lists that share little with the others'" if incident.kept_from else "Its lists"
     fate = "get only its floor" if control.floors.get(incident.ranker) else "are left out"
-    return "Its lists count for less." if incident.has_right_items else f"{lists} {fate}."
+    return "The order of its lists is ignored." if incident.has_right_items else f"{lists} {fate}."
 
 
-def _is_muted(ranker: str, incident: Incident, control: Control) -> bool:
+def is_muted(incident: Incident, control: Control) -> bool:
+    """Whether an operator has muted one side of an incident."""
+    return any(_is_side_muted(ranker, incident, control) for ranker in incident.sides)
+
+
+def _is_side_muted(ranker: str, incident: Incident, control: Control) -> bool:
     """Whether a mute covers all the lists of this side that an incident is about."""
     version = incident.version if ranker == incident.ranker else None
     scopes = (Scope(ranker, *each) for each in product((None, version), (None, incident.segment)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ulara.fusion.batch import Requests
 from ulara.fusion.explanations import add_scores, explain_pool, explain_worths
-from ulara.fusion.leaving_out import LeaveOut, leaving_out
+from ulara.fusion.leaving_out import LeaveOut, leaving_out, level_unordered
 from ulara.fusion.method import Adjust, Method, checked
 from ulara.fusion.pool import Pool
 from ulara.fusion.weights import Weights
@@ -47,13 +47,17 @@ class Fuser:
     The requests' `messages` give their contexts. Without them, no request is in any segment.
     """
 
-    __slots__ = ("_by_hits", "_last", "confidence", "method", "weights")
+    __slots__ = ("_by_hits", "_last", "_worth", "confidence", "method", "weights")
 
     def __init__(
         self, method: Method, weights: Weights, max_rankers: int, confidence: float = 1.0
     ) -> None:
-        """`confidence` says how far the method's adjuster may move the weights, from 0 to 1."""
+        """`confidence` says how far the method's adjuster may move the weights, from 0 to 1.
+
+        At 0, the method's cautious worths are used.
+        """
         self.method, self.weights, self.confidence = method, weights, confidence
+        self._worth = method.worth if confidence else method.cautious_worth or method.worth
         self._last = _NO_LISTS
         self._by_hits = method.combine.factors(max_rankers, method.name)
 
@@ -116,14 +120,16 @@ class Fuser:
             adjust(requests, weights := weights.copy())
         whole.weights, combine = weights, method.combine
         take_max = combine.take_max
-        if method.worth is None:
+        if self._worth is None:
             # Each entry is given its item's score, so the largest unweighted one is that score.
             self._score_pools(requests, weights)
             weights, take_max = np.ones(len(weights)), True
         elif method.in_place:
-            method.worth(requests)
+            self._worth(requests)
         else:
-            self._keep_worths(requests, method.worth(requests))
+            self._keep_worths(requests, self._worth(requests))
+        if leave_out and self._worth:
+            level_unordered.run(requests.buffers, requests.first, requests.end)
         return rank.run(
             requests.buffers,
             requests.first,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ulara.fusion.batch import Requests
+from ulara.fusion.robust_worth import matched_end
 from ulara.fusion.weights import Degraded, Weights
 from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import Floats, Indexes, Kernel, Matrix, inlined
@@ -29,6 +30,7 @@ _RULE = np.dtype(
         ("value", "i8"),  # the number of that field's value
         ("weight", "f8"),  # what the list's weight is lowered to
         ("is_mute", "?"),
+        ("is_unordered", "?"),
     ],
     align=True,
 )
@@ -65,6 +67,7 @@ def _apply_rules(
             row, at = lists[index], index - offset
             has_results = row.end > row.start and not row.matched_nothing
             row.is_trusted = has_results and weights[at] != MUTED
+            row.is_unordered = False
             for number in range(len(rules)):
                 if _covers(rules[number], rankers[at], row, values):
                     row.is_trusted = False
@@ -80,8 +83,23 @@ def _apply_rules(
                     if lists[peer].is_trusted and not is_near:
                         bound = apart_below[number, rankers[peer - offset]]
                         has_peer, is_near = True, overlap(buffers, row, lists[peer]) >= bound
-                if has_peer and not is_near:
+                if has_peer and rules[number].is_unordered:
+                    row.is_unordered = True
+                elif has_peer and not is_near:
                     weights[at] = min(weights[at], rules[number].weight)
+
+
+@Kernel
+def level_unordered(buffers: Buffers, first: int, end: int) -> None:
+    """Give the items of each list that the rules marked as unordered their mean worth."""
+    for index in range(buffers.requests[first].first_list, buffers.requests[end - 1].end_list):
+        row = buffers.lists[index]
+        if row.is_unordered:
+            total, last = 0.0, matched_end(buffers, row)
+            for entry in range(row.start, last):
+                total += buffers.worth[entry]
+            for entry in range(row.start, last):
+                buffers.worth[entry] = total / (last - row.start)
 
 
 def leaving_out(requests: Requests, weights: Weights) -> LeaveOut | None:
@@ -100,12 +118,12 @@ def leaving_out(requests: Requests, weights: Weights) -> LeaveOut | None:
             name, key = scope.segment.partition("=")[0], segment_hash(scope.segment)
             values = fields.setdefault(name, {})
             field, value = list(fields).index(name), values.setdefault(key, len(values))
-        weight, is_mute = MUTED, True
+        weight, is_mute, is_unordered = MUTED, True, False
         if isinstance(scope, Degraded):
-            weight, is_mute = scope.kept_weight or MUTED, False
+            weight, is_mute, is_unordered = scope.kept_weight or MUTED, False, scope.is_unordered
             apart_below[number] = [scope.apart_below.get(peer, inf) for peer in numbers]
         ranker, version = numbers[scope.ranker], version_hash(scope.version)
-        rules[number] = ranker, version, field, value, weight, is_mute
+        rules[number] = ranker, version, field, value, weight, is_mute, is_unordered
     rankers = requests.looked_up(numbers, _NONE, np.int32)
 
     def leave_out(own: Requests, messages: Sequence[Message], by_list: Floats) -> None:

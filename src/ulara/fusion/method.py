@@ -100,6 +100,8 @@ class Method:
             the same rankers, so it should look only at their names.
         unmatched: Multiplies the weight of a list whose scores are all 0, in a method with a
             `worth`.
+        cautious_worth: Stands in for `worth` while rankers disagree, and nothing shows which is
+            wrong.
 
     >>> from ulara import Aggregator
     >>> @register("votes")
@@ -121,12 +123,15 @@ class Method:
     in_place: bool = False
     adjuster: Callable[[Requests, Weights, float], Adjust | None] | None = None
     unmatched: float = 1.0
+    cautious_worth: Callable[[Requests], Floats | None] | None = None
 
     def __post_init__(self) -> None:
         if callable(self.worth) == callable(self.score):
             raise SettingsError("a Method needs one function, either `worth` or `score`")
         if not isinstance(self.combine, Combine):
             raise SettingsError("`combine` must be a Combine, such as SUM or MNZ")
+        if self.score and self.cautious_worth:
+            raise SettingsError("`cautious_worth` stands in for `worth`, so it takes no `score`")
         if self.score and (self.gap or self.combine != SUM):
             raise SettingsError("`score` gives the final scores, so it takes no `combine` or `gap`")
 

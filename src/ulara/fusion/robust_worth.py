@@ -10,6 +10,8 @@ from ulara.kernels.buffers import Buffers
 from ulara.kernels.compiled import Floats, Kernel, inlined, unsigned
 
 _RANK_OFFSET, _SHORT_RANK_OFFSET = 30.0, 10.0
+_CAUTIOUS_RANK_OFFSET = 61.0
+"""This gives a long list the curve of RRF with k = 60."""
 _HALF_BELIEVED = 50
 _MOST_BEND = 2.0
 _MOST_EXCESS = log(1.5)
@@ -41,13 +43,14 @@ def _belief(length: int) -> float:
 
 
 @inlined
-def _fill_list(buffers: Buffers, row: Any) -> None:
+def _fill_list(buffers: Buffers, row: Any, is_cautious: bool) -> None:
     worth, end = buffers.worth, matched_end(buffers, row)
     length = end - row.start
     for entry in range(end, row.end):
         worth[unsigned(entry)] = UNMATCHED / buffers.rank[unsigned(entry)]
     # On a flat curve, a slightly lower weight would keep all of a short list off the page.
-    offset = min(_RANK_OFFSET, _SHORT_RANK_OFFSET + buffers.rank[end - 1])
+    flattest = _CAUTIOUS_RANK_OFFSET if is_cautious else _RANK_OFFSET
+    offset = min(flattest, _SHORT_RANK_OFFSET + buffers.rank[end - 1])
     for entry in range(row.start, end):
         value = offset / (offset - 1 + buffers.rank[unsigned(entry)])
         # With a copy to read from, the last loop can use vector instructions.
@@ -57,7 +60,7 @@ def _fill_list(buffers: Buffers, row: Any) -> None:
     source = buffers.score if has_scores else buffers.keys
     low = source[end - 1]
     span = source[row.start] - low
-    if not span > 0:
+    if is_cautious or not span > 0:
         return
     above = by_rank = 0.0
     for entry in range(row.start, end):
@@ -75,17 +78,25 @@ def _fill_list(buffers: Buffers, row: Any) -> None:
 
 
 @Kernel
-def _fill_worth(buffers: Buffers, first: int, end: int) -> None:
+def _fill_worth(buffers: Buffers, first: int, end: int, is_cautious: bool) -> None:
     for list_index in range(buffers.requests[first].first_list, buffers.requests[end - 1].end_list):
         row = buffers.lists[unsigned(list_index)]
         row.gap = 0.0
         if row.end > row.start:
-            _fill_list(buffers, row)
+            _fill_list(buffers, row, is_cautious)
 
 
 def fill_worth(requests: Requests) -> None:
     """Write each entry's worth to `buffers.worth`: from 1 down, with scores or without them."""
-    _fill_worth.run(requests.buffers, requests.first, requests.end)
+    _fill_worth.run(requests.buffers, requests.first, requests.end, False)
+
+
+def fill_cautious_worth(requests: Requests) -> None:
+    """Do the same by rank alone, on a flatter curve.
+
+    Junk then gets no further ahead of the items that other lists share than it does in RRF.
+    """
+    _fill_worth.run(requests.buffers, requests.first, requests.end, True)
 
 
 @inlined

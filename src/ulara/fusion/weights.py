@@ -21,6 +21,8 @@ class Degraded(Scope, frozen=True):
     """By peer, the overlap under which the list is apart. From any other peer it always is."""
     kept_weight: float = 0.0
     """Above 0, a list that is apart is not left out, but has its weight lowered to this."""
+    is_unordered: bool = False
+    """The lists hold the right items, so they keep their weight, and their order is ignored."""
 
 
 class Weights(NamedTuple):

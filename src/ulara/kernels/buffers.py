@@ -59,6 +59,7 @@ LIST = _record(
     off_topic="i1",  # what its texts match, from ON_TOPIC to OTHER_TOPICS, or -1 if not given
     failed="?",
     is_trusted="?",  # scratch: a degraded ranker's list is compared with this one
+    is_unordered="?",  # scratch: its ranker has lost its order, so its items count alike
     has_depth="?",  # `depth` was given, and is not just the request's largest rank
     matched_nothing="?",  # its scores are all 0, as a keyword ranker's are if no word was found
     scored="?",  # the ranker sent scores, and they fall along the list

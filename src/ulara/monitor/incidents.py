@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ulara.monitor.events import APART_NAME
-from ulara.monitor.kinds import DEGRADED, DRIFTED_APART, QUALITY_FELL, SILENT
+from ulara.monitor.kinds import DEGRADED, DRIFTED_APART, QUALITY_FELL, SILENT, UNDECIDED
 from ulara.monitor.names import context_of
 from ulara.monitor.symptoms import SYMPTOMS, lost_order, worse_labels
 from ulara.monitor.windows import MOSTLY
@@ -191,9 +191,9 @@ class Record(Struct, omit_defaults=True):
         return [each for each in self.open if each.kind == DEGRADED]
 
     @property
-    def has_drift(self) -> bool:
-        """Whether two rankers disagree, and nothing shows which is wrong."""
-        return any(each.kind == DRIFTED_APART for each in self.open)
+    def undecided(self) -> list[Incident]:
+        """The open incidents in which rankers disagree, and nothing shows which is wrong."""
+        return [each for each in self.open if each.kind in UNDECIDED]
 
     def alerts(self, stream: str) -> list[Alert]:
         """Return the alerts that announced the open incidents."""

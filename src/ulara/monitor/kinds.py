@@ -10,6 +10,9 @@ NEAR_COPY = "near-copy"
 KINDS = (SILENT, DEGRADED, QUALITY_FELL, NO_OVERLAP, DRIFTED_APART, CHANGED, NEAR_COPY)
 """The kinds, gravest first."""
 
+UNDECIDED = (NO_OVERLAP, DRIFTED_APART)
+"""These kinds say that rankers disagree, and nothing shows which is wrong."""
+
 EXPLAINS = {
     DEGRADED: (QUALITY_FELL, NO_OVERLAP, DRIFTED_APART, CHANGED, NEAR_COPY),
     DRIFTED_APART: (NO_OVERLAP,),

@@ -37,7 +37,7 @@ _DRIFT_LISTS = 32
 """`drifted-apart` waits for so many lists, so that a symptom has time to show who is wrong."""
 _NO_PAST_EVIDENCE = {NO_OVERLAP: 6.0}
 _USUAL_NO_PAST_EVIDENCE = 10.0
-"""`no-overlap` needs less, since it changes no ranking, and ids that differ should show soon."""
+"""`no-overlap` needs less, since it leaves no list out, and ids that differ should show soon."""
 _ABSENT_AFTER = 64
 """A shorter absence may be one visitor's, or a restart's."""
 ESTABLISHED_AFTER = 32

@@ -15,4 +15,5 @@ def ulara_robust() -> Method:
         in_place=True,
         adjuster=robust_worth.by_confidence,
         unmatched=robust_worth.UNMATCHED,
+        cautious_worth=robust_worth.fill_cautious_worth,
     )
