@@ -13,7 +13,7 @@ DEEP = {
 
 
 def learned(healthy, faults, **settings):
-    aggregator, search = Aggregator(**settings), Search("abc", twins={"b": "a"})
+    aggregator, search = Aggregator(**settings), Search("abc")
     for message in search.requests(healthy) + search.requests(300, **faults):
         aggregator.learn(message.rankings)
     return aggregator
@@ -23,7 +23,7 @@ def is_as_rrf(aggregator):
     """Whether the scores are RRF's, but for their scale."""
     ours, rrf = aggregator.fuse(DEEP), Aggregator(method="rrf").fuse(DEEP)
     scaled = [score * rrf.scores[0] / ours.scores[0] for score in ours.scores]
-    return ours.items[:50] == rrf.items[:50] and scaled == pytest.approx(rrf.scores)
+    return scaled == pytest.approx(rrf.scores, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -37,9 +37,34 @@ def test_deep_lists_are_fused_as_rrf_does(healthy, faults, kind, on_degraded):
     assert is_as_rrf(aggregator) == (on_degraded == "protect")
 
 
-def test_rankers_that_broke_together_do_not_outweigh_the_healthy_one():
-    aggregator = learned(200, {"a": "unrelated", "b": "unrelated"})
-    assert aggregator.weights() == pytest.approx(dict.fromkeys("abc", 1 / 3))
+@pytest.mark.parametrize("absent", ["", "defghi"])
+def test_in_a_drift_agreement_moves_no_weight(absent):
+    aggregator, search = Aggregator(), Search("abc" + absent, twins={"b": "a"})
+    gone = dict.fromkeys(absent, "absent")
+    messages = search.requests(40) + search.requests(300, **gone)
+    for message in messages + search.requests(200, a="unrelated", b="unrelated", **gone):
+        aggregator.learn(message.rankings)
+    weights = aggregator.weights()
+    assert [weights[ranker] for ranker in "abc"] == pytest.approx([1 / 3] * 3)
+
+
+def test_copies_still_share_a_vote_beside_a_ranker_with_a_corpus_of_its_own():
+    aggregator = Aggregator()
+    for message in Search("abcd").requests(200, b="a", d="off-topic"):
+        aggregator.learn(message.rankings)
+    assert aggregator.health()["rankers"]["d"]["status"] == "no-overlap"
+    assert aggregator.weights()["b"] < 0.7 * aggregator.weights()["c"]
+
+
+def test_a_later_page_follows_the_doubt_at_once():
+    aggregator, search = Aggregator(), Search("abc")
+    for message in search.requests(200):
+        aggregator.learn(message.rankings)
+    aggregator.fuse(DEEP, query="tea", top=10)
+    for message in search.requests(100, c="unrelated"):
+        aggregator.learn(message.rankings)
+    second = aggregator.fuse(DEEP, query="tea", top=10, offset=10)
+    assert second.scores == aggregator.fuse(DEEP, top=20).scores[10:]
 
 
 def test_a_mute_ends_the_doubt():

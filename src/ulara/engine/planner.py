@@ -27,6 +27,7 @@ from ulara.learning.peers import LARGEST_SMALL_POOL
 from ulara.learning.presence import ABSENT_AFTER
 from ulara.learning.statistics import Statistics, merged
 from ulara.monitor.incidents import Incident, Record
+from ulara.monitor.kinds import DRIFTED_APART
 from ulara.preferences.ordering import Preferences, Shard
 from ulara.preferences.visits import key_of
 from ulara.schemas.controls import Control
@@ -224,7 +225,8 @@ class Planner:
         revision = self.controls.get(stream, _NO_CONTROL).revision
         silent = [ranker for ranker, weight in weights.items() if weight <= 0]
         degraded = [(each.ranker, each.opened) for each in self._degraded(stream)]
-        basis = hash((stream, method.name, revision, *degraded, *silent))
+        doubts = self._doubts(stream, method)
+        basis = hash((stream, method.name, revision, doubts, *degraded, *silent))
         return plan._replace(first_pages=self._first_pages, basis=basis)
 
     def at_hand(self) -> dict[str, Plan]:
@@ -260,7 +262,7 @@ class Planner:
         if not self._why_unprotected(stream, chosen):
             weights = protected(weights, self._degraded(stream), control)
         # A broken ranker can be as sure of itself as ever, so in doubt none is believed.
-        power *= not self._is_in_doubt(stream, chosen)
+        power *= not self._doubts(stream, chosen)
         fuser = Fuser(chosen, weights, self._settings.max_rankers, power)
         version, sides = self._version(stream, statistics), None
         if method is None and (trial := control.experiment) and trial.method == chosen.name:
@@ -318,10 +320,12 @@ class Planner:
             given = settings.fixed_weights if method.weighting == FIXED else {}
             return Weights(dict.fromkeys(rankers, 1.0) | {r: w or MUTED for r, w in given.items()})
         learner = learner_of(method.weighting)
-        left_out = statistics.absent.union(self.degraded.get(stream, ()))
+        with_bad_items = {e.ranker for e in self._degraded(stream) if not e.has_right_items}
+        left_out = statistics.absent | with_bad_items.intersection(self.degraded.get(stream, ()))
         unweighed = left_out
         # Rankers that broke together agree, and would outweigh the healthy one.
-        if len(rankers) <= LARGEST_SMALL_POOL and self._is_in_doubt(stream, method):
+        is_adrift = DRIFTED_APART in self._doubts(stream, method)
+        if is_adrift and len({*rankers} - left_out) <= LARGEST_SMALL_POOL:
             unweighed = frozenset(rankers)
         learned = Learned(rankers, statistics.sums[learner.name], settings, unweighed)
         weights = learner.weightings[method.weighting](learned)
@@ -332,12 +336,12 @@ class Planner:
     def _degraded(self, stream: str) -> list[Incident]:
         return self.incidents.get(stream, _NO_RECORD).degraded
 
-    def _is_in_doubt(self, stream: str, method: Method) -> bool:
-        """Whether to stay close to RRF, since rankers disagree and nothing shows which is wrong."""
+    def _doubts(self, stream: str, method: Method) -> frozenset[str]:
+        """The kinds of the undecided incidents for which the plan stays close to RRF."""
         control = self.controls.get(stream, _NO_CONTROL)
         undecided = self.incidents.get(stream, _NO_RECORD).undecided
-        is_settled = all(is_muted(each, control) for each in undecided)
-        return not (is_settled or self._why_unprotected(stream, method))
+        kinds = frozenset(each.kind for each in undecided if not is_muted(each, control))
+        return frozenset() if not kinds or self._why_unprotected(stream, method) else kinds
 
     def _why_unprotected(self, stream: str, method: Method) -> str | None:
         if self.settings_of(stream).on_degraded == "alert":

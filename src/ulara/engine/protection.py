@@ -52,7 +52,7 @@ def action_on(incident: Incident, control: Control, why_not: str | None) -> str:
     if is_muted(incident, control):
         return "One of the two is muted." if incident.sides[1:] else "These lists are muted."
     if incident.kind in UNDECIDED and not why_not:
-        return "No list is left out, and the rankings stay close to RRF's unless labels decide."
+        return "No list is left out, and none counts for more for its high scores."
     if incident.kind != DEGRADED:
         return "No ranking is changed."
     if control.pinned.get(incident.ranker):

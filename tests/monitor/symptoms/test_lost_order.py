@@ -1,6 +1,6 @@
 import pytest
 
-from tests.monitor.traffic import warmed
+from tests.monitor.traffic import Cluster, Search, warmed
 
 
 @pytest.mark.parametrize(
@@ -17,3 +17,11 @@ def test_the_right_items_in_the_wrong_order_keep_their_weight_and_count_alike(ra
     message.rankings[1].items.reverse()
     assert cluster.page(message) == pytest.approx(page)
     assert cluster.send(search.requests(200)) == [("recovered", "b")]
+
+
+def test_a_ranker_gains_no_weight_by_losing_its_order():
+    search, cluster = Search(twins={"b": "a"}), Cluster()
+    cluster.send(search.requests(600))
+    before = cluster.shares()["b"]
+    assert ("degraded", "b") in cluster.send(search.requests(200, b="reversed"))
+    assert cluster.shares()["b"] < 1.05 * before < 0.24
