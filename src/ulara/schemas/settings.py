@@ -43,7 +43,7 @@ class StreamSettings(BaseModel):
     )
     on_degraded: Literal["protect", "alert"] = Field(
         "protect",
-        description="Whether incidents change rankings, as by leaving out bad lists, or only alert.",
+        description="Whether incidents change rankings, as by leaving out lists, or only alert.",
     )
     identity: Literal["exact", "url"] = Field(
         "exact", description="How ids are compared: exactly, or as spellings of a web address."
