@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.monitor.traffic import Search
+from tests.monitor.traffic import Cluster, Search
 from ulara import Aggregator
+from ulara.monitor.incidents import Incident, Record
 
 DEEP = {
     "a": [(f"item-{n}", 1 / (1 + n)) for n in range(100)],
@@ -54,6 +55,14 @@ def test_copies_still_share_a_vote_beside_a_ranker_with_a_corpus_of_its_own():
         aggregator.learn(message.rankings)
     assert aggregator.health()["rankers"]["d"]["status"] == "no-overlap"
     assert aggregator.weights()["b"] < 0.7 * aggregator.weights()["c"]
+
+
+def test_a_doubted_ranker_has_the_mean_weight_whatever_it_had():
+    cluster = Cluster()
+    cluster.send(Search(twins={"b": "a"}).requests(200))
+    assert cluster.shares()["b"] < 0.23
+    cluster.planner.set_incidents("default", Record([Incident("no-overlap", "b", 0, 0, {})]))
+    assert cluster.shares()["b"] == pytest.approx(0.25)
 
 
 def test_a_later_page_follows_the_doubt_at_once():

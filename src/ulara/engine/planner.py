@@ -27,7 +27,6 @@ from ulara.learning.peers import LARGEST_SMALL_POOL
 from ulara.learning.presence import ABSENT_AFTER
 from ulara.learning.statistics import Statistics, merged
 from ulara.monitor.incidents import Incident, Record
-from ulara.monitor.kinds import DRIFTED_APART
 from ulara.preferences.ordering import Preferences, Shard
 from ulara.preferences.visits import key_of
 from ulara.schemas.controls import Control
@@ -225,8 +224,8 @@ class Planner:
         revision = self.controls.get(stream, _NO_CONTROL).revision
         silent = [ranker for ranker, weight in weights.items() if weight <= 0]
         degraded = [(each.ranker, each.opened) for each in self._degraded(stream)]
-        doubts = self._doubts(stream, method)
-        basis = hash((stream, method.name, revision, doubts, *degraded, *silent))
+        doubted = self._doubted(stream, method)
+        basis = hash((stream, method.name, revision, doubted, *degraded, *silent))
         return plan._replace(first_pages=self._first_pages, basis=basis)
 
     def at_hand(self) -> dict[str, Plan]:
@@ -262,7 +261,7 @@ class Planner:
         if not self._why_unprotected(stream, chosen):
             weights = protected(weights, self._degraded(stream), control)
         # A broken ranker can be as sure of itself as ever, so in doubt none is believed.
-        power *= not self._doubts(stream, chosen)
+        power *= not self._doubted(stream, chosen)
         fuser = Fuser(chosen, weights, self._settings.max_rankers, power)
         version, sides = self._version(stream, statistics), None
         if method is None and (trial := control.experiment) and trial.method == chosen.name:
@@ -324,9 +323,8 @@ class Planner:
         left_out = statistics.absent | with_bad_items.intersection(self.degraded.get(stream, ()))
         unweighed = left_out
         # Rankers that broke together agree, and would outweigh the healthy one.
-        is_adrift = DRIFTED_APART in self._doubts(stream, method)
-        if is_adrift and len({*rankers} - left_out) <= LARGEST_SMALL_POOL:
-            unweighed = frozenset(rankers)
+        if len({*rankers} - left_out) <= LARGEST_SMALL_POOL:
+            unweighed |= self._doubted(stream, method)
         learned = Learned(rankers, statistics.sums[learner.name], settings, unweighed)
         weights = learner.weightings[method.weighting](learned)
         if learner.is_exact or not any(fit.weights):
@@ -336,12 +334,12 @@ class Planner:
     def _degraded(self, stream: str) -> list[Incident]:
         return self.incidents.get(stream, _NO_RECORD).degraded
 
-    def _doubts(self, stream: str, method: Method) -> frozenset[str]:
-        """The kinds of the undecided incidents for which the plan stays close to RRF."""
+    def _doubted(self, stream: str, method: Method) -> frozenset[str]:
+        """The rankers of undecided incidents. While there are any, the plan stays close to RRF."""
         control = self.controls.get(stream, _NO_CONTROL)
         undecided = self.incidents.get(stream, _NO_RECORD).undecided
-        kinds = frozenset(each.kind for each in undecided if not is_muted(each, control))
-        return frozenset() if not kinds or self._why_unprotected(stream, method) else kinds
+        sides = frozenset(r for e in undecided if not is_muted(e, control) for r in e.sides)
+        return frozenset() if not sides or self._why_unprotected(stream, method) else sides
 
     def _why_unprotected(self, stream: str, method: Method) -> str | None:
         if self.settings_of(stream).on_degraded == "alert":
