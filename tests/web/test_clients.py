@@ -140,16 +140,18 @@ def test_every_control_and_an_experiment_work_through_a_client(client, join):
     assert " vs " not in joined.fuse(lists(0), request_id="visit").method
 
 
-def test_a_ranker_that_the_server_finds_degraded_loses_its_weight_in_a_client(client, join):
+def test_a_ranker_that_the_server_finds_out_of_order_has_its_order_ignored_in_a_client(client, join):
     joined = join(client)
     break_a_ranker(joined, "default")
     assert joined.health()["rankers"][SCRIPT]["status"] == "degraded"
 
-    def its_part():
-        (parts,) = joined.fuse({SCRIPT: ["x"], "bm25": ["x"]}, explain=True).explanations
-        return parts[SCRIPT].contribution / parts["bm25"].contribution
+    def has_order(ranker):
+        lists = dict.fromkeys((SCRIPT, "bm25"), ("x", "y"))
+        first, second = joined.fuse(lists, explain=True).explanations
+        return first[ranker].contribution > second[ranker].contribution
 
-    eventually(lambda: its_part() < 0.4)
+    eventually(lambda: not has_order(SCRIPT))
+    assert has_order("bm25")
 
 
 def test_a_later_page_keeps_its_weights_until_a_control_comes(client, join):
