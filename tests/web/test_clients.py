@@ -140,7 +140,7 @@ def test_every_control_and_an_experiment_work_through_a_client(client, join):
     assert " vs " not in joined.fuse(lists(0), request_id="visit").method
 
 
-def test_a_ranker_that_the_server_finds_out_of_order_has_its_order_ignored_in_a_client(client, join):
+def test_a_client_ignores_the_order_of_a_ranker_that_has_lost_it(client, join):
     joined = join(client)
     break_a_ranker(joined, "default")
     assert joined.health()["rankers"][SCRIPT]["status"] == "degraded"
