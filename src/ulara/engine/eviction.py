@@ -48,7 +48,7 @@ class BoundedStreams:
 
     def evict(self, name: str) -> None:
         """Forget a stream to make room."""
-        if self._counts.is_worth_logging("streams_evicted") or self.usage.uses[name] == REGULAR:
+        if self._counts.is_worth_logging("streams_evicted") or self.usage.is_regular(name):
             log.warning(
                 "stream %r is evicted, to stay within max_streams and max_ranker_pairs (%d so far)",
                 *(name, self._counts["streams_evicted"]),
@@ -63,7 +63,7 @@ class BoundedStreams:
         return bool(self.drop_rankers(name, unwanted))
 
     def _log_ranker_eviction(self, name: str, ranker: str) -> None:
-        is_regular = self.streams[name].usage.uses[ranker] == REGULAR
+        is_regular = self.streams[name].usage.is_regular(ranker)
         if self._counts.is_worth_logging("rankers_evicted") or is_regular:
             log.warning(
                 "ranker %r of stream %r is evicted, to stay within max_rankers and "

@@ -172,7 +172,7 @@ class StreamLearner:
 
         Otherwise a stream whose queries all repeat would never learn that ranker's weight.
         """
-        regulars = (r for r in self.statistics.rankers if self.usage.uses[r] == REGULAR)
+        regulars = (r for r in self.statistics.rankers if self.usage.is_regular(r))
         learned_from = sorted(r for r in regulars if r not in supervisor.left_out)
         has_newcomer = not {*learned_from} <= {*self._learned_from}
         if self._forget_old_deployments(supervisor.record) or has_newcomer:

@@ -119,7 +119,8 @@ class Streams(BoundedStreams):
 
     def _retire(self, name: str, rankers: Container[str]) -> None:
         # A flood of names that come only once must not flood the log.
-        regulars = {r for r, uses in self.streams[name].usage.uses.items() if uses == REGULAR}
+        usage = self.streams[name].usage
+        regulars = {ranker for ranker in usage.uses if usage.is_regular(ranker)}
         for ranker in self.drop_rankers(name, rankers):
             if self._counts.is_worth_logging("rankers_retired") or ranker in regulars:
                 count = self._counts["rankers_retired"]

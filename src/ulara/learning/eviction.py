@@ -40,6 +40,10 @@ class Usage(Struct, array_like=True):
             for name, times in reversed(Counter(reversed(names)).items()):
                 self.use(name, times)
 
+    def is_regular(self, name: str) -> bool:
+        """Whether a name that has a place has been used `REGULAR` times."""
+        return self.uses[name] == REGULAR
+
     def weakest(self, spared: Container[str]) -> str | None:
         """Return the name to evict next: the least used, and of those the one idle for longest."""
         weakest, fewest = None, REGULAR + 1
