@@ -138,6 +138,7 @@ def ranks(lists):
         (lambda: Method(score=lambda pool: pool.ranks), "`score` must .* each item"),
         (lambda: Method(score=lambda _: [1, 2, 3], explain=lambda *_: 1), "`explain` must"),
         (lambda: Method(combine=MNZ, score=ranks), "takes no `combine`"),
+        (lambda: Method(score=ranks, cautious_worth=ranks), "takes no `score`"),
         (lambda: Method(ranks, score=ranks), "either `worth` or `score`"),
         (lambda: ranks, "must return a Method"),
     ],

@@ -39,7 +39,7 @@ def test_deep_lists_are_fused_as_rrf_does(healthy, faults, kind, on_degraded):
 
 
 @pytest.mark.parametrize("absent", ["", "defghi"])
-def test_in_a_drift_agreement_moves_no_weight(absent):
+def test_in_a_drift_among_three_rankers_the_weights_are_equal(absent):
     aggregator, search = Aggregator(), Search("abc" + absent, twins={"b": "a"})
     gone = dict.fromkeys(absent, "absent")
     messages = search.requests(40) + search.requests(300, **gone)

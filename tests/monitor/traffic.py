@@ -154,13 +154,15 @@ class Cluster:
 
     def left_out(self, messages):
         """The rankers that each request would be fused without, or None."""
-        plan = self.planner.plan("default")
-        return [fuse_one(self.batch.one(each.rankings), each, plan).left_out for each in messages]
+        return [self._fused(each).left_out for each in messages]
 
     def page(self, message):
         """By item, the score that the request would be fused with."""
-        fused = fuse_one(self.batch.one(message.rankings), message, self.planner.plan("default"))
+        fused = self._fused(message)
         return dict(zip(fused.items, fused.scores, strict=True))
+
+    def _fused(self, message):
+        return fuse_one(self.batch.one(message.rankings), message, self.planner.plan("default"))
 
     def checkpoint(self):
         """Store what has changed, and return each partition's fields."""

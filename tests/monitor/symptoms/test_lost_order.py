@@ -25,3 +25,10 @@ def test_a_ranker_gains_no_weight_by_losing_its_order():
     before = cluster.shares()["b"]
     assert ("degraded", "b") in cluster.send(search.requests(200, b="reversed"))
     assert cluster.shares()["b"] < 1.05 * before < 0.24
+
+
+def test_the_alert_says_that_a_method_which_scores_whole_pools_keeps_the_order():
+    search, cluster = warmed("abc", method="condorcet:weights=learned")
+    assert cluster.send(search.requests(200, b="reversed")) == [("degraded", "b")]
+    [incident] = cluster.planner.incidents["default"].open
+    assert "cannot ignore one list's order" in cluster.planner.action("default", incident)
